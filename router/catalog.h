@@ -1,0 +1,28 @@
+/* The catalog: this host's SQLite copy of the map, and of the history of changes. */
+#pragma once
+
+#include <sqlite3.h>
+
+#include "router/map.h"
+
+enum { CATALOG_FORMAT = 1 };
+
+struct catalog {
+    char *path;
+    sqlite3 *db;
+};
+
+/* Creates a catalog holding `map`, whole or not at all. Refuses to replace a file. */
+MUST_CHECK bool catalog_create(const char *path, const struct map *map, shardring_error **error);
+
+/* Refuses a missing, foreign, damaged or newer file, and leaves it as it is. */
+struct catalog *catalog_open(const char *path, bool writable, shardring_error **error);
+void catalog_close(struct catalog *catalog);
+
+struct map *catalog_read_map(struct catalog *catalog, shardring_error **error);
+/* Stores `map`, unless the catalog holds a newer revision. Refuses another cluster's. */
+MUST_CHECK bool catalog_write_map(struct catalog *catalog, const struct map *map,
+                                  shardring_error **error);
+
+/* The error of the last SQLite call on the catalog. Returns false. */
+bool catalog_fail(const struct catalog *catalog, shardring_error **error);

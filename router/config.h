@@ -1,0 +1,35 @@
+/* This host's settings: defaults, then the INI file, then what the caller sets. */
+#pragma once
+
+#include "router/error.h"
+
+/* A [shard NAME] section. What it leaves out is NULL. */
+struct shard_config {
+    char *name, *dsn, *user, *password;
+};
+
+/* Times are in milliseconds, and 0 means no limit. */
+struct config {
+    char *catalog; /* or NULL */
+
+    int64_t pool_size;
+    int64_t connect_timeout, wait_timeout, statement_timeout;
+    bool prepare;
+    char *user, *password; /* or NULL */
+
+    int64_t jobs;
+    int64_t max_rate; /* bytes a second */
+    int64_t max_pause;
+    int64_t retry_time; /* how long a mover tries to reach a server that went away */
+
+    struct shard_config *shards;
+    size_t shard_count;
+};
+
+/* The defaults, overlaid with the INI file at `path` unless that is NULL. */
+struct config *config_load(const char *path, shardring_error **error);
+void config_free(struct config *config);
+
+/* Sets one value as the file would: config_set(config, "move", "max_rate", "20MB", error). */
+MUST_CHECK bool config_set(struct config *config, const char *section, const char *name,
+                           const char *value, shardring_error **error);

@@ -1,0 +1,38 @@
+/* Making errors: a message, then the facts, then what to do. */
+#pragma once
+
+#include "shardring.h"
+
+#define PRINTF_LIKE(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+#define MUST_CHECK __attribute__((warn_unused_result))
+#define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+
+/*
+ * Each of these returns false, so that a function can `return fail(...)`. A new error replaces
+ * the one in *error, and may quote it.
+ */
+bool fail(shardring_error **error, shardring_code code, const char *format, ...) PRINTF_LIKE(3, 4);
+bool fail_no_memory(shardring_error **error);
+
+/*
+ * The error in `result`, or else the connection's. A lost connection or a server that is going
+ * down is UNAVAILABLE, a cancelled statement TIMEOUT, a guard's refusal of a row WRONG_SHARD.
+ */
+bool fail_postgres(shardring_error **error, const PGconn *connection, const PGresult *result);
+
+/* These amend the error just made. */
+bool error_detail(shardring_error **error, const char *format, ...) PRINTF_LIKE(2, 3);
+bool error_hint(shardring_error **error, const char *format, ...) PRINTF_LIKE(2, 3);
+bool error_shard(shardring_error **error, const char *shard);
+bool error_recode(shardring_error **error, shardring_code code);
+/* Puts "<context>: " before the message. */
+bool error_context(shardring_error **error, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Hands `cause` to the caller, or frees it if the caller wants none. */
+bool error_pass(shardring_error **error, shardring_error *cause);
+void error_clear(shardring_error **error);
+bool error_has_sqlstate(const shardring_error *error, const char *prefix);
+
+/* Raised by the shardring schema. */
+#define SQLSTATE_KEY_MOVED "SR001"
+#define SQLSTATE_MISPLACED_ROW "SR002"

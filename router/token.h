@@ -1,0 +1,13 @@
+/* Keys and their tokens, which equal PostgreSQL's own hashes read unsigned. */
+#pragma once
+
+#include "router/error.h"
+
+/* "int", "text" or "uuid"; NULL for anything that is not a kind. */
+const char *key_kind_name(uint32_t kind);
+/* 0 for anything that is not such a name. */
+uint32_t key_kind_named(const char *name);
+
+/* Reads a key of that kind as PostgreSQL would read it. */
+MUST_CHECK bool key_parse(uint32_t kind, const char *text, size_t length, shardring_key *key,
+                          shardring_error **error);

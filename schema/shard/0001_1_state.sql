@@ -1,0 +1,96 @@
+-- The shardring schema, format 1: what a shard knows of its cluster.
+--
+-- Everyone may read the map and call the guard. Only the schema's owner, the operator, may change
+-- anything. Every table has a replica identity, for the sake of FOR ALL TABLES publications.
+
+CREATE SCHEMA shardring;
+GRANT USAGE ON SCHEMA shardring TO PUBLIC;
+
+-- One row. The views below spell out its map.
+CREATE TABLE shardring.cluster (
+    id     uuid PRIMARY KEY,
+    format int NOT NULL,
+    shard  text NOT NULL,
+    map    jsonb NOT NULL
+);
+
+CREATE VIEW shardring.map AS
+SELECT id AS cluster, shard, m.*
+  FROM shardring.cluster,
+       jsonb_to_record(map) AS m(epoch int8, revision int8, placement text, vnodes int);
+
+CREATE VIEW shardring.shards AS
+SELECT (n - 1)::int AS position, name, address, weight, replicas
+  FROM shardring.cluster,
+       ROWS FROM (jsonb_to_recordset(map -> 'shards')
+                  AS (name text, address text, weight float8, replicas text[]))
+       WITH ORDINALITY AS s(name, address, weight, replicas, n);
+
+-- A key belongs to the first virtual node at or after its token. The last is at 4294967295.
+CREATE VIEW shardring.vnodes AS
+SELECT (vnode ->> 0)::int8 AS token, (vnode ->> 1)::int AS position
+  FROM shardring.cluster, jsonb_array_elements(map -> 'ring') AS vnode;
+
+-- All that a router needs, in one snapshot.
+CREATE VIEW shardring.ring AS
+SELECT m.epoch, v.token, s.name AS shard, s.address
+  FROM shardring.map m, shardring.vnodes v JOIN shardring.shards s USING (position);
+
+CREATE VIEW shardring.tables AS
+SELECT t.*
+  FROM shardring.cluster,
+       jsonb_to_recordset(map -> 'tables')
+       AS t(id int, name text, role text, key_column text, key_kind text);
+
+CREATE VIEW shardring.pins AS
+SELECT p.*
+  FROM shardring.cluster,
+       jsonb_to_recordset(map -> 'pins') AS p(token int8, key text, key_kind text, shard text);
+
+-- Tokens of which this shard may hold rows that another shard serves.
+CREATE TABLE shardring.strays (
+    move   text PRIMARY KEY,
+    tokens int8multirange NOT NULL
+);
+
+-- Empty. Transactions on leaving keys share a lock on it, and the cutover takes it alone.
+CREATE TABLE shardring.turnstile ();
+
+GRANT SELECT ON ALL TABLES IN SCHEMA shardring TO PUBLIC;
+
+-- The journal: every change, and the plan of the one that is open.
+CREATE TABLE shardring.changes (
+    id    int8 PRIMARY KEY,
+    entry jsonb NOT NULL,
+    plan  jsonb
+);
+
+-- A move into this shard. Each of its transactions here starts by updating this row.
+CREATE TABLE shardring.arrivals (
+    move  text PRIMARY KEY,
+    fence text NOT NULL, -- of the mover that may write
+    mark  text NOT NULL  -- names the source's logs
+);
+
+-- The tables of such a move as they were when it began, and how far each has been copied.
+CREATE TABLE shardring.copies (
+    move         text REFERENCES shardring.arrivals,
+    relation     text,
+    table_id     int NOT NULL,
+    source_print text NOT NULL,
+    target_print text NOT NULL,
+    next_block   int8, -- NULL until the target has been emptied
+    end_block    int8 NOT NULL,
+    rows         int8 NOT NULL DEFAULT 0,
+    PRIMARY KEY (move, relation)
+);
+
+-- Ranges of ids: those that this shard gave to others, and those that it was given.
+CREATE TABLE shardring.id_grants (
+    change   int8,
+    sequence text,
+    shard    text,
+    first    int8 NOT NULL,
+    last     int8 NOT NULL,
+    PRIMARY KEY (change, sequence, shard)
+);

@@ -1,0 +1,71 @@
+-- The shardring schema, format 1: what a shard owns.
+--
+-- The token sets are constants in functions rather than rows in a table, because the system
+-- catalog is read fresh at every isolation level. They are plpgsql, as are all their callers: an
+-- SQL function would be inlined into prepared plans, which would then never see a move.
+
+CREATE PROCEDURE shardring.define(constant_name text, value anyelement)
+LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+BEGIN
+    EXECUTE format('CREATE OR REPLACE FUNCTION shardring.%I() RETURNS %s '
+                   'LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS %L',
+                   constant_name, pg_typeof(value),
+                   format('BEGIN RETURN %L::%s; END', value, pg_typeof(value)));
+END $$;
+
+CALL shardring.define('settled', '{}'::int8multirange);
+CALL shardring.define('leaving', '{}'::int8multirange);
+CALL shardring.define('arriving', '{}'::int8multirange);
+CALL shardring.define('arrival_epoch', 0::int8);
+CALL shardring.define('revision', 0::int8); -- of the map
+CALL shardring.define('is_split', true);    -- false on a cluster's only shard
+
+-- Puts tokens into one of the sets, or with NULL into none, and takes them out of the others.
+CREATE PROCEDURE shardring.assign(tokens int8multirange, token_set text)
+LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+DECLARE
+    each_set text;
+    before   int8multirange;
+    after    int8multirange;
+BEGIN
+    LOCK shardring.cluster IN EXCLUSIVE MODE;
+    FOREACH each_set IN ARRAY '{settled,leaving,arriving}'::text[] LOOP
+        EXECUTE format('SELECT shardring.%I()', each_set) INTO before;
+        after := CASE WHEN each_set = token_set THEN before + tokens ELSE before - tokens END;
+        IF after <> before THEN
+            CALL shardring.define(each_set, after);
+        END IF;
+    END LOOP;
+END $$;
+
+-- Stores a map, unless this shard has a newer one.
+CREATE PROCEDURE shardring.store(new_map jsonb)
+LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+DECLARE
+    new_revision int8 := new_map ->> 'revision';
+    split        bool;
+BEGIN
+    LOCK shardring.cluster IN EXCLUSIVE MODE;
+    IF new_revision <= shardring.revision() THEN
+        RETURN;
+    END IF;
+    UPDATE shardring.cluster SET map = new_map
+    RETURNING jsonb_array_length(map -> 'shards') <> 1 OR map #>> '{shards,0,name}' <> shard
+         INTO split;
+    CALL shardring.define('revision', new_revision);
+    IF split <> shardring.is_split() THEN
+        CALL shardring.define('is_split', split);
+    END IF;
+END $$;
+
+-- Fails if this shard may serve any of the tokens, and keeps it so until the transaction ends.
+CREATE PROCEDURE shardring.assert_disowned(tokens int8multirange)
+LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+BEGIN
+    LOCK shardring.cluster IN ROW SHARE MODE;
+    IF tokens && (shardring.settled() + shardring.leaving() + shardring.arriving()) THEN
+        RAISE 'refusing to delete rows that this shard owns';
+    END IF;
+END $$;
+
+REVOKE ALL ON ALL PROCEDURES IN SCHEMA shardring FROM PUBLIC;

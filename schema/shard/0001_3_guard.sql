@@ -1,0 +1,106 @@
+-- The shardring schema, format 1: the guard, which keeps each key on the shard that owns it.
+
+CREATE FUNCTION shardring.token(key int8) RETURNS int8
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN hashint8(key)::int8 & 4294967295;
+
+CREATE FUNCTION shardring.token(key text) RETURNS int8
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN hashtext(key COLLATE "C")::int8 & 4294967295;
+
+CREATE FUNCTION shardring.token(key uuid) RETURNS int8
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN uuid_hash(key)::int8 & 4294967295;
+
+-- The replica role takes a privilege; the setting tells the mover from logical replication.
+CREATE FUNCTION shardring.is_mover() RETURNS bool
+LANGUAGE sql STABLE
+RETURN current_setting('session_replication_role') = 'replica'
+   AND current_setting('shardring.mover', true) IS NOT DISTINCT FROM 'on';
+
+-- Whether this shard serves a token to a caller whose ring has that epoch. If the token is
+-- leaving, it cannot be cut over until the caller's transaction ends.
+CREATE FUNCTION shardring.admits(token int8, epoch int8) RETURNS bool
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF token <@ shardring.leaving() THEN
+        IF pg_is_in_recovery() THEN
+            RETURN false; -- a lock on a standby would stall its replay
+        END IF;
+        LOCK shardring.turnstile IN ACCESS SHARE MODE;
+        -- The wait may have been for the cutover, so look again.
+        RETURN token <@ shardring.leaving() OR token <@ shardring.settled();
+    END IF;
+    RETURN token <@ shardring.settled()
+        OR (token <@ shardring.arriving() AND epoch >= shardring.arrival_epoch());
+END $$;
+
+-- For messages. A transaction's snapshot may hold a ring from before the cutover.
+CREATE FUNCTION shardring.describe_owner(token int8) RETURNS text
+LANGUAGE sql STABLE
+RETURN (SELECT CASE WHEN r.shard = c.shard THEN format('a shard other than "%s"', c.shard)
+                    ELSE format('shard "%s", not to "%s"', r.shard, c.shard) END
+          FROM shardring.ring r, shardring.cluster c
+         WHERE r.token >= describe_owner.token
+         ORDER BY r.token LIMIT 1);
+
+-- The first statement of every routed transaction. Returns the revision of this shard's map.
+CREATE FUNCTION shardring.enter(token int8, epoch int8) RETURNS int8
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF token <@ shardring.settled() AND isempty(shardring.arriving()) THEN
+        RETURN shardring.revision();
+    END IF;
+    IF shardring.admits(token, epoch) IS NOT TRUE THEN
+        RAISE 'token % belongs to %', token, shardring.describe_owner(token)
+        USING ERRCODE = 'SR001', HINT = 'Read shardring.ring again, and retry on the owner.';
+    END IF;
+    IF NOT isempty(shardring.arriving()) THEN
+        PERFORM set_config('shardring.epoch', epoch::text, true); -- for the triggers
+    END IF;
+    RETURN shardring.revision();
+END $$;
+
+-- The WHEN clause of a sharded table's triggers, given the hash of a written row's key. Refuses
+-- a misplaced row; otherwise says whether the trigger must fire, to note the row in the log.
+CREATE FUNCTION shardring.guard(hash int4) RETURNS bool
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF hash::int8 & 4294967295 <@ shardring.settled() OR shardring.is_mover() THEN
+        RETURN false;
+    END IF;
+    DECLARE
+        token int8 := hash::int8 & 4294967295;
+        epoch int8 := nullif(current_setting('shardring.epoch', true), '');
+    BEGIN
+        IF token IS NULL THEN
+            RAISE not_null_violation USING MESSAGE = 'a shard key cannot be NULL';
+        ELSIF shardring.admits(token, epoch) IS NOT TRUE THEN
+            RAISE 'this row''s shard key belongs to %', shardring.describe_owner(token)
+            USING ERRCODE = 'SR002', DETAIL = format('Its token is %s.', token),
+                  HINT = 'Route the write by that key. To give a row a key of another shard, '
+                         'insert it there and delete it here.';
+        END IF;
+        RETURN token <@ shardring.leaving();
+    END;
+END $$;
+
+-- The same for an UPDATE, whose old and new keys must both be this shard's.
+CREATE FUNCTION shardring.guard(old_hash int4, new_hash int4) RETURNS bool
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF old_hash = new_hash THEN
+        RETURN NOT new_hash::int8 & 4294967295 <@ shardring.settled()
+           AND shardring.guard(new_hash);
+    END IF;
+    RETURN true IN (SELECT bool_or(shardring.guard(hash))
+                      FROM unnest(ARRAY[old_hash, new_hash]) AS hash);
+END $$;
+
+-- The trigger of reference tables, which fires once the cluster is split.
+CREATE FUNCTION shardring.guard_reference() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE 'cannot write to reference table % on one shard alone', TG_RELID::regclass
+    USING ERRCODE = 'SR003', DETAIL = 'Reference tables are identical on every shard.';
+END $$;
+
+-- Default privileges may have withheld this.
+GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA shardring TO PUBLIC;
