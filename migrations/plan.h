@@ -14,6 +14,7 @@ struct plan {
     size_t move_count;
 };
 
+/* `before` is NULL for the first shard, to which nothing moves. */
 struct plan *plan_between(const struct ring *before, const struct ring *after);
 void plan_free(struct plan *plan);
 

@@ -9,6 +9,11 @@ struct range {
     uint32_t first, last;
 };
 
+static inline uint64_t range_width(struct range range)
+{
+    return (uint64_t)range.last - range.first + 1;
+}
+
 /* Starts as {0}. */
 struct ranges {
     struct range *items;
@@ -23,5 +28,8 @@ uint64_t ranges_width(const struct ranges *ranges);
 
 /* As an int8multirange literal, for the caller to free; NULL if memory runs out. */
 char *ranges_format(const struct ranges *ranges);
-/* Appends an int8multirange as PostgreSQL prints it, such as {[0,10),[20,30)}. */
+/*
+ * Appends an int8multirange as PostgreSQL prints it, such as {[0,10),[20,30)}. False if memory
+ * runs out or the text is anything else; `ranges` must still be freed.
+ */
 MUST_CHECK bool ranges_parse(struct ranges *ranges, const char *text);

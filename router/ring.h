@@ -26,7 +26,19 @@ struct ring *ring_build(const struct vnode *vnodes, size_t count);
 struct ring *ring_assign(const struct ring *ring, const struct ranges *ranges, uint32_t shard);
 void ring_free(struct ring *ring);
 
-uint32_t ring_lookup(const struct ring *ring, uint32_t token);
+/* The slow path of ring_lookup: a binary search of the token's bucket. */
+uint32_t ring_search(const struct ring *ring, uint32_t token);
+
+/* The shard that owns `token`. */
+static inline uint32_t ring_lookup(const struct ring *ring, uint32_t token)
+{
+    const struct vnode *vnode = &ring->vnodes[ring->buckets[token >> ring->shift]];
+
+    /* Tokens are random, so branches here would be mispredicted. No step passes UINT32_MAX. */
+    vnode += vnode->token < token;
+    vnode += vnode->token < token;
+    return __builtin_expect(vnode->token < token, 0) ? ring_search(ring, token) : vnode->shard;
+}
 
 /* The tokens of the virtual node at `index`. */
 struct range ring_range(const struct ring *ring, size_t index);
