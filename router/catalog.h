@@ -8,14 +8,14 @@
 enum { CATALOG_FORMAT = 1 };
 
 struct catalog {
-    char *path;
+    char *path; /* absolute */
     sqlite3 *db;
 };
 
 /* Creates a catalog holding `map`, whole or not at all. Refuses to replace a file. */
 MUST_CHECK bool catalog_create(const char *path, const struct map *map, shardring_error **error);
 
-/* Refuses a missing, foreign, damaged or newer file, and leaves it as it is. */
+/* Refuses a missing, foreign, damaged or newer file, and leaves it as it is. Waits for a writer. */
 struct catalog *catalog_open(const char *path, bool writable, shardring_error **error);
 void catalog_close(struct catalog *catalog);
 
@@ -23,6 +23,15 @@ struct map *catalog_read_map(struct catalog *catalog, shardring_error **error);
 /* Stores `map`, unless the catalog holds a newer revision. Refuses another cluster's. */
 MUST_CHECK bool catalog_write_map(struct catalog *catalog, const struct map *map,
                                   shardring_error **error);
+
+/*
+ * A router's way to save a map from a shard: waits only briefly, reports nothing, and writes only
+ * a newer revision. The shards that the catalog knows take their users from it first.
+ */
+void catalog_offer_map(const char *path, struct map *map);
+
+/* `path` as seen from any directory, for the caller to free. */
+char *catalog_absolute_path(const char *path, shardring_error **error);
 
 /* The error of the last SQLite call on the catalog. Returns false. */
 bool catalog_fail(const struct catalog *catalog, shardring_error **error);

@@ -12,3 +12,21 @@ static inline int64_t clock_now(void)
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
+
+#define NO_DEADLINE INT64_MAX
+
+/* The deadline `timeout` milliseconds from now, where 0 means no limit. */
+static inline int64_t clock_deadline(int64_t timeout)
+{
+    return timeout ? clock_now() + timeout : NO_DEADLINE;
+}
+
+/* The time left, as poll() takes it. */
+static inline int clock_remaining(int64_t deadline)
+{
+    if (deadline == NO_DEADLINE)
+        return -1;
+
+    const int64_t left = deadline - clock_now();
+    return left < 0 ? 0 : left > INT32_MAX ? INT32_MAX : (int)left;
+}

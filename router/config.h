@@ -33,3 +33,28 @@ void config_free(struct config *config);
 /* Sets one value as the file would: config_set(config, "move", "max_rate", "20MB", error). */
 MUST_CHECK bool config_set(struct config *config, const char *section, const char *name,
                            const char *value, shardring_error **error);
+
+/* The catalog's path: `given` unless NULL, else $SHARDRING_CATALOG, the file's, or the default. */
+const char *config_catalog(const struct config *config, const char *given);
+
+/* NULL if the file has no such section. */
+const struct shard_config *config_shard(const struct config *config, const char *name);
+
+/* Every setting, for the manual's sake. The list ends with a NULL name. */
+enum setting_type {
+    SETTING_TEXT,
+    SETTING_DSN,
+    SETTING_SWITCH,
+    SETTING_COUNT,
+    SETTING_TIME,
+    SETTING_RATE
+};
+
+struct setting {
+    const char *section, *name;
+    enum setting_type type;
+    size_t offset;       /* in struct config, or for [shard NAME] in struct shard_config */
+    const char *initial; /* or NULL */
+};
+
+extern const struct setting config_settings[];

@@ -159,6 +159,12 @@ bool error_shard(shardring_error **error, const char *shard)
     return false;
 }
 
+bool error_sqlstate(shardring_error **error, const char *sqlstate)
+{
+    print_part(error, SQLSTATE, "%s", sqlstate);
+    return false;
+}
+
 bool error_recode(shardring_error **error, shardring_code code)
 {
     if (amendable(error))
@@ -171,6 +177,15 @@ bool error_pass(shardring_error **error, shardring_error *cause)
     shardring_error_free(error ? *error : cause);
     if (error)
         *error = cause;
+    return false;
+}
+
+bool error_repeat(shardring_error **error, const shardring_error *cause)
+{
+    fail(error, cause->code, "%s", shardring_error_message(cause));
+    for (enum part part = DETAIL; part < PART_COUNT; part++)
+        if (cause->parts[part])
+            print_part(error, part, "%s", cause->parts[part]);
     return false;
 }
 

@@ -24,12 +24,15 @@ bool fail_postgres(shardring_error **error, const PGconn *connection, const PGre
 bool error_detail(shardring_error **error, const char *format, ...) PRINTF_LIKE(2, 3);
 bool error_hint(shardring_error **error, const char *format, ...) PRINTF_LIKE(2, 3);
 bool error_shard(shardring_error **error, const char *shard);
+bool error_sqlstate(shardring_error **error, const char *sqlstate);
 bool error_recode(shardring_error **error, shardring_code code);
 /* Puts "<context>: " before the message. */
 bool error_context(shardring_error **error, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Hands `cause` to the caller, or frees it if the caller wants none. */
 bool error_pass(shardring_error **error, shardring_error *cause);
+/* Fails as `cause` did, which stays the caller's. */
+bool error_repeat(shardring_error **error, const shardring_error *cause);
 void error_clear(shardring_error **error);
 bool error_has_sqlstate(const shardring_error *error, const char *prefix);
 

@@ -17,6 +17,8 @@ struct keyring;
 struct keyring *keyring_open(const char *catalog, const struct config *config,
                              enum keyring_holder holder, shardring_error **error);
 void keyring_close(struct keyring *keyring);
+/* Makes the keyring usable in a forked child, before any of the child's threads uses it. */
+void keyring_after_fork(struct keyring *keyring);
 
 /* Remembers an address's secrets for a shard, or forgets them if NULL; in memory until saved. */
 MUST_CHECK bool keyring_set(struct keyring *keyring, const char *shard, const char *user,

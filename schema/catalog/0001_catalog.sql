@@ -8,7 +8,8 @@ CREATE TABLE cluster (
     epoch     INTEGER NOT NULL,
     revision  INTEGER NOT NULL,
     placement TEXT NOT NULL CHECK (placement IN ('balanced', 'hashed')),
-    vnodes    INTEGER NOT NULL
+    vnodes    INTEGER NOT NULL,
+    checksum  INTEGER NOT NULL -- of the ring, since SQLite does not notice a changed byte
 );
 
 CREATE TABLE shards (
