@@ -7,10 +7,14 @@
 #define MAX_WEIGHT 100000.0
 enum { DEFAULT_VNODES = 256, MAX_VNODES = 1 << 22 };
 
+/* Refuses a weight that a shard cannot have, 0 included. */
+MUST_CHECK bool placement_check_weight(const char *shard, double weight, shardring_error **error);
+
 /*
  * The target ring, when the shards of `map` go from their weights in the map to `weights`, which
  * has an entry for each. A joining shard has weight 0 in the map, and a leaving one in `weights`.
  * `partners`, unless NULL, marks the only shards that the changed ones may trade with. Pins stay.
+ * If no weight changes, the result evens out a ring that no longer follows its weights.
  */
 struct ring *placement_place(const struct map *map, const double *weights, const bool *partners,
                              shardring_error **error);
