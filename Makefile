@@ -1,59 +1,105 @@
 # Builds libshardring and shardctl into $(BUILD).
+#
+#   make            the libraries and shardctl; V=1 shows the commands
+#   make install    into PREFIX, under DESTDIR
+#   make demo       a live resharding, on throwaway servers
+#   make test       see docs/testing.md
+#   make lint       formatting and static analysis; make format mends the former
 
 VERSION := 0.1.0
 SONAME  := libshardring.so.0
 BUILD   ?= build
+PREFIX  ?= /usr/local
 CFLAGS  ?= -O2 -g
 
 LIBRARY_PACKAGES  := libpq sqlite3 inih
 SHARDCTL_PACKAGES := $(LIBRARY_PACKAGES) jansson
+PACKAGES           = $(SHARDCTL_PACKAGES)
 
+# pkg-config is asked only when a recipe runs, by when tools/setup.sh has seen to the packages.
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes \
             -Wmissing-prototypes -Wformat=2 -Wwrite-strings -Wvla -Wundef
 INCLUDES  = -I. -Irouter -I$(BUILD) -D_GNU_SOURCE -DSHARDRING_VERSION='"$(VERSION)"' \
-            $(shell pkg-config --cflags $(SHARDCTL_PACKAGES))
+            $(shell pkg-config --cflags $(PACKAGES))
 COMPILE   = $(CC) -std=c11 -pthread -fPIC -fvisibility=hidden $(WARNINGS) $(INCLUDES) \
             $(CPPFLAGS) $(CFLAGS) -MMD -MP
 LINK      = $(CC) -pthread $(CFLAGS) $(LDFLAGS)
 libraries = $(shell pkg-config --libs $(1)) -lm
 objects   = $(patsubst %,$(BUILD)/%.o,$(basename $(wildcard $(1))))
 
+# Starts a recipe line that makes $@: says so in a word, unless V=1 asks for the whole command.
+step = @mkdir -p $(@D)$(if $(V),$(newline), && printf '  %-5s %s\n' $(1) $(@:$(BUILD)/%=%) && )
+define newline
+
+
+endef
+
+# For targets that install packages first and build afterwards, on every core unless told.
+MAKEFLAGS += --no-print-directory
+PARALLEL   = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
 SQL        := $(sort $(wildcard schema/*/*.sql))
 ROUTER     := $(call objects,router/*.c schema/catalog/*.sql schema/router/*.sql)
 MIGRATIONS := $(filter-out $(ROUTER),$(call objects,migrations/*.c $(SQL)))
 SHARDCTL   := $(call objects,tools/shardctl/*.c)
+DEMO       := $(call objects,tools/demo/*.c)
 
-.PHONY: all clean FORCE
-.SECONDARY:
+.PHONY: all install demo clean FORCE
+.DELETE_ON_ERROR:
 
 all: $(BUILD)/shardctl $(BUILD)/libshardring.a $(BUILD)/libshardring.so
 
+# Every object waits for this header, so it is also the place to name missing packages.
 $(BUILD)/schema/sql.h: FORCE
+	@CC='$(CC)' tools/setup.sh build
 	@mkdir -p $(@D)
-	@tools/embed.sh header $(SQL) > $@.new && { cmp -s $@.new $@ && rm $@.new || mv $@.new $@; }
+	@tools/embed.sh header $(SQL) | cmp -s - $@ || tools/embed.sh header $(SQL) > $@
 
-$(BUILD)/schema/%.o: schema/%.sql tools/embed.sh
-	@mkdir -p $(@D)
-	tools/embed.sh source $< | $(CC) -fPIC -fvisibility=hidden $(CFLAGS) -x c -c -o $@ -
+$(BUILD)/schema/%.o: schema/%.sql tools/embed.sh | $(BUILD)/schema/sql.h
+	$(call step,SQL) tools/embed.sh source $< | $(CC) -fPIC -fvisibility=hidden $(CFLAGS) -x c -c -o $@ -
 
 $(BUILD)/%.o: %.c | $(BUILD)/schema/sql.h
-	@mkdir -p $(@D)
-	$(COMPILE) -c -o $@ $<
+	$(call step,CC) $(COMPILE) -c -o $@ $<
 
 $(BUILD)/libshardring.a: $(ROUTER)
-	$(RM) $@ && $(AR) rcs $@ $^
-
 $(BUILD)/libmigrations.a: $(MIGRATIONS)
-	$(RM) $@ && $(AR) rcs $@ $^
+$(BUILD)/%.a:
+	$(call step,AR) $(RM) $@ && $(AR) rcs $@ $^
 
-$(BUILD)/libshardring.so: $(ROUTER)
-	$(LINK) -shared -Wl,-soname,$(SONAME) -o $(BUILD)/$(SONAME) $^ $(call libraries,$(LIBRARY_PACKAGES))
-	ln -sf $(SONAME) $@
+$(BUILD)/$(SONAME): $(ROUTER)
+	$(call step,LINK) $(LINK) -shared -Wl,-soname,$(SONAME) -o $@ $^ $(call libraries,$(LIBRARY_PACKAGES))
+
+$(BUILD)/libshardring.so: $(BUILD)/$(SONAME)
+	@ln -sf $(SONAME) $@
 
 $(BUILD)/shardctl: $(SHARDCTL) $(BUILD)/libmigrations.a $(BUILD)/libshardring.a
-	$(LINK) -o $@ $^ $(call libraries,$(SHARDCTL_PACKAGES))
+	$(call step,LINK) $(LINK) -o $@ $^ $(call libraries,$(SHARDCTL_PACKAGES))
+
+$(BUILD)/demo-writer: $(DEMO) $(BUILD)/libshardring.a
+	$(call step,LINK) $(LINK) -o $@ $^ $(call libraries,$(LIBRARY_PACKAGES))
+
+# The pkg-config file needs an absolute prefix, and no shell has expanded the ~ of PREFIX=~/dir.
+prefix      = $(abspath $(patsubst ~/%,$(HOME)/%,$(PREFIX)))
+destination = $(DESTDIR)$(prefix)
+
+install: all
+	@install -D -m 755 -t '$(destination)/bin' $(BUILD)/shardctl
+	@install -D -m 644 -t '$(destination)/include' router/shardring.h
+	@install -D -m 644 -t '$(destination)/lib' $(BUILD)/libshardring.a $(BUILD)/$(SONAME)
+	@ln -sf $(SONAME) '$(destination)/lib/libshardring.so'
+	@sed 's|@PREFIX@|$(prefix)|; s|@VERSION@|$(VERSION)|' tools/shardring.pc.in \
+	    | install -D -m 644 /dev/stdin '$(destination)/lib/pkgconfig/shardring.pc'
+	@if [ -z '$(DESTDIR)' ] && [ '$(prefix)' = /usr/local ]; then ldconfig || true; fi
+	@echo 'Installed shardctl and libshardring in $(destination)'
+
+demo:
+	@CC='$(CC)' tools/setup.sh demo
+	@$(MAKE) $(PARALLEL) -s $(BUILD)/shardctl $(BUILD)/demo-writer
+	@tools/demo/demo.sh $(BUILD)
 
 clean:
 	$(RM) -r $(BUILD)
+
+include tests/tests.mk
 
 -include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d)

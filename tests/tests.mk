@@ -1,0 +1,51 @@
+# Builds and runs the tests and the linters. The Makefile includes this.
+
+# The slow suites come first, so that the quick ones fill the gaps at the end.
+TEST_SOURCES  := $(foreach suite,crash integration cli unit,$(wildcard tests/$(suite)/test_*.c))
+TEST_PROGRAMS := $(TEST_SOURCES:%.c=$(BUILD)/%)
+TEST_PACKAGES := $(SHARDCTL_PACKAGES) cmocka
+TEST_DEFINES  := -DSOURCE_DIRECTORY='"$(CURDIR)"'
+
+# TESTS picks programs by the start of their path: make test TESTS='unit cli/test_route'
+CHOSEN_TESTS := $(if $(TESTS),$(filter $(TESTS:%=$(BUILD)/tests/%%),$(TEST_PROGRAMS)),$(TEST_PROGRAMS))
+
+# The harness is always linked, for its constructor; the other helpers only where they are used.
+HARNESS := $(BUILD)/tests/support/harness.o
+HELPERS := $(filter-out $(HARNESS) $(TEST_PROGRAMS:=.o),$(call objects,tests/*/*.c))
+
+.PHONY: test test-programs lint format
+
+test:
+	@CC='$(CC)' tools/setup.sh test
+	@$(MAKE) $(PARALLEL) -s test-programs
+	@tools/run-tests.sh $(CHOSEN_TESTS)
+
+test-programs: all $(CHOSEN_TESTS)
+
+$(BUILD)/tests/%.o: PACKAGES = $(TEST_PACKAGES)
+$(BUILD)/tests/%.o: INCLUDES += $(TEST_DEFINES)
+
+$(BUILD)/tests/libhelpers.a: $(HELPERS)
+
+$(TEST_PROGRAMS): %: %.o $(HARNESS) $(BUILD)/tests/libhelpers.a $(BUILD)/libmigrations.a $(BUILD)/libshardring.a
+	$(call step,LINK) $(LINK) -o $@ $^ $(call libraries,$(TEST_PACKAGES))
+
+$(filter-out $(BUILD)/tests/unit/%,$(TEST_PROGRAMS)): | $(BUILD)/shardctl
+
+C_FILES := $(wildcard $(addsuffix /*.[ch],router migrations tools/* tests/*))
+SCRIPTS := $(wildcard .ci/run tools/*.sh tools/*/*.sh)
+TIDY    := $(addprefix tidy/,$(filter %.c,$(C_FILES)))
+
+.PHONY: $(TIDY)
+
+lint: $(TIDY)
+	clang-format --dry-run --Werror $(C_FILES)
+	shellcheck $(SCRIPTS)
+
+$(TIDY): PACKAGES = $(TEST_PACKAGES)
+$(TIDY): tidy/%: $(BUILD)/schema/sql.h
+	@findings=$$(clang-tidy --quiet $* -- -std=c11 $(INCLUDES) $(TEST_DEFINES) 2>&1) \
+	    || { echo "$$findings"; exit 1; }
+
+format:
+	clang-format -i $(C_FILES)

@@ -1,0 +1,82 @@
+#!/bin/sh
+# Finds out what is missing for a job, and on Debian or Ubuntu installs it.
+#   setup.sh build         only names what is missing
+#   setup.sh demo | test   installs it too
+set -eu
+
+job=$1
+tools=$(dirname "$0")
+packages=
+descriptions=
+
+# lack DEBIAN-PACKAGE DESCRIPTION
+lack() {
+    packages="$packages $1"
+    descriptions="$descriptions
+  $2"
+}
+
+need_library() {
+    pkg-config --exists "$1" 2>/dev/null || lack "$2" "$1, with its headers"
+}
+
+survey() {
+    packages=
+    descriptions=
+    # shellcheck disable=SC2086 # CC may hold arguments
+    echo '#include <stdio.h>' | ${CC:-cc} -E - >/dev/null 2>&1 || lack "gcc libc6-dev" "a C compiler"
+    command -v pkg-config >/dev/null || lack pkg-config pkg-config
+    need_library libpq libpq-dev
+    need_library sqlite3 libsqlite3-dev
+    need_library inih libinih-dev
+    need_library jansson libjansson-dev
+    [ "$job" != test ] || need_library cmocka libcmocka-dev
+    if [ "$job" != build ] && ! "$tools/find-postgres.sh" >/dev/null 2>&1; then
+        lack postgresql "a server of PostgreSQL 15 or later (PG_BIN can name its bin directory)"
+    fi
+}
+
+give_up() {
+    echo "shardring needs these, which are missing:$descriptions"
+    echo "On Debian 12, Ubuntu 24.04 or later: sudo apt-get install$packages"
+    exit 1
+} >&2
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+apt_install() {
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq -y --no-install-recommends -o Dpkg::Use-Pty=0 "$@" >/dev/null
+}
+
+# The server's package would create a cluster and leave it running; we only want its programs.
+install_server() {
+    no_cluster=/etc/postgresql-common/createcluster.d/shardring-setup.conf
+    apt_install postgresql-common
+    trap 'as_root rm -f "$no_cluster"' EXIT
+    trap 'exit 130' INT TERM
+    as_root mkdir -p "$(dirname "$no_cluster")"
+    echo 'create_main_cluster = false' | as_root tee "$no_cluster" >/dev/null
+    apt_install postgresql
+}
+
+# A wrong PG_BIN is nothing that a package would mend.
+if [ "$job" != build ] && [ -n "${PG_BIN:-}" ]; then
+    "$tools/find-postgres.sh" >/dev/null
+fi
+
+survey
+[ -n "$packages" ] || exit 0
+[ "$job" != build ] || give_up
+command -v apt-get >/dev/null || give_up
+[ "$(id -u)" = 0 ] || command -v sudo >/dev/null || give_up
+
+echo "Installing with apt-get:$packages"
+as_root apt-get update -qq || give_up
+# shellcheck disable=SC2086 # a list of words
+[ -z "${packages% postgresql}" ] || apt_install ${packages% postgresql}
+[ "$packages" = "${packages% postgresql}" ] || install_server
+survey
+[ -z "$packages" ] || give_up
