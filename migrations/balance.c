@@ -175,11 +175,17 @@ static void trade_with_partners(struct balance *balance, uint32_t hub, enum dire
     struct window *windows = arena_array(&balance->arena, balance->shard_count, sizeof *windows);
     const struct window *end = windows + open_windows(balance, direction, width, windows);
     int64_t reserved = 0;
+    bool all_must = true;
 
-    for (const struct window *window = windows; window < end; window++)
+    for (const struct window *window = windows; window < end; window++) {
         reserved += window->least;
+        all_must = all_must && window->least > 0;
+    }
 
-    /* Whole ranges, and a cut only for a partner that they leave outside its band. */
+    /*
+     * Whole ranges, and a cut only for a partner that they leave outside its band. A deep cut lets
+     * it sit out later changes; but while every change involves everyone, it may as well be exact.
+     */
     for (struct window *window = windows; window < end; window++) {
         const uint32_t from = direction == GIVE ? window->shard : hub;
         const uint32_t to = direction == GIVE ? hub : window->shard;
@@ -189,7 +195,7 @@ static void trade_with_partners(struct balance *balance, uint32_t hub, enum dire
 
         window->traded = holdings_give_whole(balance->holdings, from, to, limit);
         if (window->traded < window->least) {
-            const int64_t goal = smaller(window->aim, limit);
+            const int64_t goal = all_must ? smaller(window->aim, limit) : limit;
 
             holdings_give(balance->holdings, from, to, goal - window->traded);
             window->traded = goal;
@@ -197,7 +203,7 @@ static void trade_with_partners(struct balance *balance, uint32_t hub, enum dire
         width -= window->traded;
     }
 
-    /* The rest, in as few cuts as the bands allow. The first ones only deepen the cuts above. */
+    /* The rest, in as few cuts as the bands allow. */
     for (const struct window *window = windows; window < end && width > 0; window++) {
         const uint32_t from = direction == GIVE ? window->shard : hub;
         const uint32_t to = direction == GIVE ? hub : window->shard;
