@@ -11,6 +11,7 @@ SONAME  := libshardring.so.0
 BUILD   ?= build
 PREFIX  ?= /usr/local
 CFLAGS  ?= -O2 -g
+OBJCOPY ?= objcopy
 
 LIBRARY_PACKAGES  := libpq sqlite3 inih
 SHARDCTL_PACKAGES := $(LIBRARY_PACKAGES) jansson
@@ -47,7 +48,7 @@ DEMO       := $(call objects,tools/demo/*.c)
 .PHONY: all install demo clean FORCE
 .DELETE_ON_ERROR:
 
-all: $(BUILD)/shardctl $(BUILD)/libshardring.a $(BUILD)/libshardring.so
+all: $(BUILD)/shardctl $(BUILD)/public/libshardring.a $(BUILD)/libshardring.so
 
 # Every object waits for this header, so it is also the place to name missing packages.
 $(BUILD)/schema/sql.h: FORCE
@@ -61,6 +62,11 @@ $(BUILD)/schema/%.o: schema/%.sql tools/embed.sh | $(BUILD)/schema/sql.h
 $(BUILD)/%.o: %.c | $(BUILD)/schema/sql.h
 	$(call step,CC) $(COMPILE) -c -o $@ $<
 
+# The static library that is installed hides its inner names, which could clash with a program's.
+$(BUILD)/public/shardring.o: $(ROUTER)
+	$(call step,LINK) $(CC) -r -nostdlib -o $@ $^ && $(OBJCOPY) --localize-hidden $@
+
+$(BUILD)/public/libshardring.a: $(BUILD)/public/shardring.o
 $(BUILD)/libshardring.a: $(ROUTER)
 $(BUILD)/libmigrations.a: $(MIGRATIONS)
 $(BUILD)/%.a:
@@ -85,7 +91,7 @@ destination = $(DESTDIR)$(prefix)
 install: all
 	@install -D -m 755 -t '$(destination)/bin' $(BUILD)/shardctl
 	@install -D -m 644 -t '$(destination)/include' router/shardring.h
-	@install -D -m 644 -t '$(destination)/lib' $(BUILD)/libshardring.a $(BUILD)/$(SONAME)
+	@install -D -m 644 -t '$(destination)/lib' $(BUILD)/public/libshardring.a $(BUILD)/$(SONAME)
 	@ln -sf $(SONAME) '$(destination)/lib/libshardring.so'
 	@sed 's|@PREFIX@|$(prefix)|; s|@VERSION@|$(VERSION)|' tools/shardring.pc.in \
 	    | install -D -m 644 /dev/stdin '$(destination)/lib/pkgconfig/shardring.pc'

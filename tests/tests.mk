@@ -4,7 +4,7 @@
 TEST_SOURCES  := $(foreach suite,crash integration cli unit,$(wildcard tests/$(suite)/test_*.c))
 TEST_PROGRAMS := $(TEST_SOURCES:%.c=$(BUILD)/%)
 TEST_PACKAGES := $(SHARDCTL_PACKAGES) cmocka
-TEST_DEFINES  := -DSOURCE_DIRECTORY='"$(CURDIR)"'
+TEST_DEFINES  := -DSOURCE_DIRECTORY='"$(CURDIR)"' -DBUILD_COMPILER='"$(CC) $(filter -f%,$(CFLAGS))"'
 
 # TESTS picks programs by the start of their path: make test TESTS='unit cli/test_route'
 CHOSEN_TESTS := $(if $(TESTS),$(filter $(TESTS:%=$(BUILD)/tests/%%),$(TEST_PROGRAMS)),$(TEST_PROGRAMS))
@@ -31,6 +31,7 @@ $(TEST_PROGRAMS): %: %.o $(HARNESS) $(BUILD)/tests/libhelpers.a $(BUILD)/libmigr
 	$(call step,LINK) $(LINK) -o $@ $^ $(call libraries,$(TEST_PACKAGES))
 
 $(filter-out $(BUILD)/tests/unit/%,$(TEST_PROGRAMS)): | $(BUILD)/shardctl
+$(BUILD)/tests/integration/test_install: | all
 
 C_FILES := $(wildcard $(addsuffix /*.[ch],router migrations tools/* tests/*))
 SCRIPTS := $(wildcard .ci/run tools/*.sh tools/*/*.sh)
