@@ -24,10 +24,10 @@
 #define FORMAT_AT(position) __attribute__((format(printf, position, (position) + 1)))
 
 /* Declares `name`, the text that a variadic function's `pattern` and its arguments spell. */
-#define FORMATTED(name, pattern)                            \
-    va_list name##_arguments;                               \
-    va_start(name##_arguments, pattern);                    \
-    char *name = text_from_list(pattern, name##_arguments); \
+#define FORMATTED(name, pattern)                              \
+    va_list name##_arguments;                                 \
+    va_start(name##_arguments, pattern);                      \
+    char *(name) = text_from_list(pattern, name##_arguments); \
     va_end(name##_arguments)
 
 int test_teardown(void **state);
