@@ -46,9 +46,12 @@ as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
+# Quiet unless it fails.
 apt_install() {
-    as_root env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -qq -y --no-install-recommends -o Dpkg::Use-Pty=0 "$@" >/dev/null
+    output=$(as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -q -y --no-install-recommends "$@" 2>&1) && return
+    echo "$output" >&2
+    exit 1
 }
 
 # The server's package would create a cluster and leave it running; we only want its programs.
