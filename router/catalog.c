@@ -344,19 +344,25 @@ bool catalog_write_map(struct catalog *catalog, const struct map *map, shardring
     return false;
 }
 
-void catalog_offer_map(const char *path, struct map *map)
+struct map *catalog_peek(const char *path)
+{
+    struct catalog *catalog = open_existing(path, HURRIED, NULL);
+    struct map *map = catalog ? catalog_read_map(catalog, NULL) : NULL;
+
+    catalog_close(catalog);
+    return map;
+}
+
+void catalog_offer_map(const char *path, const struct map *map)
 {
     struct catalog *catalog = open_existing(path, HURRIED, NULL);
     const bool locked = catalog && run(catalog, "BEGIN IMMEDIATE", NULL);
-    struct map *stored = catalog ? catalog_read_map(catalog, NULL) : NULL;
-    bool ok = stored && strcmp(stored->cluster, map->cluster) == 0;
+    struct map *stored = locked ? catalog_read_map(catalog, NULL) : NULL;
+    struct map *copy = stored && stored->revision < map->revision ? map_copy(map) : NULL;
 
-    for (size_t i = 0; ok && i < map->shard_count; i++) {
-        const struct shard *known = map_shard(stored, map->shards[i].name);
-        ok = !known || text_set(&map->shards[i].user, known->user);
-    }
-    if (ok && locked && stored->revision < map->revision && replace_map(catalog, map, NULL))
+    if (copy && map_take_users(copy, stored) && replace_map(catalog, copy, NULL))
         run(catalog, "COMMIT", NULL);
+    map_free(copy);
     map_free(stored);
     catalog_close(catalog); /* rolls back what was not committed */
 }

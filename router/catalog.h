@@ -24,11 +24,10 @@ struct map *catalog_read_map(struct catalog *catalog, shardring_error **error);
 MUST_CHECK bool catalog_write_map(struct catalog *catalog, const struct map *map,
                                   shardring_error **error);
 
-/*
- * A router's way to save a map from a shard: waits only briefly, reports nothing, and writes only
- * a newer revision. The shards that the catalog knows take their users from it first.
- */
-void catalog_offer_map(const char *path, struct map *map);
+/* For a running router. These wait only briefly for a writer, and report nothing. */
+struct map *catalog_peek(const char *path);
+/* Stores `map` if its revision is higher. The shards that the catalog knows keep their users. */
+void catalog_offer_map(const char *path, const struct map *map);
 
 /* `path` as seen from any directory, for the caller to free. */
 char *catalog_absolute_path(const char *path, shardring_error **error);

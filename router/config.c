@@ -16,7 +16,7 @@ const struct setting config_settings[] = {
     {"catalog", "path", SETTING_TEXT, HOST(catalog), NULL},
     {"router", "pool_size", SETTING_COUNT, HOST(pool_size), "16"},
     {"router", "connect_timeout", SETTING_TIME, HOST(connect_timeout), "5s"},
-    {"router", "wait_timeout", SETTING_TIME, HOST(wait_timeout), "30s"},
+    {"router", "wait_timeout", SETTING_TIME, HOST(wait_timeout), "10s"},
     {"router", "statement_timeout", SETTING_TIME, HOST(statement_timeout), "0"},
     {"router", "prepare", SETTING_SWITCH, HOST(prepare), "on"},
     {"router", "user", SETTING_TEXT, HOST(user), NULL},

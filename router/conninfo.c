@@ -1,6 +1,7 @@
 /* Parsing, editing and printing libpq's connection options. */
 #include "router/conninfo.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "router/text.h"
@@ -75,26 +76,36 @@ static unsigned part_of(const PQconninfoOption *option)
     return strcmp(option->keyword, "user") == 0 ? CONNINFO_USER : CONNINFO_PLACE;
 }
 
-static void append_option(sqlite3_str *text, const PQconninfoOption *option)
+static bool is_wanted(const PQconninfoOption *option, unsigned parts)
+{
+    return option->val && *option->val && (part_of(option) & parts);
+}
+
+static char *append_option(char *end, const PQconninfoOption *option)
 {
     const char *quote = strpbrk(option->val, " \t\n\v\f\r'\\") ? "'" : "";
 
-    sqlite3_str_appendf(text, "%s%s=%s", sqlite3_str_length(text) ? " " : "", option->keyword,
-                        quote);
+    end = stpcpy(stpcpy(stpcpy(end, option->keyword), "="), quote);
     for (const char *next = option->val; *next; next++) {
         if (*next == '\'' || *next == '\\')
-            sqlite3_str_appendchar(text, 1, '\\');
-        sqlite3_str_appendchar(text, 1, *next);
+            *end++ = '\\';
+        *end++ = *next;
     }
-    sqlite3_str_appendall(text, quote);
+    return stpcpy(end, quote);
 }
 
+/* No sqlite3_str here: a forked child connects, and may have inherited SQLite's mutex locked. */
 char *conninfo_format(const PQconninfoOption *options, unsigned parts)
 {
-    sqlite3_str *text = sqlite3_str_new(NULL);
+    size_t most = 1;
 
     for (const PQconninfoOption *option = options; option->keyword; option++)
-        if (option->val && *option->val && (part_of(option) & parts))
-            append_option(text, option);
-    return text_finish(text);
+        if (is_wanted(option, parts))
+            most += strlen(option->keyword) + strlen(" =''") + 2 * strlen(option->val);
+
+    char *text = calloc(most, 1), *end = text;
+    for (const PQconninfoOption *option = options; text && option->keyword; option++)
+        if (is_wanted(option, parts))
+            end = append_option(stpcpy(end, end == text ? "" : " "), option);
+    return text;
 }

@@ -13,12 +13,13 @@ struct shardring_error {
     char *parts[PART_COUNT];
 };
 
-/* Stands in when there is no memory for an error. It is never written or freed. */
+/* These stand in when there is no memory for an error. They are never written or freed. */
 static const shardring_error no_memory = {.code = SHARDRING_NO_MEMORY};
+static const shardring_error no_memory_in_doubt = {.code = SHARDRING_IN_DOUBT};
 
 static bool amendable(shardring_error *const *error)
 {
-    return error && *error && *error != &no_memory;
+    return error && *error && *error != &no_memory && *error != &no_memory_in_doubt;
 }
 
 /* A part that there is no memory for is left as it was: the code matters more. */
@@ -169,6 +170,8 @@ bool error_recode(shardring_error **error, shardring_code code)
 {
     if (amendable(error))
         (*error)->code = code;
+    else if (code == SHARDRING_IN_DOUBT) /* NO_MEMORY would promise that nothing was committed */
+        error_pass(error, (shardring_error *)&no_memory_in_doubt);
     return false;
 }
 
@@ -236,7 +239,7 @@ const char *shardring_error_shard(const shardring_error *error)
 
 void shardring_error_free(shardring_error *error)
 {
-    if (!error || error == &no_memory)
+    if (!amendable(&error))
         return;
     for (size_t i = 0; i < PART_COUNT; i++)
         free(error->parts[i]);

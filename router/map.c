@@ -237,3 +237,14 @@ bool map_inherit_users(struct map *map, const struct map *known, const char *oth
     }
     return true;
 }
+
+bool map_take_users(struct map *map, const struct map *known)
+{
+    for (size_t i = 0; i < map->shard_count; i++) {
+        const struct shard *same = map_shard(known, map->shards[i].name);
+
+        if (same && !text_set(&map->shards[i].user, same->user))
+            return false;
+    }
+    return true;
+}

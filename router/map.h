@@ -80,3 +80,5 @@ struct table *map_table(const struct map *map, const char *name);
 
 /* Gives each shard of `map` the user that it has in `known`, or else `otherwise` (may be NULL). */
 MUST_CHECK bool map_inherit_users(struct map *map, const struct map *known, const char *otherwise);
+/* The same, but a shard that is not in `known` keeps the user that it has. */
+MUST_CHECK bool map_take_users(struct map *map, const struct map *known);

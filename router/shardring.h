@@ -57,21 +57,26 @@ shardring_key shardring_key_int(int64_t value);
 shardring_key shardring_key_text(const char *utf8, size_t length);
 shardring_key shardring_key_uuid(const unsigned char bytes[16]);
 
-/* The router. One serves all of a program's threads. */
+/* The router. One serves all of a program's threads, and its forked children. */
 
 typedef struct shardring shardring;
 
 /*
  * Reads the catalog, and connects to nothing yet. `options` is NULL, or name, value, ..., NULL:
- * the INI file's [router] names, and "config" for such a file.
+ * the INI file's [router] names, and "config" for such a file. A NULL `catalog` stands for
+ * $SHARDRING_CATALOG, else the INI file's, else ./shardring.db.
  */
 shardring *shardring_open(const char *catalog, const char *const *options, shardring_error **error);
+/* No other call may be running. A transaction that is still on loan is rolled back. */
 void shardring_close(shardring *router);
 
 /* The name of the key's owner, by the ring in memory; valid until the router is closed. */
 const char *shardring_locate(shardring *router, shardring_key key);
 
-/* One statement in its own transaction. NULL on any failure, else a result to PQclear. */
+/*
+ * One statement, other than COPY, in its own transaction. `values` are its $1, $2, ... as text.
+ * NULL on any failure, else a result to PQclear.
+ */
 PGresult *shardring_exec(shardring *router, shardring_key key, const char *sql, int count,
                          const char *const *values, shardring_error **error);
 

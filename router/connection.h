@@ -1,0 +1,50 @@
+/* A router's connection to one shard. It is in pipeline mode and never blocks, except on loan. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "router/keyring.h"
+#include "router/statement.h"
+
+/* What all of a router's connections have in common. */
+struct connector {
+    struct config *config;
+    struct keyring *keyring;
+    const char *cluster;
+};
+
+struct connection {
+    PGconn *postgres;
+    const struct config *config;
+    const struct shard *shard;
+    ino_t socket_inode; /* tells a forked child whether the descriptor is still this socket */
+    bool broken;        /* not to be used again */
+    bool prepares;      /* and may keep other state on the server between transactions */
+    bool reused;        /* it has lain idle, so it may have died unseen */
+    int64_t revision;   /* of the shard's map, when last entered */
+    struct statement_cache statements;
+
+    struct pool *pool;
+    struct connection *next, *next_idle; /* under the pool's lock */
+    struct connection *next_loan;        /* under the router's */
+};
+
+/* Logs in, and checks that this is the primary of that shard of that cluster. */
+struct connection *connection_open(const struct connector *connector, const struct shard *shard,
+                                   shardring_error **error);
+void connection_close(struct connection *connection);
+
+/* Whether the server has sent anything, or hung up. Does not wait. */
+bool connection_has_input(const struct connection *connection);
+
+/* Switches between the router's modes and those that libpq starts in, or breaks the connection. */
+bool connection_set_pipelined(struct connection *connection, bool pipelined);
+
+/* One of the router's own statements, within the connect timeout. */
+PGresult *connection_query(struct connection *connection, const char *sql, int count,
+                           const char *const *values, shardring_error **error);
+/* Ends any transaction, or else breaks the connection, which ends it too. */
+void connection_rollback(struct connection *connection);
+
+/* In a forked child: cuts it off from the parent's server. False if it is not safe to close. */
+bool connection_disown(struct connection *connection);

@@ -1,0 +1,331 @@
+/* Sending a pipeline, and working out from its answers what became of the transaction. */
+#include "router/exchange.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <string.h>
+
+#include "router/clock.h"
+#include "router/text.h"
+
+/* Milliseconds that a server has to report its own statement_timeout. */
+enum { GRACE = 1000 };
+
+enum { TEXT_FORMAT, BINARY_FORMAT };
+
+bool exchange_failed(const struct exchange *exchange)
+{
+    return exchange->failed.kind != STEP_NONE;
+}
+
+/* Ends the exchange, and the connection with it. */
+static void abandon(struct exchange *exchange)
+{
+    if (!exchange_failed(exchange) && !exchange->committed)
+        exchange->failed = exchange->steps[exchange->answered];
+    exchange->connection->broken = true;
+}
+
+/* Adds a step, and returns whether to send it. */
+static bool add_step(struct exchange *exchange, struct step step)
+{
+    exchange->steps[exchange->sent++] = step;
+    if (exchange->connection->broken)
+        abandon(exchange);
+    return !exchange->connection->broken;
+}
+
+struct parameters {
+    int count;
+    const char *const *values;
+    const int *lengths, *formats;
+    int result_format;
+};
+
+static void send_query(struct exchange *exchange, enum step_kind kind, const char *sql,
+                       struct prepared *slot, struct parameters with)
+{
+    PGconn *postgres = exchange->connection->postgres;
+    const bool cached = slot && slot->state == PREPARED_READY;
+
+    if (slot && !cached && add_step(exchange, (struct step){STEP_PREPARE, slot, false}) &&
+        !PQsendPrepare(postgres, slot->name, sql, 0, NULL))
+        abandon(exchange);
+    if (!add_step(exchange, (struct step){kind, slot, cached}))
+        return;
+    if (!(slot ? PQsendQueryPrepared(postgres, slot->name, with.count, with.values, with.lengths,
+                                     with.formats, with.result_format)
+               : PQsendQueryParams(postgres, sql, with.count, NULL, with.values, with.lengths,
+                                   with.formats, with.result_format)))
+        abandon(exchange);
+}
+
+static void send_sync(struct exchange *exchange, enum step_kind kind)
+{
+    if (add_step(exchange, (struct step){.kind = kind}) &&
+        !PQpipelineSync(exchange->connection->postgres))
+        abandon(exchange);
+}
+
+void exchange_sync(struct exchange *exchange)
+{
+    send_sync(exchange, STEP_SYNC);
+}
+
+struct prepared *exchange_reserve(struct exchange *exchange, const char *sql)
+{
+    struct connection *connection = exchange->connection;
+    struct prepared *slot =
+        connection->prepares ? statement_cache_slot(&connection->statements, sql) : NULL;
+
+    if (slot && slot->state == PREPARED_STALE) {
+        char deallocate[sizeof "DEALLOCATE " + sizeof slot->name];
+
+        snprintf(deallocate, sizeof deallocate, "DEALLOCATE %s", slot->name);
+        send_query(exchange, STEP_DEALLOCATE, deallocate, NULL, (struct parameters){0});
+        exchange_sync(exchange);
+        slot->state = PREPARED_ABSENT;
+    }
+    return slot;
+}
+
+void exchange_enter(struct exchange *exchange, const char *begin, uint32_t token, int64_t epoch)
+{
+    static const int lengths[] = {sizeof(uint64_t), sizeof(uint64_t), sizeof(uint64_t)};
+    static const int formats[] = {BINARY_FORMAT, BINARY_FORMAT, BINARY_FORMAT};
+    const struct config *config = exchange->connection->config;
+    const uint64_t numbers[] = {htobe64(token), htobe64((uint64_t)epoch),
+                                htobe64((uint64_t)config->statement_timeout)};
+    const char *const values[] = {(const char *)&numbers[0], (const char *)&numbers[1],
+                                  (const char *)&numbers[2]};
+
+    /* Behind a pooler the timeout has to be set in each transaction. */
+    const bool timed = !exchange->connection->prepares && config->statement_timeout;
+    const char *sql = timed ? "SELECT shardring.enter($1, $2), "
+                              "pg_catalog.set_config('statement_timeout', $3::int8::text, true)"
+                            : "SELECT shardring.enter($1, $2)";
+    struct prepared *slot = exchange_reserve(exchange, sql);
+
+    if (begin)
+        send_query(exchange, STEP_BEGIN, begin, NULL, (struct parameters){0});
+    send_query(exchange, STEP_ENTER, sql, slot,
+               (struct parameters){timed ? 3 : 2, values, lengths, formats, BINARY_FORMAT});
+}
+
+void exchange_statement(struct exchange *exchange, const char *sql, int count,
+                        const char *const *values, struct prepared *slot)
+{
+    send_query(exchange, STEP_STATEMENT, sql, slot,
+               (struct parameters){count, values, NULL, NULL, TEXT_FORMAT});
+}
+
+void exchange_commit(struct exchange *exchange, bool explicit)
+{
+    exchange->commit_pending = !exchange->connection->broken;
+    if (explicit)
+        send_query(exchange, STEP_COMMIT, "COMMIT", NULL, (struct parameters){0});
+    send_sync(exchange, explicit ? STEP_SYNC : STEP_COMMITTING_SYNC);
+}
+
+static bool has_sqlstate(const PGresult *result, const char *prefix)
+{
+    const char *sqlstate = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+
+    return sqlstate && strncmp(sqlstate, prefix, strlen(prefix)) == 0;
+}
+
+/* Neither libpq's own complaint nor the server's last word. */
+static bool is_ordinary_error(const PGresult *result)
+{
+    return text_equal(PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED), "ERROR");
+}
+
+/*
+ * A server that is stopped in the commit itself may have made it durable first. Nor can a pooler,
+ * which reports class 08, or libpq, which reports no class, know how far the server got.
+ */
+static bool rules_out_commit(const PGresult *failure, enum step_kind kind)
+{
+    if (is_ordinary_error(failure) || has_sqlstate(failure, "25P03"))
+        return true;
+    return kind != STEP_COMMIT && kind != STEP_COMMITTING_SYNC && has_sqlstate(failure, "") &&
+           !has_sqlstate(failure, "08");
+}
+
+static void take_failure(struct exchange *exchange, const struct step *step, PGresult *failure)
+{
+    const bool ordinary = is_ordinary_error(failure);
+
+    if (exchange_failed(exchange) || exchange->committed ||
+        (ordinary && step->kind == STEP_DEALLOCATE)) {
+        PQclear(failure);
+    } else {
+        exchange->failure = failure;
+        exchange->failed = *step;
+        if (rules_out_commit(failure, step->kind))
+            exchange->commit_pending = false;
+        /* Our name is taken, so the cache no longer knows what the server has. */
+        if (step->kind == STEP_PREPARE && has_sqlstate(failure, "42P05"))
+            step->slot->state = PREPARED_STALE;
+    }
+    if (!ordinary)
+        abandon(exchange);
+}
+
+static void take_success(struct exchange *exchange, const struct step *step, PGresult *result)
+{
+    uint64_t revision = 0;
+
+    switch (step->kind) {
+    case STEP_STATEMENT:
+        exchange->result = result;
+        return;
+    case STEP_PREPARE:
+        step->slot->state = PREPARED_READY;
+        break;
+    case STEP_ENTER:
+        if (PQntuples(result) == 1 && PQgetlength(result, 0, 0) == sizeof revision)
+            memcpy(&revision, PQgetvalue(result, 0, 0), sizeof revision);
+        exchange->connection->revision = (int64_t)be64toh(revision);
+        break;
+    case STEP_COMMIT:
+    case STEP_COMMITTING_SYNC:
+        exchange->commit_pending = false;
+        exchange->committed = !exchange_failed(exchange);
+        break;
+    default:
+        break;
+    }
+    PQclear(result);
+}
+
+static void take_answer(struct exchange *exchange, PGresult *result)
+{
+    const struct step *step = &exchange->steps[exchange->answered];
+    const ExecStatusType status = PQresultStatus(result);
+
+    if (status == PGRES_PIPELINE_ABORTED)
+        PQclear(result);
+    else if (status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK ||
+             status == PGRES_EMPTY_QUERY || status == PGRES_PIPELINE_SYNC)
+        take_success(exchange, step, result);
+    else
+        take_failure(exchange, step, result);
+
+    /* A deferred constraint's error comes at the Sync, which then still has its own answer. */
+    if (status == PGRES_PIPELINE_SYNC ||
+        (step->kind != STEP_SYNC && step->kind != STEP_COMMITTING_SYNC))
+        exchange->answered++;
+}
+
+static bool is_over(const struct exchange *exchange)
+{
+    return exchange->answered == exchange->sent || exchange->connection->broken;
+}
+
+struct pollfd exchange_events(const struct exchange *exchange)
+{
+    return (struct pollfd){.fd = PQsocket(exchange->connection->postgres),
+                           .events = exchange->flushing ? POLLIN | POLLOUT : POLLIN};
+}
+
+/* Takes the answers that libpq has already read. One NULL follows each; two mean that it is lost.
+ */
+static void take_answers(struct exchange *exchange)
+{
+    PGconn *postgres = exchange->connection->postgres;
+
+    for (int nulls = 0; !is_over(exchange) && !PQisBusy(postgres);) {
+        PGresult *result = PQgetResult(postgres);
+
+        nulls = result ? 0 : nulls + 1;
+        if (result)
+            take_answer(exchange, result);
+        else if (nulls > 1)
+            abandon(exchange);
+    }
+}
+
+/* Sending may read too, so that answers can be waiting with nothing left for poll() to see. */
+static bool flush(struct exchange *exchange)
+{
+    const int unsent = is_over(exchange) ? 0 : PQflush(exchange->connection->postgres);
+
+    exchange->flushing = unsent > 0;
+    take_answers(exchange);
+    if (unsent < 0 && !is_over(exchange))
+        abandon(exchange);
+    return is_over(exchange);
+}
+
+bool exchange_advance(struct exchange *exchange)
+{
+    const bool alive = PQconsumeInput(exchange->connection->postgres);
+
+    if (!flush(exchange) && !alive)
+        abandon(exchange);
+    return is_over(exchange);
+}
+
+void exchange_wait(struct exchange *exchange, int64_t deadline)
+{
+    for (bool over = flush(exchange); !over;) {
+        struct pollfd socket = exchange_events(exchange);
+        const int timeout = clock_remaining(deadline), ready = poll(&socket, 1, timeout);
+
+        if (ready < 0 && errno == EINTR)
+            continue;
+        over = ready > 0 && exchange_advance(exchange);
+        if (!over && (ready <= 0 || timeout == 0)) {
+            exchange->timed_out = ready >= 0;
+            abandon(exchange);
+            return;
+        }
+    }
+}
+
+/* The server does the cancelling: PQcancel() would wait for ever on one that is frozen. */
+int64_t exchange_deadline(const struct exchange *exchange)
+{
+    const int64_t timeout = exchange->connection->config->statement_timeout;
+
+    return clock_deadline(timeout ? timeout + GRACE : 0);
+}
+
+bool exchange_failed_with(const struct exchange *exchange, enum step_kind kind, const char *prefix)
+{
+    return exchange->failed.kind == kind && has_sqlstate(exchange->failure, prefix);
+}
+
+bool exchange_fail(const struct exchange *exchange, shardring_error **error)
+{
+    const struct connection *connection = exchange->connection;
+
+    if (exchange->timed_out && !exchange->failure) {
+        fail(error, SHARDRING_TIMEOUT, "the server did not answer in time");
+    } else {
+        fail_postgres(error, connection->postgres, exchange->failure);
+        if (!is_ordinary_error(exchange->failure) && !has_sqlstate(exchange->failure, "25P03"))
+            error_recode(error, SHARDRING_UNAVAILABLE);
+    }
+    if (exchange->commit_pending) {
+        error_recode(error, SHARDRING_IN_DOUBT);
+        error_context(error, "the transaction may or may not have committed");
+        error_hint(error, "Look for its effects before you repeat it.");
+    }
+    return error_shard(error, connection->shard->name);
+}
+
+PGresult *exchange_take_result(struct exchange *exchange)
+{
+    PGresult *result = exchange->result;
+
+    exchange->result = NULL;
+    return result;
+}
+
+void exchange_clear(struct exchange *exchange)
+{
+    PQclear(exchange->result);
+    PQclear(exchange->failure);
+}
