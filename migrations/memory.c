@@ -2,6 +2,7 @@
 #include "migrations/memory.h"
 
 #include <inttypes.h>
+#include <sqlite3.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -81,4 +82,31 @@ char *format(struct arena *arena, const char *pattern, ...)
 char *format_integer(struct arena *arena, int64_t value)
 {
     return format(arena, "%" PRId64, value);
+}
+
+void lines_add(struct lines *lines, const char *pattern, ...)
+{
+    struct arena arena = {0};
+    va_list arguments;
+
+    if (lines->count++ == 0)
+        lines->text = sqlite3_str_new(NULL);
+    else
+        sqlite3_str_appendall(lines->text, lines->separator ? lines->separator : "\n");
+    va_start(arguments, pattern);
+    sqlite3_str_appendall(lines->text, format_list(&arena, pattern, arguments));
+    va_end(arguments);
+    arena_free(&arena);
+    must_succeed(sqlite3_str_errcode(lines->text) == SQLITE_OK);
+}
+
+const char *lines_finish(struct lines *lines, struct arena *arena)
+{
+    char *text = sqlite3_str_finish(lines->text);
+    const char *kept = format(arena, "%s", text ? text : "");
+
+    sqlite3_free(text);
+    lines->text = NULL;
+    lines->count = 0;
+    return kept;
 }

@@ -27,3 +27,13 @@ const PGresult *arena_keep_result(struct arena *arena, PGresult *result);
 char *format(struct arena *arena, const char *pattern, ...) PRINTF_LIKE(2, 3);
 char *format_list(struct arena *arena, const char *pattern, va_list arguments) PRINTF_LIKE(2, 0);
 char *format_integer(struct arena *arena, int64_t value);
+
+/* Text that grows by items. Starts as {0}, which puts each on a line, or with a separator. */
+struct lines {
+    const char *separator;
+    struct sqlite3_str *text;
+    size_t count;
+};
+
+void lines_add(struct lines *lines, const char *pattern, ...) PRINTF_LIKE(2, 3);
+const char *lines_finish(struct lines *lines, struct arena *arena);

@@ -1,6 +1,6 @@
 -- The shardring schema, format 1: what a shard knows of its cluster.
 --
--- Everyone may read the map and call the guard. Only the schema's owner, the operator, may change
+-- Everyone may read it and call the guard. Only the schema's owner, the operator, may change
 -- anything. Every table has a replica identity, for the sake of FOR ALL TABLES publications.
 
 CREATE SCHEMA shardring;
@@ -56,8 +56,6 @@ CREATE TABLE shardring.strays (
 -- Empty. Transactions on leaving keys share a lock on it, and the cutover takes it alone.
 CREATE TABLE shardring.turnstile ();
 
-GRANT SELECT ON ALL TABLES IN SCHEMA shardring TO PUBLIC;
-
 -- The journal: every change, and the plan of the one that is open.
 CREATE TABLE shardring.changes (
     id    int8 PRIMARY KEY,
@@ -94,3 +92,23 @@ CREATE TABLE shardring.id_grants (
     last     int8 NOT NULL,
     PRIMARY KEY (change, sequence, shard)
 );
+
+-- Leaves a table to its owner and one reader, whatever default privileges have handed out.
+CREATE PROCEDURE shardring.seal(relation regclass, reader text)
+LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+BEGIN
+    EXECUTE (SELECT format('REVOKE ALL ON %s FROM PUBLIC%s; GRANT SELECT ON %1$s TO %3$s', relation,
+                           string_agg(', ' || a.grantee::regrole::text, ''), reader)
+               FROM pg_class c, aclexplode(c.relacl) a
+              WHERE c.oid = relation AND a.grantee NOT IN (0, c.relowner));
+END $$;
+
+DO $$
+DECLARE
+    relation regclass;
+BEGIN
+    FOR relation IN SELECT oid FROM pg_class
+                     WHERE relnamespace = 'shardring'::regnamespace AND relkind IN ('r', 'v') LOOP
+        CALL shardring.seal(relation, 'PUBLIC');
+    END LOOP;
+END $$;

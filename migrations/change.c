@@ -1,0 +1,256 @@
+/* A change from beginning to end: open it, fill the new shards, run the moves, close it. */
+#include "migrations/change.h"
+
+#include <inttypes.h>
+
+#include "migrations/clone.h"
+#include "migrations/crew.h"
+#include "migrations/guards.h"
+#include "migrations/lost.h"
+#include "migrations/sequences.h"
+
+/* The argument of a phase, which cluster_retry repeats. */
+struct job {
+    struct cluster *cluster;
+    struct change *change;
+};
+
+json_t *change_plan_for(const struct map *target)
+{
+    json_t *weights = json_object();
+
+    for (size_t i = 0; i < target->shard_count; i++)
+        json_object_set_new(weights, target->shards[i].name, json_real(target->shards[i].weight));
+    return must(
+        json_pack("{so so s[]}", "weights", weights, "pins", pins_to_json(target), "moves"));
+}
+
+double change_weight(const struct change *change, const char *shard)
+{
+    return json_number_value(json_object_get(json_object_get(change->plan, "weights"), shard));
+}
+
+bool change_is_filled(const struct change *change)
+{
+    return json_is_true(json_object_get(change->entry, "filled"));
+}
+
+static struct change *change_of(struct proposal *proposal, const char *command)
+{
+    const struct map *target = proposal->target;
+    const int64_t id = change_id(proposal->previous) + 1;
+    json_t *plan = change_plan_for(target);
+
+    for (size_t i = 0; i < proposal->plan->move_count; i++) {
+        const struct plan_move *move = &proposal->plan->moves[i];
+
+        json_array_append_new(
+            json_object_get(plan, "moves"),
+            must(json_pack(
+                "{ss ss ss ss}", "name", format(&proposal->arena, "%" PRId64 "_%zu", id, i + 1),
+                "source", target->shards[move->source].name, "target",
+                target->shards[move->target].name, "tokens",
+                (const char *)arena_keep(&proposal->arena, ranges_format(&move->ranges)))));
+    }
+    return change_new(id, command, plan);
+}
+
+/* The first shard keeps its rows, and takes the whole ring in one transaction. */
+static bool found_cluster(struct proposal *proposal, struct change *change, shardring_error **error)
+{
+    struct cluster *cluster = proposal->cluster;
+    const char *name = proposal->target->shards[0].name;
+    struct session *session = cluster_session(cluster, name, error);
+    if (!session)
+        return false;
+
+    map_free(cluster->map);
+    cluster->map = must(map_copy(proposal->target));
+    cluster->map->epoch = cluster->map->revision = 1;
+    change_set_state(change, CHANGE_DONE);
+    return session_run(session, "BEGIN", NULL, error) &&
+           guards_install(session, cluster->map, error) &&
+           session_run(session, "CALL shardring.assign('{[0,4294967296)}', 'settled'); COMMIT",
+                       NULL, error) &&
+           cluster_admit(cluster, name, error) && journal_write(cluster, change, true, error);
+}
+
+static bool record(void *context, shardring_error **error)
+{
+    const struct job *job = context;
+
+    return journal_write(job->cluster, job->change, true, error);
+}
+
+static bool for_each_newcomer(struct cluster *cluster,
+                              bool (*action)(struct cluster *, const char *, shardring_error **),
+                              shardring_error **error)
+{
+    for (size_t i = 0; i < cluster->map->shard_count; i++)
+        if (shard_is_joining(cluster->map, &cluster->map->shards[i]) &&
+            !action(cluster, cluster->map->shards[i].name, error))
+            return false;
+    return true;
+}
+
+static bool give_schema(struct cluster *cluster, const char *shard, shardring_error **error)
+{
+    cluster_announce(cluster, "schema", "giving shard \"%s\" its schema", shard);
+    return clone_schema(cluster, shard, error);
+}
+
+/* The map with a second shard has closed the reference tables, but only to newer transactions. */
+static bool give_tables(struct cluster *cluster, const char *shard, shardring_error **error)
+{
+    struct session *donor = clone_donor(cluster, error);
+    struct session *target = donor ? cluster_session(cluster, shard, error) : NULL;
+
+    cluster_announce(cluster, "reference", "copying reference and local tables to shard \"%s\"",
+                     shard);
+    return target && wait_for_writers(donor, blocker_notices(cluster), error) &&
+           clone_tables(cluster, donor, target, cluster->map, error);
+}
+
+static bool fill(void *context, shardring_error **error)
+{
+    const struct job *job = context;
+    struct cluster *cluster = job->cluster;
+
+    for (size_t i = 0; i < cluster->map->shard_count; i++) {
+        const struct shard *shard = &cluster->map->shards[i];
+        struct session *session = cluster_session(cluster, shard->name, error);
+
+        if (!session || (!shard_is_joining(cluster->map, shard) &&
+                         !guards_fit(session, cluster->map, blocker_notices(cluster), error)))
+            return false;
+    }
+    return for_each_newcomer(cluster, give_schema, error) &&
+           sequences_grant(cluster, change_id(job->change), error) &&
+           for_each_newcomer(cluster, give_tables, error);
+}
+
+/* A newcomer that cannot be filled would only keep the reference tables closed. */
+static bool fill_or_give_up(struct job *job, shardring_error **error)
+{
+    if (change_is_filled(job->change))
+        return true;
+    if (!cluster_retry(job->cluster, fill, job, error)) {
+        if (shardring_error_code(*error) == SHARDRING_SQL) {
+            journal_note_error(job->cluster, job->change, *error);
+            (void)!change_close(job->cluster, job->change, CHANGE_ABORTED, NULL);
+        }
+        return false;
+    }
+    journal_set(job->cluster, job->change->entry, "filled", json_true());
+    return cluster_retry(job->cluster, record, job, error);
+}
+
+static bool go_on(struct job *job, bool resuming, bool keep_source, shardring_error **error)
+{
+    struct cluster *cluster = job->cluster;
+    struct change *change = job->change;
+    bool done;
+
+    journal_set(cluster, change->entry, "error", NULL);
+    if (json_object_get(change->plan, "lost"))
+        done = lost_finish(cluster, change, error);
+    else if (change->state == CHANGE_ABORTING)
+        done = journal_write(cluster, change, false, error) && crew_undo(cluster, change, error) &&
+               change_close(cluster, change, CHANGE_ABORTED, error);
+    else
+        done = cluster_retry(cluster, record, job, error) && fill_or_give_up(job, error) &&
+               crew_run(cluster, change, resuming, keep_source, error) &&
+               (keep_source && change->move_count > 0
+                    ? cluster_retry(cluster, record, job, error)
+                    : change_close(cluster, change, CHANGE_DONE, error));
+
+    if (!done && change_is_open(change))
+        journal_note_error(cluster, change, *error);
+    return done;
+}
+
+bool change_start(struct proposal *proposal, const char *command, bool keep_source,
+                  struct change **change, shardring_error **error)
+{
+    struct cluster *cluster = proposal->cluster;
+
+    if (!keyring_save(cluster->keyring, error))
+        return false;
+    *change = change_of(proposal, command);
+    if (!cluster->map->ring)
+        return found_cluster(proposal, *change, error);
+
+    /* Only the catalog keeps the user of a new shard, so it must have that before any shard. */
+    if (!catalog_write_map(cluster->catalog, cluster->map, error))
+        return false;
+    cluster->map->revision++;
+    return go_on(&(struct job){cluster, *change}, false, keep_source, error);
+}
+
+static bool find_change(void *context, shardring_error **error)
+{
+    struct job *job = context;
+
+    change_free(job->change);
+    job->change = NULL;
+    if (!cluster_sync(job->cluster, error) || !journal_read(job->cluster, &job->change, error))
+        return false;
+    if (job->cluster->map->shard_count == 0)
+        return true;
+
+    /* The catalog alone may tell of a change whose plan is on the shards. */
+    if (!cluster_any(job->cluster, error))
+        return false;
+    if (change_is_open(job->change) && !job->change->plan)
+        return cluster_require_all(job->cluster, error) &&
+               fail(error, SHARDRING_MISUSE, "no shard has the plan of the open change");
+    return true;
+}
+
+/* Going forward needs every shard: one that is away may know of an abort, or of a cutover. */
+static bool find_change_on_all(void *context, shardring_error **error)
+{
+    const struct job *job = context;
+
+    return find_change(context, error) &&
+           (!change_is_open(job->change) || job->change->state == CHANGE_ABORTING ||
+            cluster_require_all(job->cluster, error));
+}
+
+static bool take_up(struct job *job, bool keep_source, struct change **change,
+                    shardring_error **error)
+{
+    if (change_is_open(job->change)) {
+        *change = job->change;
+        return cluster_follow_renames(job->cluster, error) && go_on(job, true, keep_source, error);
+    }
+
+    /* An operator that was killed while closing it may have left some shards untold. */
+    const bool done = !job->change || journal_write(job->cluster, job->change, false, error);
+    change_free(job->change);
+    return done;
+}
+
+bool change_resume(struct cluster *cluster, bool keep_source, struct change **change,
+                   shardring_error **error)
+{
+    struct job job = {cluster, NULL};
+
+    if (cluster_retry(cluster, find_change_on_all, &job, error))
+        return take_up(&job, keep_source, change, error);
+    change_free(job.change);
+    return false;
+}
+
+bool change_abort(struct cluster *cluster, struct change **change, shardring_error **error)
+{
+    struct job job = {cluster, NULL};
+
+    if (!cluster_retry(cluster, find_change, &job, error)) {
+        change_free(job.change);
+        return false;
+    }
+    if (change_is_open(job.change))
+        change_set_state(job.change, CHANGE_ABORTING);
+    return take_up(&job, false, change, error);
+}

@@ -1,0 +1,29 @@
+/* The one engine that runs every plan, and that goes on with it or takes it back. */
+#pragma once
+
+#include "migrations/proposal.h"
+
+/*
+ * Makes the proposed change. With `keep_source` it stops before the purge, and stays open. Sets
+ * `change` once the change has begun, whatever becomes of it.
+ */
+MUST_CHECK bool change_start(struct proposal *proposal, const char *command, bool keep_source,
+                             struct change **change, shardring_error **error);
+
+/* These set `change` to the one that was open, if any. */
+MUST_CHECK bool change_resume(struct cluster *cluster, bool keep_source, struct change **change,
+                              shardring_error **error);
+MUST_CHECK bool change_abort(struct cluster *cluster, struct change **change,
+                             shardring_error **error);
+
+/* For the engine's own files. */
+
+/* What a change is meant to reach, as the journal keeps it, with no moves yet. */
+json_t *change_plan_for(const struct map *target);
+double change_weight(const struct change *change, const char *shard);
+/* Whether the joining shards have their schema, ids and reference tables. No move starts before. */
+bool change_is_filled(const struct change *change);
+
+/* Gives the map its final shards, weights and pins, and records the change as `state`. */
+MUST_CHECK bool change_close(struct cluster *cluster, struct change *change,
+                             enum change_state state, shardring_error **error);

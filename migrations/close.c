@@ -1,0 +1,108 @@
+/* Closing a change: the map that it leaves, whether it went all the way or not. */
+#include "migrations/change.h"
+
+#include <string.h>
+
+struct closing {
+    struct cluster *cluster;
+    struct change *change;
+    struct map *map;
+};
+
+static bool ring_agrees(const struct map *map, const struct pin *pin)
+{
+    return strcmp(map->shards[ring_lookup(map->ring, pin->key.token)].name, pin->shard) == 0;
+}
+
+/* Of the old pins and the planned ones, those that the ring bears out. */
+static void settle_pins(struct map *map, const struct change *change, bool whole)
+{
+    while (whole && map->pin_count > 0)
+        map_remove_pin(map, &map->pins[0]);
+    pins_from_json(map, json_object_get(change->plan, "pins"));
+
+    for (size_t i = map->pin_count; i-- > 0;) {
+        bool keep = ring_agrees(map, &map->pins[i]);
+
+        for (size_t j = 0; keep && j < i; j++)
+            keep = map->pins[j].key.token != map->pins[i].key.token ||
+                   !ring_agrees(map, &map->pins[j]);
+        if (!keep)
+            map_remove_pin(map, &map->pins[i]);
+    }
+}
+
+/* After an abort, a shard that came or went halfway stays, with the weight that it has or was to
+ * have. */
+static struct map *final_map(const struct map *open, const struct change *change, bool whole)
+{
+    struct map *map = must(map_copy(open));
+
+    for (size_t i = map->shard_count; i-- > 0;) {
+        struct shard *shard = &map->shards[i];
+        const double planned = change_weight(change, shard->name);
+        const bool empty = ring_share(map->ring, (uint32_t)i) == 0;
+
+        if (empty && (planned == 0 || (!whole && shard->weight == 0)))
+            map_remove_shard(map, shard);
+        else if (whole || shard->weight == 0)
+            shard->weight = planned;
+    }
+    settle_pins(map, change, whole);
+    map->revision++;
+    return map;
+}
+
+/* They are told first, since whoever sees the new map no longer knows of them. */
+static bool tell_leavers(void *context, shardring_error **error)
+{
+    const struct closing *closing = context;
+    struct cluster *cluster = closing->cluster;
+
+    for (size_t i = 0; i < cluster->map->shard_count; i++) {
+        const char *name = cluster->map->shards[i].name;
+
+        /* An unfilled newcomer has never been armed, and is not worth waiting for. */
+        if (map_shard(closing->map, name) ||
+            (!change_is_filled(closing->change) && !cluster_member(cluster, name)))
+            continue;
+
+        struct session *session = cluster_session(cluster, name, error);
+        if (!session || !journal_store(closing->map, closing->change, session, error))
+            return false;
+    }
+    return true;
+}
+
+static bool tell_members(void *context, shardring_error **error)
+{
+    const struct closing *closing = context;
+
+    return journal_write(closing->cluster, closing->change, true, error);
+}
+
+bool change_close(struct cluster *cluster, struct change *change, enum change_state state,
+                  shardring_error **error)
+{
+    const enum change_state before = change->state;
+    const bool whole = before == CHANGE_RUNNING && state == CHANGE_DONE;
+    struct closing closing = {cluster, change, final_map(cluster->map, change, whole)};
+
+    cluster_announce(cluster, "close", "recording the change on every shard");
+    change_set_state(change, state);
+    bool done = cluster_retry(cluster, tell_leavers, &closing, error);
+    if (done) {
+        struct map *open = cluster->map;
+
+        cluster->map = closing.map;
+        closing.map = open;
+        done = cluster_retry(cluster, tell_members, &closing, error);
+        for (size_t i = 0; done && i < open->shard_count; i++)
+            if (!map_shard(cluster->map, open->shards[i].name))
+                done = keyring_set(cluster->keyring, open->shards[i].name, NULL, NULL, error);
+    }
+    if (!done)
+        change_set_state(change, before);
+    map_free(closing.map);
+    return done && keyring_save(cluster->keyring, error);
+}

@@ -1,0 +1,379 @@
+/* Reaching the shards, one operator at a time, and agreeing with them on the map. */
+#include "migrations/cluster.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "migrations/inspect.h"
+#include "migrations/map_json.h"
+#include "router/clock.h"
+#include "router/map_rows.h"
+#include "schema/sql.h"
+
+/* Long enough for the backend of an operator that was killed to notice. */
+enum { LOCK_PATIENCE_MS = 3000 };
+
+struct link {
+    struct link *next;
+    char *shard, *address;
+    struct session *session;
+    bool member; /* it has the shardring schema, under this name */
+    shardring_error *failure;
+};
+
+struct cluster *cluster_open(const char *catalog, const struct config *config, enum access access,
+                             struct observer observer, shardring_error **error)
+{
+    struct cluster *cluster = must(calloc(1, sizeof *cluster));
+    pthread_mutexattr_t recursive;
+
+    cluster->config = config;
+    cluster->access = access;
+    cluster->observer = observer;
+    pthread_mutexattr_init(&recursive);
+    pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
+    pthread_mutex_init(&cluster->mutex, &recursive);
+    pthread_mutexattr_destroy(&recursive);
+
+    if ((cluster->catalog = catalog_open(catalog, access == ACCESS_OPERATE, error)) &&
+        (cluster->map = catalog_read_map(cluster->catalog, error)) &&
+        (cluster->keyring = keyring_open(catalog, config, KEYRING_OPERATOR, error)))
+        return cluster;
+    cluster_close(cluster);
+    return NULL;
+}
+
+void cluster_close(struct cluster *cluster)
+{
+    if (!cluster)
+        return;
+    while (cluster->links) {
+        struct link *link = cluster->links;
+
+        cluster->links = link->next;
+        session_close(link->session);
+        shardring_error_free(link->failure);
+        free(link->shard);
+        free(link->address);
+        free(link);
+    }
+    keyring_close(cluster->keyring);
+    map_free(cluster->map);
+    catalog_close(cluster->catalog);
+    pthread_mutex_destroy(&cluster->mutex);
+    free(cluster);
+}
+
+uint32_t shard_index(const struct map *map, const struct shard *shard)
+{
+    return (uint32_t)(shard - map->shards);
+}
+
+bool shard_is_joining(const struct map *map, const struct shard *shard)
+{
+    return shard->weight == 0 &&
+           (!map->ring || ring_share(map->ring, shard_index(map, shard)) == 0);
+}
+
+const char *shard_tokens(struct arena *arena, const struct ring *ring, uint32_t shard)
+{
+    struct ranges ranges = {0};
+
+    must_succeed(!ring || ring_ranges(ring, shard, &ranges));
+    const char *tokens = arena_keep(arena, ranges_format(&ranges));
+    ranges_free(&ranges);
+    return tokens;
+}
+
+static struct session *log_in(struct cluster *cluster, const struct shard *shard,
+                              struct watch watch, shardring_error **error)
+{
+    struct arena arena = {0};
+    char host[256] = "";
+
+    gethostname(host, sizeof host - 1);
+    const char *application = format(&arena, "shardctl, pid %d on %s", (int)getpid(), host);
+    struct session *session = session_start(
+        keyring_connect(cluster->keyring, shard, application, error), shard->name, watch, error);
+
+    arena_free(&arena);
+    if (session && cluster->access == ACCESS_READ &&
+        !session_run(session, "SET default_transaction_read_only = on", NULL, error)) {
+        session_close(session);
+        return NULL;
+    }
+    return session;
+}
+
+/* Sets `member` if the database is this shard of this cluster. Only a joining one may not be. */
+static bool identify(const struct cluster *cluster, const struct shard *shard,
+                     struct session *session, bool *member, shardring_error **error)
+{
+    const char *installed =
+        session_value(session, "SELECT to_regnamespace('shardring')", NULL, error);
+    const PGresult *is = NULL;
+
+    if (!installed || (*installed && !(is = session_query(session,
+                                                          "SELECT id, shard, format "
+                                                          "FROM shardring.cluster",
+                                                          NULL, error))))
+        return false;
+
+    const bool ours =
+        PQntuples(is) == 1 && strcmp(PQgetvalue(is, 0, 0), cluster->map->cluster) == 0;
+    if (ours && result_integer(is, 0, 2) > SHARD_FORMAT) {
+        fail(error, SHARDRING_MISUSE, "shard \"%s\" was set up by a newer shardring", shard->name);
+        return error_hint(error, "Upgrade shardctl on this host.");
+    }
+    *member = ours && strcmp(PQgetvalue(is, 0, 1), shard->name) == 0;
+    if (*member || shard_is_joining(cluster->map, shard))
+        return true;
+
+    fail(error, SHARDRING_UNAVAILABLE,
+         "the database at the address of shard \"%s\" is not that shard", shard->name);
+    if (ours)
+        error_detail(error, "%s is shard \"%s\".", shard->address, PQgetvalue(is, 0, 1));
+    else
+        error_detail(error, "%s is no part of this cluster.", shard->address);
+    return error_hint(error, "Correct the address, or restore the shard's database there.");
+}
+
+struct session *cluster_connect(struct cluster *cluster, const char *name, struct watch watch,
+                                shardring_error **error)
+{
+    const struct shard *shard = map_shard(cluster->map, name);
+    struct session *session = log_in(cluster, shard, watch, error);
+
+    pthread_mutex_lock(&cluster->mutex);
+    bool member = false;
+    const bool known = session && identify(cluster, shard, session, &member, error);
+    pthread_mutex_unlock(&cluster->mutex);
+    if (known)
+        return session;
+    session_close(session);
+    return NULL;
+}
+
+static bool take_operator_lock(struct session *session, shardring_error **error)
+{
+    const int64_t deadline = clock_now() + LOCK_PATIENCE_MS;
+    const PGresult *lock;
+
+    while ((
+        lock = session_query(session, "SELECT pg_try_advisory_lock(1397902919, 1)", NULL, error))) {
+        if (result_bool(lock, 0, 0))
+            return true;
+        if (clock_now() >= deadline) {
+            const char *holder = session_value(session, sql_move_operator, NULL, NULL);
+
+            fail(error, SHARDRING_MISUSE, "another operator holds the cluster");
+            error_detail(error, "On shard \"%s\": %s.", session->shard,
+                         holder ? holder : "unknown");
+            return error_hint(error,
+                              "Wait for it to finish; `shardctl status` shows how far it is.");
+        }
+        if (!watch_sleep(session->watch, 50, error))
+            break;
+    }
+    return false;
+}
+
+static struct link *find_link(const struct cluster *cluster, const char *shard)
+{
+    struct link *link = cluster->links;
+
+    while (link && strcmp(link->shard, shard) != 0)
+        link = link->next;
+    return link;
+}
+
+static struct link *link_to(struct cluster *cluster, const struct shard *shard)
+{
+    struct link *link = find_link(cluster, shard->name);
+
+    if (!link) {
+        link = must(calloc(1, sizeof *link));
+        link->shard = must(strdup(shard->name));
+        link->next = cluster->links;
+        cluster->links = link;
+    }
+    if (!link->address || strcmp(link->address, shard->address) != 0) {
+        free(link->address);
+        link->address = must(strdup(shard->address));
+        session_close(link->session);
+        link->session = NULL;
+        error_clear(&link->failure);
+    }
+    return link;
+}
+
+static bool copy_failure(const shardring_error *failure, shardring_error **error)
+{
+    fail(error, shardring_error_code(failure), "%s", shardring_error_message(failure));
+    error_detail(error, "%s", shardring_error_detail(failure));
+    return error_hint(error, "%s", shardring_error_hint(failure));
+}
+
+struct session *cluster_session(struct cluster *cluster, const char *name, shardring_error **error)
+{
+    const struct shard *shard = map_shard(cluster->map, name);
+    struct link *link = link_to(cluster, shard);
+
+    session_rollback(link->session);
+    if (link->session && link->session->connection)
+        return link->session;
+
+    session_close(link->session);
+    error_clear(&link->failure);
+    link->session = log_in(cluster, shard, cluster_watch(cluster), &link->failure);
+
+    /* A newcomer that is some other shard in disguise is for the preflight to name. */
+    if (link->session && identify(cluster, shard, link->session, &link->member, &link->failure) &&
+        (cluster->access == ACCESS_READ || !link->member ||
+         take_operator_lock(link->session, &link->failure)))
+        return link->session;
+
+    session_close(link->session);
+    link->session = NULL;
+    copy_failure(link->failure, error);
+    return NULL;
+}
+
+struct session *cluster_member(const struct cluster *cluster, const char *shard)
+{
+    const struct link *link = find_link(cluster, shard);
+
+    return link && link->member && link->session && link->session->connection ? link->session
+                                                                              : NULL;
+}
+
+const shardring_error *cluster_failure(const struct cluster *cluster, const char *shard)
+{
+    const struct link *link = find_link(cluster, shard);
+
+    return link ? link->failure : NULL;
+}
+
+bool cluster_admit(struct cluster *cluster, const char *shard, shardring_error **error)
+{
+    struct link *link = find_link(cluster, shard);
+
+    link->member = true;
+    return take_operator_lock(link->session, error);
+}
+
+struct session *cluster_any(const struct cluster *cluster, shardring_error **error)
+{
+    const struct map *map = cluster->map;
+
+    for (size_t i = 0; i < map->shard_count; i++) {
+        struct session *session = cluster_member(cluster, map->shards[i].name);
+
+        if (session && !shard_is_joining(map, &map->shards[i]))
+            return session;
+    }
+    if (cluster_require_all(cluster, error))
+        fail(error, SHARDRING_UNAVAILABLE, "no shard answers");
+    return NULL;
+}
+
+/* Adopts the shard's map if it is the `highest` so far, and no older than the catalog's. */
+static bool adopt(struct cluster *cluster, const struct shard *shard, struct session *session,
+                  int64_t *highest, shardring_error **error)
+{
+    const PGresult *result = session_query(session, "SELECT shardring.revision()", NULL, error);
+    if (!result)
+        return false;
+
+    const int64_t revision = result_integer(result, 0, 0);
+    if (revision <= *highest || revision < cluster->map->revision)
+        return true;
+
+    result = session_query(session, map_query, NULL, error);
+    struct map *map = result ? map_from_result(result, error) : NULL;
+    if (!map)
+        return false;
+    must_succeed(map_inherit_users(map, cluster->map, shard->user));
+    map_free(cluster->map);
+    cluster->map = map;
+    *highest = map->revision;
+    return true;
+}
+
+static bool check_not_behind(const struct cluster *cluster, int64_t highest,
+                             shardring_error **error)
+{
+    if (highest > 0 || cluster->access == ACCESS_READ || !cluster_require_all(cluster, NULL))
+        return true;
+    fail(error, SHARDRING_MISUSE, "the catalog is newer than every shard");
+    error_detail(error, "No shard knows revision %" PRId64 " of the map, as after a restore.",
+                 cluster->map->revision);
+    return error_hint(error, "Make a new catalog with `shardctl join`, and run `shardctl verify`.");
+}
+
+bool cluster_sync(struct cluster *cluster, shardring_error **error)
+{
+    int64_t highest = 0;
+
+    for (struct link *link = cluster->links; link; link = link->next)
+        error_clear(&link->failure);
+
+    for (size_t i = 0; i < cluster->map->shard_count;) {
+        const struct shard *shard = &cluster->map->shards[i++];
+        const struct link *link = link_to(cluster, shard);
+        const int64_t before = highest;
+
+        if (!link->failure)
+            cluster_session(cluster, shard->name, NULL);
+        if (link->failure && shardring_error_code(link->failure) == SHARDRING_MISUSE)
+            return copy_failure(link->failure, error);
+
+        struct session *session = cluster_member(cluster, shard->name);
+        if (session && !adopt(cluster, shard, session, &highest, error))
+            return false;
+        if (highest != before)
+            i = 0; /* the new map may list other shards */
+    }
+    return check_not_behind(cluster, highest, error);
+}
+
+bool cluster_follow_renames(struct cluster *cluster, shardring_error **error)
+{
+    struct session *session = cluster_any(cluster, error);
+
+    return session && inspect_renames(session, cluster->map, error);
+}
+
+bool cluster_require_all(const struct cluster *cluster, shardring_error **error)
+{
+    if (cluster->map->shard_count == 0) {
+        fail(error, SHARDRING_MISUSE, "the cluster has no shard yet");
+        return error_hint(error, "Add your database first: shardctl add NAME DSN");
+    }
+    for (size_t i = 0; i < cluster->map->shard_count; i++) {
+        const shardring_error *failure = cluster_failure(cluster, cluster->map->shards[i].name);
+
+        if (failure)
+            return copy_failure(failure, error);
+    }
+    return true;
+}
+
+bool cluster_publish(struct cluster *cluster, shardring_error **error)
+{
+    struct arena arena = {0};
+    const char *map = json_text(&arena, map_to_json(cluster->map));
+    bool done = true;
+
+    for (size_t i = 0; done && i < cluster->map->shard_count; i++) {
+        const char *name = cluster->map->shards[i].name;
+        struct session *session = cluster_session(cluster, name, error);
+
+        done = session && (!cluster_member(cluster, name) ||
+                           session_run(session, "CALL shardring.store($1)", PARAMS(map), error));
+    }
+    arena_free(&arena);
+    return done && catalog_write_map(cluster->catalog, cluster->map, error);
+}

@@ -1,0 +1,301 @@
+/* The handover: arming the target, the one commit that changes the owner, and settling after it. */
+#include "migrations/move_parts.h"
+
+#include <string.h>
+
+#include "router/clock.h"
+#include "schema/sql.h"
+
+enum {
+    FIRST_LOCK_WAIT_MS = 10,
+    TABLE_LOCK_WAIT_MS = 100,
+    FEW_ENTRIES = 500, /* always worth a try in the last round */
+    MISSES_TO_MENTION = 3
+};
+
+/* What one try at the cutover came to. */
+enum outcome { CUT_OVER, LOCKED_OUT, TOO_SLOW, TABLES_DIFFER };
+
+/* The map once this move has been cut over. Only the move that has the turn may ask. */
+static struct map *next_map(const struct move *move)
+{
+    struct map *map = must(map_copy(move->cluster->map));
+    const uint32_t target = shard_index(map, map_shard(map, move->plan->target));
+
+    map_set_ring(map, must(ring_assign(map->ring, &move->plan->ranges, target)));
+    map->epoch++;
+    map->revision++;
+    return map;
+}
+
+/*
+ * A router that slept through a move there and back believes in this target already. The epoch
+ * keeps it out until there is a ring that says so.
+ */
+bool move_arm(struct move *move, shardring_error **error)
+{
+    while (!move->has_turn && atomic_exchange(&move->crew->turn_taken, true))
+        if (!watch_sleep(move_watch(move), 10, error))
+            return false;
+    move->has_turn = true;
+
+    return move_begin_target(move, error) &&
+           ownership_assign(move->target, move->plan->tokens, "arriving", error) &&
+           session_runf(move->target, error,
+                        "CALL shardring.define('arrival_epoch', %" PRId64 "::int8); COMMIT",
+                        move->cluster->map->epoch + 1);
+}
+
+/* Keeps out all that leaves_compare would notice, and none of the application's reads or writes. */
+static bool lock_tables(const struct move *move, struct session *session, shardring_error **error)
+{
+    struct arena arena = {0};
+    struct lines names = {.separator = ", "};
+
+    lines_add(&names, "shardring.strays");
+    for (size_t i = 0; i < move->shapes.count; i++)
+        lines_add(&names, "%s", move->shapes.items[i].table->name);
+
+    const bool done =
+        session_runf(session, error, "SET LOCAL lock_timeout = %d; LOCK %s IN ROW EXCLUSIVE MODE",
+                     TABLE_LOCK_WAIT_MS, lines_finish(&names, &arena));
+    arena_free(&arena);
+    return done;
+}
+
+/* No one sees these writes before the commit, so they need not lengthen the pause. */
+static bool give_up_ranges(struct move *move, const char *map, shardring_error **error)
+{
+    if (!session_run(move->source, "LOCK shardring.cluster IN EXCLUSIVE MODE", NULL, error))
+        return false;
+
+    const char *set = ownership_of(move->source, move->plan->tokens, error);
+    if (set && strcmp(set, "leaving") != 0)
+        return fail(error, SHARDRING_MISUSE,
+                    "another operator has ended the move from shard \"%s\"", move->plan->source);
+    return set && ownership_assign(move->source, move->plan->tokens, "", error) &&
+           session_run(move->source, "CALL shardring.store($1)", PARAMS(map), error);
+}
+
+/*
+ * The pause: from asking for the turnstile to the commit. The server's timeouts end it if this
+ * process goes silent. A fifth of the time is kept for the commit, which cannot be called off.
+ */
+static bool pause_and_ship(struct move *move, int64_t lock_wait, int64_t limit, int64_t *entries,
+                           shardring_error **error)
+{
+    const int64_t max_pause = move->cluster->config->max_pause, max_rate = move->meter.max_rate;
+
+    move->meter.max_rate = 0;
+    move->deadline = max_pause ? clock_now() + max_pause - max_pause / 5 : 0;
+    const bool done =
+        session_runf(move->source, error,
+                     "SET LOCAL lock_timeout = %" PRId64 "; SET LOCAL statement_timeout = %" PRId64
+                     "; SET LOCAL idle_in_transaction_session_timeout = %" PRId64
+                     "; LOCK shardring.turnstile IN ACCESS EXCLUSIVE MODE",
+                     lock_wait, max_pause, max_pause) &&
+        round_ship(move, limit, entries, error) &&
+        (*entries > limit || session_run(move->target, "COMMIT", NULL, error));
+    move->deadline = 0;
+    move->meter.max_rate = max_rate;
+    return done;
+}
+
+/* Lets the application go on after a try that it was too busy for. Any other failure stands. */
+static bool back_off(struct move *move, shardring_error *failure, enum outcome *outcome,
+                     shardring_error **error)
+{
+    if (error_has_sqlstate(failure, "55P03") || error_has_sqlstate(failure, "40P01")) {
+        *outcome = LOCKED_OUT;
+    } else if (shardring_error_code(failure) == SHARDRING_TIMEOUT) {
+        *outcome = TOO_SLOW;
+        move_disconnect(move);
+    } else if (failure) {
+        return error_pass(error, failure);
+    }
+    shardring_error_free(failure);
+    session_rollback(move->source);
+    session_rollback(move->target);
+    return move->source || (move_connect_source(move, error) && move_connect_target(move, error));
+}
+
+static bool try_cutover(struct move *move, const char *map, int64_t lock_wait, int64_t limit,
+                        enum outcome *outcome, shardring_error **error)
+{
+    shardring_error *failure = NULL;
+    enum tables tables = TABLES_SAME;
+    int64_t entries = 0;
+
+    const bool ready =
+        move_begin_target(move, &failure) && lock_tables(move, move->target, &failure) &&
+        session_run(move->source, "BEGIN", NULL, &failure) &&
+        lock_tables(move, move->source, &failure) && leaves_compare(move, &tables, &failure) &&
+        tables == TABLES_SAME && give_up_ranges(move, map, &failure) &&
+        pause_and_ship(move, lock_wait, limit, &entries, &failure);
+
+    *outcome = tables != TABLES_SAME ? TABLES_DIFFER : entries > limit ? TOO_SLOW : CUT_OVER;
+    if (!ready || *outcome != CUT_OVER)
+        return back_off(move, failure, outcome, error);
+
+    /* The commit point. If the answer is lost, the next attempt asks the source. */
+    return session_run(move->source, "COMMIT", NULL, error);
+}
+
+/* Each try stalls the moving keys, so make none while a holder from the last is still there. */
+static bool outwait_holders(struct move *move, shardring_error **error)
+{
+    struct arena arena = {0};
+    const struct blocker_sink sink = move_blockers(move);
+    const PGresult *holders = session_rows(move->source, &arena, sql_wait_holders,
+                                           PARAMS("shardring.turnstile", ""), error);
+    struct round round;
+    const char *who = NULL;
+
+    for (int64_t pause = 20; holders && watch_sleep(move_watch(move), pause, error); pause = 200) {
+        who = session_value(move->source, sql_wait_holders,
+                            PARAMS("shardring.turnstile", PQgetvalue(holders, 0, 1)), error);
+        if (!who || !*who)
+            break;
+        if (pause > 20)
+            sink.blocked(sink.context,
+                         format(&arena, "%s, which holds a moving key on shard \"%s\"", who,
+                                move->plan->source));
+        who = NULL;
+        if (!round_begin(move, &round, error) || !round_end(move, &round, error))
+            break;
+    }
+    if (who)
+        sink.blocked(sink.context, NULL);
+    arena_free(&arena);
+    return who != NULL;
+}
+
+/* Below deadlock_timeout, so that in a deadlock the mover gives up and the application does not. */
+static bool longest_lock_wait(struct move *move, int64_t *longest, shardring_error **error)
+{
+    const int64_t max_pause = move->cluster->config->max_pause;
+    const PGresult *half = session_query(
+        move->source, "SELECT setting::int8 / 2 FROM pg_settings WHERE name = 'deadlock_timeout'",
+        NULL, error);
+
+    if (!half)
+        return false;
+    *longest = result_integer(half, 0, 0);
+    if (max_pause && *longest > max_pause / 2)
+        *longest = max_pause / 2;
+    if (*longest < 1)
+        *longest = 1;
+    return true;
+}
+
+/* As many entries as the last round's pace would ship in half the pause. */
+static int64_t entry_limit(const struct move *move, const struct round *last)
+{
+    const int64_t max_pause = move->cluster->config->max_pause;
+
+    if (max_pause == 0)
+        return INT64_MAX - 1;
+    return FEW_ENTRIES + last->entries * max_pause / (2 * last->milliseconds + 1);
+}
+
+static bool after_slow_try(struct move *move, int misses, shardring_error **error)
+{
+    if (misses == MISSES_TO_MENTION)
+        cluster_notice(move->cluster,
+                       "the last round on shard \"%s\" does not fit into a pause of %" PRId64
+                       " ms. The cutover is tried until it does; or stop, and resume with a higher "
+                       "--max-pause",
+                       move->plan->source, move->cluster->config->max_pause);
+    return watch_sleep(move_watch(move), misses < 10 ? 100 * misses : 1000, error);
+}
+
+bool move_cut_over(struct move *move, shardring_error **error)
+{
+    struct arena arena = {0};
+    struct map *next = next_map(move);
+    const char *map = json_text(&arena, map_to_json(next));
+    int64_t lock_wait = FIRST_LOCK_WAIT_MS, longest = 0;
+    int misses = 0;
+    bool done = longest_lock_wait(move, &longest, error);
+
+    for (enum outcome outcome = LOCKED_OUT; done && outcome != CUT_OVER;) {
+        struct round last;
+
+        if (lock_wait > longest)
+            lock_wait = longest;
+        done = rounds_run(move, &last, error) &&
+               try_cutover(move, map, lock_wait, entry_limit(move, &last), &outcome, error);
+        if (done && outcome == LOCKED_OUT) {
+            lock_wait += lock_wait / 2;
+            done = outwait_holders(move, error);
+        } else if (done && outcome == TOO_SLOW) {
+            done = after_slow_try(move, ++misses, error);
+        } else if (done && outcome == TABLES_DIFFER) {
+            done = move_verify(move, error);
+        }
+    }
+    map_free(next);
+    arena_free(&arena);
+    return done;
+}
+
+/* The ring that the cutover stored, unless the cluster has read it from the source since. */
+static void adopt_ring(struct move *move)
+{
+    struct map *map = move->cluster->map;
+    const uint32_t owner = ring_lookup(map->ring, move->plan->ranges.items[0].first);
+
+    if (strcmp(map->shards[owner].name, move->plan->target) == 0)
+        return;
+
+    struct map *next = next_map(move);
+    map_set_ring(map, next->ring);
+    next->ring = NULL;
+    map->epoch = next->epoch;
+    map->revision = next->revision;
+    map_free(next);
+}
+
+/* A shard that is out of reach now gets the ring when the change closes. */
+static bool publish_ring(struct move *move, shardring_error **error)
+{
+    struct cluster *cluster = move->cluster;
+    struct arena arena = {0};
+
+    pthread_mutex_lock(&cluster->mutex);
+    adopt_ring(move);
+    const char *map = json_text(&arena, map_to_json(cluster->map));
+    for (size_t i = 0; i < cluster->map->shard_count; i++) {
+        struct session *session = cluster_member(cluster, cluster->map->shards[i].name);
+
+        if (session)
+            (void)!session_run(session, "CALL shardring.store($1)", PARAMS(map), NULL);
+    }
+    const bool done = catalog_write_map(cluster->catalog, cluster->map, error);
+    pthread_mutex_unlock(&cluster->mutex);
+    arena_free(&arena);
+    return done;
+}
+
+bool settle_target(struct move *move, shardring_error **error)
+{
+    /* A snapshot from before the last round would read the arrived rows as they used to be. */
+    return wait_for_transactions(move->target, move_blockers(move), error) &&
+           ownership_assign(move->target, move->plan->tokens, "settled", error) &&
+           move_forget(move->target, move->plan, error);
+}
+
+bool move_settle(struct move *move, shardring_error **error)
+{
+    const char *set = ownership_of(move->target, move->plan->tokens, error);
+
+    if (set && !*set) {
+        fail(error, SHARDRING_MISUSE, "neither \"%s\" nor \"%s\" owns the ranges of their move",
+             move->plan->source, move->plan->target);
+        error_detail(error, "The source has handed them over, and the target has forgotten it, as "
+                            "after a failover. The source's rows have not been deleted.");
+        return error_hint(error, "Bring back the target's former primary.");
+    }
+    return set && publish_ring(move, error) && settle_target(move, error) &&
+           log_retire(move, error);
+}

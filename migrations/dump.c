@@ -1,0 +1,167 @@
+/* Finding and running pg_dump. */
+#include "migrations/dump.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "router/address.h"
+
+static char *contents(struct arena *arena, FILE *file)
+{
+    char *text = NULL;
+    size_t room = 0;
+
+    rewind(file);
+    if (getdelim(&text, &room, '\0', file) < 0) {
+        free(text);
+        return format(arena, "%s", "");
+    }
+    return arena_keep(arena, text);
+}
+
+/* Returns what the program prints. Its complaints become the error's detail. */
+static char *run(struct arena *arena, const char *const *arguments, char *const *environment,
+                 shardring_error **error)
+{
+    FILE *output = tmpfile(), *complaints = tmpfile();
+    char *text = NULL;
+    int status = output && complaints ? 0 : errno;
+    pid_t pid = 0;
+
+    if (output && complaints) {
+        posix_spawn_file_actions_t files;
+
+        posix_spawn_file_actions_init(&files);
+        posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+        posix_spawn_file_actions_adddup2(&files, fileno(output), STDOUT_FILENO);
+        posix_spawn_file_actions_adddup2(&files, fileno(complaints), STDERR_FILENO);
+        status =
+            posix_spawnp(&pid, arguments[0], &files, NULL, (char *const *)arguments, environment);
+        posix_spawn_file_actions_destroy(&files);
+    }
+    if (!output || !complaints || status != 0) {
+        fail(error, SHARDRING_MISUSE, "cannot run %s: %s", arguments[0], strerror(status));
+    } else if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid && status == 0) {
+        text = contents(arena, output);
+    } else {
+        fail(error, SHARDRING_SQL, "%s failed", arguments[0]);
+        error_detail(error, "%s", contents(arena, complaints));
+    }
+    if (output)
+        fclose(output);
+    if (complaints)
+        fclose(complaints);
+    return text;
+}
+
+static bool suits(struct arena *arena, const char *program, int oldest, int newest)
+{
+    const char *banner = run(arena, PARAMS(program, "--version"), environ, NULL);
+    const char *number = banner ? strstr(banner, ") ") : NULL;
+    const long version = number ? strtol(number + 2, NULL, 10) : 0;
+
+    return version >= oldest && version <= newest;
+}
+
+const char *dump_find_program(struct arena *arena, const struct session *source,
+                              const struct session *target, shardring_error **error)
+{
+    static const char by_hand[] = "make the schema on the new shard yourself, with no rows";
+    const int oldest = PQserverVersion(source->connection) / 10000;
+    const int newest = PQserverVersion(target->connection) / 10000;
+    const char *chosen = getenv("PG_BIN"), *found = NULL;
+    glob_t installed = {0};
+
+    if (chosen && suits(arena, format(arena, "%s/pg_dump", chosen), oldest, newest))
+        return format(arena, "%s/pg_dump", chosen);
+    if (suits(arena, "pg_dump", oldest, newest))
+        return "pg_dump";
+    if (glob("/usr/{lib/postgresql/*,pgsql-*,local/pgsql}/bin/pg_dump", GLOB_BRACE, NULL,
+             &installed) == 0)
+        for (size_t i = 0; !found && i < installed.gl_pathc; i++)
+            if (suits(arena, installed.gl_pathv[i], oldest, newest))
+                found = format(arena, "%s", installed.gl_pathv[i]);
+    globfree(&installed);
+    if (found)
+        return found;
+
+    fail(error, SHARDRING_MISUSE, "no pg_dump here can clone the schema from PostgreSQL %d to %d",
+         oldest, newest);
+    error_detail(error, "Its version must be at least the donor's, and at most the new shard's.");
+    if (oldest > newest)
+        error_hint(error, "Use a newer server, or %s.", by_hand);
+    else
+        error_hint(error,
+                   "Install the PostgreSQL %d client programs, and name their directory in "
+                   "PG_BIN; or %s.",
+                   oldest, by_hand);
+    return NULL;
+}
+
+/* The password travels here, since any user can read a process's arguments. */
+static char *const *environment_for(struct arena *arena, const struct session *source)
+{
+    size_t count = 0;
+
+    while (environ[count])
+        count++;
+
+    char **environment = arena_array(arena, count + 2, sizeof *environment);
+    count = 0;
+    environment[count++] = format(arena, "PGPASSWORD=%s", PQpass(source->connection));
+    for (char **variable = environ; *variable; variable++)
+        if (strncmp(*variable, "PGPASSWORD=", strlen("PGPASSWORD=")) != 0)
+            environment[count++] = *variable;
+    return environment;
+}
+
+/* Turns the line after `newline` into a comment. */
+static void comment_out(char *newline)
+{
+    if (newline)
+        newline[1] = newline[2] = '-';
+}
+
+/*
+ * The dump is meant for psql, whose two commands are its first and last. Only an extension's owner
+ * may comment on it, and the extension brings its own comment.
+ */
+static void make_plain(char *dump)
+{
+    char *first = strstr(dump, "\n\\restrict "), *last = NULL;
+
+    for (char *at = first; at && (at = strstr(at + 1, "\n\\unrestrict "));)
+        last = at;
+    comment_out(first);
+    comment_out(last);
+    for (char *at = dump; (at = strstr(at, "\n--\n\nCOMMENT ON EXTENSION ")); at++)
+        comment_out(at + strlen("\n--\n"));
+}
+
+const char *dump_schema(struct arena *arena, struct session *source, struct session *target,
+                        shardring_error **error)
+{
+    const char *program = dump_find_program(arena, source, target, error);
+    if (!program)
+        return NULL;
+
+    /* Some publications only a superuser can make; the preflight has named them all. */
+    const bool superuser = strcmp(PQparameterStatus(target->connection, "is_superuser"), "on") == 0;
+    char *dump =
+        run(arena,
+            PARAMS(program, "--schema-only", "--no-subscriptions", "--no-password",
+                   "--exclude-schema=shardring", "--quote-all-identifiers", "--encoding=UTF8",
+                   "--dbname", arena_keep(arena, address_of_connection(source->connection)),
+                   superuser ? NULL : "--no-publications"),
+            environment_for(arena, source), error);
+    if (dump)
+        make_plain(dump);
+    return dump;
+}

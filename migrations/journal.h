@@ -1,0 +1,64 @@
+/*
+ * The journal: what each change is meant to do, and how far it has come. Every shard keeps it, so
+ * that any host can go on. It is no authority on a move's state; for that, the mover asks the
+ * move's two shards.
+ */
+#pragma once
+
+#include "migrations/cluster.h"
+#include "migrations/map_json.h"
+
+/* A change only moves down this list. */
+enum change_state { CHANGE_RUNNING, CHANGE_ABORTING, CHANGE_DONE, CHANGE_ABORTED };
+
+struct change_move {
+    const char *name; /* unique in the cluster's history */
+    const char *source, *target;
+    struct ranges ranges;
+    const char *tokens; /* the same, as an int8multirange */
+    json_t *note;       /* its part of the entry: step, progress, outcome */
+};
+
+struct change {
+    struct arena arena;
+    enum change_state state;
+    json_t *entry; /* what `status` and `history` show */
+    json_t *plan;  /* weights, pins, lost, moves; NULL once the change is closed */
+    struct change_move *moves;
+    size_t move_count;
+};
+
+/* A change that is not yet written. Takes `plan`. */
+struct change *change_new(int64_t id, const char *command, json_t *plan);
+void change_free(struct change *change);
+bool change_is_open(const struct change *change);
+int64_t change_id(const struct change *change);
+void change_set_state(struct change *change, enum change_state state);
+
+/* The newest change that a connected shard or the catalog knows; NULL if there has been none. */
+MUST_CHECK bool journal_read(struct cluster *cluster, struct change **change,
+                             shardring_error **error);
+/* The entries of all changes, oldest first. */
+json_t *journal_history(struct cluster *cluster, shardring_error **error);
+
+/* Adds to an open change's entry its `step`, and who it is `held_by` if an operator is at work. */
+void journal_describe(struct cluster *cluster, struct change *change);
+int64_t entry_rows_moved(const json_t *entry);
+
+/* Stores the change and a map on one shard, in one transaction. */
+MUST_CHECK bool journal_store(const struct map *map, struct change *change, struct session *session,
+                              shardring_error **error);
+/*
+ * Stores both on every shard, then in the catalog. With `all`, fails if a shard is out of reach.
+ * A joining shard that lacks the schema is passed over.
+ */
+MUST_CHECK bool journal_write(struct cluster *cluster, struct change *change, bool all,
+                              shardring_error **error);
+
+/* Sets a member of the entry or of a move's note, taking `value`; NULL removes it. */
+void journal_set(struct cluster *cluster, json_t *object, const char *name, json_t *value);
+/* Lets `status` see the entry as it is now. Best effort. */
+void journal_note(struct cluster *cluster, struct change *change);
+/* Notes why the change stopped, in the catalog too, since the shards may be the reason. */
+void journal_note_error(struct cluster *cluster, struct change *change,
+                        const shardring_error *error);

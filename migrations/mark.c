@@ -1,0 +1,67 @@
+/* The mark: from here on, the source logs every write to the move's ranges. */
+#include "migrations/move_parts.h"
+
+#include "migrations/guards.h"
+
+enum { MAX_MARKS = 3 };
+
+/* Forgets any earlier copy before the source forgets its log. */
+static bool announce_arrival(struct move *move, shardring_error **error)
+{
+    const char *const *name = PARAMS(move->plan->name);
+
+    move->mark = format(&move->arena, "%.8s", move->fence);
+    return session_run(move->target, "BEGIN", NULL, error) &&
+           session_run(move->target, "DELETE FROM shardring.copies WHERE move = $1", name, error) &&
+           session_run(move->target,
+                       "INSERT INTO shardring.arrivals VALUES ($1, $2, $3)"
+                       "    ON CONFLICT (move) DO UPDATE SET fence = $2, mark = $3",
+                       PARAMS(move->plan->name, move->fence, move->mark), error) &&
+           strays_add(move->target, move->plan, error) &&
+           session_run(move->target, "COMMIT", NULL, error);
+}
+
+static bool start_logging(struct move *move, shardring_error **error)
+{
+    const char *set = ownership_ask_source(move, error);
+
+    if (set && !*set)
+        return fail(error, SHARDRING_MISUSE, "another operator has cut the move over");
+    return set && log_create(move, error) &&
+           ownership_assign(move->source, move->plan->tokens, "leaving", error) &&
+           strays_add(move->source, move->plan, error) &&
+           session_run(move->source, "COMMIT", NULL, error);
+}
+
+static bool record_leaves(struct move *move, shardring_error **error)
+{
+    bool done = move_begin_target(move, error);
+
+    for (size_t i = 0; done && i < move->leaf_count; i++)
+        done = leaf_rewind(move, &move->leaves[i], error);
+    return done && session_run(move->target, "COMMIT", NULL, error);
+}
+
+bool move_mark(struct move *move, shardring_error **error)
+{
+    const struct map *map = move->cluster->map;
+    const struct blocker_sink sink = move_blockers(move);
+
+    if (move->marks >= MAX_MARKS) {
+        fail(error, SHARDRING_SQL,
+             "the tables changed %d times during the move from \"%s\" to \"%s\"", move->marks,
+             move->plan->source, move->plan->target);
+        return error_hint(error, "Hold back schema changes and TRUNCATE until the move is over.");
+    }
+
+    /*
+     * A transaction that is older than the mark may have written without logging. Once those are
+     * over, a row is either in a block that exists now, or in the log.
+     */
+    const bool done = guards_fit(move->source, map, sink, error) &&
+                      guards_fit(move->target, map, sink, error) && announce_arrival(move, error) &&
+                      leaves_survey(move, error) && start_logging(move, error) &&
+                      wait_for_writers(move->source, sink, error) && record_leaves(move, error);
+    move->marks += done;
+    return done;
+}

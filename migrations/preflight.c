@@ -1,0 +1,182 @@
+/* The checks of the existing shards, and of what a plan does to their rows. */
+#include "migrations/preflight.h"
+
+#include "migrations/conflicts.h"
+#include "migrations/inspect.h"
+#include "schema/sql.h"
+
+bool preflight_run(struct session *session, const struct map *map, const char *check,
+                   const char *const *params, enum severity move, struct findings *findings,
+                   shardring_error **error)
+{
+    struct arena arena = {0};
+    const bool done = findings_collect(
+        findings, session, inspect(session, &arena, map, check, params, error), move, error);
+
+    arena_free(&arena);
+    return done;
+}
+
+void preflight_explain(struct findings *findings)
+{
+    findings_add(
+        findings,
+        (struct finding){
+            .severity = SEVERITY_NOTE,
+            .message = "what a second shard changes for the application",
+            .detail = "Every program must route. One that does not gets an error when it "
+                      "inserts a moved key,\nand its SELECT, UPDATE and DELETE just find no row.\n"
+                      "Uniqueness holds per shard, unless the index includes the key.\n"
+                      "Ids stay unique, but are no longer in order.\n"
+                      "Reference tables refuse direct writes."});
+}
+
+static bool check_shard(struct cluster *cluster, struct session *session, enum severity move,
+                        struct findings *findings, shardring_error **error)
+{
+    const struct map *map = cluster->map;
+    const char *max_pause = format_integer(&findings->arena, cluster->config->max_pause);
+
+    return preflight_run(session, map, sql_check_database, NULL, move, findings, error) &&
+           preflight_run(session, map, sql_check_tables, NULL, move, findings, error) &&
+           preflight_run(session, map, sql_check_keys, NULL, move, findings, error) &&
+           preflight_run(session, map, sql_check_foreign_keys, NULL, move, findings, error) &&
+           preflight_run(session, map, sql_check_identity, PARAMS(max_pause), move, findings,
+                         error);
+}
+
+bool preflight_compare(struct session *one, struct session *other, const struct map *map,
+                       enum severity severity, struct findings *findings, shardring_error **error)
+{
+    struct arena *arena = &findings->arena;
+    const char *differences = inspect_differences(one, other, arena, map, false, error);
+
+    if (differences && *differences)
+        findings_add(findings, (struct finding){
+                                   severity,
+                                   format(arena, "the schemas of shards \"%s\" and \"%s\" differ",
+                                          one->shard, other->shard),
+                                   differences, "Make them the same.", NULL});
+    return differences != NULL;
+}
+
+/* With `after`, only rows that it parts count. */
+static bool check_shards(struct cluster *cluster, const struct ring *after, enum severity move,
+                         enum severity parted, struct findings *findings, shardring_error **error)
+{
+    const struct map *map = cluster->map;
+    struct session *first = NULL;
+    struct ring_arrays ring = {"", ""};
+
+    if (after)
+        ring = ring_as_arrays(&findings->arena, after);
+    for (uint32_t i = 0; i < map->shard_count; i++) {
+        if (shard_is_joining(map, &map->shards[i]))
+            continue;
+
+        const char *tokens = shard_tokens(&findings->arena, map->ring, i);
+        struct session *session = cluster_session(cluster, map->shards[i].name, error);
+        if (!session || !check_shard(cluster, session, move, findings, error) ||
+            !preflight_run(session, map, sql_check_crossings,
+                           PARAMS(ring.firsts, ring.owners, tokens), parted, findings, error) ||
+            (first && !preflight_compare(first, session, map, move, findings, error)))
+            return false;
+        first = first ? first : session;
+    }
+    return true;
+}
+
+bool preflight_cluster(struct cluster *cluster, enum severity move, struct findings *findings,
+                       shardring_error **error)
+{
+    return check_shards(cluster, NULL, move, move, findings, error);
+}
+
+/* The rows that `target` keeps, and those that each source sends it. */
+static bool check_meeting(struct proposal *proposal, uint32_t target, shardring_error **error)
+{
+    struct cluster *cluster = proposal->cluster;
+    const struct map *map = cluster->map;
+    const struct plan *plan = proposal->plan;
+    struct arena *arena = &proposal->arena;
+    struct portion *portions = arena_array(arena, plan->move_count + 1, sizeof *portions);
+    size_t count = 0;
+
+    for (size_t i = 0; i < plan->move_count; i++)
+        if (plan->moves[i].target == target)
+            portions[count++] =
+                (struct portion){cluster_member(cluster, map->shards[plan->moves[i].source].name),
+                                 arena_keep(arena, ranges_format(&plan->moves[i].ranges))};
+    if (count > 0 && !shard_is_joining(map, &map->shards[target]))
+        portions[count++] = (struct portion){cluster_member(cluster, map->shards[target].name),
+                                             shard_tokens(arena, map->ring, target)};
+    return conflicts_find(map, portions, count, &proposal->findings, error);
+}
+
+static bool check_leaver(struct proposal *proposal, struct session *session,
+                         shardring_error **error)
+{
+    struct arena *arena = &proposal->arena;
+    const char *check = format(
+        arena,
+        "SELECT 'move', format('unregistered table %%s has rows', unregistered), '',"
+        "       'Register it or move its rows yourself; or pass --leave-unregistered.',"
+        "       format($$SELECT 'They would be left behind.' FROM %%s LIMIT 1$$, unregistered)"
+        "  FROM (%s) AS object WHERE unregistered IS NOT NULL",
+        sql_inspect_objects);
+
+    return preflight_run(session, proposal->cluster->map, check, NULL,
+                         proposal->options.leave_unregistered ? SEVERITY_WARNING : SEVERITY_PROBLEM,
+                         &proposal->findings, error);
+}
+
+static bool check_first_split(struct proposal *proposal, shardring_error **error)
+{
+    const struct map *map = proposal->cluster->map;
+    struct findings *findings = &proposal->findings;
+    bool sharded = false;
+
+    if (map->ring->count > 1 || proposal->plan->move_count == 0)
+        return true;
+    for (size_t i = 0; i < map->table_count; i++)
+        sharded |= map->tables[i].role == TABLE_SHARDED;
+    if (!sharded)
+        findings_add(findings, (struct finding){
+                                   SEVERITY_WARNING, "no table is sharded, so no row will move",
+                                   NULL, "First: shardctl table add TABLE... --key COLUMN", NULL});
+    preflight_explain(findings);
+
+    struct session *session = cluster_any(proposal->cluster, error);
+    return session && preflight_run(session, map, sql_check_strangers, NULL, SEVERITY_WARNING,
+                                    findings, error);
+}
+
+bool preflight_proposal(struct proposal *proposal, shardring_error **error)
+{
+    struct cluster *cluster = proposal->cluster;
+    const struct map *map = cluster->map;
+    struct findings *findings = &proposal->findings;
+
+    if (!check_shards(cluster, proposal->target->ring, SEVERITY_PROBLEM,
+                      proposal->options.allow_parted_rows ? SEVERITY_WARNING : SEVERITY_PROBLEM,
+                      findings, error))
+        return false;
+
+    for (uint32_t i = 0; i < map->shard_count; i++) {
+        const struct shard *shard = &map->shards[i];
+        shardring_error *failure = NULL;
+
+        if (shard_is_joining(map, shard)
+                ? !preflight_newcomer(cluster, shard, findings, error)
+                : proposal->target->shards[i].weight == 0 &&
+                      !check_leaver(proposal, cluster_member(cluster, shard->name), error))
+            return false;
+
+        /* Tables that are amiss may not be fit to be read, and that has been reported. */
+        if (!check_meeting(proposal, i, &failure) &&
+            !(error_has_sqlstate(failure, "42") && findings_count(findings, SEVERITY_PROBLEM) > 0))
+            return error_pass(error, failure);
+        shardring_error_free(failure);
+    }
+    return !map->ring || check_first_split(proposal, error);
+}

@@ -1,0 +1,194 @@
+/* Which tables are sharded, reference or local. */
+#include "migrations/tables.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "migrations/audit.h"
+#include "migrations/guards.h"
+#include "migrations/preflight.h"
+#include "router/token.h"
+#include "schema/sql.h"
+
+enum { RESOLVED_NAME, RESOLVED_ROOT, RESOLVED_KEY, RESOLVED_KIND, RESOLVED_IS_OURS };
+
+/* A name is looked up as the application would, on the database's own search path. */
+static const PGresult *resolve(struct session *session, struct arena *arena, const char *name,
+                               const char *key, shardring_error **error)
+{
+    const PGresult *row = NULL;
+
+    if (session_run(session, "BEGIN; SET LOCAL search_path TO DEFAULT", NULL, error))
+        row =
+            session_rows(session, arena, sql_inspect_resolve, PARAMS(name, key ? key : ""), error);
+    session_rollback(session);
+    return row;
+}
+
+static int next_id(const struct map *map)
+{
+    int highest = 0;
+
+    for (size_t i = 0; i < map->table_count; i++)
+        if (map->tables[i].id > highest)
+            highest = map->tables[i].id;
+    return highest + 1;
+}
+
+static void refuse(struct findings *findings, const char *message, const char *detail,
+                   const char *hint)
+{
+    findings_add(findings, (struct finding){SEVERITY_PROBLEM, message, detail, hint, NULL});
+}
+
+static void add_resolved(struct map *map, const PGresult *row, enum table_role role,
+                         struct findings *findings)
+{
+    struct arena *arena = &findings->arena;
+    const char *name = PQgetvalue(row, 0, RESOLVED_NAME), *root = PQgetvalue(row, 0, RESOLVED_ROOT);
+    const char *key = role == TABLE_SHARDED ? PQgetvalue(row, 0, RESOLVED_KEY) : NULL;
+    const struct table *known = map_table(map, name);
+
+    if (result_bool(row, 0, RESOLVED_IS_OURS))
+        refuse(findings, format(arena, "%s is not the application's table", name), NULL, NULL);
+    else if (strcmp(name, root) != 0)
+        refuse(findings, format(arena, "%s is a partition", name), "Partitions follow their table.",
+               format(arena, "Register %s instead.", root));
+    else if (!known)
+        must_succeed(map_add_table(map, next_id(map), name, role, key,
+                                   key ? key_kind_named(PQgetvalue(row, 0, RESOLVED_KIND)) : 0));
+    else if (known->role != role || (key && strcmp(known->key, key) != 0))
+        refuse(findings,
+               format(arena, "table %s is already registered as %s%s%s", name,
+                      table_role_names[known->role], known->key ? " by " : "",
+                      known->key ? known->key : ""),
+               NULL, format(arena, "To change that, first: shardctl table remove %s", name));
+}
+
+/* The tables of `map` from the index `first` on. */
+static struct map *tables_from(const struct map *map, size_t first)
+{
+    struct map *some = must(map_copy(map));
+
+    while (first-- > 0)
+        map_remove_table(some, &some->tables[0]);
+    return some;
+}
+
+bool tables_add(struct cluster *cluster, const char *const *names, size_t count,
+                enum table_role role, const char *key, struct findings *findings,
+                shardring_error **error)
+{
+    struct arena *arena = &findings->arena;
+    struct session *session =
+        cluster_require_idle(cluster, NULL, error) ? cluster_any(cluster, error) : NULL;
+    if (!session)
+        return false;
+
+    const size_t known = cluster->map->table_count;
+    for (size_t i = 0; i < count; i++) {
+        const PGresult *row = resolve(session, arena, names[i], key, error);
+
+        if (!row)
+            return false;
+        if (PQntuples(row) == 1)
+            add_resolved(cluster->map, row, role, findings);
+        else
+            refuse(
+                findings,
+                format(arena, "table %s does not exist on shard \"%s\"", names[i], session->shard),
+                NULL,
+                "Spell it as SQL does: with its schema if that is not on the search path, and in "
+                "double quotes if it has capitals.");
+    }
+    if (!preflight_cluster(cluster, SEVERITY_WARNING, findings, error))
+        return false;
+    if (role == TABLE_SHARDED && known == 0)
+        preflight_explain(findings);
+    if (cluster->map->shard_count == 1 || findings_count(findings, SEVERITY_PROBLEM) > 0)
+        return true;
+
+    struct map *added = tables_from(cluster->map, known);
+    const bool done = audit_rows(cluster, added, findings, NULL, error);
+    map_free(added);
+    return done;
+}
+
+/* As PostgreSQL reads a name: folded to lower case, except within quotes. */
+static const char *unquoted(struct arena *arena, const char *name)
+{
+    char *plain = format(arena, "%s", name), *out = plain;
+    bool quoted = false;
+
+    for (const char *in = name; *in; in++) {
+        if (*in == '"' && !(quoted && in[1] == '"'))
+            quoted = !quoted;
+        else
+            *out++ = (char)(quoted ? *(in += *in == '"') : tolower((unsigned char)*in));
+    }
+    *out = '\0';
+    return plain;
+}
+
+const struct table *tables_find(const struct map *map, const char *name, shardring_error **error)
+{
+    struct arena arena = {0};
+    const char *wanted = unquoted(&arena, name);
+    const struct table *found = NULL, *exact = NULL;
+    size_t matches = 0;
+
+    for (const struct table *table = map->tables; table < map->tables + map->table_count; table++) {
+        const char *full = unquoted(&arena, table->name), *bare = strchr(full, '.') + 1;
+
+        if (strcmp(full, wanted) == 0 || strcmp(full, format(&arena, "public.%s", wanted)) == 0)
+            exact = table;
+        if (strcmp(bare, wanted) == 0 && matches++ == 0)
+            found = table;
+    }
+    arena_free(&arena);
+    if (exact || matches == 1)
+        return exact ? exact : found;
+    fail(error, SHARDRING_MISUSE,
+         matches ? "several registered tables are named %s" : "table %s is not registered", name);
+    error_hint(error, "`shardctl table list` shows the tables, with their schemas.");
+    return NULL;
+}
+
+bool tables_remove(struct cluster *cluster, const char *const *names, size_t count,
+                   struct findings *findings, shardring_error **error)
+{
+    if (!cluster_require_idle(cluster, NULL, error))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        const struct table *table = tables_find(cluster->map, names[i], error);
+
+        if (!table)
+            return false;
+        if (table->role == TABLE_SHARDED && cluster->map->shard_count > 1)
+            findings_add(
+                findings,
+                (struct finding){
+                    SEVERITY_WARNING,
+                    format(&findings->arena, "the rows of %s stay spread over the shards",
+                           table->name),
+                    "They are no longer guarded, and will not follow their keys in a move.", NULL,
+                    NULL});
+        map_remove_table(cluster->map, table);
+    }
+    return true;
+}
+
+/* The map goes first: a guard that is missing then is fitted by the next change, or by a retry. */
+bool tables_commit(struct cluster *cluster, shardring_error **error)
+{
+    cluster->map->revision++;
+    if (!cluster_publish(cluster, error))
+        return false;
+    for (size_t i = 0; i < cluster->map->shard_count; i++) {
+        struct session *session = cluster_session(cluster, cluster->map->shards[i].name, error);
+
+        if (!session || !guards_fit(session, cluster->map, blocker_notices(cluster), error))
+            return false;
+    }
+    return true;
+}

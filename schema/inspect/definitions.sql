@@ -1,0 +1,53 @@
+-- The registered tables' definitions, a line for each thing that should be alike on all shards.
+-- $2: only those that a move depends on.
+--
+-- Lines are compared by their gist, since a dump and a restore regroup an expression's casts and
+-- brackets, and another version may choose other names.
+WITH line(vital, exact, text) AS (
+    SELECT true, true, format('table %s', name) FROM registered WHERE oid IS NOT NULL
+    UNION ALL
+    SELECT true, true,
+           format('column %s.%I %s%s%s', attrelid::regclass, attname,
+                  format_type(atttypid, atttypmod), CASE WHEN attnotnull THEN ' NOT NULL' END,
+                  CASE WHEN attgenerated <> '' THEN ' GENERATED' END)
+      FROM field
+    UNION ALL
+    SELECT p.role = 'sharded', true,
+           format('partition %s %s', p.oid::regclass, pg_get_expr(c.relpartbound, 0))
+      FROM part p JOIN pg_class c ON c.oid = p.oid WHERE p.oid <> p.root
+    UNION ALL
+    SELECT false, false, format('default of %s.%I: %s', attrelid::regclass, attname,
+                                coalesce(pg_get_expr(d.adbin, d.adrelid), 'identity'))
+      FROM field f LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (f.attrelid, f.attnum)
+     WHERE NOT $2 AND (d.oid IS NOT NULL OR f.attidentity <> '')
+    UNION ALL
+    SELECT false, false, format('constraint on %s: %s', p.oid::regclass, pg_get_constraintdef(c.oid))
+      FROM part p JOIN pg_constraint c ON c.conrelid = p.oid
+     WHERE NOT $2 AND c.contype NOT IN ('n', 't') AND c.conparentid = 0 AND c.conislocal
+    UNION ALL
+    SELECT false, false,
+           format('%sindex on %s %s', CASE WHEN i.indisunique THEN 'unique ' END, p.oid::regclass,
+                  substring(pg_get_indexdef(i.indexrelid) FROM ' (USING .*)'))
+      FROM part p JOIN pg_index i ON i.indrelid = p.oid AND i.indisvalid
+      JOIN pg_class x ON x.oid = i.indexrelid AND NOT x.relispartition
+     WHERE NOT $2
+       AND NOT EXISTS (SELECT FROM pg_constraint WHERE conindid = x.oid AND conrelid = p.oid
+                                                   AND contype <> 'f')
+    UNION ALL
+    SELECT false, false, format('trigger %I on %s', g.tgname, p.oid::regclass)
+      FROM part p JOIN pg_trigger g ON g.tgrelid = p.oid
+     WHERE NOT g.tgisinternal AND g.tgparentid = 0 AND g.tgname NOT LIKE 'shardring\_%'
+    UNION ALL
+    SELECT false, true, format('enum %s (%s)', enumtypid::regtype,
+                               string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder))
+      FROM pg_enum GROUP BY enumtypid
+    UNION ALL
+    SELECT false, true, format('sequence %s', seqrelid::regclass)
+      FROM pg_sequence s JOIN pg_class c ON c.oid = s.seqrelid WHERE c.relpersistence <> 't'
+)
+SELECT DISTINCT ON (gist)
+       CASE WHEN exact THEN text
+            ELSE regexp_replace(text, '::(character varying|text)(\[\])?|[()"]', '', 'g')
+       END COLLATE "C" AS gist, text
+  FROM line WHERE vital OR NOT $2
+ ORDER BY gist

@@ -1,0 +1,70 @@
+-- The statements that would make the guards match the registered tables, in order, each with the
+-- relation that it locks and what is amiss. With $2, only the trigger functions, which a new
+-- shard needs before its tables.
+WITH wanted(oid, name, function, definition) AS (
+    SELECT t.oid, 'shardring_' || lower(e.event), 'note_' || t.id,
+           format('AFTER %s ON %s FOR EACH ROW WHEN (shardring.guard(%s))', e.event, t.name,
+                  (SELECT string_agg(format(t.hash, format('%s.%I', r, t.key_column)), ', ')
+                     FROM unnest(e.rows) AS r))
+      FROM registered t,
+           (VALUES ('INSERT', '{new}'::text[]), ('UPDATE', '{old,new}'), ('DELETE', '{old}'))
+           AS e(event, rows)
+     WHERE t.role = 'sharded' AND t.key_number IS NOT NULL
+    UNION ALL
+    SELECT oid, 'shardring_reference', 'guard_reference',
+           format('AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW '
+                  'WHEN (shardring.is_split() AND NOT shardring.is_mover())', name)
+      FROM registered WHERE role = 'reference' AND oid IS NOT NULL
+    UNION ALL
+    SELECT oid, 'shardring_truncate', 'guard_reference',
+           format('BEFORE TRUNCATE ON %s WHEN (shardring.is_split())', oid::regclass)
+      FROM part WHERE role = 'reference'
+),
+function AS (
+    SELECT oid, proname::text AS name FROM pg_proc WHERE pronamespace = 'shardring'::regnamespace
+),
+fitted AS (
+    SELECT g.tgrelid AS oid, g.tgname::text AS name, f.name AS function, g.tgenabled, g.tgparentid
+      FROM pg_trigger g JOIN function f ON f.oid = g.tgfoid
+),
+statement(rank, relation, amiss, text) AS (
+    -- Only the guard may call a trigger function, and only a partition's maker may attach it.
+    SELECT 1, NULL::oid, format('%s has no trigger function', name),
+           format('CREATE FUNCTION shardring.note_%s() RETURNS trigger LANGUAGE plpgsql '
+                  'AS ''BEGIN RETURN NULL; END''; '
+                  'REVOKE ALL ON FUNCTION shardring.note_%1$s() FROM PUBLIC', id)
+      FROM registered
+     WHERE role = 'sharded' AND 'note_' || id NOT IN (SELECT name FROM function)
+    UNION ALL
+    SELECT 2, NULL, format('the owner of %s cannot add partitions', t.name),
+           format('GRANT EXECUTE ON FUNCTION shardring.note_%s() TO %s', t.id, t.relowner::regrole)
+      FROM registered t LEFT JOIN function f ON f.name = 'note_' || t.id
+     WHERE t.role = 'sharded' AND t.oid IS NOT NULL
+       AND has_function_privilege(t.relowner, f.oid, 'EXECUTE') IS NOT TRUE
+    UNION ALL
+    SELECT 3, oid, format('%s has the stale trigger %s', oid::regclass, name),
+           format('DROP TRIGGER %I ON %s', name, oid::regclass)
+      FROM fitted
+     WHERE tgparentid = 0 AND (oid, name, function) NOT IN (SELECT oid, name, function FROM wanted)
+    UNION ALL
+    SELECT 4, oid, format('%s lacks the trigger %s', oid::regclass, name),
+           format('CREATE TRIGGER %I %s EXECUTE FUNCTION shardring.%I(); '
+                  'ALTER TABLE %s ENABLE ALWAYS TRIGGER %1$I', name, definition, function,
+                  oid::regclass)
+      FROM wanted WHERE (oid, name, function) NOT IN (SELECT oid, name, function FROM fitted)
+    UNION ALL
+    SELECT 5, f.oid, format('the trigger %s is disabled on %s', f.name, f.oid::regclass),
+           format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER %I', f.oid::regclass, f.name)
+      FROM fitted f JOIN part p ON p.oid = f.oid
+     WHERE f.tgenabled <> 'A'
+       AND (p.root, f.name, f.function) IN (SELECT oid, name, function FROM wanted)
+    UNION ALL
+    SELECT 6, NULL, format('the trigger function %s is stale', name),
+           format('DROP FUNCTION shardring.%I()', name)
+      FROM function
+     WHERE name ~ '^note_\d+$'
+       AND name NOT IN (SELECT 'note_' || id FROM registered WHERE role = 'sharded')
+)
+SELECT text, coalesce(relation::regclass::text, 'shardring.cluster'), amiss
+  FROM statement WHERE rank = 1 OR NOT $2
+ ORDER BY rank, text

@@ -1,0 +1,62 @@
+-- The prelude of every query on the registered tables, which $1 lists as the map does.
+-- It takes no lock on them.
+WITH RECURSIVE
+domain_base(oid, base) AS (
+    SELECT d.oid, d.typbasetype
+      FROM pg_type d JOIN pg_type b ON b.oid = d.typbasetype
+     WHERE d.typtype = 'd' AND b.typtype <> 'd'
+    UNION ALL
+    SELECT d.oid, b.base FROM pg_type d JOIN domain_base b ON b.oid = d.typbasetype
+),
+-- oid is NULL if the table is missing here. hash is a format() that hashes a key of its kind.
+registered AS (
+    SELECT t.*, c.oid, c.relkind, c.relowner, k.attnum AS key_number,
+           CASE t.key_kind WHEN 'int' THEN 'hashint8(%s::int8)'
+                           WHEN 'text' THEN 'hashtext(%s::text COLLATE "C")'
+                           WHEN 'uuid' THEN 'uuid_hash(%s::uuid)' END AS hash
+      FROM json_to_recordset($1) AS t(id int, name text, role text, key_column text, key_kind text)
+      LEFT JOIN pg_namespace n ON n.nspname = (parse_ident(t.name))[1]::name
+      LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = (parse_ident(t.name))[2]::name
+      LEFT JOIN pg_attribute k ON k.attrelid = c.oid AND k.attname = t.key_column::name
+                              AND k.attnum > 0
+),
+-- Each registered table and all its partitions.
+part(id, role, root, oid) AS (
+    SELECT id, role, oid, oid FROM registered WHERE oid IS NOT NULL
+    UNION ALL
+    SELECT p.id, p.role, p.root, i.inhrelid
+      FROM part p JOIN pg_inherits i ON i.inhparent = p.oid
+      JOIN pg_class c ON c.oid = i.inhrelid AND c.relispartition
+),
+-- The registered tables' columns. Another version may reserve other words, so quoted always is.
+field AS (
+    SELECT t.id, a.*, coalesce(d.base, a.atttypid) AS base,
+           '"' || replace(a.attname, '"', '""') || '"' AS quoted,
+           a.attnotnull AND NOT EXISTS (
+               SELECT FROM pg_constraint c
+                WHERE c.conrelid = t.oid AND c.contype = 'n' AND NOT c.convalidated
+                  AND c.conkey = ARRAY[a.attnum]) AS never_null
+      FROM registered t JOIN pg_attribute a ON a.attrelid = t.oid
+      LEFT JOIN domain_base d ON d.oid = a.atttypid
+     WHERE a.attnum > 0 AND NOT a.attisdropped
+),
+-- The columns that can name a row in the log, which must mean the same on every server.
+namer AS (
+    SELECT f.* FROM field f JOIN pg_type y ON y.oid = f.base
+     WHERE f.never_null AND f.base < 10000 AND y.typcategory NOT IN ('A', 'C', 'P', 'Z')
+       AND y.typname NOT LIKE 'reg%'
+),
+-- Each sharded table's best index for finding a row again, and those of its columns.
+finder AS (
+    SELECT DISTINCT ON (t.id) t.id, i.indexrelid, usable.numbers,
+           i.indisunique AND cardinality(usable.numbers) = i.indnkeyatts AS is_unique
+      FROM registered t
+      JOIN pg_index i ON i.indrelid = t.oid AND i.indisvalid AND i.indpred IS NULL
+      JOIN pg_class x ON x.oid = i.indexrelid
+      JOIN pg_am m ON m.oid = x.relam AND m.amname = 'btree',
+           LATERAL (SELECT array_agg(n.attnum) AS numbers FROM namer n
+                     WHERE n.id = t.id
+                       AND n.attnum = ANY ((i.indkey::int2[])[:i.indnkeyatts - 1])) AS usable
+     WHERE t.role = 'sharded' AND i.indkey[0] = ANY (usable.numbers)
+     ORDER BY t.id, is_unique DESC, i.indisprimary DESC, cardinality(usable.numbers) DESC, x.relname
+)

@@ -1,0 +1,5 @@
+-- Makes a new fence for the move $1. Returns it, and the move's mark if it has one.
+WITH new AS MATERIALIZED (SELECT gen_random_uuid()::text AS fence),
+     raised AS (UPDATE shardring.arrivals SET fence = (SELECT fence FROM new)
+                 WHERE move = $1 RETURNING mark)
+SELECT fence, (SELECT mark FROM raised) FROM new;
