@@ -1,0 +1,151 @@
+/* Showing a plan, running it, and going on with one that was stopped. */
+#include "tools/shardctl/change.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "tools/shardctl/output.h"
+#include "tools/shardctl/progress.h"
+#include "tools/shardctl/report.h"
+
+struct proposal *propose(struct invocation *invocation)
+{
+    const struct proposal_options chosen = {
+        .exact = option(invocation, OPTION_EXACT),
+        .allow_parted_rows = option(invocation, OPTION_ALLOW_PARTED_ROWS),
+        .leave_unregistered = option(invocation, OPTION_LEAVE_UNREGISTERED),
+    };
+
+    return open_cluster(invocation, ACCESS_OPERATE)
+               ? proposal_begin(invocation->cluster, chosen, &invocation->error)
+               : NULL;
+}
+
+static bool confirm(struct invocation *invocation)
+{
+    char answer[8];
+
+    if (option(invocation, OPTION_YES) || !isatty(STDIN_FILENO) || !isatty(STDERR_FILENO))
+        return true;
+    fflush(stdout);
+    fputs("Go ahead? [y/N] ", stderr);
+    return (fgets(answer, sizeof answer, stdin) && (*answer == 'y' || *answer == 'Y')) ||
+           fail(&invocation->error, SHARDRING_MISUSE, "cancelled; nothing was changed");
+}
+
+static void print_outcome(struct invocation *invocation, const struct change *change)
+{
+    const char *command = json_get_string(change->entry, "command");
+    const struct map *map = invocation->cluster->map;
+    struct arena *arena = &invocation->arena;
+
+    for (size_t i = 0; change->state == CHANGE_ABORTED && i < change->move_count; i++)
+        printf("%s -> %s  %s\n", change->moves[i].source, change->moves[i].target,
+               strcmp(json_get_string(change->moves[i].note, "outcome"), "moved") == 0
+                   ? "finished, as it had been cut over"
+                   : "undone");
+
+    if (json_object_get(change->plan, "lost"))
+        print_loss(change->entry);
+    else if (change_is_open(change))
+        print_line(stdout,
+                   "The keys of \"%s\" have moved, and the sources keep their old rows. "
+                   "`shardctl resume` deletes those.",
+                   command);
+    else if (map->epoch == 1 && map->table_count == 0)
+        print_line(stdout,
+                   "Done: %s. Next, register its tables: shardctl table add TABLE... --key COLUMN",
+                   command);
+    else
+        print_line(stdout, "%s: %s. %s moved; the cluster has %s at epoch %s.",
+                   change->state == CHANGE_DONE ? "Done" : "Aborted", command,
+                   format_some(arena, entry_rows_moved(change->entry), "row"),
+                   format_some(arena, (int64_t)map->shard_count, "shard"),
+                   format_integer(arena, map->epoch));
+}
+
+int conclude_change(struct invocation *invocation, struct change *change, bool done)
+{
+    progress_end(invocation->observer.context);
+    if (done && !option(invocation, OPTION_JSON)) {
+        if (change)
+            print_outcome(invocation, change);
+        else
+            puts("No change is open.");
+    } else if (!done && change_is_open(change)) {
+        const char *hint = shardring_error_hint(invocation->error);
+
+        error_hint(&invocation->error,
+                   "%s%sThe change is still open, and the shards keep serving their keys.\n"
+                   "`shardctl resume` goes on with it, and `shardctl abort` undoes it.",
+                   hint, *hint ? "\n" : "");
+    }
+    change_free(change);
+    return done ? EXIT_DONE : EXIT_FAILED;
+}
+
+static int run_proposal(struct invocation *invocation, struct proposal *proposal,
+                        const char *command)
+{
+    const bool as_text = set_document(invocation, report_of(proposal, command));
+    const bool dry_run = option(invocation, OPTION_DRY_RUN), first = !proposal->cluster->map->ring;
+    struct change *change = NULL;
+
+    print_findings(stderr, &proposal->findings);
+    if (!require_no_problems(&proposal->findings, "; nothing was changed", &invocation->error)) {
+        json_object_set_new(invocation->document, "state", json_string("refused"));
+        return EXIT_FAILED;
+    }
+    if (as_text && (dry_run || !first))
+        report_print(invocation->document);
+    if (dry_run) {
+        if (as_text)
+            puts("This was a dry run; nothing was changed.");
+        return EXIT_DONE;
+    }
+    if (proposal->plan->move_count > 0 && !confirm(invocation))
+        return EXIT_FAILED;
+
+    fflush(stdout);
+    const bool done = change_start(proposal, command, option(invocation, OPTION_KEEP_SOURCE),
+                                   &change, &invocation->error);
+    if (change)
+        report_add_outcome(invocation->document, change);
+    return conclude_change(invocation, change, done);
+}
+
+int carry_out(struct invocation *invocation, struct proposal *proposal, bool has_target,
+              const char *command)
+{
+    const int status = has_target && proposal_examine(proposal, &invocation->error)
+                           ? run_proposal(invocation, proposal, command)
+                           : EXIT_FAILED;
+
+    proposal_free(proposal);
+    return status;
+}
+
+static int conclude_taken_up(struct invocation *invocation, struct change *change, bool done)
+{
+    set_document(invocation, json_pack("{sO?}", "change", change ? change->entry : NULL));
+    return conclude_change(invocation, change, done);
+}
+
+int run_resume(struct invocation *invocation)
+{
+    struct change *change = NULL;
+    const bool done = open_cluster(invocation, ACCESS_OPERATE) &&
+                      change_resume(invocation->cluster, option(invocation, OPTION_KEEP_SOURCE),
+                                    &change, &invocation->error);
+
+    return conclude_taken_up(invocation, change, done);
+}
+
+int run_abort(struct invocation *invocation)
+{
+    struct change *change = NULL;
+    const bool done = open_cluster(invocation, ACCESS_OPERATE) &&
+                      change_abort(invocation->cluster, &change, &invocation->error);
+
+    return conclude_taken_up(invocation, change, done);
+}

@@ -1,0 +1,77 @@
+/* The tables of options and commands, from which parsing and help both work. */
+#include "tools/shardctl/command.h"
+
+const struct option options[OPTION_COUNT] = {
+    [OPTION_PLACEMENT] = {"placement", "HOW", "balanced (the default) or hashed"},
+    [OPTION_VNODES] = {"vnodes", "N", "points for each unit of weight, if hashed (256)"},
+    [OPTION_KEY_COLUMN] = {"key", "COLUMN", "shard the tables by this column"},
+    [OPTION_REFERENCE] = {"reference", NULL, "keep the tables whole and identical on every shard"},
+    [OPTION_LOCAL] = {"local", NULL, "copy the tables to each new shard, then leave them alone"},
+    [OPTION_WEIGHT] = {"weight", "W", "the shard's size beside the others (1)"},
+    [OPTION_LOST] = {"lost", NULL, "the shard is gone for good: give up its rows; needs --yes"},
+    [OPTION_LEAVE_UNREGISTERED] = {"leave-unregistered", NULL,
+                                   "go on although unregistered tables there hold rows"},
+    [OPTION_TABLE] = {"table", "TABLE", "the key is of this table's kind"},
+    [OPTION_TYPE] = {"type", "KIND", "the key is an int, text or uuid"},
+    [OPTION_DRY_RUN] = {"dry-run", NULL, "show what would be done, and change nothing"},
+    [OPTION_EXACT] = {"exact", NULL, "count the rows, rather than sample big tables"},
+    [OPTION_JOBS] = {"jobs", "N", "copy from up to N shards at once (1)"},
+    [OPTION_MAX_RATE] = {"max-rate", "RATE", "copy at most this much a second, such as 20MB"},
+    [OPTION_MAX_PAUSE] = {"max-pause", "TIME", "the longest that a moving key may wait (500ms)"},
+    [OPTION_KEEP_SOURCE] = {"keep-source", NULL, "stop before the purge, which `resume` runs"},
+    [OPTION_ALLOW_PARTED_ROWS] = {"allow-parted-rows", NULL,
+                                  "go on although foreign keys will cross shards"},
+    [OPTION_YES] = {"yes", NULL, "do not ask"},
+    [OPTION_CATALOG] = {"catalog", "FILE", "the catalog ($SHARDRING_CATALOG, or ./shardring.db)"},
+    [OPTION_CONFIG] = {"config", "FILE", "this host's INI file"},
+    [OPTION_JSON] = {"json", NULL, "print the result as one JSON document"},
+    [OPTION_HELP] = {"help", NULL, "show help"},
+    [OPTION_VERSION] = {"version", NULL, "show the version"},
+};
+
+#define MANY SIZE_MAX
+#define PACE (TAKES(JOBS) | TAKES(MAX_RATE) | TAKES(MAX_PAUSE) | TAKES(YES))
+#define CHANGE \
+    (PACE | TAKES(DRY_RUN) | TAKES(EXACT) | TAKES(KEEP_SOURCE) | TAKES(ALLOW_PARTED_ROWS))
+#define KEYS (TAKES(TABLE) | TAKES(TYPE))
+
+const struct command commands[] = {
+    {"init", "", 0, 0, TAKES(PLACEMENT) | TAKES(VNODES), run_init, "make a new, empty catalog",
+     "Balanced placement keeps every shard within 1% of its share. Hashed placement is the\n"
+     "classic one: a shard's points depend on its name and weight alone."},
+
+    {"table add", "TABLE... (--key COLUMN | --reference | --local)", 1, MANY,
+     TAKES(KEY_COLUMN) | TAKES(REFERENCE) | TAKES(LOCAL) | TAKES(DRY_RUN) | TAKES(MAX_PAUSE) |
+         TAKES(YES),
+     run_table_add, "register tables",
+     "Names are spelt as in SQL. Rows with equal keys are always on the same shard. A table that\n"
+     "is not registered arrives empty on a new shard."},
+    {"table list", "", 0, 0, 0, run_table_list, "list the registered tables", NULL},
+    {"table remove", "TABLE...", 1, MANY, TAKES(DRY_RUN) | TAKES(YES), run_table_remove,
+     "unregister tables", "Takes their guards off. No row is deleted."},
+
+    {"add", "NAME DSN [NAME DSN]...", 2, MANY, CHANGE | TAKES(WEIGHT), run_add,
+     "add a shard, and move its share of the rows there",
+     "The first shard keeps the data that it has. A later one is an empty database, which gets "
+     "the\n"
+     "schema, the reference and local tables, its own ids, and its rows, while the application\n"
+     "keeps running. A DSN is anything that libpq takes, such as postgres://user@host/database."},
+    {"remove", "NAME...", 1, MANY, CHANGE | TAKES(LOST) | TAKES(LEAVE_UNREGISTERED), run_remove,
+     "move a shard's rows to the others, and remove it",
+     "Its database keeps the emptied tables, and redirects routers that have not heard yet."},
+    {"resume", "", 0, 0, PACE | TAKES(KEEP_SOURCE), run_resume, "finish a change that was stopped",
+     NULL},
+    {"abort", "", 0, 0, PACE, run_abort, "undo a change that was stopped",
+     "Takes back the moves that are not cut over, finishes the others, and says which."},
+
+    {"route", "KEY...", 1, MANY, KEYS, run_route, "print each key's token and shard",
+     "Answers from the catalog, with no server. The key \"-\" reads keys from the lines of stdin."},
+    {"status", "", 0, 0, 0, run_status, "show the shards, and the change under way", NULL},
+    {"history", "", 0, 0, 0, run_history, "list past changes", NULL},
+    {"check", "", 0, 0, TAKES(MAX_PAUSE), run_check,
+     "look for what would stand in the way of a move",
+     "The preflight that every change runs, on its own. Exits with 1 if it finds a problem."},
+    {"verify", "", 0, 0, 0, run_verify, "audit every row, guard and schema",
+     "Reads all registered tables on every shard. Exits with 1 if it finds a problem."},
+    {0},
+};

@@ -1,0 +1,98 @@
+/* shardctl remove --lost. */
+#include "tools/shardctl/change.h"
+
+#include <string.h>
+
+#include "migrations/lost.h"
+#include "tools/shardctl/output.h"
+#include "tools/shardctl/report.h"
+
+static void print_ranges(const json_t *moves)
+{
+    struct grid grid = {.alignment = "lrrl"};
+
+    grid_add_all(&grid, PARAMS("LOST FROM", "FIRST TOKEN", "LAST TOKEN", "PASSES TO"));
+    for (size_t i = 0; i < json_array_size(moves); i++) {
+        const json_t *move = json_array_get(moves, i), *ranges = json_object_get(move, "ranges");
+
+        for (size_t r = 0; r < json_array_size(ranges); r++) {
+            const json_t *range = json_array_get(ranges, r);
+
+            grid_add_all(
+                &grid,
+                PARAMS(json_get_string(move, "source"),
+                       format_integer(&grid.arena, json_integer_value(json_array_get(range, 0))),
+                       format_integer(&grid.arena, json_integer_value(json_array_get(range, 1))),
+                       json_get_string(move, "target")));
+        }
+    }
+    grid_print(&grid, stdout);
+}
+
+void print_loss(const json_t *entry)
+{
+    const json_t *moves = json_object_get(entry, "moves"),
+                 *salvage = json_object_get(entry, "salvage");
+
+    print_ranges(json_object_get(entry, "lost"));
+    puts("\nThe rows of these ranges are lost; their keys now work again, and start empty.");
+    for (size_t i = 0; i < json_array_size(moves); i++) {
+        const json_t *move = json_array_get(moves, i);
+        const char *outcome = json_get_string(move, "outcome");
+
+        printf("The open move %s -> %s: %s.\n", json_get_string(move, "source"),
+               json_get_string(move, "target"),
+               strcmp(outcome, "kept") == 0
+                   ? "the target was armed, and keeps its ranges with the rows that had reached it"
+                   : outcome);
+    }
+    for (size_t i = 0; i < json_array_size(salvage); i++) {
+        const json_t *copy = json_array_get(salvage, i);
+
+        print_line(stdout, "A copy survives on shard \"%s\", and is not served: %s holds %s.",
+                   json_get_string(copy, "shard"), json_get_string(copy, "table"),
+                   json_get_string(copy, "holds"));
+    }
+    puts("Keep the lost server switched off: routers that have not heard would still write to it.");
+}
+
+int run_remove_lost(struct invocation *invocation)
+{
+    const bool dry_run = option(invocation, OPTION_DRY_RUN);
+    struct change *change = NULL;
+
+    if (!dry_run && !option(invocation, OPTION_YES)) {
+        fail(&invocation->error, SHARDRING_MISUSE,
+             "--lost gives up the shard's rows, so it needs --yes");
+        error_hint(&invocation->error, "--dry-run shows which ranges would be lost.");
+        return EXIT_FAILED;
+    }
+
+    struct proposal *proposal =
+        open_cluster(invocation, ACCESS_OPERATE)
+            ? lost_propose(invocation->cluster, invocation->arguments, invocation->argument_count,
+                           &change, &invocation->error)
+            : NULL;
+    if (!proposal) {
+        change_free(change);
+        return EXIT_FAILED;
+    }
+
+    const bool as_text =
+        set_document(invocation, report_of(proposal, json_get_string(change->entry, "command")));
+    proposal_free(proposal);
+    if (dry_run) {
+        if (as_text) {
+            print_ranges(json_object_get(invocation->document, "moves"));
+            puts("\nThe rows of these ranges would be lost. This was a dry run; nothing was "
+                 "changed.");
+        }
+        change_free(change);
+        return EXIT_DONE;
+    }
+
+    const bool done = lost_finish(invocation->cluster, change, &invocation->error);
+    json_object_set(invocation->document, "state", json_object_get(change->entry, "state"));
+    json_object_set(invocation->document, "change", change->entry);
+    return conclude_change(invocation, change, done);
+}

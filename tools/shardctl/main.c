@@ -1,0 +1,131 @@
+/* shardctl: from the command line to a command, and from its result to the exit status. */
+#include "tools/shardctl/command.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+
+#include "tools/shardctl/output.h"
+#include "tools/shardctl/progress.h"
+
+static atomic_bool stop_requested;
+
+static void request_stop(int signal_number)
+{
+    (void)signal_number;
+    atomic_store(&stop_requested, true);
+}
+
+/* A second signal ends the program at once, which is as safe, but less polite. */
+static void catch_signals(void)
+{
+    const struct sigaction action = {.sa_handler = request_stop, .sa_flags = (int)SA_RESETHAND};
+
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    signal(SIGPIPE, SIG_IGN);
+}
+
+struct cluster *open_cluster(struct invocation *invocation, enum access access)
+{
+    if (option(invocation, OPTION_DRY_RUN))
+        access = ACCESS_READ;
+    if (access == ACCESS_OPERATE)
+        catch_signals();
+    invocation->cluster = cluster_open(invocation->catalog, invocation->config, access,
+                                       invocation->observer, &invocation->error);
+    return invocation->cluster;
+}
+
+struct cluster *open_synced(struct invocation *invocation)
+{
+    struct cluster *cluster = open_cluster(invocation, ACCESS_READ);
+
+    return cluster && cluster_sync(cluster, &invocation->error) ? cluster : NULL;
+}
+
+bool set_document(struct invocation *invocation, json_t *document)
+{
+    json_decref(invocation->document);
+    invocation->document = must(document);
+    return !option(invocation, OPTION_JSON);
+}
+
+static int load_settings(struct invocation *invocation)
+{
+    static const struct {
+        enum option_id id;
+        const char *setting;
+    } overrides[] = {
+        {OPTION_JOBS, "jobs"}, {OPTION_MAX_RATE, "max_rate"}, {OPTION_MAX_PAUSE, "max_pause"}};
+
+    invocation->config = config_load(option(invocation, OPTION_CONFIG), &invocation->error);
+    if (!invocation->config)
+        return EXIT_FAILED;
+    for (size_t i = 0; i < LENGTH(overrides); i++) {
+        const char *value = option(invocation, overrides[i].id);
+
+        if (value && !config_set(invocation->config, "move", overrides[i].setting, value,
+                                 &invocation->error)) {
+            error_context(&invocation->error, "--%s", options[overrides[i].id].name);
+            return EXIT_USAGE;
+        }
+    }
+    invocation->catalog = config_catalog(invocation->config, option(invocation, OPTION_CATALOG));
+    return EXIT_DONE;
+}
+
+static int run(struct invocation *invocation, int count, char **words)
+{
+    if (!parse_arguments(invocation, count, words))
+        return EXIT_USAGE;
+    if (option(invocation, OPTION_VERSION)) {
+        printf("shardctl %s\n", SHARDRING_VERSION);
+        return EXIT_DONE;
+    }
+    if (option(invocation, OPTION_HELP) || !invocation->command) {
+        print_help(option(invocation, OPTION_HELP) ? stdout : stderr, invocation);
+        return option(invocation, OPTION_HELP) ? EXIT_DONE : EXIT_USAGE;
+    }
+
+    const int status = load_settings(invocation);
+    return status == EXIT_DONE ? invocation->command->run(invocation) : status;
+}
+
+static void print_result(struct invocation *invocation, int status)
+{
+    if (invocation->error)
+        print_error(invocation->error);
+    if (!option(invocation, OPTION_JSON) || status == EXIT_USAGE)
+        return;
+    if (invocation->error) {
+        if (!invocation->document)
+            invocation->document = json_object();
+        json_object_set_new(invocation->document, "error", error_to_json(invocation->error));
+    }
+    if (invocation->document) {
+        json_dumpf(invocation->document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
+        putchar('\n');
+    }
+}
+
+int main(int count, char **words)
+{
+    struct progress progress = {0};
+    struct invocation invocation = {.observer = {progress_report, &progress, &stop_requested}};
+    int status = run(&invocation, count, words);
+
+    progress_end(&progress);
+    print_result(&invocation, status);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        fprintf(stderr, "shardctl: cannot write the result: %s\n", strerror(errno));
+        status = EXIT_FAILED;
+    }
+
+    cluster_close(invocation.cluster);
+    config_free(invocation.config);
+    json_decref(invocation.document);
+    shardring_error_free(invocation.error);
+    arena_free(&invocation.arena);
+    return status;
+}

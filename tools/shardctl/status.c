@@ -1,0 +1,151 @@
+/* shardctl status and history. */
+#include "tools/shardctl/command.h"
+
+#include "migrations/journal.h"
+#include "tools/shardctl/output.h"
+
+static json_t *shard_to_json(const struct cluster *cluster, uint32_t index)
+{
+    const struct shard *shard = &cluster->map->shards[index];
+    const shardring_error *failure = cluster_failure(cluster, shard->name);
+
+    return must(json_pack("{ss sf sb sf ss so*}", "name", shard->name, "share",
+                          ring_share(cluster->map->ring, index), "reachable", !failure, "weight",
+                          shard->weight, "address", shard->address, "error",
+                          failure ? json_any_string(shardring_error_message(failure)) : NULL));
+}
+
+static void print_shards(const json_t *shards)
+{
+    struct grid grid = {.alignment = "lrrll"};
+
+    grid_add_all(&grid, PARAMS("SHARD", "SHARE", "WEIGHT", "STATE", "ADDRESS"));
+    for (size_t i = 0; i < json_array_size(shards); i++) {
+        const json_t *shard = json_array_get(shards, i);
+
+        grid_add_all(&grid, PARAMS(json_get_string(shard, "name"),
+                                   format_share(&grid.arena, json_get_number(shard, "share")),
+                                   format(&grid.arena, "%g", json_get_number(shard, "weight")),
+                                   json_object_get(shard, "error")         ? "unreachable"
+                                   : json_get_number(shard, "weight") == 0 ? "joining"
+                                                                           : "ok",
+                                   json_get_string(shard, "address")));
+    }
+    grid_print(&grid, stdout);
+    for (size_t i = 0; i < json_array_size(shards); i++)
+        if (json_object_get(json_array_get(shards, i), "error"))
+            print_line(stdout, "%s", json_get_string(json_array_get(shards, i), "error"));
+}
+
+static void print_change(const json_t *entry)
+{
+    const json_t *moves = json_object_get(entry, "moves");
+    struct grid grid = {.alignment = "llrrl"};
+
+    putchar('\n');
+    print_line(stdout, "The change \"%s\" is %s, begun at %s by %s.",
+               json_get_string(entry, "command"), json_get_string(entry, "state"),
+               json_get_string(entry, "started"), json_get_string(entry, "operator"));
+    grid_add_all(&grid, PARAMS("MOVE", "STEP", "PROGRESS", "BACKLOG", "WAITING FOR"));
+    for (size_t i = 0; i < json_array_size(moves); i++) {
+        const json_t *move = json_array_get(moves, i);
+        const char *outcome = json_get_string(move, "outcome"),
+                   *step = json_get_string(move, "step");
+
+        grid_add(&grid, "%s -> %s", json_get_string(move, "source"),
+                 json_get_string(move, "target"));
+        grid_add_all(&grid,
+                     PARAMS(*outcome ? outcome
+                            : *step  ? step
+                                     : "not begun",
+                            !*outcome && json_object_get(move, "progress")
+                                ? format_share(&grid.arena, json_get_number(move, "progress"))
+                                : "",
+                            !*outcome && json_object_get(move, "backlog")
+                                ? format_count(&grid.arena, json_get_integer(move, "backlog"))
+                                : "",
+                            json_get_string(move, "blocked_by")));
+    }
+    grid_print(&grid, stdout);
+    if (json_object_get(entry, "error"))
+        print_line(stdout, "Last error: %s", json_get_string(entry, "error"));
+    if (*json_get_string(entry, "held_by"))
+        print_line(stdout, "At work: %s.", json_get_string(entry, "held_by"));
+    else
+        puts("No one is working on it: `shardctl resume` finishes it, and `shardctl abort` undoes "
+             "it.");
+}
+
+static json_t *status_to_json(struct cluster *cluster, struct change *change)
+{
+    const struct map *map = cluster->map;
+    json_t *shards = json_array();
+
+    for (uint32_t i = 0; i < map->shard_count; i++)
+        json_array_append_new(shards, shard_to_json(cluster, i));
+    return json_pack("{ss sI ss so so so sO?}", "cluster", map->cluster, "epoch",
+                     (json_int_t)map->epoch, "placement", placement_names[map->placement], "shards",
+                     shards, "tables", tables_to_json(map), "pins", pins_to_json(map), "change",
+                     change_is_open(change) ? change->entry : NULL);
+}
+
+static void print_status(struct invocation *invocation)
+{
+    const struct map *map = invocation->cluster->map;
+    const json_t *change = json_object_get(invocation->document, "change");
+
+    if (map->shard_count == 0) {
+        puts("The cluster has no shard yet. Add your database: shardctl add NAME DSN");
+        return;
+    }
+    printf("Epoch %s, %s placement, %s registered.\n\n",
+           format_integer(&invocation->arena, map->epoch), placement_names[map->placement],
+           format_some(&invocation->arena, (int64_t)map->table_count, "table"));
+    print_shards(json_object_get(invocation->document, "shards"));
+    if (json_is_object(change))
+        print_change(change);
+}
+
+int run_status(struct invocation *invocation)
+{
+    struct cluster *cluster = open_synced(invocation);
+    struct change *change = NULL;
+
+    if (!cluster || !journal_read(cluster, &change, &invocation->error))
+        return EXIT_FAILED;
+    catalog_offer_map(cluster->catalog->path, cluster->map);
+    if (change_is_open(change))
+        journal_describe(cluster, change);
+
+    if (set_document(invocation, status_to_json(cluster, change)))
+        print_status(invocation);
+    change_free(change);
+    return EXIT_DONE;
+}
+
+int run_history(struct invocation *invocation)
+{
+    struct cluster *cluster = open_synced(invocation);
+    json_t *entries = cluster ? journal_history(cluster, &invocation->error) : NULL;
+
+    if (!entries)
+        return EXIT_FAILED;
+    if (!set_document(invocation, json_pack("{so}", "changes", entries)))
+        return EXIT_DONE;
+
+    struct grid grid = {.alignment = "rllllrl"};
+    grid_add_all(&grid,
+                 PARAMS("ID", "STARTED", "ENDED", "CHANGE", "STATE", "ROWS MOVED", "OPERATOR"));
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const json_t *entry = json_array_get(entries, i);
+
+        grid_add_all(&grid,
+                     PARAMS(format_integer(&grid.arena, json_get_integer(entry, "id")),
+                            json_get_string(entry, "started"), json_get_string(entry, "ended"),
+                            json_get_string(entry, "command"), json_get_string(entry, "state"),
+                            format_count(&grid.arena, entry_rows_moved(entry)),
+                            json_get_string(entry, "operator")));
+    }
+    grid_print(&grid, stdout);
+    return EXIT_DONE;
+}
