@@ -225,8 +225,10 @@ static bool take_up(struct job *job, bool keep_source, struct change **change,
         return cluster_follow_renames(job->cluster, error) && go_on(job, true, keep_source, error);
     }
 
-    /* An operator that was killed while closing it may have left some shards untold. */
-    const bool done = !job->change || journal_write(job->cluster, job->change, false, error);
+    /* An operator that was killed while closing it may have left the plan on some shards. */
+    const bool done = !job->change || !job->change->plan ||
+                      journal_write(job->cluster, job->change, false, error);
+    catalog_offer_map(job->cluster->catalog->path, job->cluster->map);
     change_free(job->change);
     return done;
 }

@@ -10,22 +10,24 @@ WITH weak AS (
                         FROM namer n
                         LEFT JOIN pg_stats s ON s.attname = n.attname
                          AND ARRAY[s.schemaname, s.tablename]::text[] = parse_ident(t.name)
-                       WHERE n.id = t.id AND n.attnum <> t.key_number
+                       WHERE n.id = t.id AND n.attnum <> t.key_number AND (n.attlen > 0 OR s.avg_width < 100)
                        ORDER BY CASE WHEN s.n_distinct < 0 THEN -s.n_distinct * size.rows
                                      ELSE s.n_distinct END DESC NULLS LAST, n.attnum
                        LIMIT 1))) AS fix
       FROM registered t LEFT JOIN finder f USING (id),
            LATERAL (SELECT sum(CASE WHEN c.reltuples > 0 AND c.relpages > 0
-                                    THEN c.reltuples / c.relpages ELSE 100 END
+                                    THEN c.reltuples / c.relpages ELSE 200 END
                                * pg_relation_size(c.oid) / 8192)::int8 AS rows,
                            sum(pg_relation_size(c.oid) / 8192) AS blocks
                       FROM part p JOIN pg_class c ON c.oid = p.oid AND c.relkind = 'r'
                      WHERE p.id = t.id) AS size
      WHERE t.hash IS NOT NULL AND t.key_number IS NOT NULL AND f.is_unique IS NOT TRUE AND $2::int8 > 0
 )
-SELECT 'move', format('table %s has no index for finding a changed row', name),
-       format('The last round would scan its %s or so rows, which takes longer than --max-pause allows.',
-              rows), fix, NULL
+SELECT 'move', format('table %s has no index for finding a changed row', name), '', fix,
+       format($$SELECT format('The last round would scan its %%s or so rows, which takes longer than '
+                              '--max-pause allows.', (count(*) * 100 / %s)::int8)
+                  FROM %s TABLESAMPLE SYSTEM (%1$s) HAVING count(*) * 100 / %1$s / 5000 > %3$s$$,
+              least(100, 100 * 5000.0 / blocks), name, $2::int8 / 2)
   FROM weak WHERE indexrelid IS NULL AND rows / 5000 > $2::int8 / 2
 UNION ALL
 SELECT 'move', format('no index of table %s tells its rows apart', name), '', fix,

@@ -94,13 +94,16 @@ int run_route(struct invocation *invocation)
 {
     const struct cluster *cluster = open_cluster(invocation, ACCESS_READ);
 
-    if (!cluster || !cluster_require_all(cluster, &invocation->error))
+    if (!cluster ||
+        (!option(invocation, OPTION_TYPE) && !cluster_require_all(cluster, &invocation->error)))
         return EXIT_FAILED;
 
     struct routing routing = {invocation, cluster->map, 0, NULL};
     const int status = key_kind(invocation, cluster->map, &routing.kind);
     if (status != EXIT_DONE)
         return status;
+    if (!cluster_require_all(cluster, &invocation->error))
+        return EXIT_FAILED;
     if (!set_document(invocation,
                       json_pack("{sI s[]}", "epoch", (json_int_t)cluster->map->epoch, "routes")))
         routing.routes = json_object_get(invocation->document, "routes");
