@@ -9,12 +9,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "tests/support/harness.h"
 
 enum { MAX_CHILDREN = 256, POLLS_BEFORE_KILL = 1000, POLL_MICROSECONDS = 10000 };
+
+#define ROOM_NEEDED (UINT64_C(6) << 30)
 
 struct order {
     pid_t child;
@@ -109,16 +112,29 @@ static void dismiss(void)
     waitpid(janitor, NULL, 0);
 }
 
+static const char *parent_directory(void)
+{
+    const char *chosen = getenv("TMPDIR");
+    struct statvfs memory;
+
+    /* Root's servers run as another user, who may be shut out of root's TMPDIR. */
+    if (chosen && *chosen && geteuid() != 0)
+        return chosen;
+    /* A database is hundreds of files, which are far quicker to make in memory. */
+    if (statvfs("/dev/shm", &memory) == 0 && !(memory.f_flag & ST_NOEXEC) &&
+        (uint64_t)memory.f_bavail * memory.f_frsize >= ROOM_NEEDED && access("/dev/shm", W_OK) == 0)
+        return "/dev/shm";
+    return "/tmp";
+}
+
 const char *janitor_directory(void)
 {
     if (directory)
         return directory;
 
-    /* Root's servers run as another user, who may be shut out of root's TMPDIR. */
-    const char *parent = geteuid() == 0 ? NULL : getenv("TMPDIR");
     int ends[2];
 
-    if (asprintf(&directory, "%s/shardring-test-XXXXXX", parent && *parent ? parent : "/tmp") < 0 ||
+    if (asprintf(&directory, "%s/shardring-test-XXXXXX", parent_directory()) < 0 ||
         !mkdtemp(directory) || chmod(directory, 0711) != 0 || pipe2(ends, O_CLOEXEC) != 0 ||
         (janitor = fork()) < 0) {
         perror("cannot make a directory for the tests");
