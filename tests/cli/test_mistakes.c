@@ -1,0 +1,128 @@
+/* An operator's mistakes are refused in plain words, with nothing changed. */
+#include "tests/support/workload.h"
+
+#define assert_refused(bed, status, mention, ...) \
+    assert_run_refused(bed, status, mention, LIST(__VA_ARGS__))
+
+static void assert_run_refused(struct testbed *bed, int status, const char *mention,
+                               const char *const *arguments)
+{
+    const char *before = testbed_state(bed);
+    struct process *run =
+        process_expect(shardctl_launch(bed, (struct launch){.arguments = arguments}), status);
+
+    assert_contains(run->err, "shardctl: ");
+    assert_contains(run->err, mention);
+    assert_string_equal(testbed_state(bed), before);
+}
+
+/* Shard a, with its tables registered, and an empty database b. */
+static struct testbed *ready_to_split(void)
+{
+    struct testbed *bed = testbed_new();
+
+    workload_found(bed);
+    testbed_shard(bed, "b");
+    return bed;
+}
+
+static void steps_before_the_first_shard_point_to_add(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+
+    shardctl_ok(bed, "init");
+    assert_refused(bed, 1, "shardctl add", "table", "add", "orders", "--key", "id");
+    assert_refused(bed, 1, "shardctl add", "route", "--type", "int", "1");
+    assert_refused(bed, 1, "shard", "remove", "a");
+}
+
+static void weight_must_be_a_positive_number(void **state)
+{
+    (void)state;
+    struct testbed *bed = ready_to_split();
+
+    for (const char *const *weight = LIST("0", "-1", "NaN", "inf"); *weight; weight++)
+        assert_refused(bed, 1, "weight", "add", "b", testbed_dsn(bed, "b"), "--weight", *weight);
+}
+
+static void name_cannot_be_used_twice(void **state)
+{
+    (void)state;
+    struct testbed *bed = ready_to_split();
+
+    assert_refused(bed, 1, "\"a\"", "add", "a", testbed_dsn(bed, "b"));
+}
+
+static void database_cannot_be_added_twice(void **state)
+{
+    (void)state;
+    struct testbed *bed = ready_to_split();
+
+    assert_refused(bed, 1, "\"a\"", "add", "b", testbed_dsn(bed, "a"));
+}
+
+static void last_shard_cannot_be_removed(void **state)
+{
+    (void)state;
+    assert_refused(ready_to_split(), 1, "last shard", "remove", "a");
+}
+
+static void unknown_names_are_quoted_back(void **state)
+{
+    (void)state;
+    struct testbed *bed = ready_to_split();
+
+    assert_refused(bed, 1, "nonesuch", "remove", "nonesuch");
+    assert_refused(bed, 1, "nonesuch", "table", "add", "nonesuch", "--reference");
+    assert_refused(bed, 1, "nonesuch", "table", "remove", "nonesuch");
+    database_define(testbed_shard(bed, "a"), "CREATE TABLE notes (id int NOT NULL)");
+    assert_refused(bed, 1, "nonesuch", "table", "add", "notes", "--key", "nonesuch");
+}
+
+static void one_bad_table_keeps_the_others_unregistered_too(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+
+    testbed_found(bed, workload_schema);
+    assert_refused(bed, 1, "nonesuch", "table", "add", "accounts", "nonesuch", "--key",
+                   "account_id");
+}
+
+static void server_that_is_down_is_not_added(void **state)
+{
+    (void)state;
+    struct testbed *bed = ready_to_split();
+    struct database *down = database_new(server_new(NULL, NULL));
+
+    server_stop(down->server);
+    assert_refused(bed, 1, text_of("%d", down->server->port), "add", "b", down->dsn);
+}
+
+static void resume_and_abort_with_nothing_to_do_succeed(void **state)
+{
+    (void)state;
+    struct testbed *bed = ready_to_split();
+    const char *before = database_dump(testbed_shard(bed, "a"));
+
+    shardctl_ok(bed, "resume");
+    shardctl_ok(bed, "abort");
+    assert_string_equal(database_dump(testbed_shard(bed, "a")), before);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(steps_before_the_first_shard_point_to_add),
+        TEST(weight_must_be_a_positive_number),
+        TEST(name_cannot_be_used_twice),
+        TEST(database_cannot_be_added_twice),
+        TEST(last_shard_cannot_be_removed),
+        TEST(unknown_names_are_quoted_back),
+        TEST(one_bad_table_keeps_the_others_unregistered_too),
+        TEST(server_that_is_down_is_not_added),
+        TEST(resume_and_abort_with_nothing_to_do_succeed),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

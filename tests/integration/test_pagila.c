@@ -1,0 +1,280 @@
+/*
+ * The Pagila sample database is resharded while clerks rent out films. Their acknowledged writes
+ * are then replayed on an unsharded twin, which the shards together must equal.
+ */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/support/testbed.h"
+
+#define REFERENCE_TABLES                                                                      \
+    "actor", "address", "category", "city", "country", "film", "film_actor", "film_category", \
+        "inventory", "language", "staff", "store"
+
+enum { CLERKS = 2, CUSTOMERS = 599, REST_MICROSECONDS = 3000 };
+
+static const char mend_payments[] =
+    "UPDATE payment p SET customer_id = r.customer_id FROM rental r"
+    " WHERE r.rental_id = p.rental_id AND r.customer_id <> p.customer_id";
+
+/* Each chore takes a customer, and returns the SQL that repeats its effect on the twin. */
+static const char enrol[] =
+    "INSERT INTO customer (customer_id, store_id, first_name, last_name, address_id)"
+    " VALUES ($1, 1, 'NEW', 'CUSTOMER', 5)"
+    " RETURNING format('INSERT INTO customer SELECT (%L::customer).*;', customer)";
+
+static const char rent[] =
+    "WITH r AS (INSERT INTO rental (rental_date, inventory_id, customer_id, staff_id)"
+    "           VALUES (clock_timestamp(), 1, $1, 1) RETURNING *),"
+    "     p AS (INSERT INTO payment (customer_id, staff_id, rental_id, amount, payment_date)"
+    "           SELECT $1, 1, rental_id, 2.99, '2022-03-15' FROM r RETURNING *) "
+    "SELECT format('INSERT INTO rental SELECT (%L::rental).*;"
+    "               INSERT INTO payment SELECT (%L::payment).*;', r, p) FROM r, p";
+
+static const char take_back[] =
+    "UPDATE rental SET return_date = now()"
+    " WHERE rental_id = (SELECT max(rental_id) FROM rental WHERE customer_id = $1)"
+    " RETURNING format('UPDATE rental SET return_date = %L, last_update = %L WHERE rental_id = "
+    "%s;',"
+    "                  return_date, last_update, rental_id)";
+
+/* The row changes partition. */
+static const char redate[] =
+    "UPDATE payment SET payment_date = '2022-06-15' WHERE customer_id = $1"
+    "   AND payment_id = (SELECT max(payment_id) FROM payment WHERE customer_id = $1)"
+    " RETURNING format('UPDATE payment SET payment_date = %L WHERE customer_id = %s"
+    "                      AND payment_id = %s;', payment_date, customer_id, payment_id)";
+
+static const char refund[] =
+    "DELETE FROM payment WHERE customer_id = $1"
+    "   AND payment_id = (SELECT min(payment_id) FROM payment WHERE customer_id = $1)"
+    " RETURNING format('DELETE FROM payment WHERE customer_id = %s AND payment_id = %s;',"
+    "                  customer_id, payment_id)";
+
+struct clerk {
+    shardring *router;
+    int index; /* serves the customers whose ids leave this remainder, and new ones */
+    pthread_t thread;
+    bool started;
+    atomic_bool stopping, failed;
+    atomic_int served;
+
+    FILE *diary; /* the SQL for the twin */
+    const char *diary_path;
+};
+
+static PGresult *ask(struct clerk *clerk, long customer, const char *sql, int count)
+{
+    char value[24];
+    shardring_error *error = NULL;
+
+    snprintf(value, sizeof value, "%ld", customer);
+    PGresult *result =
+        shardring_exec(clerk->router, shardring_key_int(customer), sql, count, LIST(value), &error);
+    if (PQntuples(result) == 1)
+        return result;
+
+    fprintf(stderr, "%s\nfor customer %ld: %s\n", sql, customer,
+            error ? shardring_error_message(error) : "not exactly one row");
+    clerk->failed = true;
+    shardring_error_free(error);
+    PQclear(result);
+    return NULL;
+}
+
+static void perform(struct clerk *clerk, long customer, const char *chore)
+{
+    PGresult *result = ask(clerk, customer, chore, 1);
+
+    if (result)
+        fprintf(clerk->diary, "%s\n", PQgetvalue(result, 0, 0));
+    PQclear(result);
+}
+
+/* The key is itself serial, so it is fetched first, from any shard. */
+static long enrol_customer(struct clerk *clerk, long neighbour)
+{
+    PGresult *id = ask(clerk, neighbour, "SELECT nextval('customer_customer_id_seq')", 0);
+    long customer = id ? strtol(PQgetvalue(id, 0, 0), NULL, 10) : neighbour;
+
+    PQclear(id);
+    perform(clerk, customer, enrol);
+    return customer;
+}
+
+static void *serve_customers(void *argument)
+{
+    static const char *const follow_ups[] = {take_back, redate, refund};
+    struct clerk *clerk = argument;
+
+    for (; !clerk->stopping && !clerk->failed; clerk->served++) {
+        long customer = 1 + clerk->index + CLERKS * (clerk->served % (CUSTOMERS / CLERKS));
+
+        if (clerk->served % 4 == 0)
+            customer = enrol_customer(clerk, customer);
+        perform(clerk, customer, rent);
+        perform(clerk, customer, follow_ups[clerk->served % 3]);
+        usleep(REST_MICROSECONDS);
+    }
+    return NULL;
+}
+
+static void dismiss_clerk(void *thing)
+{
+    struct clerk *clerk = thing;
+
+    clerk->stopping = true;
+    if (clerk->started)
+        pthread_join(clerk->thread, NULL);
+    fclose(clerk->diary);
+}
+
+static struct clerk *hire_clerk(struct testbed *bed, int index)
+{
+    struct clerk *clerk = test_memory(sizeof *clerk);
+
+    clerk->index = index;
+    clerk->router = testbed_router(bed, testbed_copy_catalog(bed));
+    clerk->diary_path = text_of("%s/diary", scratch_directory());
+    clerk->diary = fopen(clerk->diary_path, "we");
+    assert_non_null(clerk->diary);
+    test_defer(dismiss_clerk, clerk);
+    clerk->started = pthread_create(&clerk->thread, NULL, serve_customers, clerk) == 0;
+    assert_true(clerk->started);
+    return clerk;
+}
+
+static void await_custom(struct clerk *const *clerks)
+{
+    for (int i = 0; i < CLERKS; i++) {
+        int goal = clerks[i]->served + 20;
+
+        for (int64_t deadline = test_deadline(); clerks[i]->served < goal && !clerks[i]->failed;)
+            test_wait(deadline, "the clerks");
+        assert_false(clerks[i]->failed);
+    }
+}
+
+static char *pagila_file(const char *name)
+{
+    const char *directory = getenv("PAGILA");
+    const char *path =
+        text_of("%s/%s", directory ? directory : source_path("../shared/data/pagila"), name);
+
+    if (!file_exists(path))
+        test_skip("the Pagila sample database is not here; PAGILA can name its directory");
+    return file_read(path, NULL);
+}
+
+static struct database *load_pagila(void)
+{
+    static const char ownership[] = "OWNER TO postgres";
+    char *schema = pagila_file("pagila-schema.sql");
+    struct database *database = database_new(NULL);
+
+    /* Everything is to be the operator's, so the lines that give it away become comments. */
+    for (char *line = schema; (line = strstr(line, ownership)); line++)
+        memset((char *)memrchr(schema, '\n', (size_t)(line - schema)) + 1, '-', 2);
+    database_restore(database, AS_OPERATOR,
+                     text_of("%s\nSET session_replication_role = replica;\n%s", schema,
+                             pagila_file("pagila-data.sql")));
+    database_define(database, "ANALYZE");
+    return database;
+}
+
+static struct testbed *pagila_on_one_shard(void)
+{
+    struct testbed *bed = testbed_new();
+
+    testbed_use(bed, "a", load_pagila());
+    shardctl_ok(bed, "init");
+    testbed_add(bed, "a");
+    shardctl_ok(bed, "table", "add", "customer", "rental", "payment", "--key", "customer_id");
+    shardctl_ok(bed, "table", "add", REFERENCE_TABLES, "--reference");
+    return bed;
+}
+
+static const char *checksum_in(struct database *database, const char *table)
+{
+    struct testbed *alone = testbed_new();
+
+    testbed_use(alone, "only", database);
+    return testbed_checksum(alone, table);
+}
+
+static void assert_shards_equal(struct testbed *bed, struct database *twin)
+{
+    for (const char *const *table = LIST("customer", "rental", "payment"); *table; table++) {
+        assert_string_equal(testbed_checksum(bed, *table), checksum_in(twin, *table));
+        testbed_assert_placed(bed, *table, "customer_id");
+        assert_true(query_bool(as_operator(twin), "SELECT count(DISTINCT %s_id) = count(*) FROM %s",
+                               *table, *table));
+    }
+    for (const char *const *table = LIST(REFERENCE_TABLES); *table; table++) {
+        assert_string_equal(checksum_in(testbed_shard(bed, "b"), *table),
+                            checksum_in(twin, *table));
+        assert_string_equal(checksum_in(testbed_shard(bed, "c"), *table),
+                            checksum_in(twin, *table));
+    }
+}
+
+static void pagila_grows_to_three_shards_and_loses_its_first(void **state)
+{
+    (void)state;
+    struct testbed *bed = pagila_on_one_shard();
+    struct database *twin = load_pagila();
+    struct clerk *clerks[CLERKS];
+
+    run_sql(as_operator(twin), mend_payments);
+    run_sql(as_application(testbed_shard(bed, "a")), mend_payments);
+    for (int i = 0; i < CLERKS; i++)
+        clerks[i] = hire_clerk(bed, i);
+
+    await_custom(clerks);
+    testbed_add(bed, "b");
+    await_custom(clerks);
+    testbed_add(bed, "c");
+    await_custom(clerks);
+    shardctl_ok(bed, "remove", "a");
+    await_custom(clerks);
+
+    for (int i = 0; i < CLERKS; i++) {
+        test_release(clerks[i]);
+        assert_false(clerks[i]->failed);
+        /* The replica role keeps the trigger off last_update. */
+        run_sql(as_operator(twin), "SET LOCAL session_replication_role = replica; %s",
+                file_read(clerks[i]->diary_path, NULL));
+    }
+    assert_shards_equal(bed, twin);
+    shardctl_ok(bed, "verify");
+
+    struct database *b = testbed_shard(bed, "b"), *restored = database_new(NULL);
+    database_restore(restored, AS_OPERATOR, database_dump(b));
+    assert_string_equal(checksum_in(restored, "payment"), checksum_in(b, "payment"));
+}
+
+static void payments_for_another_customers_rental_stop_the_split(void **state)
+{
+    (void)state;
+    struct testbed *bed = pagila_on_one_shard();
+    const char *dsn = testbed_dsn(bed, "b"), *before = testbed_state(bed);
+
+    struct process *add = shardctl_fails(bed, "add", "b", dsn);
+
+    assert_contains(add->err, "payment");
+    assert_contains(add->err, "rental");
+    assert_string_equal(testbed_state(bed), before);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(pagila_grows_to_three_shards_and_loses_its_first),
+        TEST(payments_for_another_customers_rental_stop_the_split),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
