@@ -45,6 +45,8 @@ static bool check_line(const char *line, int room, shardring_error **error)
 
     if (bracket && !is_comment_or_blank(bracket + 1))
         return fail(error, SHARDRING_MISUSE, "there is text after the section's name");
+    if (strstr(line, "\xC2\xA0"))
+        return fail(error, SHARDRING_MISUSE, "the line has a no-break space; type a plain one");
     if (strlen(line) < (size_t)room)
         return true;
     fail(error, SHARDRING_MISUSE, "the line is too long: the limit is %d bytes", room - 1);
@@ -77,7 +79,9 @@ static char *next_line(char *line, int size, void *context)
     if (is_comment_or_blank(reader->line))
         reader->line[0] = '\0';
     /* inih takes a line that fills its buffer for the start of a longer one. */
-    return check_line(reader->line, size - 1, &reader->error) ? strcpy(line, reader->line) : NULL;
+    if (!check_line(reader->line, size - 1, &reader->error))
+        return NULL;
+    return memcpy(line, reader->line, strlen(reader->line) + 1);
 }
 
 /* What the line has between quotes, where a semicolon starts no comment; else `value` itself. */
@@ -99,11 +103,16 @@ static const char *unquote(char *line, const char *value)
 static int take_setting(void *context, const char *section, const char *name, const char *value)
 {
     struct reader *reader = context;
-    char *heading = strdup(section);
-    const bool ok = heading ? config_set(reader->config, trim(heading), name,
-                                         unquote(reader->line, value ? value : ""), &reader->error)
-                            : fail_no_memory(&reader->error);
+    const char *bare = value ? value : "", *meant = unquote(reader->line, bare);
 
+    if (meant == bare && (strstr(bare, " #") || strstr(bare, "\t#"))) {
+        fail(&reader->error, SHARDRING_MISUSE, "# could start a comment or be part of the value");
+        return error_hint(&reader->error, "Start a comment with ; or put the value in quotes.");
+    }
+
+    char *heading = strdup(section);
+    const bool ok = heading ? config_set(reader->config, trim(heading), name, meant, &reader->error)
+                            : fail_no_memory(&reader->error);
     free(heading);
     return ok;
 }

@@ -46,9 +46,9 @@ static PRINTF_LIKE(3, 4) void print_part(shardring_error **error, enum part part
     va_end(arguments);
 }
 
-bool fail_no_memory(shardring_error **error)
+void error_set_no_memory(shardring_error **error)
 {
-    return error_pass(error, (shardring_error *)&no_memory);
+    error_pass(error, (shardring_error *)&no_memory);
 }
 
 bool fail(shardring_error **error, shardring_code code, const char *format, ...)

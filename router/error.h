@@ -12,7 +12,14 @@
  * the one in *error, and may quote it.
  */
 bool fail(shardring_error **error, shardring_code code, const char *format, ...) PRINTF_LIKE(3, 4);
-bool fail_no_memory(shardring_error **error);
+void error_set_no_memory(shardring_error **error);
+
+/* Inline, so that a static analyzer can follow `pointer || fail_no_memory(error)`. */
+static inline bool fail_no_memory(shardring_error **error)
+{
+    error_set_no_memory(error);
+    return false;
+}
 
 /*
  * The error in `result`, or else the connection's. A lost connection or a server that is going

@@ -120,28 +120,28 @@ static bool commit(struct connection *connection, shardring_error **error)
     return ok;
 }
 
-bool shardring_commit(shardring *router, PGconn *postgres, shardring_error **error)
+bool shardring_commit(shardring *router, PGconn *connection, shardring_error **error)
 {
-    struct connection *connection = end_loan(router, postgres);
+    struct connection *loan = end_loan(router, connection);
 
-    if (!connection) {
+    if (!loan) {
         fail(error, SHARDRING_MISUSE, "the connection is not on loan from this router");
         return error_hint(error, "A loan ends at its first commit or rollback, and at a fork.");
     }
 
-    const bool ok = check_committable(reclaim(connection), error) && commit(connection, error);
+    const bool ok = check_committable(reclaim(loan), error) && commit(loan, error);
     if (!ok)
-        error_shard(error, connection->shard->name);
-    release_and_keep_up(router, connection);
+        error_shard(error, loan->shard->name);
+    release_and_keep_up(router, loan);
     return ok;
 }
 
-void shardring_rollback(shardring *router, PGconn *postgres)
+void shardring_rollback(shardring *router, PGconn *connection)
 {
-    struct connection *connection = end_loan(router, postgres);
+    struct connection *loan = end_loan(router, connection);
 
-    if (!connection)
+    if (!loan)
         return;
-    reclaim(connection);
-    release_and_keep_up(router, connection);
+    reclaim(loan);
+    release_and_keep_up(router, loan);
 }

@@ -60,6 +60,8 @@ static void mistakes_are_reported_with_their_line(void **state)
         {"[router]\npool_size\nbad = 1\n", "line 2: expected"},
         {"[router] pool_size = 4\n", "line 1: there is text after"},
         {"[router]\rpool_size = 4\r", "line 1: the file is not"},
+        {"[router]\nuser = app # ours\n", "line 2: # could start a comment"},
+        {"[router]\nuser =\xC2\xA0u\n", "line 2: the line has a no-break space"},
         {"[shard]\nuser = u\n", "line 2: invalid shard name"},
         {text_of("[shard %060d]\nuser = u\n", 0), "line 2: invalid shard name"},
         {"[shard a]\ndsn = hots=h\n", "line 2: invalid connection string"},
