@@ -41,8 +41,7 @@ MUST_CHECK bool cluster_follow_renames(struct cluster *cluster, shardring_error 
 MUST_CHECK bool cluster_require_all(const struct cluster *cluster, shardring_error **error);
 
 /* The cluster's own session on a shard of the map, connected again if need be. */
-struct session *cluster_session(struct cluster *cluster, const char *shard,
-                                shardring_error **error);
+struct session *cluster_session(struct cluster *cluster, const char *name, shardring_error **error);
 /* That session if it is connected and the shard has the shardring schema; else NULL. */
 struct session *cluster_member(const struct cluster *cluster, const char *shard);
 /* Why the last try to connect to a shard failed, or NULL. */
@@ -50,7 +49,7 @@ const shardring_error *cluster_failure(const struct cluster *cluster, const char
 /* Says that a joining shard now has the shardring schema. */
 MUST_CHECK bool cluster_admit(struct cluster *cluster, const char *shard, shardring_error **error);
 /* A further session, for the caller to close. It holds no operator's lock. */
-struct session *cluster_connect(struct cluster *cluster, const char *shard, struct watch watch,
+struct session *cluster_connect(struct cluster *cluster, const char *name, struct watch watch,
                                 shardring_error **error);
 
 /* A shard in the map that has never had tokens: it may still lack the shardring schema. */

@@ -13,6 +13,6 @@ struct progress {
     char *last_notice;
 };
 
-void progress_report(void *progress, const struct event *event);
+void progress_report(void *context, const struct event *event);
 /* Leaves the terminal ready for other output. */
 void progress_end(struct progress *progress);

@@ -1,6 +1,8 @@
 /* shardctl status and history. */
 #include "tools/shardctl/command.h"
 
+#include <string.h>
+
 #include "migrations/journal.h"
 #include "tools/shardctl/output.h"
 
@@ -43,9 +45,10 @@ static void print_change(const json_t *entry)
     struct grid grid = {.alignment = "llrrl"};
 
     putchar('\n');
-    print_line(stdout, "The change \"%s\" is %s, begun at %s by %s.",
-               json_get_string(entry, "command"), json_get_string(entry, "state"),
-               json_get_string(entry, "started"), json_get_string(entry, "operator"));
+    print_line(stdout, "The change \"%s\" is %s; %s began it at %s.",
+               json_get_string(entry, "command"),
+               strcmp(json_get_string(entry, "state"), "aborting") == 0 ? "being aborted" : "open",
+               json_get_string(entry, "operator"), json_get_string(entry, "started"));
     grid_add_all(&grid, PARAMS("MOVE", "STEP", "PROGRESS", "BACKLOG", "WAITING FOR"));
     for (size_t i = 0; i < json_array_size(moves); i++) {
         const json_t *move = json_array_get(moves, i);
