@@ -209,13 +209,6 @@ static struct link *link_to(struct cluster *cluster, const struct shard *shard)
     return link;
 }
 
-static bool copy_failure(const shardring_error *failure, shardring_error **error)
-{
-    fail(error, shardring_error_code(failure), "%s", shardring_error_message(failure));
-    error_detail(error, "%s", shardring_error_detail(failure));
-    return error_hint(error, "%s", shardring_error_hint(failure));
-}
-
 struct session *cluster_session(struct cluster *cluster, const char *name, shardring_error **error)
 {
     const struct shard *shard = map_shard(cluster->map, name);
@@ -237,7 +230,7 @@ struct session *cluster_session(struct cluster *cluster, const char *name, shard
 
     session_close(link->session);
     link->session = NULL;
-    copy_failure(link->failure, error);
+    error_repeat(error, link->failure);
     return NULL;
 }
 
@@ -328,7 +321,7 @@ bool cluster_sync(struct cluster *cluster, shardring_error **error)
         if (!link->failure)
             cluster_session(cluster, shard->name, NULL);
         if (link->failure && shardring_error_code(link->failure) == SHARDRING_MISUSE)
-            return copy_failure(link->failure, error);
+            return error_repeat(error, link->failure);
 
         struct session *session = cluster_member(cluster, shard->name);
         if (session && !adopt(cluster, shard, session, &highest, error))
@@ -356,7 +349,7 @@ bool cluster_require_all(const struct cluster *cluster, shardring_error **error)
         const shardring_error *failure = cluster_failure(cluster, cluster->map->shards[i].name);
 
         if (failure)
-            return copy_failure(failure, error);
+            return error_repeat(error, failure);
     }
     return true;
 }
