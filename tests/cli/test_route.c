@@ -33,14 +33,16 @@ static void dash_reads_a_key_from_each_line(void **state)
                         "1474049294\t0\ta\n283333144\t4294967295\ta\n");
 }
 
-static void empty_line_is_the_empty_text_key(void **state)
+static void blank_lines_and_a_byte_order_mark_are_no_keys(void **state)
 {
     (void)state;
     struct testbed *bed = integer_cluster();
-    struct launch texts = {.arguments = LIST("route", "--type", "text", "-"), .input = "\nALFKI\n"};
+    struct launch texts = {.arguments = LIST("route", "--type", "text", "-"),
+                           .input = "\xef\xbb\xbf"
+                                    "ALFKI\r\n\r\n"};
 
     assert_string_equal(process_expect(shardctl_launch(bed, texts), 0)->out,
-                        "\t2817148525\ta\nALFKI\t2626226926\ta\n");
+                        "ALFKI\t2626226926\ta\n");
 }
 
 static void type_answers_for_a_kind_that_no_table_uses(void **state)
@@ -124,7 +126,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(negative_keys_are_keys_and_not_options),
         TEST(dash_reads_a_key_from_each_line),
-        TEST(empty_line_is_the_empty_text_key),
+        TEST(blank_lines_and_a_byte_order_mark_are_no_keys),
         TEST(type_answers_for_a_kind_that_no_table_uses),
         TEST(malformed_keys_get_no_answer),
         TEST(with_keys_of_two_kinds_the_caller_must_choose),
