@@ -45,6 +45,7 @@ static struct piece *detach(struct holdings *holdings, struct piece **link)
 {
     struct piece *piece = *link;
 
+    assert(piece);
     *link = piece->next;
     holdings->holders[piece->holder].width -= width_of(piece);
     return piece;

@@ -190,7 +190,7 @@ static void impossible_changes_are_refused(void **state)
     map->placement = PLACEMENT_HASHED;
     assert_refused(map, WEIGHTS(1, 1, 1), (bool[]){1, 0, 0}, "cannot choose", "balanced");
     assert_refused(map, WEIGHTS(1, 1, MAX_WEIGHT), NULL, "too many virtual nodes", "smaller");
-    strcpy(map->shards[2].name, "s1");
+    map->shards[2].name[1] = '1';
     assert_refused(map, WEIGHTS(1, 1, 1), NULL, "already a shard named \"s1\"", "another");
     map_free(map);
 }
