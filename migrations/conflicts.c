@@ -63,7 +63,11 @@ static bool merge(struct cursor *cursors, size_t count, const PGresult *indexes,
 {
     struct cursor *low, *equal = NULL;
 
-    while (clashes->count < MOST_NAMED && (low = lowest(cursors, count, &equal))) {
+    while ((low = lowest(cursors, count, &equal))) {
+        if (equal && clashes->count == MOST_NAMED) {
+            lines_add(clashes, "There are more.");
+            break;
+        }
         if (equal) {
             const char *one = describe(equal, indexes, index, arena, error);
             const char *other = one ? describe(low, indexes, index, arena, error) : NULL;
@@ -94,6 +98,7 @@ static bool check_index(const struct portion *portions, size_t count, const PGre
                    portions[i].tokens, PQgetvalue(indexes, index, INDEX_CONDITION));
         done = session_runf(cursors[i].session, error,
                             "BEGIN ISOLATION LEVEL REPEATABLE READ;"
+                            "SET LOCAL search_path TO DEFAULT;" /* for an index's functions */
                             "DECLARE hashes CURSOR FOR SELECT %s FROM %s ORDER BY 1",
                             PQgetvalue(indexes, index, INDEX_HASH), cursors[i].rows) &&
                advance(&cursors[i], error);
@@ -109,8 +114,7 @@ static bool check_index(const struct portion *portions, size_t count, const PGre
                                     PQgetvalue(indexes, index, INDEX_NAME),
                                     PQgetvalue(indexes, index, INDEX_TABLE)),
                              detail,
-                             "Change or delete one row of each pair: they cannot "
-                             "end on one shard.",
+                             "Change or delete one row of each pair: they cannot end on one shard.",
                              NULL});
     for (size_t i = 0; i < count; i++) {
         session_rollback(cursors[i].session);

@@ -145,6 +145,18 @@ static void make_plain(char *dump)
         comment_out(at + strlen("\n--\n"));
 }
 
+/* A schema may have been made beforehand, to hold an extension. */
+static const char *keep_existing_schemas(struct arena *arena, const char *dump)
+{
+    static const char create[] = "\n--\n\nCREATE SCHEMA ";
+    struct lines pieces = {.separator = "IF NOT EXISTS "};
+
+    for (const char *at; (at = strstr(dump, create)); dump = at + strlen(create))
+        lines_add(&pieces, "%.*s%s", (int)(at - dump), dump, create);
+    lines_add(&pieces, "%s", dump);
+    return lines_finish(&pieces, arena);
+}
+
 const char *dump_schema(struct arena *arena, struct session *source, struct session *target,
                         shardring_error **error)
 {
@@ -152,7 +164,7 @@ const char *dump_schema(struct arena *arena, struct session *source, struct sess
     if (!program)
         return NULL;
 
-    /* Some publications only a superuser can make; the preflight has named them all. */
+    /* Some publications only a superuser can make. */
     const bool superuser = strcmp(PQparameterStatus(target->connection, "is_superuser"), "on") == 0;
     char *dump =
         run(arena,
@@ -161,7 +173,8 @@ const char *dump_schema(struct arena *arena, struct session *source, struct sess
                    "--dbname", arena_keep(arena, address_of_connection(source->connection)),
                    superuser ? NULL : "--no-publications"),
             environment_for(arena, source), error);
-    if (dump)
-        make_plain(dump);
-    return dump;
+    if (!dump)
+        return NULL;
+    make_plain(dump);
+    return keep_existing_schemas(arena, dump);
 }

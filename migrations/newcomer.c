@@ -156,7 +156,7 @@ static bool check_own_schema(struct cluster *cluster, struct session *donor,
                          error) &&
            preflight_run(session, cluster->map, sql_check_keys, NULL, SEVERITY_PROBLEM, findings,
                          error) &&
-           (past == PAST_OURS || findings_count(findings, SEVERITY_PROBLEM) > 0 ||
+           (past == PAST_OURS || findings_count(findings, SEVERITY_PROBLEM) > problems ||
             check_reference_rows(cluster, donor, session, findings, error));
 }
 

@@ -31,18 +31,39 @@ void preflight_explain(struct findings *findings)
                       "Reference tables refuse direct writes."});
 }
 
-static bool check_shard(struct cluster *cluster, struct session *session, enum severity move,
-                        struct findings *findings, shardring_error **error)
-{
-    const struct map *map = cluster->map;
-    const char *max_pause = format_integer(&findings->arena, cluster->config->max_pause);
+/* What one run of the checks looks at, and how gravely it takes what it finds. */
+struct scope {
+    const struct map *tables; /* the map's tables from `first_id` on */
+    int64_t first_id;
+    const struct ring *after; /* if given, only the rows that it parts count */
+    enum severity move, parted;
+};
 
-    return preflight_run(session, map, sql_check_database, NULL, move, findings, error) &&
-           preflight_run(session, map, sql_check_tables, NULL, move, findings, error) &&
-           preflight_run(session, map, sql_check_keys, NULL, move, findings, error) &&
-           preflight_run(session, map, sql_check_foreign_keys, NULL, move, findings, error) &&
-           preflight_run(session, map, sql_check_identity, PARAMS(max_pause), move, findings,
-                         error);
+static bool check_shard(struct cluster *cluster, struct session *session, uint32_t index,
+                        const struct scope *scope, struct findings *findings,
+                        shardring_error **error)
+{
+    struct arena *arena = &findings->arena;
+    const struct map *map = cluster->map, *tables = scope->tables;
+    const char *first_id = format_integer(arena, scope->first_id);
+    const char *max_pause = format_integer(arena, cluster->config->max_pause);
+    const struct ring_arrays ring =
+        scope->after ? ring_as_arrays(arena, scope->after) : (struct ring_arrays){"", ""};
+    const enum severity move = scope->move;
+
+    return (scope->first_id > 0 ||
+            preflight_run(session, map, sql_check_database, NULL, move, findings, error)) &&
+           preflight_run(session, tables, sql_check_tables, NULL, move, findings, error) &&
+           preflight_run(session, tables, sql_check_keys, NULL, move, findings, error) &&
+           preflight_run(session, tables, sql_check_dependents, NULL, move, findings, error) &&
+           preflight_run(session, tables, sql_check_identity, PARAMS(max_pause), move, findings,
+                         error) &&
+           preflight_run(session, map, sql_check_foreign_keys, PARAMS(first_id), move, findings,
+                         error) &&
+           preflight_run(
+               session, map, sql_check_crossings,
+               PARAMS(ring.firsts, ring.owners, shard_tokens(arena, map->ring, index), first_id),
+               scope->parted, findings, error);
 }
 
 bool preflight_compare(struct session *one, struct session *other, const struct map *map,
@@ -60,36 +81,53 @@ bool preflight_compare(struct session *one, struct session *other, const struct 
     return differences != NULL;
 }
 
-/* With `after`, only rows that it parts count. */
-static bool check_shards(struct cluster *cluster, const struct ring *after, enum severity move,
-                         enum severity parted, struct findings *findings, shardring_error **error)
+static bool check_shards(struct cluster *cluster, const struct scope *scope,
+                         struct findings *findings, shardring_error **error)
 {
     const struct map *map = cluster->map;
     struct session *first = NULL;
-    struct ring_arrays ring = {"", ""};
 
-    if (after)
-        ring = ring_as_arrays(&findings->arena, after);
     for (uint32_t i = 0; i < map->shard_count; i++) {
         if (shard_is_joining(map, &map->shards[i]))
             continue;
 
-        const char *tokens = shard_tokens(&findings->arena, map->ring, i);
         struct session *session = cluster_session(cluster, map->shards[i].name, error);
-        if (!session || !check_shard(cluster, session, move, findings, error) ||
-            !preflight_run(session, map, sql_check_crossings,
-                           PARAMS(ring.firsts, ring.owners, tokens), parted, findings, error) ||
-            (first && !preflight_compare(first, session, map, move, findings, error)))
+        if (!session || !check_shard(cluster, session, i, scope, findings, error) ||
+            (first &&
+             !preflight_compare(first, session, scope->tables, scope->move, findings, error)))
             return false;
         first = first ? first : session;
     }
     return true;
 }
 
+/* Tables that are being registered have higher ids than any that the shards know. */
+static bool find_first_new_id(struct cluster *cluster, int64_t *id, shardring_error **error)
+{
+    struct session *session = cluster_any(cluster, error);
+    const PGresult *next =
+        session ? session_query(session, "SELECT max(id) + 1 FROM shardring.tables", NULL, error)
+                : NULL;
+
+    for (size_t i = 0; next && i < cluster->map->table_count; i++)
+        if (cluster->map->tables[i].id == result_integer(next, 0, 0))
+            *id = cluster->map->tables[i].id;
+    return next != NULL;
+}
+
 bool preflight_cluster(struct cluster *cluster, enum severity move, struct findings *findings,
                        shardring_error **error)
 {
-    return check_shards(cluster, NULL, move, move, findings, error);
+    struct map *tables = must(map_copy(cluster->map));
+    struct scope scope = {.tables = tables, .move = move, .parted = move};
+    bool done = move == SEVERITY_PROBLEM || find_first_new_id(cluster, &scope.first_id, error);
+
+    for (size_t i = tables->table_count; i-- > 0;)
+        if (tables->tables[i].id < scope.first_id)
+            map_remove_table(tables, &tables->tables[i]);
+    done = done && check_shards(cluster, &scope, findings, error);
+    map_free(tables);
+    return done;
 }
 
 /* The rows that `target` keeps, and those that each source sends it. */
@@ -119,7 +157,8 @@ static bool check_leaver(struct proposal *proposal, struct session *session,
     struct arena *arena = &proposal->arena;
     const char *check = format(
         arena,
-        "SELECT 'move', format('unregistered table %%s has rows', unregistered), '',"
+        "SELECT 'move', format('unregistered table %%s has rows', unregistered),"
+        "       'Or it may: this role cannot read it.',"
         "       'Register it or move its rows yourself; or pass --leave-unregistered.',"
         "       format($$SELECT 'They would be left behind.' FROM %%s LIMIT 1$$, unregistered)"
         "  FROM (%s) AS object WHERE unregistered IS NOT NULL",
@@ -156,10 +195,14 @@ bool preflight_proposal(struct proposal *proposal, shardring_error **error)
     struct cluster *cluster = proposal->cluster;
     const struct map *map = cluster->map;
     struct findings *findings = &proposal->findings;
+    const struct scope scope = {
+        .tables = map,
+        .after = proposal->target->ring,
+        .move = SEVERITY_PROBLEM,
+        .parted = proposal->options.allow_parted_rows ? SEVERITY_WARNING : SEVERITY_PROBLEM,
+    };
 
-    if (!check_shards(cluster, proposal->target->ring, SEVERITY_PROBLEM,
-                      proposal->options.allow_parted_rows ? SEVERITY_WARNING : SEVERITY_PROBLEM,
-                      findings, error))
+    if (!check_shards(cluster, &scope, findings, error))
         return false;
 
     for (uint32_t i = 0; i < map->shard_count; i++) {

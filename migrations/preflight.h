@@ -6,8 +6,10 @@
 
 /*
  * Checks every shard's database and the map's tables. What only a move would trip over is
- * reported as `move`. These functions fail only if they cannot look; what they see is in
- * `findings`.
+ * reported as `move`. Where that is a mere warning, as in registering tables, only the tables that
+ * are new to the shards are checked, if there are any.
+ *
+ * These functions fail only if they cannot look; what they see is in `findings`.
  */
 MUST_CHECK bool preflight_cluster(struct cluster *cluster, enum severity move,
                                   struct findings *findings, shardring_error **error);

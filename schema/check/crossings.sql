@@ -1,5 +1,6 @@
 -- Rows whose foreign key points at a row of another key. $2 and $3 are the target ring's first
 -- tokens and owners, and $4 the tokens of this shard. With no ring, every such row counts.
+-- One of the two tables must have an id of $5 or more.
 WITH reference AS (
     SELECT DISTINCT child.id, child.name AS child, parent.name AS parent,
            quote_ident(child.key_column) AS child_key, quote_ident(parent.key_column) AS parent_key,
@@ -22,24 +23,29 @@ WITH reference AS (
                       JOIN pg_attribute b ON (b.attrelid, b.attnum) = (k.confrelid, u.b)
                       JOIN pg_operator o ON o.oid = u.equals) AS pairs
      WHERE k.contype = 'f' AND child.hash IS NOT NULL AND parent.hash IS NOT NULL
-       AND NOT pairs.by_key
+       AND child.key_number IS NOT NULL AND parent.key_number IS NOT NULL
+       AND NOT pairs.by_key AND greatest(child.id, parent.id) >= $5::int
 ),
 named AS (
-    SELECT r.*, coalesce(n.names, child_key) AS names, coalesce(n.in_row, 'c.' || child_key) AS in_row
+    SELECT r.*, coalesce(n.names, child_key) AS names,
+           coalesce(n.in_row, 'c.' || child_key) AS in_row
       FROM reference r LEFT JOIN finder USING (id),
            LATERAL (SELECT string_agg(quote_ident(attname), ', ') AS names,
                            string_agg('c.' || quoted, ', ') AS in_row
                       FROM field WHERE id = r.id AND attnum = ANY (finder.numbers)) AS n
 )
-SELECT 'move', format('rows of %s point through (%s) at another key''s row of %s', child, columns, parent),
-       '', 'Give each the key of the row that it points at. To let a move part them, which breaks '
-           'the foreign key, pass --allow-parted-rows.',
+SELECT 'move',
+       format('rows of %s point through (%s) at another key''s row of %s', child, columns, parent),
+       'Or they may: this role cannot read them all.',
+       'Give each the key of the row that it points at. To let a move part them, which breaks '
+       'the foreign key, pass --allow-parted-rows.',
        format($$
            SELECT format(E'%%s in all:\n%%s', max(total), string_agg(line, E'\n'))
              FROM (SELECT count(*) OVER () AS total, parted,
                           format('(%%s)=%%s has %%s %%s and points at %%s %%s%%s', %1$L, ROW(%2$s),
                                  %3$L, c.%3$s, %4$L, p.%4$s,
-                                 CASE WHEN parted THEN ', which this plan parts it from' END) AS line
+                                 CASE WHEN parted THEN ', which this plan parts it from' END)
+                              AS line
                      FROM %5$s c JOIN %6$s p ON %7$s,
                           LATERAL (SELECT (%10$L::int[])[width_bucket(%8$s, %11$L::int8[])]
                                        <> (%10$L::int[])[width_bucket(%9$s, %11$L::int8[])]

@@ -20,7 +20,8 @@ SELECT severity, message, detail, hint, NULL
     (NOT has_parameter_privilege('session_replication_role', 'SET'), 'move',
      format('role %I may not set session_replication_role', current_user),
      'Moved rows must arrive and leave without firing triggers or cascades.',
-     format('As a superuser: GRANT SET ON PARAMETER session_replication_role TO %I;', current_user)),
+     format('As a superuser: GRANT SET ON PARAMETER session_replication_role TO %I;',
+            current_user)),
 
     (to_regnamespace('shardring') IS NULL
      AND NOT has_database_privilege(current_database(), 'CREATE'), 'problem',
@@ -42,24 +43,15 @@ SELECT severity, message, detail, hint, NULL
   ) AS finding(applies, severity, message, detail, hint)
  WHERE applies
 UNION ALL
+-- A sequence that belongs to a column changes hands with its table.
 SELECT 'move', format('role %I does not own sequence %s', current_user, c.oid::regclass),
        'Every sequence gets its own range of ids on each shard.',
-       format('GRANT %s TO %I;', c.relowner::regrole, current_user), NULL
-  FROM pg_class c
+       CASE WHEN rolsuper
+            THEN format('As a superuser: ALTER TABLE %s OWNER TO %I;',
+                        coalesce(d.refobjid, c.oid)::regclass, current_user)
+            ELSE format('GRANT %I TO %I;', rolname, current_user) END, NULL
+  FROM pg_class c JOIN pg_roles r ON r.oid = c.relowner
+  LEFT JOIN pg_depend d ON d.classid = c.tableoid AND d.objid = c.oid AND d.refobjsubid > 0
  WHERE c.relkind = 'S' AND c.relpersistence <> 't' AND NOT pg_has_role(c.relowner, 'USAGE')
    AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid
                                            AND deptype = 'e')
-UNION ALL
-SELECT 'warning', format('materialized view %s holds one shard''s rows', oid::regclass),
-       'It arrives unfilled on a new shard, and keeps moved rows on an old one.',
-       format('After a change, on each shard: REFRESH MATERIALIZED VIEW %s;', oid::regclass), NULL
-  FROM pg_class WHERE relkind = 'm'
-UNION ALL
-SELECT 'warning', format('the subscribers of publication %I will see moved rows as DELETEs', pubname),
-       'A move deletes them here, and inserts them on another shard.',
-       'Subscribe to every shard, or have the subscribers ignore the purge.', NULL
-  FROM pg_publication p
- WHERE puballtables
-    OR EXISTS (SELECT FROM pg_publication_rel r JOIN part ON part.oid = r.prrelid
-                WHERE r.prpubid = p.oid AND part.role = 'sharded')
-    OR EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid)

@@ -6,4 +6,5 @@ SELECT 'problem', format('role %I may not read table %s', current_user, c.oid::r
  WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND c.oid >= 16384
    AND c.relnamespace <> 'shardring'::regnamespace AND c.oid NOT IN (SELECT oid FROM part)
    AND NOT has_table_privilege(c.oid, 'SELECT')
-   AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = c.tableoid AND objid = c.oid AND deptype = 'e')
+   AND NOT EXISTS (SELECT FROM pg_depend
+                    WHERE classid = c.tableoid AND objid = c.oid AND deptype = 'e')

@@ -10,7 +10,8 @@ WITH weak AS (
                         FROM namer n
                         LEFT JOIN pg_stats s ON s.attname = n.attname
                          AND ARRAY[s.schemaname, s.tablename]::text[] = parse_ident(t.name)
-                       WHERE n.id = t.id AND n.attnum <> t.key_number AND (n.attlen > 0 OR s.avg_width < 100)
+                       WHERE n.id = t.id AND n.attnum <> t.key_number
+                         AND (n.attlen > 0 OR s.avg_width < 100)
                        ORDER BY CASE WHEN s.n_distinct < 0 THEN -s.n_distinct * size.rows
                                      ELSE s.n_distinct END DESC NULLS LAST, n.attnum
                        LIMIT 1))) AS fix
@@ -21,18 +22,20 @@ WITH weak AS (
                            sum(pg_relation_size(c.oid) / 8192) AS blocks
                       FROM part p JOIN pg_class c ON c.oid = p.oid AND c.relkind = 'r'
                      WHERE p.id = t.id) AS size
-     WHERE t.hash IS NOT NULL AND t.key_number IS NOT NULL AND f.is_unique IS NOT TRUE AND $2::int8 > 0
+     WHERE t.hash IS NOT NULL AND t.key_number IS NOT NULL AND f.is_unique IS NOT TRUE
+       AND $2::int8 > 0
 )
 SELECT 'move', format('table %s has no index for finding a changed row', name), '', fix,
-       format($$SELECT format('The last round would scan its %%s or so rows, which takes longer than '
-                              '--max-pause allows.', (count(*) * 100 / %s)::int8)
+       format($$SELECT format('The last round would scan its %%s or so rows, which takes longer '
+                              'than --max-pause allows.', (count(*) * 100 / %s)::int8)
                   FROM %s TABLESAMPLE SYSTEM (%1$s) HAVING count(*) * 100 / %1$s / 5000 > %3$s$$,
               least(100, 100 * 5000.0 / blocks), name, $2::int8 / 2)
   FROM weak WHERE indexrelid IS NULL AND rows / 5000 > $2::int8 / 2
 UNION ALL
 SELECT 'move', format('no index of table %s tells its rows apart', name), '', fix,
-       format($$SELECT format('About %%s rows share one value of (%%s). A write to one ships them all, '
-                              'which takes longer than --max-pause allows.', (count(*) * 100 / %s)::int8, %L)
+       format($$SELECT format('About %%s rows share one value of (%%s). A write to one ships '
+                              'them all, which takes longer than --max-pause allows.',
+                              (count(*) * 100 / %s)::int8, %L)
                   FROM %s TABLESAMPLE SYSTEM (%1$s) GROUP BY %2$s
                 HAVING count(*) * 100 / %1$s / 200 > %4$s ORDER BY count(*) DESC LIMIT 1$$,
               least(100, 100 * 5000.0 / blocks), identity, name, $2::int8 / 2)

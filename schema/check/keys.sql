@@ -16,7 +16,9 @@ SELECT 'problem', format('table %s has no column "%s"', t.name, t.key_column),
 UNION ALL
 SELECT 'problem', refusal, 'The column allows NULL, which has no token.',
        format('Give every row a key, then: ALTER TABLE %s ALTER %s SET NOT NULL;', name, label),
-       format($$SELECT format('The column allows NULL, and %%s rows have it.', count(*))
+       format($$SELECT 'The column allows NULL, ' || CASE count(*)
+                           WHEN 0 THEN 'though no row has it.' WHEN 1 THEN 'and 1 row has it.'
+                           ELSE format('and %%s rows have it.', count(*)) END
                   FROM %s WHERE %s IS NULL$$, name, label)
   FROM key WHERE NOT never_null
 UNION ALL

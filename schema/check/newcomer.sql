@@ -1,43 +1,65 @@
 -- Whether this database has what its donor's schema needs. $2 is the donor's result of
--- schema/inspect/needs.sql, and $3 this database's own; $4 says whether the schema is to be cloned.
+-- schema/inspect/needs.sql, and $3 this database's own; $4 says whether to clone the schema.
 WITH need AS (SELECT jsonb_strip_nulls($2::jsonb) AS donor, jsonb_strip_nulls($3::jsonb) AS own),
 role AS (
-    SELECT r.name, r.owns, a.oid
-      FROM need, jsonb_to_recordset(donor -> 'roles') AS r(name text, owns bool)
+    SELECT r.*, a.oid, a.rolsuper
+      FROM need, jsonb_to_recordset(donor -> 'roles') AS r(name text, owns bool, example text)
       LEFT JOIN pg_roles a ON a.rolname = r.name
 ),
 extension AS (
-    SELECT name, EXISTS (SELECT FROM pg_available_extensions a WHERE a.name = e.name) AS available,
+    SELECT name, home ->> 'schema' AS schema, home ->> 'owner' AS owner,
+           own -> 'extensions' -> name ->> 'schema' AS schema_here,
+           EXISTS (SELECT FROM pg_available_extensions a WHERE a.name = e.name) AS available,
            (SELECT bool_or(trusted OR NOT superuser) FROM pg_available_extension_versions v
              WHERE v.name = e.name) OR current_setting('is_superuser')::bool AS permitted
-      FROM need, jsonb_array_elements_text(donor -> 'extensions') AS e(name)
-     WHERE NOT own -> 'extensions' ? name
+      FROM need, jsonb_each(donor -> 'extensions') AS e(name, home)
 ),
 setting AS (
-    SELECT text, 'Missing here' AS side FROM need, jsonb_array_elements_text(donor -> 'settings') AS text
-     WHERE (own -> 'settings' ? text) IS NOT TRUE
-    UNION ALL
-    SELECT text, 'Only here' FROM need, jsonb_array_elements_text(own -> 'settings') AS text
-     WHERE (donor -> 'settings' ? text) IS NOT TRUE
+    SELECT name, max(value) FILTER (WHERE side = 'donor') AS theirs,
+           max(value) FILTER (WHERE side = 'own') AS ours
+      FROM need, LATERAL (VALUES ('donor', donor), ('own', own)) AS sides(side, needs),
+           jsonb_array_elements_text(needs -> 'settings') AS entry(text),
+           split_part(text, '=', 1) AS name, substr(text, length(name) + 2) AS value
+     GROUP BY name
 )
 SELECT DISTINCT 'problem', format('role %I is missing on the new shard', name),
-       'It owns something, or has privileges, on the existing shards. A dump carries no roles.',
-       format('There: CREATE ROLE %I; with the attributes and password that it has elsewhere.', name),
+       format('It %s %s, for one. A dump carries no roles.',
+              CASE WHEN owns THEN 'owns' ELSE 'has privileges on' END, example),
+       format('There: CREATE ROLE %I;%s Give it the attributes and password that it has elsewhere.',
+              name, CASE WHEN $4 AND owns THEN format(' GRANT %I TO %I;', name, current_user) END),
        NULL
   FROM role WHERE oid IS NULL
 UNION ALL
-SELECT 'problem', format('role %I cannot give the cloned objects to their owner %I', current_user, name),
-       '', format('There: GRANT %I TO %I;', name, current_user), NULL
+SELECT 'problem',
+       format('role %I cannot give the cloned objects to their owner %I', current_user, name),
+       format('It owns %s, for one.', example),
+       CASE WHEN rolsuper THEN 'Give them a plain owner, or make the schema there yourself.'
+            ELSE format('There: GRANT %I TO %I;', name, current_user) END, NULL
   FROM role WHERE $4 AND owns AND NOT pg_has_role(oid, 'MEMBER')
+UNION ALL
+SELECT 'problem', 'only a superuser can clone this schema',
+       format('It has %s.', donor ->> 'privileged'),
+       'Make the schema on the new shard yourself, with no rows.', NULL
+  FROM need WHERE $4 AND donor ? 'privileged' AND NOT current_setting('is_superuser')::bool
 UNION ALL
 SELECT 'problem', format('extension %I is missing on the new shard', name),
        CASE WHEN NOT available THEN 'The server does not have its files.' ELSE '' END,
-       format('%s: CREATE EXTENSION %I;', CASE WHEN available THEN 'There, as a superuser'
-                                               ELSE 'Install its package there, then' END, name), NULL
-  FROM extension WHERE NOT ($4 AND available AND permitted)
+       format('%s: %sCREATE EXTENSION %I SCHEMA %I;',
+              CASE WHEN available THEN 'There, as a superuser'
+                   ELSE 'Install its package there, then' END,
+              CASE WHEN NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = schema)
+                   THEN format('CREATE SCHEMA IF NOT EXISTS %I AUTHORIZATION %I; ', schema, owner)
+              END, name, schema), NULL
+  FROM extension WHERE schema_here IS NULL AND NOT ($4 AND available AND permitted)
+UNION ALL
+SELECT 'problem', format('extension %I is in another schema on the new shard', name),
+       format('It is in %I there, and in %I on the existing shards.', schema_here, schema),
+       format('There: ALTER EXTENSION %I SET SCHEMA %I;', name, schema), NULL
+  FROM extension WHERE schema_here <> schema
 UNION ALL
 SELECT 'problem', format('tablespace %I is missing on the new shard', name), '',
-       format('There: CREATE TABLESPACE %I LOCATION ...; or make the schema there yourself.', name), NULL
+       format('There: CREATE TABLESPACE %I LOCATION ...; or make the schema there yourself.',
+              name), NULL
   FROM need, jsonb_array_elements_text(donor -> 'tablespaces') AS name
  WHERE $4 AND NOT EXISTS (SELECT FROM pg_tablespace WHERE spcname = name)
 UNION ALL
@@ -52,12 +74,22 @@ SELECT 'warning', 'the new shard has another default collation',
   FROM need WHERE own -> 'collation' <> donor -> 'collation'
 UNION ALL
 SELECT 'warning', 'the new shard has other database settings',
-       string_agg(format('%s: %s', side, text), E'\n' ORDER BY side, text),
-       format('A dump does not carry them. There: ALTER DATABASE %I SET name = value;',
-              current_database()), NULL
-  FROM setting HAVING count(*) > 0
+       string_agg(format('%s is %s there, and %s on the existing shards.', name,
+                         coalesce(quote_literal(ours), 'not set'),
+                         coalesce(quote_literal(theirs), 'not set')), E'\n' ORDER BY name),
+       E'A dump does not carry them. There:\n' || string_agg(
+           format('ALTER DATABASE %I SET %s = %s;', current_database(), name,
+                  CASE WHEN theirs IS NULL THEN 'DEFAULT'
+                       -- These lists are stored with their quotes.
+                       WHEN name ~ '^(search_path|temp_tablespaces|\w+_preload_libraries)$'
+                            AND theirs <> '""' THEN theirs
+                       ELSE quote_literal(replace(theirs, '""', '')) END),
+           E'\n' ORDER BY name), NULL
+  FROM setting WHERE theirs IS DISTINCT FROM ours HAVING count(*) > 0
 UNION ALL
-SELECT 'problem', format('table %s already has rows on the new shard', name), '',
+SELECT 'problem', format('table %s already has rows on the new shard', name),
+       'Or it may: this role cannot read it.',
        'A new shard starts with no sharded rows. Use an empty database, or empty the table.',
-       format($$SELECT 'They belong to no shard, and a move would delete some.' FROM %s LIMIT 1$$, name)
+       format($$SELECT 'They belong to no shard, and a move would delete some.'
+                  FROM %s LIMIT 1$$, name)
   FROM registered WHERE role = 'sharded' AND relkind IN ('r', 'p')

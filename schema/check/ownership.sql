@@ -7,13 +7,15 @@ WITH claim AS (
 SELECT 'problem', format(message, shard), format('Tokens %s.', left(tokens::text, 200)),
        'A restore or a failover may have taken a shard back to before a move. Bring back its '
        'newer state; until then, keep the application from those keys.', NULL
-  FROM (SELECT 'shard "%s" refuses tokens that the ring gives it', $1::int8multirange - tokens FROM claim
+  FROM (SELECT 'shard "%s" refuses tokens that the ring gives it', $1::int8multirange - tokens
+          FROM claim
         UNION ALL
         SELECT 'shard "%s" claims tokens that the ring gives another', tokens - $1 FROM claim
        ) AS difference(message, tokens), shardring.cluster
  WHERE NOT isempty(tokens)
 UNION ALL
-SELECT 'warning', format('%s holds %s from a lost shard', oid::regclass, obj_description(oid, 'pg_class')),
+SELECT 'warning',
+       format('%s holds %s from a lost shard', oid::regclass, obj_description(oid, 'pg_class')),
        'They may be out of date, and are not served.',
        format('Take what you need from it, then: DROP TABLE %s;', oid::regclass), NULL
   FROM pg_class

@@ -6,7 +6,14 @@ WITH relation AS (
 ),
 -- Unique and exclusion indexes of sharded tables that do not include the key.
 keyless AS (
-    SELECT r.name, r.key_column, x.relname AS index, i.indimmediate
+    SELECT r.name, r.key_column, x.relname AS index, i.indimmediate,
+           EXISTS (SELECT FROM field f
+                     LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (f.attrelid, f.attnum)
+                     JOIN pg_attribute a ON a.attrelid = r.oid AND a.attname = f.attname
+                    WHERE f.id = r.id AND i.indisunique
+                      AND a.attnum = ANY ((i.indkey::int2[])[:i.indnkeyatts - 1])
+                      AND (f.attidentity <> '' OR pg_get_expr(d.adbin, d.adrelid) ~ '^nextval\('))
+               AS by_sequence
       FROM relation r JOIN pg_index i ON i.indrelid = r.oid AND (i.indisunique OR i.indisexclusion)
       JOIN pg_class x ON x.oid = i.indexrelid AND NOT x.relispartition
       JOIN pg_attribute k ON k.attrelid = r.oid AND k.attname = r.key_column::name
@@ -35,8 +42,8 @@ SELECT 'problem', format('table %s inherits from %s', i.inhrelid::regclass, i.in
 UNION ALL
 SELECT 'problem', format('column %s.%I refers to large objects', attrelid::regclass, attname),
        'Large objects live outside the table, and would be left behind.',
-       format('ALTER TABLE %s ALTER %I TYPE bytea USING lo_get(%2$I);', attrelid::regclass, attname),
-       NULL
+       format('ALTER TABLE %s ALTER %I TYPE bytea USING lo_get(%2$I);', attrelid::regclass,
+              attname), NULL
   FROM field f JOIN pg_type y ON y.oid = f.base
  WHERE 'oid'::regtype IN (y.oid, y.typelem, (SELECT base FROM domain_base WHERE oid = y.typelem))
 UNION ALL
@@ -47,6 +54,7 @@ SELECT 'problem',
        format('ALTER TABLE %s ENABLE TRIGGER %I;', r.name, g.tgname), NULL
   FROM relation r JOIN pg_trigger g ON g.tgrelid = r.oid
  WHERE g.tgenabled IN ('A', 'R') AND g.tgname NOT LIKE 'shardring\_%'
+   AND NOT EXISTS (SELECT FROM pg_trigger WHERE oid = g.tgparentid AND tgenabled = g.tgenabled)
 UNION ALL
 SELECT 'problem',
        format('rule %I on %s is ENABLE %s', w.rulename, r.name,
@@ -62,26 +70,33 @@ SELECT 'problem', format('constraint %I on %s is DEFERRABLE and lacks the key', 
 UNION ALL
 SELECT 'problem', format('row-level security hides rows of %s from role %I', name, current_user),
        'A move would leave those rows behind.',
-       format('ALTER ROLE %I BYPASSRLS; or: ALTER TABLE %s NO FORCE ROW LEVEL SECURITY;',
-              current_user, name), NULL
+       format('As a superuser: ALTER ROLE %I BYPASSRLS;', current_user)
+       || CASE WHEN pg_has_role(relowner, 'USAGE')
+               THEN format(' or: ALTER TABLE %s NO FORCE ROW LEVEL SECURITY;', name) ELSE '' END,
+       NULL
   FROM relation WHERE row_security_active(oid)
 UNION ALL
 SELECT 'problem', format('role %I does not own table %s', current_user, name),
        'Only its owner can fit the guard.',
-       format('GRANT %s TO %I;', relowner::regrole, current_user), NULL
-  FROM relation WHERE NOT pg_has_role(relowner, 'USAGE')
+       CASE WHEN rolsuper
+            THEN format('As a superuser: ALTER TABLE %s OWNER TO %I;', name, current_user)
+            ELSE format('GRANT %I TO %I;', rolname, current_user) END, NULL
+  FROM relation JOIN pg_roles o ON o.oid = relowner WHERE NOT pg_has_role(relowner, 'USAGE')
 UNION ALL
-SELECT 'problem', format('role %I may not %s table %s', current_user, privilege, name), '',
-       format('GRANT %s ON %s TO %I;', privilege, name, current_user), NULL
+SELECT 'problem', format('role %I lacks privileges on table %s', current_user, name), '',
+       format('GRANT %s ON %s TO %I;', string_agg(privilege, ', '), name, current_user), NULL
   FROM relation, unnest('{SELECT,INSERT,DELETE,TRIGGER}'::text[]) AS privilege
- WHERE pg_has_role(relowner, 'USAGE') AND NOT has_table_privilege(oid, privilege)
+ WHERE pg_has_role(relowner, 'USAGE') AND NOT has_table_privilege(oid, privilege) GROUP BY name
 UNION ALL
-SELECT 'problem', format('role %I may not use schema %s', current_user, relnamespace::regnamespace), '',
+SELECT 'problem',
+       format('role %I may not use schema %s', current_user, relnamespace::regnamespace), '',
        format('GRANT USAGE ON SCHEMA %s TO %I;', relnamespace::regnamespace, current_user), NULL
   FROM relation WHERE NOT has_schema_privilege(relnamespace, 'USAGE')
 UNION ALL
 SELECT 'warning', 'unique indexes without the key hold on each shard only',
        string_agg(format('%I on %s', index, name), ', ' ORDER BY name, index) || '.',
-       'Ids from a sequence stay unique. Add the key to any other index, or keep its values '
-       'unique in the application: a move stops at two equal ones.', NULL
+       CASE WHEN bool_and(by_sequence)
+            THEN 'Their ids come from sequences, and so stay unique unless a program picks its own.'
+            ELSE 'Ids from a sequence stay unique. Add the key to any other index, or keep its '
+                 'values unique in the application: a move stops at two equal ones.' END, NULL
   FROM keyless WHERE indimmediate HAVING count(*) > 0

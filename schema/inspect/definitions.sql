@@ -21,7 +21,8 @@ WITH line(vital, exact, text) AS (
       FROM field f LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (f.attrelid, f.attnum)
      WHERE NOT $2 AND (d.oid IS NOT NULL OR f.attidentity <> '')
     UNION ALL
-    SELECT false, false, format('constraint on %s: %s', p.oid::regclass, pg_get_constraintdef(c.oid))
+    SELECT false, false,
+           format('constraint on %s: %s', p.oid::regclass, pg_get_constraintdef(c.oid))
       FROM part p JOIN pg_constraint c ON c.conrelid = p.oid
      WHERE NOT $2 AND c.contype NOT IN ('n', 't') AND c.conparentid = 0 AND c.conislocal
     UNION ALL

@@ -26,8 +26,10 @@ SELECT t.id,
                   string_agg(format('%s %s%s', quoted, format_type(base, -1),
                                     ' COLLATE ' || nullif(attcollation, 0)::regcollation),
                              ', ' ORDER BY attnum),
-                  string_agg(format('quote_literal(array_agg(%s::text))', quoted), ', ' ORDER BY attnum),
-                  string_agg(format('l.%s::%s', quoted, format_type(base, -1)), ', ' ORDER BY attnum),
+                  string_agg(format('quote_literal(array_agg(%s::text))', quoted),
+                             ', ' ORDER BY attnum),
+                  string_agg(format('l.%s::%s', quoted, format_type(base, -1)),
+                             ', ' ORDER BY attnum),
                   string_agg(format('before.%1$s := OLD.%1$s; after.%1$s := NEW.%1$s;', quoted),
                              ' ' ORDER BY attnum)
              FROM field

@@ -1,0 +1,37 @@
+-- Materialized views and publications that draw on the registered tables.
+WITH RECURSIVE reader(oid) AS (
+    SELECT oid FROM part WHERE role = 'sharded'
+    UNION
+    SELECT w.ev_class
+      FROM reader r
+      JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = r.oid
+      JOIN pg_rewrite w ON d.classid = 'pg_rewrite'::regclass AND w.oid = d.objid
+),
+-- A publication may name a partition by any of its ancestors.
+published AS (
+    SELECT DISTINCT b.pubname, b.pubdelete, p.oid, p.role
+      FROM pg_publication b JOIN pg_publication_tables t USING (pubname)
+      JOIN pg_namespace n ON n.nspname = t.schemaname
+      JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.tablename
+      JOIN part p ON c.oid = p.oid OR c.oid IN (SELECT relid FROM pg_partition_ancestors(p.oid))
+)
+SELECT 'warning', format('materialized view %s holds one shard''s rows', oid::regclass),
+       'It arrives unfilled on a new shard, and keeps moved rows on an old one.',
+       format('After a change, on each shard: REFRESH MATERIALIZED VIEW %s;', oid::regclass), NULL
+  FROM reader JOIN pg_class USING (oid) WHERE relkind = 'm'
+UNION ALL
+SELECT DISTINCT 'warning',
+       format('the subscribers of publication %I will see moved rows as DELETEs', pubname),
+       'A move deletes them here, and inserts them on another shard.',
+       'Publish on every shard and subscribe to all, or have the subscribers ignore the purge.',
+       NULL
+  FROM published WHERE role = 'sharded' AND pubdelete
+UNION ALL
+SELECT DISTINCT 'move', format('table %s is published, and has no replica identity', oid::regclass),
+       'PostgreSQL would refuse to delete its moved rows.',
+       format('ALTER TABLE %s REPLICA IDENTITY FULL;', oid::regclass), NULL
+  FROM published p JOIN pg_class c USING (oid)
+ WHERE role = 'sharded' AND pubdelete AND relkind = 'r' AND relreplident <> 'f'
+   AND NOT EXISTS (SELECT FROM pg_index
+                    WHERE indrelid = p.oid AND indimmediate
+                      AND CASE relreplident WHEN 'd' THEN indisprimary ELSE indisreplident END)
