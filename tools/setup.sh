@@ -31,6 +31,9 @@ survey() {
     need_library inih libinih-dev
     need_library jansson libjansson-dev
     [ "$job" != test ] || need_library cmocka libcmocka-dev
+    if [ "$job" = test ] && ! (PATH=$PATH:/usr/sbin && command -v pgbouncer >/dev/null); then
+        lack pgbouncer PgBouncer
+    fi
     if [ "$job" != build ] && ! "$tools/find-postgres.sh" >/dev/null 2>&1; then
         lack postgresql "a server of PostgreSQL 15 or later (PG_BIN can name its bin directory)"
     fi

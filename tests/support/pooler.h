@@ -1,0 +1,20 @@
+/* PgBouncer in front of a test's server. */
+#pragma once
+
+#include "tests/support/database.h"
+
+struct pooler {
+    int port;
+    struct process *process;
+};
+
+/*
+ * A running pooler for every database of `server`, in transaction mode. The operator and the
+ * application can log in. `settings` (lines of its [pgbouncer] section) may be NULL. Skips the test
+ * if PgBouncer is not installed.
+ */
+struct pooler *pooler_new(const struct server *server, const char *settings);
+
+/* The way to a database through the pooler, with the password. */
+const char *pooler_dsn(const struct pooler *pooler, const struct database *database,
+                       enum login login);
