@@ -187,6 +187,12 @@ bool change_start(struct proposal *proposal, const char *command, bool keep_sour
     return go_on(&(struct job){cluster, *change}, false, keep_source, error);
 }
 
+/* Such a change may have no shard left that owns tokens. */
+static bool gives_up_shards(const struct change *change)
+{
+    return change_is_open(change) && json_object_get(change->plan, "lost");
+}
+
 static bool find_change(void *context, shardring_error **error)
 {
     struct job *job = context;
@@ -195,7 +201,7 @@ static bool find_change(void *context, shardring_error **error)
     job->change = NULL;
     if (!cluster_sync(job->cluster, error) || !journal_read(job->cluster, &job->change, error))
         return false;
-    if (job->cluster->map->shard_count == 0)
+    if (job->cluster->map->shard_count == 0 || gives_up_shards(job->change))
         return true;
 
     /* The catalog alone may tell of a change whose plan is on the shards. */
@@ -222,7 +228,8 @@ static bool take_up(struct job *job, bool keep_source, struct change **change,
 {
     if (change_is_open(job->change)) {
         *change = job->change;
-        return cluster_follow_renames(job->cluster, error) && go_on(job, true, keep_source, error);
+        return (gives_up_shards(job->change) || cluster_follow_renames(job->cluster, error)) &&
+               go_on(job, true, keep_source, error);
     }
 
     /* An operator that was killed while closing it may have left the plan on some shards. */

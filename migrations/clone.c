@@ -80,6 +80,9 @@ bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **
         donor ? cluster_connect(cluster, shard, cluster_watch(cluster), error) : NULL;
     const bool restored = session && restore(cluster, donor, session, error);
 
+    /* pg_dump also fails if the donor goes away, which is worth another try. */
+    if (session && !restored && shardring_error_code(*error) == SHARDRING_SQL)
+        (void)!session_run(donor, "SELECT", NULL, error);
     session_close(session);
     return restored && (session = cluster_session(cluster, shard, error)) &&
            cluster_admit(cluster, shard, error) &&
