@@ -76,6 +76,26 @@ static bool work_on_each(struct crew *crew, bool (*way)(void *, shardring_error 
     return true;
 }
 
+static bool record(void *context, shardring_error **error)
+{
+    const struct crew *crew = context;
+
+    return journal_write(crew->cluster, crew->change, true, error);
+}
+
+/*
+ * A new tenure stops any earlier mover that is only away. A move that was between arm and settle
+ * has the next epoch, so it is dealt with before any other goes on.
+ */
+static bool take_over(struct crew *crew, shardring_error **error)
+{
+    json_t *entry = crew->change->entry;
+
+    journal_set(crew->cluster, entry, "tenure", json_integer(json_get_integer(entry, "serial")));
+    return cluster_retry(crew->cluster, record, crew, error) &&
+           work_on_each(crew, move_recover, error);
+}
+
 static int64_t count_workers(const struct cluster *cluster, const struct change *change)
 {
     int64_t sources = 0;
@@ -100,8 +120,7 @@ bool crew_run(struct cluster *cluster, struct change *change, bool resuming, boo
     pthread_t *threads = arena_array(&arena, (size_t)workers, sizeof *threads);
     int64_t started = 0;
 
-    /* A move that was between arm and settle has the next epoch, so it is dealt with first. */
-    if (!resuming || work_on_each(&roster.crew, move_recover, &roster.failure)) {
+    if (!resuming || take_over(&roster.crew, &roster.failure)) {
         while (started + 1 < workers && pthread_create(&threads[started], NULL, work, &roster) == 0)
             started++;
         work(&roster);

@@ -1,4 +1,4 @@
-/* The handover: arming the target, the one commit that changes the owner, and settling after it. */
+/* The handover: arming the target, and the one commit that changes the owner. */
 #include "migrations/move_parts.h"
 
 #include <string.h>
@@ -15,18 +15,6 @@ enum {
 
 /* What one try at the cutover came to. */
 enum outcome { CUT_OVER, LOCKED_OUT, TOO_SLOW, TABLES_DIFFER };
-
-/* The map once this move has been cut over. Only the move that has the turn may ask. */
-static struct map *next_map(const struct move *move)
-{
-    struct map *map = must(map_copy(move->cluster->map));
-    const uint32_t target = shard_index(map, map_shard(map, move->plan->target));
-
-    map_set_ring(map, must(ring_assign(map->ring, &move->plan->ranges, target)));
-    map->epoch++;
-    map->revision++;
-    return map;
-}
 
 /*
  * A router that slept through a move there and back believes in this target already. The epoch
@@ -56,9 +44,13 @@ static bool lock_tables(const struct move *move, struct session *session, shardr
     for (size_t i = 0; i < move->shapes.count; i++)
         lines_add(&names, "%s", move->shapes.items[i].table->name);
 
+    const PGresult *parents =
+        inspect(session, &arena, move->cluster->map, sql_move_lock_parents, NULL, error);
     const bool done =
-        session_runf(session, error, "SET LOCAL lock_timeout = %d; LOCK %s IN ROW EXCLUSIVE MODE",
-                     TABLE_LOCK_WAIT_MS, lines_finish(&names, &arena));
+        parents &&
+        session_runf(session, error,
+                     "SET LOCAL lock_timeout = %d; LOCK %s IN ROW EXCLUSIVE MODE; %s",
+                     TABLE_LOCK_WAIT_MS, lines_finish(&names, &arena), PQgetvalue(parents, 0, 0));
     arena_free(&arena);
     return done;
 }
@@ -73,7 +65,8 @@ static bool give_up_ranges(struct move *move, const char *map, shardring_error *
     if (set && strcmp(set, "leaving") != 0)
         return fail(error, SHARDRING_MISUSE,
                     "another operator has ended the move from shard \"%s\"", move->plan->source);
-    return set && ownership_assign(move->source, move->plan->tokens, "", error) &&
+    return set && move_check_tenure(move, move->source, error) &&
+           ownership_assign(move->source, move->plan->tokens, "", error) &&
            session_run(move->source, "CALL shardring.store($1)", PARAMS(map), error);
 }
 
@@ -209,10 +202,19 @@ static bool after_slow_try(struct move *move, int misses, shardring_error **erro
     return watch_sleep(move_watch(move), misses < 10 ? 100 * misses : 1000, error);
 }
 
+/* Disarmed, since a new partition may need a copy, and that begins by emptying it. */
+static bool verify_again(struct move *move, shardring_error **error)
+{
+    return move_begin_target(move, error) &&
+           ownership_assign(move->target, move->plan->tokens, "", error) &&
+           session_run(move->target, "COMMIT", NULL, error) && move_verify(move, error) &&
+           move_arm(move, error);
+}
+
 bool move_cut_over(struct move *move, shardring_error **error)
 {
     struct arena arena = {0};
-    struct map *next = next_map(move);
+    struct map *next = move_next_map(move);
     const char *map = json_text(&arena, map_to_json(next));
     int64_t lock_wait = FIRST_LOCK_WAIT_MS, longest = 0;
     int misses = 0;
@@ -231,71 +233,10 @@ bool move_cut_over(struct move *move, shardring_error **error)
         } else if (done && outcome == TOO_SLOW) {
             done = after_slow_try(move, ++misses, error);
         } else if (done && outcome == TABLES_DIFFER) {
-            done = move_verify(move, error);
+            done = verify_again(move, error);
         }
     }
     map_free(next);
     arena_free(&arena);
     return done;
-}
-
-/* The ring that the cutover stored, unless the cluster has read it from the source since. */
-static void adopt_ring(struct move *move)
-{
-    struct map *map = move->cluster->map;
-    const uint32_t owner = ring_lookup(map->ring, move->plan->ranges.items[0].first);
-
-    if (strcmp(map->shards[owner].name, move->plan->target) == 0)
-        return;
-
-    struct map *next = next_map(move);
-    map_set_ring(map, next->ring);
-    next->ring = NULL;
-    map->epoch = next->epoch;
-    map->revision = next->revision;
-    map_free(next);
-}
-
-/* A shard that is out of reach now gets the ring when the change closes. */
-static bool publish_ring(struct move *move, shardring_error **error)
-{
-    struct cluster *cluster = move->cluster;
-    struct arena arena = {0};
-
-    pthread_mutex_lock(&cluster->mutex);
-    adopt_ring(move);
-    const char *map = json_text(&arena, map_to_json(cluster->map));
-    for (size_t i = 0; i < cluster->map->shard_count; i++) {
-        struct session *session = cluster_member(cluster, cluster->map->shards[i].name);
-
-        if (session)
-            (void)!session_run(session, "CALL shardring.store($1)", PARAMS(map), NULL);
-    }
-    const bool done = catalog_write_map(cluster->catalog, cluster->map, error);
-    pthread_mutex_unlock(&cluster->mutex);
-    arena_free(&arena);
-    return done;
-}
-
-bool settle_target(struct move *move, shardring_error **error)
-{
-    /* A snapshot from before the last round would read the arrived rows as they used to be. */
-    return wait_for_transactions(move->target, move_blockers(move), error) &&
-           ownership_assign(move->target, move->plan->tokens, "settled", error) &&
-           move_forget(move->target, move->plan, error);
-}
-
-bool move_settle(struct move *move, shardring_error **error)
-{
-    const char *set = ownership_of(move->target, move->plan->tokens, error);
-
-    if (set && !*set) {
-        fail(error, SHARDRING_MISUSE, "neither \"%s\" nor \"%s\" owns the ranges of their move",
-             move->plan->source, move->plan->target);
-        error_detail(error, "The source has handed them over, and the target has forgotten it, as "
-                            "after a failover. The source's rows have not been deleted.");
-        return error_hint(error, "Bring back the target's former primary.");
-    }
-    return set && publish_ring(move, error) && settle_target(move, error) &&
-           log_retire(move, error);
 }

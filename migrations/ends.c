@@ -66,6 +66,26 @@ struct watch move_watch(struct move *move)
     return (struct watch){keep_watch, move};
 }
 
+/*
+ * The operator's lock goes with its connection. A mover that was away for long may get the lock
+ * back, but must not go on by a plan and a map that are history.
+ */
+bool move_check_tenure(struct move *move, struct session *session, shardring_error **error)
+{
+    struct arena arena = {0};
+
+    pthread_mutex_lock(&move->cluster->mutex);
+    const char *entry = json_text(&arena, json_incref(move->crew->change->entry));
+    pthread_mutex_unlock(&move->cluster->mutex);
+
+    const PGresult *superseded = session_query(session, sql_move_superseded, PARAMS(entry), error);
+    arena_free(&arena);
+    if (!superseded || !result_bool(superseded, 0, 0))
+        return superseded != NULL;
+    fail(error, SHARDRING_MISUSE, "another operator has taken over the change");
+    return error_hint(error, "`shardctl status` and `shardctl history` show what became of it.");
+}
+
 static bool connect_end(struct move *move, const char *shard, struct session **session,
                         struct session **lookout, shardring_error **error)
 {
@@ -77,7 +97,8 @@ static bool connect_end(struct move *move, const char *shard, struct session **s
     pthread_mutex_unlock(&cluster->mutex);
 
     return held && (*lookout = cluster_connect(cluster, shard, cluster_watch(cluster), error)) &&
-           (*session = cluster_connect(cluster, shard, move_watch(move), error));
+           (*session = cluster_connect(cluster, shard, move_watch(move), error)) &&
+           move_check_tenure(move, *session, error);
 }
 
 bool move_connect_source(struct move *move, shardring_error **error)

@@ -27,7 +27,7 @@ static bool start_logging(struct move *move, shardring_error **error)
 
     if (set && !*set)
         return fail(error, SHARDRING_MISUSE, "another operator has cut the move over");
-    return set && log_create(move, error) &&
+    return set && move_check_tenure(move, move->source, error) && log_create(move, error) &&
            ownership_assign(move->source, move->plan->tokens, "leaving", error) &&
            strays_add(move->source, move->plan, error) &&
            session_run(move->source, "COMMIT", NULL, error);
@@ -58,7 +58,8 @@ bool move_mark(struct move *move, shardring_error **error)
      * A transaction that is older than the mark may have written without logging. Once those are
      * over, a row is either in a block that exists now, or in the log.
      */
-    const bool done = guards_fit(move->source, map, sink, error) &&
+    const bool done = move_check_tenure(move, move->source, error) &&
+                      guards_fit(move->source, map, sink, error) &&
                       guards_fit(move->target, map, sink, error) && announce_arrival(move, error) &&
                       leaves_survey(move, error) && start_logging(move, error) &&
                       wait_for_writers(move->source, sink, error) && record_leaves(move, error);

@@ -11,6 +11,9 @@ MUST_CHECK bool move_connect_source(struct move *move, shardring_error **error);
 MUST_CHECK bool move_connect_target(struct move *move, shardring_error **error);
 void move_disconnect(struct move *move);
 struct watch move_watch(struct move *move);
+/* Fails if that shard knows that another operator has taken the change over, or ended it. */
+MUST_CHECK bool move_check_tenure(struct move *move, struct session *session,
+                                  shardring_error **error);
 /* Takes the right to write on the target from any earlier mover, whose commit it waits for. */
 MUST_CHECK bool move_raise_fence(struct move *move, shardring_error **error);
 /* Begins a transaction on the target, as the mover that holds the fence. */
@@ -122,7 +125,9 @@ MUST_CHECK bool undo_source(struct move *move, bool *cut_over, shardring_error *
 /* Disarms the target, and deletes what was copied there. */
 MUST_CHECK bool undo_target(struct move *move, shardring_error **error);
 
-/* cutover.c */
+/* settle.c */
 
+/* The map once this move has been cut over. Only the move that has the turn may ask. */
+struct map *move_next_map(const struct move *move);
 /* Makes an armed target the plain owner of the ranges. */
 MUST_CHECK bool settle_target(struct move *move, shardring_error **error);

@@ -5,6 +5,13 @@
 
 #include "schema/sql.h"
 
+/* On the target, a mover that has lost the fence would be deleting its successor's copy. */
+static bool begin_purge(struct move *move, struct session *session, shardring_error **error)
+{
+    return session == move->target ? move_begin_target(move, error)
+                                   : session_run(session, "BEGIN; " AS_MOVER, NULL, error);
+}
+
 static bool purge_blocks(struct move *move, struct session *session, const char *leaf,
                          const struct shape *shape, struct tally *tally, shardring_error **error)
 {
@@ -14,8 +21,9 @@ static bool purge_blocks(struct move *move, struct session *session, const char 
     struct walk walk = walk_between(0, end);
 
     for (const char *blocks; done && (blocks = walk_next(&walk, &arena)); arena_free(&arena)) {
-        done = session_runf(session, error,
-                            "BEGIN; " AS_MOVER "; CALL shardring.assert_disowned('%s');"
+        done = begin_purge(move, session, error) &&
+               session_runf(session, error,
+                            "CALL shardring.assert_disowned('%s');"
                             "DELETE FROM ONLY %s t WHERE %s AND %s <@ '%s'::int8multirange",
                             move->plan->tokens, leaf, blocks, shape->token, move->plan->tokens);
         if (done && tally) {
