@@ -53,6 +53,26 @@ static struct map *final_map(const struct map *open, const struct change *change
     return map;
 }
 
+/*
+ * Whoever goes on after a crash may adopt the final map from a leaver, and so forget that shard.
+ * The others must be able to say that no move needs it any more.
+ */
+static bool record_outcomes(void *context, shardring_error **error)
+{
+    const struct closing *closing = context;
+    struct cluster *cluster = closing->cluster;
+
+    if (closing->map->shard_count == cluster->map->shard_count)
+        return true;
+    for (size_t i = 0; i < closing->map->shard_count; i++) {
+        struct session *session = cluster_session(cluster, closing->map->shards[i].name, error);
+
+        if (!session || !journal_store(cluster->map, closing->change, session, error))
+            return false;
+    }
+    return true;
+}
+
 /* They are told first, since whoever sees the new map no longer knows of them. */
 static bool tell_leavers(void *context, shardring_error **error)
 {
@@ -84,13 +104,17 @@ static bool tell_members(void *context, shardring_error **error)
 bool change_close(struct cluster *cluster, struct change *change, enum change_state state,
                   shardring_error **error)
 {
+    if (state == CHANGE_ABORTED)
+        change_set_state(change, CHANGE_ABORTING);
+
     const enum change_state before = change->state;
     const bool whole = before == CHANGE_RUNNING && state == CHANGE_DONE;
     struct closing closing = {cluster, change, final_map(cluster->map, change, whole)};
 
     cluster_announce(cluster, "close", "recording the change on every shard");
+    bool done = cluster_retry(cluster, record_outcomes, &closing, error);
     change_set_state(change, state);
-    bool done = cluster_retry(cluster, tell_leavers, &closing, error);
+    done = done && cluster_retry(cluster, tell_leavers, &closing, error);
     if (done) {
         struct map *open = cluster->map;
 

@@ -115,6 +115,12 @@ static bool find_heirs(struct proposal *proposal, const struct change *change,
     return true;
 }
 
+/* The ranges that an armed target has kept may not be in any ring yet. */
+static bool is_history(const struct change_move *move)
+{
+    return *move_outcome(move) && strcmp(move_outcome(move), "kept") != 0;
+}
+
 /* It takes over what an open change has left unfinished. */
 static struct change *change_for(const struct map *map, const struct change *previous,
                                  const char *const *names, size_t count)
@@ -125,7 +131,7 @@ static struct change *change_for(const struct map *map, const struct change *pre
     struct lines command = {.separator = " "};
 
     for (size_t i = open ? previous->move_count : 0; i-- > 0;)
-        if (*move_outcome(&previous->moves[i]) || !change_is_filled(previous))
+        if (is_history(&previous->moves[i]) || !change_is_filled(previous))
             json_array_remove(json_object_get(plan, "moves"), i);
     if (!json_object_get(plan, "lost"))
         json_object_set_new(plan, "lost", json_object());
