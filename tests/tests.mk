@@ -50,3 +50,5 @@ $(TIDY): tidy/%: $(BUILD)/schema/sql.h
 
 format:
 	clang-format -i $(C_FILES)
+
+include tests/soak.mk

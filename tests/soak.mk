@@ -1,0 +1,10 @@
+# The long tests: make soak SEED=7 COUNT=100. SOAK tells a program to run all that it has.
+
+SEED  ?= 1
+COUNT ?= 100
+
+.PHONY: soak
+
+soak:
+	@SOAK=1 SEED='$(SEED)' COUNT='$(COUNT)' TIME_LIMIT="$${TIME_LIMIT:-0}" \
+	    $(MAKE) test TESTS='$(or $(TESTS),crash integration/test_whole)'
