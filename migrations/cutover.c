@@ -58,15 +58,15 @@ static bool lock_tables(const struct move *move, struct session *session, shardr
 /* No one sees these writes before the commit, so they need not lengthen the pause. */
 static bool give_up_ranges(struct move *move, const char *map, shardring_error **error)
 {
-    if (!session_run(move->source, "LOCK shardring.cluster IN EXCLUSIVE MODE", NULL, error))
+    if (!move_check_tenure(move, move->source, error) ||
+        !session_run(move->source, "LOCK shardring.cluster IN EXCLUSIVE MODE", NULL, error))
         return false;
 
     const char *set = ownership_of(move->source, move->plan->tokens, error);
     if (set && strcmp(set, "leaving") != 0)
         return fail(error, SHARDRING_MISUSE,
                     "another operator has ended the move from shard \"%s\"", move->plan->source);
-    return set && move_check_tenure(move, move->source, error) &&
-           ownership_assign(move->source, move->plan->tokens, "", error) &&
+    return set && ownership_assign(move->source, move->plan->tokens, "", error) &&
            session_run(move->source, "CALL shardring.store($1)", PARAMS(map), error);
 }
 

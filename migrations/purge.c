@@ -26,12 +26,15 @@ static bool purge_blocks(struct move *move, struct session *session, const char 
                             "CALL shardring.assert_disowned('%s');"
                             "DELETE FROM ONLY %s t WHERE %s AND %s <@ '%s'::int8multirange",
                             move->plan->tokens, leaf, blocks, shape->token, move->plan->tokens);
+        const int64_t deleted = done ? session_affected(session) : 0;
+
+        /* Reporting waits for other moves, and one of them may be waiting for this transaction. */
+        done = done && session_run(session, "COMMIT", NULL, error);
         if (done && tally) {
-            move->meter.rows += session_affected(session);
+            move->meter.rows += deleted;
             move_progress(move,
                           (double)(tally->blocks_done + walk.after) / (double)(tally->blocks + 1));
         }
-        done = done && session_run(session, "COMMIT", NULL, error);
     }
     if (tally)
         tally->blocks_done += end;

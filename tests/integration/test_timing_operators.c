@@ -98,14 +98,25 @@ static void two_sources_move_side_by_side(void **state)
     testbed_add(bed, "b");
     struct workload *workload = workload_start(bed, (struct workload_options){.stale = true});
     struct mover *mover = mover_add(bed, "c", "mark");
-    PGconn *older = as_application(testbed_shard(bed, "a"));
+    struct database *a = testbed_shard(bed, "a");
+    PGconn *older = as_application(testbed_shard(bed, "b"));
 
-    /* The move from a cannot get past its mark, so only a second worker can finish the other. */
+    /* One move sticks in its mark, until the other sticks in its purge. */
     mover_kill(mover);
     run_sql(older, "BEGIN; SELECT 1");
+    run_sql(as_superuser(a),
+            "%s; CREATE TRIGGER gate AFTER DELETE ON accounts EXECUTE FUNCTION gate();"
+            "ALTER TABLE accounts ENABLE ALWAYS TRIGGER gate; SELECT pg_advisory_lock(7)",
+            create_gate);
     struct process *shardctl = shardctl_start(bed, "resume", "--jobs", "2");
-    process_await(shardctl, "b -> c  purge");
+    process_await(shardctl, "waiting for pid");
+    await_gate(a);
     run_sql(older, "COMMIT");
+
+    /* The new ring has to wait for that batch of the purge, which must not wait for it in turn. */
+    await_true(as_superuser(a), "SELECT count(*) > 0 FROM pg_locks WHERE NOT granted"
+                                "   AND relation = 'shardring.cluster'::regclass");
+    run_sql(as_superuser(a), "SELECT pg_advisory_unlock(7)");
     process_expect(shardctl, 0);
 
     workload_await(workload, 5);
