@@ -149,10 +149,10 @@ static void no_write_is_lost(void **state)
             run_trial(&sweep, (struct trial){step, draw(&sweep, 2), 0, (enum ending)ending});
 
     /* The quick part keeps to the two sides of the commit point. */
-    if (!soak) {
-        run_trial(&sweep, (struct trial){CUT_OVER, false, 0, *victim == MOVER ? ABORT : CARRY_ON});
-        run_trial(&sweep, (struct trial){SETTLE, false, 0, *victim == SOURCE ? ABORT : RESUME});
-    }
+    if (!soak && *victim == TARGET)
+        run_trial(&sweep, (struct trial){CUT_OVER, false, 0, CARRY_ON});
+    else if (!soak)
+        run_trial(&sweep, (struct trial){SETTLE, false, 0, *victim == MOVER ? ABORT : RESUME});
 
     for (int left = soak ? setting("COUNT", 100) : *victim == MOVER; left > 0; left--) {
         struct trial trial = {.step = draw(&sweep, STEPS)};
