@@ -111,7 +111,7 @@ static bool copy_table(struct session *source, struct session *target, const str
     if (!checksums_agree(source->result, target->result))
         return fail(error, SHARDRING_SQL, "the copy of %s on shard \"%s\" differs from its source",
                     name, target->shard);
-    return session_runf(target, error, "ANALYZE (SKIP_LOCKED) %s", name);
+    return session_maintain(target, "ANALYZE (SKIP_LOCKED)", name, error);
 }
 
 bool clone_tables(struct cluster *cluster, struct session *source, struct session *target,

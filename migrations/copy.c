@@ -82,8 +82,8 @@ bool move_copy(struct move *move, shardring_error **error)
 
     /* The catch-up's queries and the application's first ones both need statistics. */
     for (size_t i = 0; move->meter.rows > 0 && i < move->shapes.count; i++)
-        if (!session_runf(move->target, error, "ANALYZE (SKIP_LOCKED) %s",
-                          move->shapes.items[i].table->name))
+        if (!session_maintain(move->target, "ANALYZE (SKIP_LOCKED)",
+                              move->shapes.items[i].table->name, error))
             return false;
     return true;
 }

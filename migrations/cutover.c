@@ -163,6 +163,16 @@ static bool outwait_holders(struct move *move, shardring_error **error)
     return who != NULL;
 }
 
+static bool name_table_holders(struct move *move, struct session *session, shardring_error **error)
+{
+    const char *who = session_value(session, sql_wait_schema_changes, NULL, error);
+
+    if (who && *who)
+        move_blockers(move).blocked(
+            move, format(&move->arena, "%s on shard \"%s\"", who, session->shard));
+    return who != NULL;
+}
+
 /* Below deadlock_timeout, so that in a deadlock the mover gives up and the application does not. */
 static bool longest_lock_wait(struct move *move, int64_t *longest, shardring_error **error)
 {
@@ -229,7 +239,8 @@ bool move_cut_over(struct move *move, shardring_error **error)
                try_cutover(move, map, lock_wait, entry_limit(move, &last), &outcome, error);
         if (done && outcome == LOCKED_OUT) {
             lock_wait += lock_wait / 2;
-            done = outwait_holders(move, error);
+            done = outwait_holders(move, error) && name_table_holders(move, move->source, error) &&
+                   name_table_holders(move, move->target, error);
         } else if (done && outcome == TOO_SLOW) {
             done = after_slow_try(move, ++misses, error);
         } else if (done && outcome == TABLES_DIFFER) {

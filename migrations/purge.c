@@ -85,8 +85,8 @@ bool purge_shard(struct move *move, struct session *session, shardring_error **e
 
     /* Giving pages back to the file system would lock the application out of the table. */
     for (size_t i = 0; done && move->meter.rows > 0 && i < shapes.count; i++)
-        done = session_runf(session, error, "VACUUM (ANALYZE, SKIP_LOCKED, TRUNCATE false) %s",
-                            shapes.items[i].table->name);
+        done = session_maintain(session, "VACUUM (ANALYZE, SKIP_LOCKED, TRUNCATE false)",
+                                shapes.items[i].table->name, error);
     arena_free(&arena);
     return done;
 }

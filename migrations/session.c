@@ -218,6 +218,17 @@ bool session_runf(struct session *session, shardring_error **error, const char *
     return done;
 }
 
+bool session_maintain(struct session *session, const char *command, const char *table,
+                      shardring_error **error)
+{
+    const bool done = session_run(session, "RESET search_path", NULL, error) &&
+                      session_runf(session, error, "%s %s", command, table);
+
+    return session_run(session, "SET search_path = pg_catalog, pg_temp", NULL,
+                       done ? error : NULL) &&
+           done;
+}
+
 char *session_literal(const struct session *session, struct arena *arena, const char *text)
 {
     const size_t length = strlen(text);

@@ -42,6 +42,9 @@ MUST_CHECK bool session_run(struct session *session, const char *sql, const char
                             shardring_error **error);
 MUST_CHECK bool session_runf(struct session *session, shardring_error **error, const char *pattern,
                              ...) PRINTF_LIKE(3, 4);
+/* Runs ANALYZE or VACUUM on the database's own search path, which an index's function may need. */
+MUST_CHECK bool session_maintain(struct session *session, const char *command, const char *table,
+                                 shardring_error **error);
 /* Ends any open transaction. */
 void session_rollback(struct session *session);
 

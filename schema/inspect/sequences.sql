@@ -29,5 +29,6 @@ SELECT s.seqrelid::regclass::text COLLATE "C" AS name, s.seqincrement, s.seqmin,
          WHERE h.sequence = s.seqrelid)
   FROM pg_sequence s JOIN pg_class c ON c.oid = s.seqrelid
  WHERE c.relpersistence <> 't' AND pg_has_role(c.relowner, 'USAGE')
-   AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = c.tableoid AND objid = c.oid AND deptype = 'e')
+   AND NOT EXISTS (SELECT FROM pg_depend
+                    WHERE classid = c.tableoid AND objid = c.oid AND deptype = 'e')
  ORDER BY name
