@@ -73,21 +73,62 @@ void shardring_close(shardring *router);
 /* The name of the key's owner, by the ring in memory; valid until the router is closed. */
 const char *shardring_locate(shardring *router, shardring_key key);
 
-/*
- * One statement, other than COPY, in its own transaction. `values` are its $1, $2, ... as text.
- * NULL on any failure, else a result to PQclear.
- */
-PGresult *shardring_exec(shardring *router, shardring_key key, const char *sql, int count,
-                         const char *const *values, shardring_error **error);
+/* Reads a key from text, as a value of that table's key column. */
+bool shardring_key_parse(shardring *router, const char *table, const char *text, shardring_key *key,
+                         shardring_error **error);
+/* A new id from the sequence behind that table's key column, to route its INSERT by. */
+bool shardring_next_id(shardring *router, const char *table, int64_t *id, shardring_error **error);
 
-/* Transactions. With no isolation flag, the server's default applies. */
+/* Statements. Each runs in a transaction of its own, and a result is the caller's to PQclear. */
 
+/* With no isolation flag, the server's default applies. */
 enum {
     SHARDRING_READ_COMMITTED = 1,
     SHARDRING_REPEATABLE_READ = 2,
     SHARDRING_SERIALIZABLE = 4,
-    SHARDRING_READ_ONLY = 8
+    SHARDRING_READ_ONLY = 8,
+    SHARDRING_REPLICA = 16 /* read-only, on a standby within the lag limit, else on the primary */
 };
+
+/* The fields from `count` to `result_format` are as for PQexecParams, and may be left zero. */
+typedef struct {
+    shardring_key key;
+    const char *sql;
+    int count;
+    const Oid *types;
+    const char *const *values;
+    const int *lengths, *formats;
+    int result_format;
+    unsigned flags;
+} shardring_statement;
+
+/* Runs a statement on its key's shard. NULL on any failure. */
+PGresult *shardring_exec(shardring *router, shardring_key key, const char *sql, int count,
+                         const char *const *values, shardring_error **error);
+PGresult *shardring_run(shardring *router, const shardring_statement *statement,
+                        shardring_error **error);
+
+/*
+ * Runs many, pipelined, on all their shards at once; those on one key run in order. Each gets a
+ * result, or NULL and an error, at its own index. `errors` may be NULL. True if none failed.
+ */
+bool shardring_batch(shardring *router, const shardring_statement *statements, size_t count,
+                     PGresult **results, shardring_error **errors);
+
+/* Reads reference tables, on any shard that answers. The key is ignored. */
+PGresult *shardring_read_reference(shardring *router, const shardring_statement *statement,
+                                   shardring_error **error);
+
+/*
+ * Reads from all shards at once, each row exactly once even while keys move. The key is ignored.
+ * `row` gets the rows as they come, one in each result, and returns false to stop early. After a
+ * failure, the rows that it has had are incomplete.
+ */
+typedef bool shardring_row_callback(void *context, const char *shard, const PGresult *row);
+bool shardring_fanout(shardring *router, const shardring_statement *statement,
+                      shardring_row_callback *row, void *context, shardring_error **error);
+
+/* Transactions */
 
 /*
  * Lends a plain libpq connection to the key's shard, inside a transaction during which the key
@@ -95,8 +136,36 @@ enum {
  */
 PGconn *shardring_begin(shardring *router, shardring_key key, unsigned flags,
                         shardring_error **error);
+/* The same on a named shard. Its writes are guarded, but no key is held in place for its reads. */
+PGconn *shardring_begin_on(shardring *router, const char *shard, unsigned flags,
+                           shardring_error **error);
 bool shardring_commit(shardring *router, PGconn *connection, shardring_error **error);
 void shardring_rollback(shardring *router, PGconn *connection);
+
+/* Watching a router */
+
+/* The shards' names, from index 0 until NULL; each is valid until the router is closed. */
+const char *shardring_shard(shardring *router, size_t index);
+
+typedef enum {
+    SHARDRING_STATEMENTS = 0,   /* statements and transactions sent */
+    SHARDRING_REDIRECTS = 1,    /* of those, refused because the key had moved */
+    SHARDRING_WAITS = 2,        /* times that all connections were in use */
+    SHARDRING_ERRORS = 3,       /* failures that the caller saw */
+    SHARDRING_REPLICA_READS = 4 /* served by a standby */
+} shardring_counter;
+
+/* The count since the router was opened, for one shard, or with NULL for all. */
+uint64_t shardring_count(shardring *router, const char *shard, shardring_counter counter);
+
+/*
+ * Tells of new maps, redirects and connection failures. Set it before the router is shared. It is
+ * called on the thread concerned, and must not call the router. `shard` may be NULL.
+ */
+typedef enum { SHARDRING_LOG_INFO = 0, SHARDRING_LOG_WARNING = 1 } shardring_log_level;
+typedef void shardring_log_callback(void *context, shardring_log_level level, const char *shard,
+                                    const char *message);
+void shardring_set_log(shardring *router, shardring_log_callback *log, void *context);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus
