@@ -1,12 +1,12 @@
 /* Which tables are sharded, reference or local. */
 #include "migrations/tables.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "migrations/audit.h"
 #include "migrations/guards.h"
 #include "migrations/preflight.h"
+#include "router/table_names.h"
 #include "router/token.h"
 #include "schema/sql.h"
 
@@ -114,53 +114,13 @@ bool tables_add(struct cluster *cluster, const char *const *names, size_t count,
     return done;
 }
 
-/* As PostgreSQL reads a name: folded to lower case, except within quotes. */
-static const char *unquoted(struct arena *arena, const char *name)
-{
-    char *plain = format(arena, "%s", name), *out = plain;
-    bool quoted = false;
-
-    for (const char *in = name; *in; in++) {
-        if (*in == '"' && !(quoted && in[1] == '"'))
-            quoted = !quoted;
-        else
-            *out++ = (char)(quoted ? *(in += *in == '"') : tolower((unsigned char)*in));
-    }
-    *out = '\0';
-    return plain;
-}
-
-const struct table *tables_find(const struct map *map, const char *name, shardring_error **error)
-{
-    struct arena arena = {0};
-    const char *wanted = unquoted(&arena, name);
-    const struct table *found = NULL, *exact = NULL;
-    size_t matches = 0;
-
-    for (const struct table *table = map->tables; table < map->tables + map->table_count; table++) {
-        const char *full = unquoted(&arena, table->name), *bare = strchr(full, '.') + 1;
-
-        if (strcmp(full, wanted) == 0 || strcmp(full, format(&arena, "public.%s", wanted)) == 0)
-            exact = table;
-        if (strcmp(bare, wanted) == 0 && matches++ == 0)
-            found = table;
-    }
-    arena_free(&arena);
-    if (exact || matches == 1)
-        return exact ? exact : found;
-    fail(error, SHARDRING_MISUSE,
-         matches ? "several registered tables are named %s" : "table %s is not registered", name);
-    error_hint(error, "`shardctl table list` shows the tables, with their schemas.");
-    return NULL;
-}
-
 bool tables_remove(struct cluster *cluster, const char *const *names, size_t count,
                    struct findings *findings, shardring_error **error)
 {
     if (!cluster_require_idle(cluster, NULL, error))
         return false;
     for (size_t i = 0; i < count; i++) {
-        const struct table *table = tables_find(cluster->map, names[i], error);
+        const struct table *table = table_named(cluster->map, names[i], error);
 
         if (!table)
             return false;

@@ -16,6 +16,3 @@ MUST_CHECK bool tables_remove(struct cluster *cluster, const char *const *names,
 
 /* Publishes the map's tables, and fits every shard's guards to them. */
 MUST_CHECK bool tables_commit(struct cluster *cluster, shardring_error **error);
-
-/* The registered table that a user means by `name`, without asking a server. */
-const struct table *tables_find(const struct map *map, const char *name, shardring_error **error);

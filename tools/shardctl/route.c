@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "migrations/tables.h"
+#include "router/table_names.h"
 #include "router/token.h"
 #include "tools/shardctl/output.h"
 
@@ -19,7 +19,7 @@ int key_kind(struct invocation *invocation, const struct map *map, uint32_t *kin
                    ? EXIT_DONE
                    : wrong_usage(invocation, "--type must be int, text or uuid, not \"%s\"", type);
     if (name) {
-        const struct table *table = tables_find(map, name, &invocation->error);
+        const struct table *table = table_named(map, name, &invocation->error);
 
         if (table && !(*kind = table->kind))
             fail(&invocation->error, SHARDRING_MISUSE, "table %s is not sharded, so it has no key",
