@@ -18,6 +18,7 @@ const struct setting config_settings[] = {
     {"router", "connect_timeout", SETTING_TIME, HOST(connect_timeout), "5s"},
     {"router", "wait_timeout", SETTING_TIME, HOST(wait_timeout), "10s"},
     {"router", "statement_timeout", SETTING_TIME, HOST(statement_timeout), "0"},
+    {"router", "max_lag", SETTING_TIME, HOST(max_lag), "5s"},
     {"router", "prepare", SETTING_SWITCH, HOST(prepare), "on"},
     {"router", "user", SETTING_TEXT, HOST(user), NULL},
     {"router", "password", SETTING_TEXT, HOST(password), NULL},

@@ -13,7 +13,7 @@ struct config {
     char *catalog; /* or NULL */
 
     int64_t pool_size;
-    int64_t connect_timeout, wait_timeout, statement_timeout;
+    int64_t connect_timeout, wait_timeout, statement_timeout, max_lag;
     bool prepare;
     char *user, *password; /* or NULL */
 

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -18,6 +19,20 @@
 /* The columns of sql_router_identity. */
 enum { CLUSTER, SHARD, FORMAT, IN_RECOVERY, DIRECT };
 
+void connector_log(const struct connector *connector, shardring_log_level level, const char *shard,
+                   const char *format, ...)
+{
+    char *message = NULL;
+    va_list arguments;
+
+    va_start(arguments, format);
+    if (connector->log && vasprintf(&message, format, arguments) >= 0) {
+        connector->log(connector->log_context, level, shard, message);
+        free(message);
+    }
+    va_end(arguments);
+}
+
 static bool fail_stranger(shardring_error **error)
 {
     error_recode(error, SHARDRING_MISUSE);
@@ -25,7 +40,7 @@ static bool fail_stranger(shardring_error **error)
 }
 
 static bool check_identity(const PGresult *identity, const char *cluster, const char *shard,
-                           shardring_error **error)
+                           bool replica, shardring_error **error)
 {
     if (PQntuples(identity) != 1 || strcmp(PQgetvalue(identity, 0, CLUSTER), cluster) != 0) {
         fail(error, SHARDRING_MISUSE, "its address leads to another cluster");
@@ -36,14 +51,18 @@ static bool check_identity(const PGresult *identity, const char *cluster, const 
              PQgetvalue(identity, 0, SHARD));
         return fail_stranger(error);
     }
-    if (PQgetvalue(identity, 0, IN_RECOVERY)[0] == 't') {
+    const bool standby = PQgetvalue(identity, 0, IN_RECOVERY)[0] == 't';
+    if (replica && !standby)
+        return fail(error, SHARDRING_UNAVAILABLE, "its replica is not a standby");
+    if (standby && !replica) {
         fail(error, SHARDRING_UNAVAILABLE, "its address leads to a standby");
         return error_hint(error, "Promote that server, or give the shard its primary's address.");
     }
     return shard_format_check(PQgetvalue(identity, 0, FORMAT), error);
 }
 
-static bool greet(struct connection *connection, const char *cluster, shardring_error **error)
+static bool greet(struct connection *connection, const char *cluster, bool replica,
+                  shardring_error **error)
 {
     const struct config *config = connection->config;
     char process[sizeof "-2147483648"], timeout[sizeof "-9223372036854775808"];
@@ -54,7 +73,8 @@ static bool greet(struct connection *connection, const char *cluster, shardring_
     snprintf(timeout, sizeof timeout, "%" PRId64, config->statement_timeout);
 
     PGresult *identity = connection_query(connection, sql_router_identity, 2, values, &cause);
-    const bool ok = identity && check_identity(identity, cluster, connection->shard->name, &cause);
+    const bool ok =
+        identity && check_identity(identity, cluster, connection->shard->name, replica, &cause);
 
     /* Through a pooler, a statement's name could lead to one that another client prepared. */
     connection->prepares = ok && config->prepare && PQgetvalue(identity, 0, DIRECT)[0] == 't';
@@ -67,7 +87,7 @@ static bool greet(struct connection *connection, const char *cluster, shardring_
 }
 
 struct connection *connection_open(const struct connector *connector, const struct shard *shard,
-                                   shardring_error **error)
+                                   const char *replica, shardring_error **error)
 {
     struct connection *connection = calloc(1, sizeof *connection);
     struct stat socket;
@@ -78,12 +98,14 @@ struct connection *connection_open(const struct connector *connector, const stru
     }
     connection->config = connector->config;
     connection->shard = shard;
-    connection->postgres = keyring_connect(connector->keyring, shard, "shardring", error);
+    connection->postgres =
+        replica ? keyring_connect_at(connector->keyring, shard, replica, "shardring", error)
+                : keyring_connect(connector->keyring, shard, "shardring", error);
     if (connection->postgres) {
         if (fstat(PQsocket(connection->postgres), &socket) == 0)
             connection->socket_inode = socket.st_ino;
         connection_set_pipelined(connection, true);
-        if (greet(connection, connector->cluster, error))
+        if (greet(connection, connector->cluster, replica != NULL, error))
             return connection;
         error_context(error, "cannot use shard \"%s\"", shard->name);
         error_shard(error, shard->name);
@@ -126,7 +148,8 @@ PGresult *connection_query(struct connection *connection, const char *sql, int c
 {
     struct exchange exchange = {.connection = connection};
 
-    exchange_statement(&exchange, sql, count, values, NULL);
+    exchange_statement(&exchange,
+                       &(shardring_statement){.sql = sql, .count = count, .values = values}, NULL);
     exchange_sync(&exchange);
     exchange_wait(&exchange, clock_deadline(connection->config->connect_timeout));
 

@@ -11,7 +11,13 @@ struct connector {
     struct config *config;
     struct keyring *keyring;
     const char *cluster;
+    shardring_log_callback *log; /* or NULL */
+    void *log_context;
 };
+
+/* Tells the application's log. No lock may be held. */
+void connector_log(const struct connector *connector, shardring_log_level level, const char *shard,
+                   const char *format, ...) PRINTF_LIKE(4, 5);
 
 struct connection {
     PGconn *postgres;
@@ -21,6 +27,7 @@ struct connection {
     bool broken;        /* not to be used again */
     bool prepares;      /* and may keep other state on the server between transactions */
     bool reused;        /* it has lain idle, so it may have died unseen */
+    bool read_only;     /* the transaction on loan is */
     int64_t revision;   /* of the shard's map, when last entered */
     struct statement_cache statements;
 
@@ -29,9 +36,10 @@ struct connection {
     struct connection *next_loan;        /* under the router's */
 };
 
-/* Logs in, and checks that this is the primary of that shard of that cluster. */
+/* Logs in, and checks that this is that shard of that cluster: its primary, or a standby at the
+ * address `replica`. */
 struct connection *connection_open(const struct connector *connector, const struct shard *shard,
-                                   shardring_error **error);
+                                   const char *replica, shardring_error **error);
 void connection_close(struct connection *connection);
 
 /* Whether the server has sent anything, or hung up. Does not wait. */

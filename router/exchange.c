@@ -35,29 +35,27 @@ static bool add_step(struct exchange *exchange, struct step step)
     return !exchange->connection->broken;
 }
 
-struct parameters {
-    int count;
-    const char *const *values;
-    const int *lengths, *formats;
-    int result_format;
-};
-
-static void send_query(struct exchange *exchange, enum step_kind kind, const char *sql,
-                       struct prepared *slot, struct parameters with)
+static void send_query(struct exchange *exchange, enum step_kind kind,
+                       const shardring_statement *query, struct prepared *slot)
 {
     PGconn *postgres = exchange->connection->postgres;
     const bool cached = slot && slot->state == PREPARED_READY;
 
     if (slot && !cached && add_step(exchange, (struct step){STEP_PREPARE, slot, false}) &&
-        !PQsendPrepare(postgres, slot->name, sql, 0, NULL))
+        !PQsendPrepare(postgres, slot->name, slot->sql, slot->type_count, slot->types))
         abandon(exchange);
     if (!add_step(exchange, (struct step){kind, slot, cached}))
         return;
-    if (!(slot ? PQsendQueryPrepared(postgres, slot->name, with.count, with.values, with.lengths,
-                                     with.formats, with.result_format)
-               : PQsendQueryParams(postgres, sql, with.count, NULL, with.values, with.lengths,
-                                   with.formats, with.result_format)))
+    if (!(slot ? PQsendQueryPrepared(postgres, slot->name, query->count, query->values,
+                                     query->lengths, query->formats, query->result_format)
+               : PQsendQueryParams(postgres, query->sql, query->count, query->types, query->values,
+                                   query->lengths, query->formats, query->result_format)))
         abandon(exchange);
+}
+
+static void send_command(struct exchange *exchange, enum step_kind kind, const char *sql)
+{
+    send_query(exchange, kind, &(shardring_statement){.sql = sql}, NULL);
 }
 
 static void send_sync(struct exchange *exchange, enum step_kind kind)
@@ -72,29 +70,29 @@ void exchange_sync(struct exchange *exchange)
     send_sync(exchange, STEP_SYNC);
 }
 
-struct prepared *exchange_reserve(struct exchange *exchange, const char *sql)
+struct prepared *exchange_reserve(struct exchange *exchange, const shardring_statement *statement)
 {
     struct connection *connection = exchange->connection;
     struct prepared *slot =
-        connection->prepares ? statement_cache_slot(&connection->statements, sql) : NULL;
+        connection->prepares ? statement_cache_slot(&connection->statements, statement) : NULL;
 
     if (slot && slot->state == PREPARED_STALE) {
         char deallocate[sizeof "DEALLOCATE " + sizeof slot->name];
 
         snprintf(deallocate, sizeof deallocate, "DEALLOCATE %s", slot->name);
-        send_query(exchange, STEP_DEALLOCATE, deallocate, NULL, (struct parameters){0});
+        send_command(exchange, STEP_DEALLOCATE, deallocate);
         exchange_sync(exchange);
         slot->state = PREPARED_ABSENT;
     }
     return slot;
 }
 
-void exchange_enter(struct exchange *exchange, const char *begin, uint32_t token, int64_t epoch)
+void exchange_enter(struct exchange *exchange, const char *begin, int64_t token, int64_t epoch)
 {
     static const int lengths[] = {sizeof(uint64_t), sizeof(uint64_t), sizeof(uint64_t)};
     static const int formats[] = {BINARY_FORMAT, BINARY_FORMAT, BINARY_FORMAT};
     const struct config *config = exchange->connection->config;
-    const uint64_t numbers[] = {htobe64(token), htobe64((uint64_t)epoch),
+    const uint64_t numbers[] = {htobe64((uint64_t)token), htobe64((uint64_t)epoch),
                                 htobe64((uint64_t)config->statement_timeout)};
     const char *const values[] = {(const char *)&numbers[0], (const char *)&numbers[1],
                                   (const char *)&numbers[2]};
@@ -104,26 +102,30 @@ void exchange_enter(struct exchange *exchange, const char *begin, uint32_t token
     const char *sql = timed ? "SELECT shardring.enter($1, $2), "
                               "pg_catalog.set_config('statement_timeout', $3::int8::text, true)"
                             : "SELECT shardring.enter($1, $2)";
-    struct prepared *slot = exchange_reserve(exchange, sql);
+    const shardring_statement enter = {.sql = sql,
+                                       .count = timed ? 3 : 2,
+                                       .values = values,
+                                       .lengths = lengths,
+                                       .formats = formats,
+                                       .result_format = BINARY_FORMAT};
+    struct prepared *slot = exchange_reserve(exchange, &enter);
 
     if (begin)
-        send_query(exchange, STEP_BEGIN, begin, NULL, (struct parameters){0});
-    send_query(exchange, STEP_ENTER, sql, slot,
-               (struct parameters){timed ? 3 : 2, values, lengths, formats, BINARY_FORMAT});
+        send_command(exchange, STEP_BEGIN, begin);
+    send_query(exchange, STEP_ENTER, &enter, slot);
 }
 
-void exchange_statement(struct exchange *exchange, const char *sql, int count,
-                        const char *const *values, struct prepared *slot)
+void exchange_statement(struct exchange *exchange, const shardring_statement *statement,
+                        struct prepared *slot)
 {
-    send_query(exchange, STEP_STATEMENT, sql, slot,
-               (struct parameters){count, values, NULL, NULL, TEXT_FORMAT});
+    send_query(exchange, STEP_STATEMENT, statement, slot);
 }
 
 void exchange_commit(struct exchange *exchange, bool explicit)
 {
     exchange->commit_pending = !exchange->connection->broken;
     if (explicit)
-        send_query(exchange, STEP_COMMIT, "COMMIT", NULL, (struct parameters){0});
+        send_command(exchange, STEP_COMMIT, "COMMIT");
     send_sync(exchange, explicit ? STEP_SYNC : STEP_COMMITTING_SYNC);
 }
 

@@ -32,6 +32,9 @@ struct step {
 
 enum { MAX_STEPS = 12 };
 
+/* One past the ring: enter() with this holds no key, and any shard admits it. */
+#define NO_TOKEN (INT64_C(1) << 32)
+
 /* Starts as {.connection = ...}. */
 struct exchange {
     struct connection *connection;
@@ -48,15 +51,15 @@ struct exchange {
 };
 
 /*
- * The slot in which `sql` is or will be prepared; NULL if it is to run unprepared. Comes before the
+ * The slot in which it is or will be prepared; NULL if it is to run unprepared. Comes before the
  * transaction's first step, since making room is a transaction of its own.
  */
-struct prepared *exchange_reserve(struct exchange *exchange, const char *sql);
+struct prepared *exchange_reserve(struct exchange *exchange, const shardring_statement *statement);
 
 /* `begin` is the BEGIN statement, or NULL for an implicit transaction. Then shardring.enter(). */
-void exchange_enter(struct exchange *exchange, const char *begin, uint32_t token, int64_t epoch);
-void exchange_statement(struct exchange *exchange, const char *sql, int count,
-                        const char *const *values, struct prepared *slot);
+void exchange_enter(struct exchange *exchange, const char *begin, int64_t token, int64_t epoch);
+void exchange_statement(struct exchange *exchange, const shardring_statement *statement,
+                        struct prepared *slot);
 void exchange_sync(struct exchange *exchange);
 /* Commits, with a COMMIT if the transaction had a BEGIN. The last step. */
 void exchange_commit(struct exchange *exchange, bool explicit);

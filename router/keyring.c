@@ -214,10 +214,10 @@ static void note_login(struct keyring *keyring, PQconninfoOption *options, const
     free(secrets);
 }
 
-static PGconn *log_in(struct keyring *keyring, const struct shard *shard, const char *dsn,
-                      const char *application, shardring_error **error)
+PGconn *keyring_connect_at(struct keyring *keyring, const struct shard *shard, const char *address,
+                           const char *application, shardring_error **error)
 {
-    PQconninfoOption *options = conninfo_parse(dsn, error);
+    PQconninfoOption *options = conninfo_parse(address, error);
     PGconn *connection = NULL;
 
     if (!options)
@@ -254,11 +254,12 @@ PGconn *keyring_connect(struct keyring *keyring, const struct shard *shard, cons
 {
     const struct shard_config *own = config_shard(keyring->config, shard->name);
     const char *local = own ? own->dsn : NULL;
-    PGconn *connection = log_in(keyring, shard, local ? local : shard->address, application, error);
+    PGconn *connection =
+        keyring_connect_at(keyring, shard, local ? local : shard->address, application, error);
 
     if (connection && local && keyring->holder == KEYRING_OPERATOR && !is_direct(connection)) {
         PQfinish(connection);
-        connection = log_in(keyring, shard, shard->address, application, error);
+        connection = keyring_connect_at(keyring, shard, shard->address, application, error);
     }
     if (!connection) {
         error_context(error, "cannot connect to shard \"%s\"", shard->name);

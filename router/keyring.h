@@ -32,3 +32,6 @@ MUST_CHECK bool keyring_save(struct keyring *keyring, shardring_error **error);
  */
 PGconn *keyring_connect(struct keyring *keyring, const struct shard *shard, const char *application,
                         shardring_error **error);
+/* The same at another address, such as a replica's. */
+PGconn *keyring_connect_at(struct keyring *keyring, const struct shard *shard, const char *address,
+                           const char *application, shardring_error **error);

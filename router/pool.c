@@ -1,5 +1,4 @@
-/* Lending connections in turn, and sparing callers the wait for a server that is known to be down.
- */
+/* Lending connections in turn, and sparing callers the wait for a server that is down. */
 #include "router/pool.h"
 
 #include <inttypes.h>
@@ -19,13 +18,30 @@ struct waiter {
     struct connection *connection; /* NULL if the place is empty */
 };
 
+static size_t replica_count(const struct pool *pool)
+{
+    return pool->replica ? 0 : pool->shard->replica_count;
+}
+
 struct pool *pool_new(const struct connector *connector, const struct shard *shard)
 {
-    struct pool *pool = malloc(sizeof *pool);
+    struct pool *pool = calloc(1, sizeof *pool + shard->replica_count * sizeof(struct pool *));
 
-    if (pool)
-        *pool = (struct pool){
-            .connector = connector, .shard = shard, .lock = PTHREAD_MUTEX_INITIALIZER};
+    if (!pool)
+        return NULL;
+    *pool = (struct pool){
+        .connector = connector, .shard = shard, .primary = pool, .lock = PTHREAD_MUTEX_INITIALIZER};
+    for (size_t i = 0; i < shard->replica_count; i++) {
+        if (!(pool->replicas[i] = malloc(sizeof *pool))) {
+            pool_free(pool);
+            return NULL;
+        }
+        *pool->replicas[i] = (struct pool){.connector = connector,
+                                           .shard = shard,
+                                           .primary = pool,
+                                           .replica = shard->replicas[i],
+                                           .lock = PTHREAD_MUTEX_INITIALIZER};
+    }
     return pool;
 }
 
@@ -33,6 +49,8 @@ void pool_free(struct pool *pool)
 {
     if (!pool)
         return;
+    for (size_t i = 0; i < replica_count(pool); i++)
+        pool_free(pool->replicas[i]);
     while (pool->connections) {
         struct connection *connection = pool->connections;
 
@@ -58,6 +76,7 @@ static bool wait_for_place(struct pool *pool, int64_t patience, struct connectio
     pthread_cond_init(&waiter.wake, &attributes);
     pthread_condattr_destroy(&attributes);
 
+    pool_count(pool, SHARDRING_WAITS);
     while (*link)
         link = &(*link)->next;
     *link = &waiter;
@@ -147,7 +166,8 @@ static struct connection *fill_place(struct pool *pool, shardring_error **error)
 
     const int64_t start = clock_now();
     shardring_error *cause = NULL;
-    struct connection *connection = connection_open(pool->connector, pool->shard, &cause);
+    struct connection *connection =
+        connection_open(pool->connector, pool->shard, pool->replica, &cause);
     const int64_t now = clock_now();
 
     /* No statement has been sent, so a login that timed out is just one more that failed. */
@@ -168,8 +188,11 @@ static struct connection *fill_place(struct pool *pool, shardring_error **error)
     }
     pthread_mutex_unlock(&pool->lock);
 
-    if (!connection)
+    if (!connection) {
+        connector_log(pool->connector, SHARDRING_LOG_WARNING, pool->shard->name, "%s%s",
+                      pool->replica ? "replica: " : "", shardring_error_message(cause));
         error_pass(error, cause);
+    }
     return connection;
 }
 
@@ -186,8 +209,7 @@ struct connection *pool_acquire(struct pool *pool, int64_t patience, bool *full,
         error_shard(error, pool->shard->name);
         return NULL;
     }
-    /* An idle server speaks only to say goodbye. Found out later, that would be a doubtful commit.
-     */
+    /* An idle server speaks only to say goodbye. Found out later, that would be in doubt. */
     if (connection && connection_has_input(connection)) {
         discard(pool, connection);
         connection = NULL;
@@ -234,6 +256,8 @@ void pool_retire(struct pool *pool)
         leave_place(pool, NULL);
         idle = next;
     }
+    for (size_t i = 0; i < replica_count(pool); i++)
+        pool_retire(pool->replicas[i]);
 }
 
 /*
@@ -258,6 +282,10 @@ void pool_after_fork(struct pool *pool)
     *pool = (struct pool){.connector = pool->connector,
                           .shard = pool->shard,
                           .next = pool->next,
+                          .primary = pool->primary,
+                          .replica = pool->replica,
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .retired = pool->retired};
+    for (size_t i = 0; i < replica_count(pool); i++)
+        pool_after_fork(pool->replicas[i]);
 }

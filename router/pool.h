@@ -2,13 +2,32 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "router/connection.h"
+
+enum {
+    COUNTERS = SHARDRING_REPLICA_READS + 1,
+    POOL_PATIENCE = 250, /* milliseconds to wait for a connection that we can do without */
+    POSITION_SIZE = sizeof "FFFFFFFF/FFFFFFFF",
+};
+
+/* How far behind a replica is. The goal belongs to the thread that has claimed `next_look`. */
+struct lag {
+    _Atomic int64_t fresh_until, next_look;
+    char goal[POSITION_SIZE]; /* the primary's position at `goal_time`, or "" */
+    int64_t goal_time;
+};
 
 struct pool {
     const struct connector *connector;
     const struct shard *shard;
-    struct pool *next; /* in the router's list */
+    struct pool *next;    /* in the router's list, which has primaries only */
+    struct pool *primary; /* itself, unless it is a replica's */
+    const char *replica;  /* that one's address */
+    struct lag lag;
+    _Atomic size_t next_replica;
+    _Atomic uint64_t counts[COUNTERS];
 
     pthread_mutex_t lock; /* over the rest; never held during I/O */
     int64_t places_taken; /* by connections, and by threads that are opening one */
@@ -19,9 +38,16 @@ struct pool {
     /* Set while connecting fails slowly. Callers get it at once, but for one probe at a time. */
     shardring_error *outage;
     int64_t next_probe;
+
+    struct pool *replicas[]; /* of a primary: one for each of its shard's */
 };
 
-/* Both arguments must outlive the pool. NULL if memory runs out. */
+static inline void pool_count(struct pool *pool, shardring_counter counter)
+{
+    atomic_fetch_add_explicit(&pool->primary->counts[counter], 1, memory_order_relaxed);
+}
+
+/* A primary's pool and its replicas'. Both arguments must outlive it. NULL without memory. */
 struct pool *pool_new(const struct connector *connector, const struct shard *shard);
 void pool_free(struct pool *pool);
 

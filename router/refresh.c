@@ -11,8 +11,7 @@
 enum {
     /* Every shard is sent every map, so a few that agree with ours speak for the rest. */
     ENOUGH_ANSWERS = 3,
-    /* Milliseconds that a survey waits for a busy pool, and at most between fruitless surveys. */
-    POOL_PATIENCE = 250,
+    /* The most milliseconds between fruitless surveys. */
     LONGEST_REST = 1000,
 };
 

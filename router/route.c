@@ -1,9 +1,11 @@
 /* The loop round every routed transaction: which failures are retried, and after doing what. */
 #include "router/route.h"
 
+#include "router/call.h"
 #include "router/clock.h"
 #include "router/dial.h"
 #include "router/refresh.h"
+#include "router/replica.h"
 #include "router/token.h"
 
 /* Milliseconds between tries at a key that no shard will take. */
@@ -22,6 +24,7 @@ enum outcome {
 struct journey {
     shardring *router;
     struct request *request;
+    bool any_kind; /* the key is only a token of our choosing */
     const struct view *view;
     struct pool *pool;
     struct connection *connection; /* after SERVED, REFUSED and OUTDATED */
@@ -29,7 +32,7 @@ struct journey {
 
     int64_t deadline; /* for finding the owner; 0 until the first refusal */
     int pause;
-    bool reprepared, reconnected, borrowed; /* each is tried once */
+    bool reprepared, reconnected, borrowed, asked_replica; /* each is tried once */
 };
 
 static bool accepts_kind(const struct view *view, uint32_t kind)
@@ -37,41 +40,63 @@ static bool accepts_kind(const struct view *view, uint32_t kind)
     return !view->kinds || (view->kinds & UINT32_C(1) << kind);
 }
 
-/* A table with such keys may have been added since, so the shards have the last word. */
-static bool choose_view(struct journey *journey)
+/* The pool that the request belongs to by the router's present view, if that view can tell. */
+static bool look_up(struct journey *journey)
 {
-    const uint32_t kind = journey->request->key.kind;
+    const struct view *view = journey->view = router_view(journey->router);
+    const struct request *request = journey->request;
+    const struct shard *named = request->shard ? map_shard(view->map, request->shard) : NULL;
 
-    if (!key_kind_name(kind)) {
+    if (named)
+        journey->pool = view->pools[named - view->shards];
+    else if (!request->shard && (journey->any_kind || accepts_kind(view, request->key.kind)))
+        journey->pool = view->pools[ring_lookup(&view->ring, request->key.token)];
+    else
+        journey->pool = NULL;
+    return journey->pool != NULL;
+}
+
+/* Such a shard, or a table with such keys, may be new, so the shards have the last word. */
+static bool choose_pool(struct journey *journey)
+{
+    const struct request *request = journey->request;
+    const char *kind = key_kind_name(request->key.kind);
+
+    if (!kind && !request->shard && !journey->any_kind) {
         fail(&journey->error, SHARDRING_MISUSE, "the key is of no known kind");
         return error_hint(&journey->error, "Make keys with shardring_key_int, _text or _uuid.");
     }
-    journey->view = router_view(journey->router);
-    if (!accepts_kind(journey->view, kind)) {
-        refresh_by_survey(journey->router, journey->view, NULL);
-        journey->view = router_view(journey->router);
-    }
-    if (accepts_kind(journey->view, kind))
+    if (look_up(journey))
         return true;
-    fail(&journey->error, SHARDRING_MISUSE, "no table is sharded by a key of kind %s",
-         key_kind_name(kind));
+    refresh_by_survey(journey->router, journey->view, NULL);
+    if (look_up(journey))
+        return true;
+    if (request->shard) {
+        fail(&journey->error, SHARDRING_MISUSE, "there is no shard \"%s\"", request->shard);
+        return error_hint(&journey->error, "shardring_shard lists the shards' names.");
+    }
+    fail(&journey->error, SHARDRING_MISUSE, "no table is sharded by a key of kind %s", kind);
     return error_hint(&journey->error, "Make the key as its column's type: text \"42\" and "
                                        "integer 42 live on different shards.");
 }
 
 static void send_request(struct exchange *exchange, const struct request *request, int64_t epoch)
 {
-    const bool plain = request->sql && !request->begin;
-    struct prepared *slot = plain ? exchange_reserve(exchange, request->sql) : NULL;
+    const shardring_statement *statement = request->statement;
+    const char *begin = statement ? begin_for(statement) : begin_statement(request->flags);
+    const bool plain = statement && (!begin || statement_kind(statement->sql) == STATEMENT_PLAIN);
+    struct prepared *slot = plain ? exchange_reserve(exchange, statement) : NULL;
 
-    exchange_enter(exchange, request->begin, request->key.token, epoch);
-    if (request->sql)
-        exchange_statement(exchange, request->sql, request->count, request->values, slot);
+    exchange_enter(exchange, begin, request->shard ? NO_TOKEN : request->key.token, epoch);
+    if (statement)
+        exchange_statement(exchange, statement, slot);
     /* After a failure the server skips to the next Sync, and would skip the COMMIT too. */
-    if (request->begin)
+    if (begin)
         exchange_sync(exchange);
-    if (request->sql)
-        exchange_commit(exchange, request->begin != NULL);
+    if (statement)
+        exchange_commit(exchange, begin != NULL);
+    if (is_read_only(request->flags))
+        exchange->commit_pending = false; /* there is nothing to be in doubt about */
 }
 
 /* Marks what has to be prepared afresh, if that might cure the failure. */
@@ -108,13 +133,19 @@ static enum outcome judge(const struct exchange *exchange)
     return connection->reused ? DROPPED : UNREACHABLE;
 }
 
+static bool once(bool *done)
+{
+    return !*done && (*done = true);
+}
+
 static enum outcome attempt(struct journey *journey)
 {
     const struct view *view = journey->view;
     struct request *request = journey->request;
     bool full = false;
 
-    journey->pool = view->pools[ring_lookup(&view->ring, request->key.token)];
+    if (request->flags & SHARDRING_REPLICA && once(&journey->asked_replica))
+        journey->connection = replica_acquire(journey->pool);
     if (!journey->connection)
         journey->connection = pool_acquire(
             journey->pool, journey->router->connector.config->wait_timeout, &full, &journey->error);
@@ -124,6 +155,7 @@ static enum outcome attempt(struct journey *journey)
     struct exchange exchange = {.connection = journey->connection};
     enum outcome outcome = SERVED;
 
+    pool_count(journey->pool, SHARDRING_STATEMENTS);
     send_request(&exchange, request, view->map->epoch);
     exchange_wait(&exchange, exchange_deadline(&exchange));
     if (!exchange_failed(&exchange)) {
@@ -153,6 +185,9 @@ static bool follow_key(struct journey *journey)
 {
     shardring *router = journey->router;
 
+    pool_count(journey->pool, SHARDRING_REDIRECTS);
+    connector_log(&router->connector, SHARDRING_LOG_INFO, journey->pool->shard->name,
+                  "redirected: %s", shardring_error_message(journey->error));
     if (view_has_changed(journey))
         pool_release(journey->connection);
     else
@@ -176,11 +211,6 @@ static bool follow_key(struct journey *journey)
          journey->pool->shard->name);
     error_hint(&journey->error, "See what shardctl status and shardctl verify say.");
     return error_shard(&journey->error, journey->pool->shard->name);
-}
-
-static bool once(bool *done)
-{
-    return !*done && (*done = true);
 }
 
 /* The shard may have been removed or given a new address while this router was not looking. */
@@ -207,7 +237,9 @@ static bool find_another_way(struct journey *journey)
 /* Returns whether to try again. */
 static bool recover(struct journey *journey, enum outcome outcome)
 {
-    if (outcome == REFUSED)
+    const bool on_replica = journey->connection && journey->connection->pool->replica;
+
+    if (outcome == REFUSED && !on_replica)
         return follow_key(journey);
     if (outcome == OUTDATED && once(&journey->reprepared)) {
         connection_rollback(journey->connection);
@@ -216,6 +248,12 @@ static bool recover(struct journey *journey, enum outcome outcome)
 
     const bool lost = journey->connection && journey->connection->broken;
     let_go(journey);
+    if (lost)
+        connector_log(&journey->router->connector, SHARDRING_LOG_WARNING,
+                      journey->pool->shard->name, "lost a connection: %s",
+                      shardring_error_message(journey->error));
+    if (on_replica) /* the primary may do better, except at a statement that ran for too long */
+        return !error_has_sqlstate(journey->error, "57014");
     if (outcome == DROPPED && once(&journey->reconnected))
         return true;
     if (outcome == DROPPED || outcome == UNREACHABLE)
@@ -225,21 +263,75 @@ static bool recover(struct journey *journey, enum outcome outcome)
     return false;
 }
 
+/* Leaves the connection that served the request in the journey, or else the error. */
+static bool travel(struct journey *journey)
+{
+    while (journey->connection || choose_pool(journey)) {
+        const enum outcome outcome = attempt(journey);
+
+        if (outcome == SERVED)
+            return true;
+        if (!recover(journey, outcome))
+            break;
+    }
+    return false;
+}
+
+static struct connection *arrive(struct journey *journey, shardring_error **error)
+{
+    if (!journey->connection) {
+        if (journey->pool)
+            pool_count(journey->pool, SHARDRING_ERRORS);
+        error_pass(error, journey->error);
+        return NULL;
+    }
+    if (journey->connection->pool->replica)
+        pool_count(journey->pool, SHARDRING_REPLICA_READS);
+    shardring_error_free(journey->error);
+    return journey->connection;
+}
+
 struct connection *route(shardring *router, struct request *request, shardring_error **error)
 {
     struct journey journey = {.router = router, .request = request};
 
     router_claim(router);
-    while (journey.connection || choose_view(&journey)) {
-        const enum outcome outcome = attempt(&journey);
+    travel(&journey);
+    return arrive(&journey, error);
+}
 
-        if (outcome == SERVED) {
-            shardring_error_free(journey.error);
-            return journey.connection;
-        }
-        if (!recover(&journey, outcome))
+static bool another_shard_might_do(const shardring_error *error, const char *sqlstate)
+{
+    const shardring_code code = shardring_error_code(error);
+
+    return code == SHARDRING_UNAVAILABLE || code == SHARDRING_IN_DOUBT ||
+           (code == SHARDRING_TIMEOUT && !error_has_sqlstate(error, "57014")) ||
+           (sqlstate && error_has_sqlstate(error, sqlstate));
+}
+
+/*
+ * Asks each shard in turn, by routing one of its tokens: a shard that admits a token is neither
+ * still being filled nor removed. The clock picks the first, to spread the load.
+ */
+struct connection *route_anywhere(shardring *router, struct request *request, const char *sqlstate,
+                                  shardring_error **error)
+{
+    const struct ring *ring = &router_view(router)->ring;
+    const size_t first = (size_t)clock_now() % ring->count;
+    struct journey journey = {0};
+    bool asked[MAX_SHARDS] = {false};
+
+    router_claim(router);
+    for (size_t i = 0; i < ring->count; i++) {
+        const struct vnode vnode = ring->vnodes[(first + i) % ring->count];
+
+        if (!once(&asked[vnode.shard]))
+            continue;
+        shardring_error_free(journey.error);
+        request->key.token = vnode.token;
+        journey = (struct journey){.router = router, .request = request, .any_kind = true};
+        if (travel(&journey) || !another_shard_might_do(journey.error, sqlstate))
             break;
     }
-    error_pass(error, journey.error);
-    return NULL;
+    return arrive(&journey, error);
 }

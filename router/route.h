@@ -6,12 +6,11 @@
 
 struct request {
     shardring_key key;
-    const char *begin; /* the BEGIN statement, or NULL for an implicit transaction */
+    const char *shard; /* if set, the request goes there, and has no key */
+    unsigned flags;
 
     /* With no statement the transaction is left open; with one it is committed. */
-    const char *sql;
-    int count;
-    const char *const *values;
+    const shardring_statement *statement;
     PGresult *result;
 };
 
@@ -20,3 +19,10 @@ struct request {
  * connection that served it is the caller's to release.
  */
 struct connection *route(shardring *router, struct request *request, shardring_error **error);
+
+/*
+ * The same on any full member of the cluster, for a request that is harmless to repeat. It moves on
+ * from a shard that does not answer, or that fails with `sqlstate` unless that is NULL.
+ */
+struct connection *route_anywhere(shardring *router, struct request *request, const char *sqlstate,
+                                  shardring_error **error);

@@ -1,6 +1,7 @@
 /* A router's life: opening, changing its view, surviving a fork, and closing. */
 #include "router/router.h"
 
+#include <inttypes.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,8 +12,12 @@
 
 static bool same_login(const struct shard *one, const struct shard *other)
 {
-    return strcmp(one->name, other->name) == 0 && strcmp(one->address, other->address) == 0 &&
-           text_equal(one->user, other->user);
+    bool same = strcmp(one->name, other->name) == 0 && strcmp(one->address, other->address) == 0 &&
+                text_equal(one->user, other->user) && one->replica_count == other->replica_count;
+
+    for (size_t i = 0; same && i < one->replica_count; i++)
+        same = strcmp(one->replicas[i], other->replicas[i]) == 0;
+    return same;
 }
 
 static struct pool *find_pool(const struct view *view, const struct shard *shard)
@@ -37,7 +42,7 @@ static bool supersedes(const struct map *map, const struct view *view)
     return false;
 }
 
-/* A pool lives on from view to view for as long as its shard's address and user do. */
+/* A pool lives on from view to view for as long as its shard's addresses and user do. */
 static struct view *view_new(shardring *router, struct map *map, struct view *previous)
 {
     struct view *view = calloc(1, sizeof *view + map->shard_count * sizeof(struct pool *));
@@ -88,6 +93,9 @@ bool router_adopt(shardring *router, struct map *map)
     for (size_t i = 0; old && i < old->map->shard_count; i++)
         if (!find_pool(view, &old->shards[i]))
             pool_retire(old->pools[i]);
+    connector_log(&router->connector, SHARDRING_LOG_INFO, NULL,
+                  "routing by revision %" PRId64 " of the map, at epoch %" PRId64, map->revision,
+                  map->epoch);
     return true;
 }
 

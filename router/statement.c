@@ -65,12 +65,40 @@ static size_t least_recent(const struct statement_cache *cache)
     return oldest;
 }
 
-struct prepared *statement_cache_slot(struct statement_cache *cache, const char *sql)
+static int type_count(const shardring_statement *statement)
 {
-    const uint32_t hash = shardring_key_text(sql, strlen(sql)).token;
+    return statement->types ? statement->count : 0;
+}
+
+static bool holds(const struct prepared *slot, const shardring_statement *statement)
+{
+    return slot->type_count == type_count(statement) && strcmp(slot->sql, statement->sql) == 0 &&
+           (!slot->type_count ||
+            memcmp(slot->types, statement->types, (size_t)slot->type_count * sizeof(Oid)) == 0);
+}
+
+static bool fill(struct prepared *slot, const shardring_statement *statement)
+{
+    const size_t size = (size_t)type_count(statement) * sizeof(Oid);
+    Oid *types = size ? malloc(size) : NULL;
+
+    if ((size && !types) || !text_set(&slot->sql, statement->sql)) {
+        free(types);
+        return false;
+    }
+    free(slot->types);
+    slot->types = types ? memcpy(types, statement->types, size) : NULL;
+    slot->type_count = type_count(statement);
+    return true;
+}
+
+struct prepared *statement_cache_slot(struct statement_cache *cache,
+                                      const shardring_statement *statement)
+{
+    const uint32_t hash = shardring_key_text(statement->sql, strlen(statement->sql)).token;
     size_t i = 0;
 
-    while (i < cache->count && (cache->hashes[i] != hash || strcmp(cache->slots[i].sql, sql) != 0))
+    while (i < cache->count && (cache->hashes[i] != hash || !holds(&cache->slots[i], statement)))
         i++;
 
     const bool found = i < cache->count;
@@ -79,7 +107,7 @@ struct prepared *statement_cache_slot(struct statement_cache *cache, const char 
 
     struct prepared *slot = &cache->slots[i];
     if (!found) {
-        if (!text_set(&slot->sql, sql))
+        if (!fill(slot, statement))
             return NULL;
         if (slot->state == PREPARED_READY)
             slot->state = PREPARED_STALE;
@@ -100,6 +128,8 @@ void statement_cache_distrust(struct statement_cache *cache)
 
 void statement_cache_free(struct statement_cache *cache)
 {
-    for (size_t i = 0; i < cache->count; i++)
+    for (size_t i = 0; i < cache->count; i++) {
         free(cache->slots[i].sql);
+        free(cache->slots[i].types);
+    }
 }

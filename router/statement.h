@@ -23,6 +23,8 @@ enum prepared_state {
 /* A slot of the cache. Its name on the server comes from its place, and never changes. */
 struct prepared {
     char *sql;
+    Oid *types; /* of the parameters, as the caller declared them; or NULL */
+    int type_count;
     uint64_t last_use;
     enum prepared_state state;
     char name[sizeof "shardring_000"];
@@ -36,9 +38,9 @@ struct statement_cache {
     uint64_t uses;
 };
 
-/* The slot of `sql`, taken from the statement unused for longest if need be. NULL without memory.
- */
-struct prepared *statement_cache_slot(struct statement_cache *cache, const char *sql);
+/* The statement's slot, taken from the one unused for longest if need be. NULL without memory. */
+struct prepared *statement_cache_slot(struct statement_cache *cache,
+                                      const shardring_statement *statement);
 /* Has every statement prepared afresh before its next use. */
 void statement_cache_distrust(struct statement_cache *cache);
 void statement_cache_free(struct statement_cache *cache);

@@ -1,38 +1,14 @@
 /* Lending a connection for a transaction, and taking it back in whatever state it was left. */
+#include "router/call.h"
 #include "router/dial.h"
 #include "router/refresh.h"
 #include "router/route.h"
 
-static const char *begin_statement(unsigned flags)
+static PGconn *lend(shardring *router, struct request request, shardring_error **error)
 {
-    /* By isolation flag, and then by whether it is read-only. */
-    static const char *const statements[SHARDRING_READ_ONLY][2] = {
-        [0] = {"BEGIN", "BEGIN READ ONLY"},
-        [SHARDRING_READ_COMMITTED] = {"BEGIN ISOLATION LEVEL READ COMMITTED",
-                                      "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY"},
-        [SHARDRING_REPEATABLE_READ] = {"BEGIN ISOLATION LEVEL REPEATABLE READ",
-                                       "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"},
-        [SHARDRING_SERIALIZABLE] = {"BEGIN ISOLATION LEVEL SERIALIZABLE",
-                                    "BEGIN ISOLATION LEVEL SERIALIZABLE READ ONLY"},
-    };
-    const unsigned isolation = flags & ~(unsigned)SHARDRING_READ_ONLY;
+    struct connection *connection =
+        check_flags(router, request.flags, error) ? route(router, &request, error) : NULL;
 
-    return isolation < LENGTH(statements) ? statements[isolation][flags != isolation] : NULL;
-}
-
-PGconn *shardring_begin(shardring *router, shardring_key key, unsigned flags,
-                        shardring_error **error)
-{
-    struct request request = {.key = key, .begin = begin_statement(flags)};
-
-    if (!router || !request.begin) {
-        fail(error, SHARDRING_MISUSE, "%s",
-             router ? "the flags must be at most one isolation level and SHARDRING_READ_ONLY"
-                    : "the router is NULL");
-        return NULL;
-    }
-
-    struct connection *connection = route(router, &request, error);
     if (!connection)
         return NULL;
     if (!connection_set_pipelined(connection, false)) {
@@ -41,10 +17,23 @@ PGconn *shardring_begin(shardring *router, shardring_key key, unsigned flags,
         return NULL;
     }
     pthread_mutex_lock(&router->lock);
+    connection->read_only = is_read_only(request.flags);
     connection->next_loan = router->loans;
     router->loans = connection;
     pthread_mutex_unlock(&router->lock);
     return connection->postgres;
+}
+
+PGconn *shardring_begin(shardring *router, shardring_key key, unsigned flags,
+                        shardring_error **error)
+{
+    return lend(router, (struct request){.key = key, .flags = flags}, error);
+}
+
+PGconn *shardring_begin_on(shardring *router, const char *shard, unsigned flags,
+                           shardring_error **error)
+{
+    return lend(router, (struct request){.shard = shard ? shard : "", .flags = flags}, error);
 }
 
 /* NULL if it is not on loan. In that case `postgres` may be dangling, so it is only compared. */
@@ -113,6 +102,7 @@ static bool commit(struct connection *connection, shardring_error **error)
     struct exchange exchange = {.connection = connection};
 
     exchange_commit(&exchange, true);
+    exchange.commit_pending &= !connection->read_only;
     exchange_wait(&exchange, exchange_deadline(&exchange));
 
     const bool ok = !exchange_failed(&exchange) || exchange_fail(&exchange, error);
@@ -130,8 +120,10 @@ bool shardring_commit(shardring *router, PGconn *connection, shardring_error **e
     }
 
     const bool ok = check_committable(reclaim(loan), error) && commit(loan, error);
-    if (!ok)
+    if (!ok) {
         error_shard(error, loan->shard->name);
+        pool_count(loan->pool, SHARDRING_ERRORS);
+    }
     release_and_keep_up(router, loan);
     return ok;
 }

@@ -42,13 +42,14 @@ RETURN (SELECT CASE WHEN r.shard = c.shard THEN format('a shard other than "%s"'
          ORDER BY r.token LIMIT 1);
 
 -- The first statement of every routed transaction. Returns the revision of this shard's map.
+-- The token 2^32, one past the ring, stands for a transaction that has no key.
 CREATE FUNCTION shardring.enter(token int8, epoch int8) RETURNS int8
 LANGUAGE plpgsql AS $$
 BEGIN
     IF token <@ shardring.settled() AND isempty(shardring.arriving()) THEN
         RETURN shardring.revision();
     END IF;
-    IF shardring.admits(token, epoch) IS NOT TRUE THEN
+    IF (token = 4294967296 OR shardring.admits(token, epoch)) IS NOT TRUE THEN
         RAISE 'token % belongs to %', token, shardring.describe_owner(token)
         USING ERRCODE = 'SR001', HINT = 'Read shardring.ring again, and retry on the owner.';
     END IF;
