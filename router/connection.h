@@ -15,7 +15,7 @@ struct connector {
     void *log_context;
 };
 
-/* Tells the application's log. No lock may be held. */
+/* Tells the application's log. No pool's lock may be held. */
 void connector_log(const struct connector *connector, shardring_log_level level, const char *shard,
                    const char *format, ...) PRINTF_LIKE(4, 5);
 
