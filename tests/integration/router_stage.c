@@ -6,6 +6,9 @@
 #include "migrations/map_json.h"
 #include "router/catalog.h"
 #include "schema/sql.h"
+#include "tests/support/pooler.h"
+
+static bool pooled;
 
 static void free_stage_map(void *stage)
 {
@@ -97,9 +100,14 @@ shardring *open_router(const char *catalog, const char *const *options)
 shardring *stage_router(const struct stage *stage, const char *const *options)
 {
     const char *all[16] = {"user", APPLICATION_USER, "password", APPLICATION_PASSWORD};
+    size_t count = 4;
 
-    for (size_t i = 0; options && options[i]; i++)
-        all[i + 4] = options[i];
+    if (pooled) {
+        all[count++] = "config";
+        all[count++] = pooler_config(2, LIST("a", "b"), (struct database *[]){stage->a, stage->b});
+    }
+    while (options && *options)
+        all[count++] = *options++;
     return open_router(stage->catalog, all);
 }
 
@@ -164,4 +172,27 @@ void await_connections(struct database *shard, int count)
                "SELECT count(*) = %d FROM pg_stat_activity"
                " WHERE datname = current_database() AND application_name = 'shardring'",
                count);
+}
+
+int run_direct_and_pooled(const struct CMUnitTest *tests, size_t count)
+{
+    enum { NAME_SIZE = 128 };
+    struct CMUnitTest *again = calloc(count, sizeof *again);
+    char(*names)[NAME_SIZE] = calloc(count, sizeof *names);
+
+    if (!again || !names)
+        abort();
+    for (size_t i = 0; i < count; i++) {
+        snprintf(names[i], NAME_SIZE, "%s_through_pgbouncer", tests[i].name);
+        again[i] = tests[i];
+        again[i].name = names[i];
+    }
+
+    int failed = _cmocka_run_group_tests("direct", tests, count, NULL, NULL);
+    pooled = true;
+    failed += _cmocka_run_group_tests("pooled", again, count, NULL, NULL);
+    pooled = false;
+    free(names);
+    free(again);
+    return failed;
 }

@@ -41,3 +41,9 @@ const shardring_error *commit_fails(shardring *router, PGconn *connection, shard
 
 /* Waits until routers have this many connections to the shard. */
 void await_connections(struct database *shard, int count);
+
+/*
+ * Runs the tests, and then again with stage_router reaching shards a and b through PgBouncer.
+ * Returns how many failed.
+ */
+int run_direct_and_pooled(const struct CMUnitTest *tests, size_t count);

@@ -312,13 +312,16 @@ static void shards_own_section_beats_the_routers_credentials(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(shard_hands_over_its_whole_map),
         TEST(stale_router_is_redirected_and_writes_once),
         TEST(any_statement_brings_news_of_a_newer_map),
         TEST(locked_catalog_does_not_fail_a_redirect),
         TEST(shard_that_refuses_without_a_newer_map_is_bypassed),
         TEST(older_catalog_is_never_adopted),
         TEST(key_of_a_newly_registered_kind_is_accepted),
+    };
+    /* These are about the addresses, logins and connections that a pooler would stand in for. */
+    const struct CMUnitTest direct_tests[] = {
+        TEST(shard_hands_over_its_whole_map),
         TEST(router_whose_shard_was_switched_off_asks_the_others),
         TEST(router_that_reaches_nobody_reads_its_catalog_or_says_to_join),
         TEST(connections_to_a_removed_shard_are_closed),
@@ -330,5 +333,6 @@ int main(void)
         TEST(shards_own_section_beats_the_routers_credentials),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(direct_tests, NULL, NULL) +
+           run_direct_and_pooled(tests, LENGTH(tests));
 }

@@ -91,7 +91,7 @@ static void wrong_calls_are_misuse(void **state)
     assert_null(shardring_exec(router, LOW, "SELECT $1", 1, NULL, NULL));
     assert_null(
         shardring_begin(router, LOW, SHARDRING_SERIALIZABLE | SHARDRING_READ_COMMITTED, NULL));
-    assert_null(shardring_begin(router, LOW, 16, NULL));
+    assert_null(shardring_begin(router, LOW, 1U << 30, NULL));
     assert_null(shardring_open(stage->catalog, LIST("pool", "1"), NULL));
     assert_null(shardring_open(stage->catalog, LIST("pool_size"), NULL));
 }
@@ -244,13 +244,17 @@ int main(void)
         TEST(procedure_cannot_commit_and_slip_the_guard),
         TEST(wrong_calls_are_misuse),
         TEST(prepared_statements_survive_schema_changes),
-        TEST(prepared_statements_survive_deallocate_all),
-        TEST(cache_is_bounded_and_spares_the_users_statements),
         TEST(with_prepare_off_nothing_outlives_a_transaction),
         TEST(flags_choose_the_transactions_mode),
         TEST(lent_connection_takes_copy),
         TEST(commit_refuses_a_transaction_left_in_a_bad_state),
     };
+    /* These need a session that lasts. */
+    const struct CMUnitTest direct_tests[] = {
+        TEST(prepared_statements_survive_deallocate_all),
+        TEST(cache_is_bounded_and_spares_the_users_statements),
+    };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(direct_tests, NULL, NULL) +
+           run_direct_and_pooled(tests, LENGTH(tests));
 }

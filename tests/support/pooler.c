@@ -94,3 +94,22 @@ const char *pooler_dsn(const struct pooler *pooler, const struct database *datab
 
     return database_dsn(database_on(database, &front), login);
 }
+
+const char *pooler_config(size_t count, const char *const *names, struct database *const *databases)
+{
+    static const char forgetful[] = "default_pool_size = 1\n"
+                                    "server_reset_query_always = 1\n"
+                                    "max_client_conn = 500";
+    const char *path = text_of("%s/host.ini", scratch_directory());
+    const char *text = "[router]\nprepare = off\n";
+    const struct pooler *pooler = NULL;
+
+    for (size_t i = 0; i < count; i++) {
+        if (i == 0 || databases[i]->server != databases[i - 1]->server)
+            pooler = pooler_new(databases[i]->server, forgetful);
+        text = text_of("%s[shard %s]\ndsn = %s\n", text, names[i],
+                       pooler_dsn(pooler, databases[i], AS_APPLICATION));
+    }
+    file_write(path, text);
+    return path;
+}

@@ -18,3 +18,10 @@ struct pooler *pooler_new(const struct server *server, const char *settings);
 /* The way to a database through the pooler, with the password. */
 const char *pooler_dsn(const struct pooler *pooler, const struct database *database,
                        enum login login);
+
+/*
+ * An INI file that sends a router through poolers to each of these shards. The poolers give each
+ * database a single server connection, and wipe its session after every transaction.
+ */
+const char *pooler_config(size_t count, const char *const *names,
+                          struct database *const *databases);
