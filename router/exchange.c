@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "router/clock.h"
+#include "router/pulse.h"
 #include "router/text.h"
 
 /* Milliseconds that a server has to report its own statement_timeout. */
@@ -39,11 +40,13 @@ static void send_query(struct exchange *exchange, enum step_kind kind,
                        const shardring_statement *query, struct prepared *slot)
 {
     PGconn *postgres = exchange->connection->postgres;
-    const bool cached = slot && slot->state == PREPARED_READY;
+    const bool cached = slot && (slot->state == PREPARED_READY || slot->state == PREPARED_SENT);
 
-    if (slot && !cached && add_step(exchange, (struct step){STEP_PREPARE, slot, false}) &&
-        !PQsendPrepare(postgres, slot->name, slot->sql, slot->type_count, slot->types))
-        abandon(exchange);
+    if (slot && !cached && add_step(exchange, (struct step){STEP_PREPARE, slot, false})) {
+        slot->state = PREPARED_SENT;
+        if (!PQsendPrepare(postgres, slot->name, slot->sql, slot->type_count, slot->types))
+            abandon(exchange);
+    }
     if (!add_step(exchange, (struct step){kind, slot, cached}))
         return;
     if (!(slot ? PQsendQueryPrepared(postgres, slot->name, query->count, query->values,
@@ -53,9 +56,10 @@ static void send_query(struct exchange *exchange, enum step_kind kind,
         abandon(exchange);
 }
 
-static void send_command(struct exchange *exchange, enum step_kind kind, const char *sql)
+static void send_command(struct exchange *exchange, enum step_kind kind, const char *sql,
+                         struct prepared *slot)
 {
-    send_query(exchange, kind, &(shardring_statement){.sql = sql}, NULL);
+    send_query(exchange, kind, &(shardring_statement){.sql = sql}, slot);
 }
 
 static void send_sync(struct exchange *exchange, enum step_kind kind)
@@ -80,39 +84,60 @@ struct prepared *exchange_reserve(struct exchange *exchange, const shardring_sta
         char deallocate[sizeof "DEALLOCATE " + sizeof slot->name];
 
         snprintf(deallocate, sizeof deallocate, "DEALLOCATE %s", slot->name);
-        send_command(exchange, STEP_DEALLOCATE, deallocate);
+        send_command(exchange, STEP_DEALLOCATE, deallocate, NULL);
         exchange_sync(exchange);
         slot->state = PREPARED_ABSENT;
     }
     return slot;
 }
 
-void exchange_enter(struct exchange *exchange, const char *begin, int64_t token, int64_t epoch)
+/* Behind a pooler the timeout has to be set in each transaction. */
+static shardring_statement enter_statement(const struct connection *connection)
+{
+    if (connection->prepares || !connection->config->statement_timeout)
+        return (shardring_statement){.sql = "SELECT shardring.enter($1, $2)", .count = 2};
+    return (shardring_statement){
+        .sql = "SELECT shardring.enter($1, $2), "
+               "pg_catalog.set_config('statement_timeout', $3::int8::text, true)",
+        .count = 3};
+}
+
+struct prepared *exchange_reserve_enter(struct exchange *exchange)
+{
+    const shardring_statement enter = enter_statement(exchange->connection);
+
+    return exchange_reserve(exchange, &enter);
+}
+
+void exchange_begin(struct exchange *exchange, const char *begin, struct prepared *slot)
+{
+    send_command(exchange, STEP_BEGIN, begin, slot);
+}
+
+void exchange_guard(struct exchange *exchange, int64_t token, int64_t epoch, struct prepared *slot)
 {
     static const int lengths[] = {sizeof(uint64_t), sizeof(uint64_t), sizeof(uint64_t)};
     static const int formats[] = {BINARY_FORMAT, BINARY_FORMAT, BINARY_FORMAT};
-    const struct config *config = exchange->connection->config;
     const uint64_t numbers[] = {htobe64((uint64_t)token), htobe64((uint64_t)epoch),
-                                htobe64((uint64_t)config->statement_timeout)};
+                                htobe64((uint64_t)exchange->connection->config->statement_timeout)};
     const char *const values[] = {(const char *)&numbers[0], (const char *)&numbers[1],
                                   (const char *)&numbers[2]};
+    shardring_statement enter = enter_statement(exchange->connection);
 
-    /* Behind a pooler the timeout has to be set in each transaction. */
-    const bool timed = !exchange->connection->prepares && config->statement_timeout;
-    const char *sql = timed ? "SELECT shardring.enter($1, $2), "
-                              "pg_catalog.set_config('statement_timeout', $3::int8::text, true)"
-                            : "SELECT shardring.enter($1, $2)";
-    const shardring_statement enter = {.sql = sql,
-                                       .count = timed ? 3 : 2,
-                                       .values = values,
-                                       .lengths = lengths,
-                                       .formats = formats,
-                                       .result_format = BINARY_FORMAT};
-    struct prepared *slot = exchange_reserve(exchange, &enter);
+    enter.values = values;
+    enter.lengths = lengths;
+    enter.formats = formats;
+    enter.result_format = BINARY_FORMAT;
+    send_query(exchange, STEP_ENTER, &enter, slot);
+}
+
+void exchange_enter(struct exchange *exchange, const char *begin, int64_t token, int64_t epoch)
+{
+    struct prepared *slot = exchange_reserve_enter(exchange);
 
     if (begin)
-        send_command(exchange, STEP_BEGIN, begin);
-    send_query(exchange, STEP_ENTER, &enter, slot);
+        exchange_begin(exchange, begin, NULL);
+    exchange_guard(exchange, token, epoch, slot);
 }
 
 void exchange_statement(struct exchange *exchange, const shardring_statement *statement,
@@ -121,11 +146,18 @@ void exchange_statement(struct exchange *exchange, const shardring_statement *st
     send_query(exchange, STEP_STATEMENT, statement, slot);
 }
 
-void exchange_commit(struct exchange *exchange, bool explicit)
+void exchange_end(struct exchange *exchange, struct prepared *slot)
 {
     exchange->commit_pending = !exchange->connection->broken;
+    send_command(exchange, STEP_COMMIT, "COMMIT", slot);
+}
+
+void exchange_commit(struct exchange *exchange, bool explicit)
+{
     if (explicit)
-        send_command(exchange, STEP_COMMIT, "COMMIT");
+        exchange_end(exchange, NULL);
+    else
+        exchange->commit_pending = !exchange->connection->broken;
     send_sync(exchange, explicit ? STEP_SYNC : STEP_COMMITTING_SYNC);
 }
 
@@ -142,16 +174,24 @@ static bool is_ordinary_error(const PGresult *result)
     return text_equal(PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED), "ERROR");
 }
 
-/*
- * A server that is stopped in the commit itself may have made it durable first. Nor can a pooler,
- * which reports class 08, or libpq, which reports no class, know how far the server got.
- */
-static bool rules_out_commit(const PGresult *failure, enum step_kind kind)
+/* Neither a pooler, which reports class 08, nor libpq, which reports none, knows how far it got. */
+bool exchange_stopped_by_server(const struct exchange *exchange)
 {
-    if (is_ordinary_error(failure) || has_sqlstate(failure, "25P03"))
+    const PGresult *failure = exchange->failure;
+
+    return is_ordinary_error(failure) ||
+           (has_sqlstate(failure, "") && !has_sqlstate(failure, "08"));
+}
+
+/* A server that is stopped in the commit itself may have made it durable first. */
+static bool rules_out_commit(const struct exchange *exchange)
+{
+    const enum step_kind kind = exchange->failed.kind;
+
+    if (is_ordinary_error(exchange->failure) || has_sqlstate(exchange->failure, "25P03"))
         return true;
-    return kind != STEP_COMMIT && kind != STEP_COMMITTING_SYNC && has_sqlstate(failure, "") &&
-           !has_sqlstate(failure, "08");
+    return kind != STEP_COMMIT && kind != STEP_COMMITTING_SYNC &&
+           exchange_stopped_by_server(exchange);
 }
 
 static void take_failure(struct exchange *exchange, const struct step *step, PGresult *failure)
@@ -164,7 +204,7 @@ static void take_failure(struct exchange *exchange, const struct step *step, PGr
     } else {
         exchange->failure = failure;
         exchange->failed = *step;
-        if (rules_out_commit(failure, step->kind))
+        if (rules_out_commit(exchange))
             exchange->commit_pending = false;
         /* Our name is taken, so the cache no longer knows what the server has. */
         if (step->kind == STEP_PREPARE && has_sqlstate(failure, "42P05"))
@@ -206,6 +246,8 @@ static void take_answer(struct exchange *exchange, PGresult *result)
     const struct step *step = &exchange->steps[exchange->answered];
     const ExecStatusType status = PQresultStatus(result);
 
+    if (step->kind == STEP_PREPARE)
+        step->slot->state = PREPARED_ABSENT; /* unless the answer says otherwise */
     if (status == PGRES_PIPELINE_ABORTED)
         PQclear(result);
     else if (status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK ||
@@ -249,13 +291,13 @@ static void take_answers(struct exchange *exchange)
 }
 
 /* Sending may read too, so that answers can be waiting with nothing left for poll() to see. */
-static bool flush(struct exchange *exchange)
+bool exchange_flush(struct exchange *exchange)
 {
     const int unsent = is_over(exchange) ? 0 : PQflush(exchange->connection->postgres);
 
     exchange->flushing = unsent > 0;
     take_answers(exchange);
-    if (unsent < 0 && !is_over(exchange))
+    if ((unsent < 0 || exchange->connection->broken) && exchange->answered < exchange->sent)
         abandon(exchange);
     return is_over(exchange);
 }
@@ -264,26 +306,79 @@ bool exchange_advance(struct exchange *exchange)
 {
     const bool alive = PQconsumeInput(exchange->connection->postgres);
 
-    if (!flush(exchange) && !alive)
+    if (!exchange_flush(exchange) && !alive)
         abandon(exchange);
     return is_over(exchange);
 }
 
+static int64_t earlier(int64_t one, int64_t other)
+{
+    return one < other ? one : other;
+}
+
+static void expect_news(struct exchange *exchange)
+{
+    exchange->silence_limit = clock_deadline(exchange->connection->config->connect_timeout);
+}
+
+void exchange_set_deadline(struct exchange *exchange, int64_t deadline)
+{
+    exchange->deadline = deadline;
+    expect_news(exchange);
+}
+
+static void give_up_if_late(struct exchange *exchange, int64_t now)
+{
+    exchange->timed_out = now >= exchange->deadline;
+    if (!exchange->timed_out && now >= exchange->silence_limit) {
+        exchange->timed_out = !has_pulse(
+            exchange->connection,
+            earlier(exchange->deadline - now, exchange->connection->config->connect_timeout));
+        expect_news(exchange);
+    }
+    if (exchange->timed_out)
+        abandon(exchange);
+}
+
+void exchange_poll(struct exchange *const *exchanges, struct pollfd *sockets, size_t count)
+{
+    int64_t wake = NO_DEADLINE;
+
+    for (size_t i = 0; i < count; i++) {
+        struct exchange *exchange = exchanges[i];
+
+        if (exchange && exchange_flush(exchange))
+            return;
+        sockets[i] = exchange ? exchange_events(exchange) : (struct pollfd){.fd = -1};
+        if (exchange)
+            wake = earlier(wake, earlier(exchange->deadline, exchange->silence_limit));
+    }
+
+    const bool failed = poll(sockets, count, clock_remaining(wake)) < 0 && errno != EINTR;
+    const int64_t now = clock_now();
+
+    for (size_t i = 0; i < count; i++) {
+        struct exchange *exchange = exchanges[i];
+
+        if (!exchange)
+            continue;
+        if (sockets[i].revents)
+            expect_news(exchange);
+        if (failed)
+            abandon(exchange);
+        else if (!sockets[i].revents || !exchange_advance(exchange))
+            give_up_if_late(exchange, now);
+    }
+}
+
 void exchange_wait(struct exchange *exchange, int64_t deadline)
 {
-    for (bool over = flush(exchange); !over;) {
-        struct pollfd socket = exchange_events(exchange);
-        const int timeout = clock_remaining(deadline), ready = poll(&socket, 1, timeout);
+    struct pollfd socket;
 
-        if (ready < 0 && errno == EINTR)
-            continue;
-        over = ready > 0 && exchange_advance(exchange);
-        if (!over && (ready <= 0 || timeout == 0)) {
-            exchange->timed_out = ready >= 0;
-            abandon(exchange);
-            return;
-        }
-    }
+    exchange_set_deadline(exchange, deadline);
+    do
+        exchange_poll(&exchange, &socket, 1);
+    while (!is_over(exchange));
 }
 
 /* The server does the cancelling: PQcancel() would wait for ever on one that is frozen. */
@@ -297,6 +392,26 @@ int64_t exchange_deadline(const struct exchange *exchange)
 bool exchange_failed_with(const struct exchange *exchange, enum step_kind kind, const char *prefix)
 {
     return exchange->failed.kind == kind && has_sqlstate(exchange->failure, prefix);
+}
+
+bool exchange_expire_statements(const struct exchange *exchange)
+{
+    /* A result of another type, or a parameter that keeps the type that it was first given. */
+    static const char *const schema_changes[] = {"0A000", "42", "22"};
+    const struct step *step = &exchange->failed;
+
+    if (exchange_failed_with(exchange, STEP_PREPARE, "42P05") ||
+        (step->cached && exchange_failed_with(exchange, step->kind, "26000"))) {
+        statement_cache_distrust(&exchange->connection->statements); /* after DEALLOCATE ALL */
+        return true;
+    }
+    for (size_t i = 0; step->cached && i < LENGTH(schema_changes); i++) {
+        if (exchange_failed_with(exchange, step->kind, schema_changes[i])) {
+            step->slot->state = PREPARED_STALE;
+            return true;
+        }
+    }
+    return false;
 }
 
 bool exchange_fail(const struct exchange *exchange, shardring_error **error)

@@ -1,9 +1,8 @@
 /*
  * An exchange is one round trip: a pipeline of steps, and then their answers.
  *
- * Only exchange_wait() blocks. A caller with exchanges on many connections can instead poll for all
- * their exchange_events(), and exchange_advance() those that are ready. A step that cannot be sent
- * fails the exchange, so there is nothing to check until the end.
+ * Only exchange_wait() blocks, and exchange_poll(), which serves exchanges on many connections. A
+ * step that cannot be sent fails the exchange, so there is nothing to check until the end.
  */
 #pragma once
 
@@ -27,7 +26,7 @@ enum step_kind {
 struct step {
     enum step_kind kind;
     struct prepared *slot; /* that it fills or runs */
-    bool cached;           /* it runs a statement that an earlier exchange prepared */
+    bool cached;           /* it runs a statement that was prepared for an earlier step */
 };
 
 enum { MAX_STEPS = 12 };
@@ -41,6 +40,8 @@ struct exchange {
     struct step steps[MAX_STEPS];
     size_t sent, answered;
     bool flushing; /* libpq still holds some of the steps */
+    int64_t deadline;
+    int64_t silence_limit; /* when to ask whether the server is still there */
 
     PGresult *result;   /* the statement's */
     PGresult *failure;  /* the first, or NULL if the connection broke without one */
@@ -55,6 +56,7 @@ struct exchange {
  * transaction's first step, since making room is a transaction of its own.
  */
 struct prepared *exchange_reserve(struct exchange *exchange, const shardring_statement *statement);
+struct prepared *exchange_reserve_enter(struct exchange *exchange);
 
 /* `begin` is the BEGIN statement, or NULL for an implicit transaction. Then shardring.enter(). */
 void exchange_enter(struct exchange *exchange, const char *begin, int64_t token, int64_t epoch);
@@ -64,10 +66,27 @@ void exchange_sync(struct exchange *exchange);
 /* Commits, with a COMMIT if the transaction had a BEGIN. The last step. */
 void exchange_commit(struct exchange *exchange, bool explicit);
 
+/* BEGIN, enter() and COMMIT with no Sync, for transactions that follow each other in one pipeline.
+ */
+void exchange_begin(struct exchange *exchange, const char *begin, struct prepared *slot);
+void exchange_guard(struct exchange *exchange, int64_t token, int64_t epoch, struct prepared *slot);
+void exchange_end(struct exchange *exchange, struct prepared *slot);
+
 struct pollfd exchange_events(const struct exchange *exchange);
 /* Sends and reads what it can. Returns whether the exchange is over. */
 bool exchange_advance(struct exchange *exchange);
-/* Advances to the end. At the deadline it gives up, which breaks the connection. */
+/* The same, with only what libpq has already read. */
+bool exchange_flush(struct exchange *exchange);
+
+/* Comes before an exchange is polled. */
+void exchange_set_deadline(struct exchange *exchange, int64_t deadline);
+/*
+ * Waits for news of any of the exchanges, and advances those that have some. It gives up on one at
+ * its deadline, or if its server is frozen, which breaks the connection. Some of the exchanges may
+ * be NULL, but not all. `sockets` is room for as many.
+ */
+void exchange_poll(struct exchange *const *exchanges, struct pollfd *sockets, size_t count);
+/* Polls one exchange to its end. */
 void exchange_wait(struct exchange *exchange, int64_t deadline);
 /* The deadline for an application's statement that starts now. */
 int64_t exchange_deadline(const struct exchange *exchange);
@@ -75,6 +94,10 @@ int64_t exchange_deadline(const struct exchange *exchange);
 bool exchange_failed(const struct exchange *exchange);
 /* Whether the step of that kind failed, with an SQLSTATE that starts so. */
 bool exchange_failed_with(const struct exchange *exchange, enum step_kind kind, const char *prefix);
+/* Whether the failure is the server's own word, so that it ran nothing more before a Sync. */
+bool exchange_stopped_by_server(const struct exchange *exchange);
+/* Marks what has to be prepared afresh, and returns whether that might cure the failure. */
+bool exchange_expire_statements(const struct exchange *exchange);
 /* Says why it failed, and whether anything may have been committed. */
 bool exchange_fail(const struct exchange *exchange, shardring_error **error);
 

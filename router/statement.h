@@ -16,6 +16,7 @@ enum { STATEMENT_CACHE_SIZE = 128 };
 
 enum prepared_state {
     PREPARED_ABSENT, /* the server has nothing of this name */
+    PREPARED_SENT,   /* the steps behind it in the pipeline can use it, or else are skipped */
     PREPARED_READY,
     PREPARED_STALE, /* the server may have something of this name, which must go first */
 };
