@@ -1,0 +1,274 @@
+-- The shardring schema, format 1: reading from all shards, each row once.
+--
+-- None of this pins a search path, since the caller's query must be read on the caller's own.
+
+-- The tokens that count here: in a fan-out the caller's, otherwise those that this shard serves.
+-- Were it IMMUTABLE, a prepared plan would keep one caller's answer for the next.
+CREATE FUNCTION shardring.scope() RETURNS int8multirange
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+DECLARE
+    tokens text := current_setting('shardring.tokens', true);
+BEGIN
+    IF tokens <> '' THEN
+        RETURN tokens::int8multirange;
+    ELSIF isempty(shardring.arriving()) THEN
+        RETURN shardring.served(0);
+    END IF;
+    RETURN shardring.served(coalesce(nullif(current_setting('shardring.epoch', true), '')::int8,
+                                     (SELECT epoch FROM shardring.map)));
+END $$;
+
+-- All that this shard serves to a caller whose ring has that epoch.
+CREATE FUNCTION shardring.served(epoch int8) RETURNS int8multirange
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+BEGIN
+    RETURN shardring.settled() + shardring.leaving()
+         + CASE WHEN epoch >= shardring.arrival_epoch() THEN shardring.arriving() ELSE '{}' END;
+END $$;
+
+CREATE FUNCTION shardring.owns(key int8) RETURNS bool
+LANGUAGE sql STABLE PARALLEL SAFE RETURN shardring.token(key) <@ shardring.scope();
+
+CREATE FUNCTION shardring.owns(key text) RETURNS bool
+LANGUAGE sql STABLE PARALLEL SAFE RETURN shardring.token(key) <@ shardring.scope();
+
+CREATE FUNCTION shardring.owns(key uuid) RETURNS bool
+LANGUAGE sql STABLE PARALLEL SAFE RETURN shardring.token(key) <@ shardring.scope();
+
+-- The length of the rest of a comment, string or quoted name; NULL if it never ends.
+CREATE FUNCTION shardring.span(opener text, rest text) RETURNS int
+LANGUAGE plpgsql IMMUTABLE AS $body$
+DECLARE
+    taken int := 0;
+    depth int := 1;
+BEGIN
+    IF opener = '--' THEN
+        RETURN length(substring(rest FROM $$^[^\r\n]*$$));
+    ELSIF opener IN ('e''', 'E''') THEN
+        RETURN length(substring(rest FROM $$^(?:[^'\\]|\\.|'')*'$$));
+    ELSIF opener <> '/*' THEN
+        RETURN nullif(strpos(rest, opener), 0) + length(opener) - 1;
+    END IF;
+    WHILE depth > 0 AND taken IS NOT NULL LOOP
+        taken := nullif(regexp_instr(rest, '/[*]|[*]/', taken + 1), 0) + 1;
+        depth := depth + CASE substr(rest, taken, 1) WHEN '*' THEN 1 ELSE -1 END;
+    END LOOP;
+    RETURN taken;
+END $body$;
+
+-- SQL with spaces in place of its comments and apostrophes in place of its strings.
+CREATE FUNCTION shardring.code_of(rest text) RETURNS text
+LANGUAGE plpgsql IMMUTABLE AS $body$
+DECLARE
+    openers CONSTANT text := $re$--|/\*|["']|(?<![\w$]|[^[:ascii:]])$re$
+                          || $re$(?:[eE]'|\$(?!\d)(?:\w|[^[:ascii:]])*\$)$re$;
+    code   text := '';
+    opener text;
+    start  int;
+    size   int;
+BEGIN
+    LOOP
+        start := regexp_instr(rest, openers);
+        EXIT WHEN start = 0 OR start IS NULL;
+        opener := regexp_substr(rest, openers, start);
+        size := length(opener) + shardring.span(opener, substr(rest, start + length(opener)));
+        EXIT WHEN size IS NULL;
+        code := code || left(rest, start - 1)
+                     || CASE WHEN opener = '"' THEN substr(rest, start, size)
+                             WHEN opener IN ('--', '/*') THEN repeat(' ', size)
+                             ELSE repeat('''', size) END;
+        rest := substr(rest, start + size);
+    END LOOP;
+    RETURN code || rest;
+END $body$;
+
+-- The names in such code, and whether each stands before a parenthesis.
+CREATE FUNCTION shardring.names_in(code text) RETURNS TABLE (word name, is_call bool)
+LANGUAGE sql IMMUTABLE
+BEGIN ATOMIC
+    SELECT coalesce(replace(m[1], '""', '"'), lower(m[2] COLLATE "C"))::name, m[3] = '('
+      FROM regexp_matches(code, $$(?:"((?:[^"]|"")+)"|((?:[\w$]|[^[:ascii:]])+))\s*(\(?)$$, 'g') m;
+END;
+
+CREATE FUNCTION shardring.calls_owns(code text) RETURNS bool
+LANGUAGE sql IMMUTABLE RETURN code ~* $$\mshardring"?\s*\.\s*"?owns"?\s*\($$;
+
+-- The sharded tables. A guard follows its table and its key column through a rename.
+CREATE FUNCTION shardring.sharded() RETURNS TABLE (relation oid, key_column name)
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(guard.attrelid, c.oid), coalesce(guard.attname, t.key_column::name)
+      FROM shardring.tables t
+      LEFT JOIN pg_namespace n ON n.nspname = (parse_ident(t.name))[1]::name
+      LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = (parse_ident(t.name))[2]::name
+      LEFT JOIN LATERAL (
+           SELECT a.attrelid, a.attname
+             FROM pg_trigger g
+             JOIN pg_depend d ON d.classid = 'pg_trigger'::regclass AND d.objid = g.oid
+             JOIN pg_attribute a ON a.attrelid = d.refobjid AND a.attnum = d.refobjsubid
+            WHERE g.tgfoid = to_regproc('shardring.note_' || t.id)
+              AND g.tgname = 'shardring_insert' AND g.tgparentid = 0) AS guard ON true
+     WHERE t.role = 'sharded'
+$$;
+
+-- The query, under a CTE for each sharded table that it names: one that keeps to the tokens, or
+-- with NULL one that has the table's columns and reads nothing.
+CREATE FUNCTION shardring.shadow(query text, code text, tokens int8multirange) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce('WITH ' || string_agg(format('%I AS NOT MATERIALIZED (SELECT %s)', c.relname,
+                                                 body), ', ')
+                            || E' SELECT * FROM (\n' || query || E'\n) AS query', query)
+      FROM shardring.sharded() s JOIN pg_class c ON c.oid = s.relation,
+           LATERAL (
+           SELECT CASE WHEN tokens IS NULL
+                  THEN string_agg(format('NULL::%s AS %I', format_type(atttypid, atttypmod),
+                                         attname), ', ' ORDER BY attnum)
+                  ELSE format('%s FROM %s.%I WHERE shardring.token(%I) <@ %L::int8multirange',
+                              string_agg(quote_ident(attname), ', ' ORDER BY attnum),
+                              c.relnamespace::regnamespace, c.relname, s.key_column, tokens) END
+             FROM pg_attribute
+            WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+              AND has_column_privilege(c.oid, attnum, 'SELECT')) AS cte(body)
+     WHERE pg_table_is_visible(c.oid) AND c.relname IN (SELECT word FROM shardring.names_in(code))
+$$;
+
+-- The relations that a query reads, views' tables included: preparing it locks them all.
+CREATE FUNCTION shardring.probe(query text, types oid[]) RETURNS oid[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    locked oid[];
+BEGIN
+    -- A rollback does not undo PREPARE, so a probe that was cancelled may have left its own.
+    IF EXISTS (SELECT FROM pg_prepared_statements WHERE name = 'shardring_probe') THEN
+        DEALLOCATE shardring_probe;
+    END IF;
+    EXECUTE format('PREPARE shardring_probe %s AS %s',
+                   (SELECT '(' || string_agg(coalesce(format_type(nullif(t, 0), -1), 'unknown'),
+                                             ', ' ORDER BY n) || ')'
+                      FROM unnest(types) WITH ORDINALITY AS p(t, n)),
+                   query);
+    DEALLOCATE shardring_probe;
+    locked := ARRAY(SELECT relation FROM pg_locks
+                     WHERE pid = pg_backend_pid() AND locktype = 'relation');
+    RAISE SQLSTATE 'SR000'; -- lets go of the locks, for the next probe's sake
+EXCEPTION WHEN SQLSTATE 'SR000' THEN
+    RETURN locked;
+END $$;
+
+-- How a query could come by rows that its CTEs do not filter, given its code and what the probe
+-- locked; NULL if it cannot. A view or function that calls owns() answers for what it reads.
+CREATE FUNCTION shardring.leaks(code text, locked oid[]) RETURNS text
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE
+    uses(view, class, object) AS (
+        SELECT r.ev_class, d.refclassid, d.refobjid
+          FROM pg_rewrite r
+          JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
+         WHERE r.ev_class = ANY (locked) AND r.ev_type = '1'
+    ),
+    vouched(class, object) AS (
+        SELECT 'pg_class'::regclass::oid, u.view
+          FROM uses u JOIN pg_proc f ON u.class = 'pg_proc'::regclass AND f.oid = u.object
+         WHERE f.proname = 'owns' AND f.pronamespace = 'shardring'::regnamespace
+        UNION
+        SELECT u.class, u.object
+          FROM vouched v JOIN uses u ON v.class = 'pg_class'::regclass AND u.view = v.object
+    ),
+    -- The probe cannot see into functions, so each that may be called is suspect.
+    called(oid) AS (
+        SELECT f.oid FROM shardring.names_in(code) JOIN pg_proc f ON f.proname = word
+         WHERE is_call OR (SELECT typtype = 'c' FROM pg_type WHERE oid = f.proargtypes[0])
+        UNION
+        SELECT object FROM uses WHERE class = 'pg_proc'::regclass
+        UNION
+        SELECT oprcode::oid FROM pg_operator
+         WHERE oid >= 16384 -- not built in
+           AND (strpos(code, oprname) > 0
+                OR ('pg_operator'::regclass, oid) IN (SELECT class, object FROM uses))
+    ),
+    leak(class, object, what) AS (
+        SELECT 'pg_class'::regclass::oid, l.oid,
+               format('It reads %s through a view, as a partition or by a qualified name.',
+                      l.oid::regclass)
+          FROM unnest(locked) AS l(oid), shardring.sharded() s
+         WHERE s.relation = l.oid OR s.relation IN (SELECT pg_partition_ancestors(l.oid))
+        UNION
+        SELECT 'pg_proc'::regclass, f.oid,
+               format('It may call %s, which may read any table.', f.oid::regprocedure)
+          FROM called JOIN pg_proc f USING (oid) JOIN pg_language l ON l.oid = f.prolang
+         WHERE CASE WHEN l.lanname IN ('c', 'internal') OR f.oid < 16384 -- only these run queries
+                    THEN f.proname ~ '^(dblink|crosstab|connectby|ts_stat|ts_rewrite)|_to_xml'
+                    ELSE f.provolatile <> 'i' AND f.pronamespace <> 'shardring'::regnamespace
+                     AND NOT shardring.calls_owns(shardring.code_of(
+                             coalesce(pg_get_function_sqlbody(f.oid), f.prosrc))) END
+    )
+    SELECT string_agg(what, ' ' ORDER BY what) FROM leak
+     WHERE (class, object) NOT IN (SELECT class, object FROM vouched)
+$$ SET jit = off;
+
+-- The query, made to read only the rows of those tokens. Refuses one for which that is uncertain.
+CREATE FUNCTION shardring.confine(query text, types oid[], tokens int8multirange) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    code   text := rtrim(shardring.code_of(query), E'; \t\n\r\f');
+    locked oid[];
+    reason text;
+BEGIN
+    IF strpos(regexp_replace(code, '"[^"]*"', '', 'g'), ';') > 0 THEN
+        RAISE syntax_error USING MESSAGE = 'a fan-out takes a single statement';
+    END IF;
+    query := left(query, length(code));
+    PERFORM shardring.probe(query, types); -- the query's own mistakes come out as they are
+    BEGIN
+        locked := shardring.probe(shardring.shadow(query, code, NULL), types);
+    EXCEPTION WHEN syntax_error_or_access_rule_violation OR feature_not_supported THEN
+        reason := format('It needs more of a table than a filtered subquery has: %s.', SQLERRM);
+    END;
+
+    IF shardring.calls_owns(code) THEN
+        RETURN CASE WHEN reason IS NULL THEN shardring.shadow(query, code, tokens) ELSE query END;
+    END IF;
+    reason := coalesce(reason, shardring.leaks(code, locked));
+    IF reason IS NOT NULL THEN
+        RAISE 'cannot keep this query from seeing rows twice while they move'
+        USING ERRCODE = 'SR010', DETAIL = reason,
+              HINT = 'Add WHERE shardring.owns(key) for each sharded table, with its key column, '
+                     'or name only the tables themselves, without their schema.';
+    END IF;
+    RETURN shardring.shadow(query, code, tokens);
+END $$;
+
+-- Starts this shard's part of a fan-out, for a caller whose ring has that epoch and gives it those
+-- tokens. Returns the SQL to run in place of `query`, whose parameters have those types.
+CREATE FUNCTION shardring.fanout(tokens int8multirange, epoch int8, query text,
+                                 types oid[] DEFAULT '{}') RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    has_strays bool;
+    seen       int8;
+    served     int8multirange;
+BEGIN
+    IF current_setting('transaction_isolation') NOT IN ('repeatable read', 'serializable') THEN
+        RAISE invalid_transaction_state USING MESSAGE = 'a fan-out needs one snapshot throughout',
+              HINT = 'Start with BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY.';
+    END IF;
+
+    -- Locking these tables also refreshes the token sets, so none is older than the snapshot.
+    SELECT EXISTS (SELECT FROM shardring.strays), (map ->> 'revision')::int8
+      INTO has_strays, seen FROM shardring.cluster;
+    served := shardring.served(epoch);
+
+    -- They may be newer, though. Tokens leave together with a new map, which gives that away.
+    IF (tokens <@ served AND seen = shardring.revision()) IS NOT TRUE THEN
+        RAISE 'the ring has changed'
+        USING ERRCODE = 'SR001', HINT = 'Read shardring.ring again, and start over on every shard.';
+    END IF;
+    PERFORM set_config('shardring.tokens', tokens::text, true);
+
+    -- Without strays it may still have gained rows, which the caller reads from their last owner.
+    IF has_strays OR tokens <> served + shardring.arriving() THEN
+        RETURN shardring.confine(query, types, tokens);
+    END IF;
+    RETURN (query); -- not RETURN QUERY
+END $$;
+
+GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA shardring TO PUBLIC;
