@@ -3,6 +3,8 @@
 
 #include "tests/support/workload.h"
 
+#define STRICTLY "-pedantic -Wall -Wextra -Werror $(pkg-config --cflags shardring)"
+
 /* It has a function with the name of one of the library's own, as any program might. */
 static const char program_source[] =
     "#include <shardring.h>\n"
@@ -31,6 +33,19 @@ static void install(const char *prefix, const char *destdir)
     process_expect(process_start(make), 0);
 }
 
+/* Runs a command that must succeed, in the prefix and with its library in reach. */
+static const char *run_in(const char *prefix, const char *command)
+{
+    struct launch shell = {
+        .arguments = LIST("sh", "-c", command),
+        .environment = LIST(text_of("PKG_CONFIG_PATH=%s/lib/pkgconfig", prefix),
+                            text_of("LD_LIBRARY_PATH=%s/lib", prefix), "MAKEFLAGS"),
+        .directory = prefix,
+    };
+
+    return process_expect(process_start(shell), 0)->out;
+}
+
 static void program_builds_and_routes(void **state)
 {
     const char *link_flags = *state, *prefix = scratch_directory();
@@ -38,14 +53,8 @@ static void program_builds_and_routes(void **state)
 
     install(prefix, "");
     file_write(text_of("%s/program.c", prefix), program_source);
-    struct launch compile = {
-        .arguments = LIST("sh", "-c",
-                          text_of("%s -o program program.c $(pkg-config --cflags shardring) %s",
-                                  BUILD_COMPILER, link_flags)),
-        .environment = LIST(text_of("PKG_CONFIG_PATH=%s/lib/pkgconfig", prefix)),
-        .directory = prefix,
-    };
-    process_expect(process_start(compile), 0);
+    run_in(prefix, text_of("%s -o program program.c $(pkg-config --cflags shardring) %s",
+                           BUILD_COMPILER, link_flags));
 
     workload_found(bed);
     struct launch program = {
@@ -54,6 +63,59 @@ static void program_builds_and_routes(void **state)
         .environment = LIST(text_of("LD_LIBRARY_PATH=%s/lib", prefix)),
     };
     assert_string_equal(process_expect(process_start(program), 0)->out, "42 from a");
+}
+
+static void example_shop_builds_and_trades_on_two_shards(void **state)
+{
+    (void)state;
+    const char *prefix = scratch_directory();
+    struct testbed *bed = testbed_new();
+
+    install(prefix, "");
+    run_program("cp", "-R", source_path("docs/example"), prefix);
+    run_in(prefix, "make -B -C example CC='" BUILD_COMPILER
+                   "' CFLAGS='-std=c99 -pedantic -Wall -Wextra -Werror'");
+
+    testbed_found(bed, file_read(source_path("docs/example/schema.sql"), NULL));
+    shardctl_ok(bed, "table", "add", "customers", "orders", "--key", "customer_id");
+    shardctl_ok(bed, "table", "add", "products", "--reference");
+    testbed_add(bed, "b");
+
+    file_write(text_of("%s/shop.ini", prefix),
+               "[router]\nuser = " APPLICATION_USER "\npassword = " APPLICATION_PASSWORD "\n");
+    assert_string_equal(
+        run_in(prefix, text_of("SHARDRING_CATALOG='%s' example/shop shop.ini", bed->catalog)),
+        "tea costs 450\n20 customers got credit\nno kettle was sold\n20 orders for 9000\n");
+
+    assert_int_equal(testbed_assert_placed(bed, "orders", "customer_id"), 20);
+    for (const char *const *name = LIST("a", "b"); *name; name++)
+        assert_true(query_bool(as_operator(testbed_shard(bed, *name)),
+                               "SELECT bool_and(credit = 1000 - 450) FROM customers"));
+}
+
+static void header_compiles_alone_as_c99(void **state)
+{
+    (void)state;
+    const char *prefix = scratch_directory();
+
+    install(prefix, "");
+    run_in(prefix, BUILD_COMPILER " -std=c99 " STRICTLY " -fsyntax-only -x c include/shardring.h");
+}
+
+/* Linking shows that the names are not mangled. */
+static void header_serves_a_cxx_program(void **state)
+{
+    (void)state;
+    const char *prefix = scratch_directory();
+
+    if (!*run_program("sh", "-c", "command -v g++ || true")->out)
+        test_skip("g++ is not installed");
+    install(prefix, "");
+    file_write(text_of("%s/program.cc", prefix),
+               "#include <shardring.h>\n"
+               "int main() { return shardring_key_int(1).kind != SHARDRING_KEY_INT; }\n");
+    run_in(prefix, "g++ -std=c++11 " STRICTLY " -c program.cc && " BUILD_COMPILER
+                   " -o program program.o $(pkg-config --libs shardring) && ./program");
 }
 
 static void destdir_stages_files_for_another_prefix(void **state)
@@ -93,6 +155,9 @@ int main(void)
                   "$(pkg-config --libs shardring)"),
         TEST_CASE("program_builds_with_the_static_library_and_routes", program_builds_and_routes,
                   "lib/libshardring.a $(pkg-config --libs libpq sqlite3 inih) -pthread -lm"),
+        TEST(example_shop_builds_and_trades_on_two_shards),
+        TEST(header_compiles_alone_as_c99),
+        TEST(header_serves_a_cxx_program),
         TEST(destdir_stages_files_for_another_prefix),
         TEST(shared_library_exports_only_what_the_header_declares),
     };
