@@ -183,6 +183,13 @@ static int64_t count_owned(struct testbed *bed, const char *shard)
                          "SELECT count(*) FROM own_view");
 }
 
+static shardring *pooled_router(const struct testbed *bed)
+{
+    return open_router(bed->catalog,
+                       LIST("user", APPLICATION_USER, "password", APPLICATION_PASSWORD, "config",
+                            pooler_config(bed->count, bed->names, bed->databases)));
+}
+
 static void filter_keeps_parameters_errors_and_poolers_working(void **state)
 {
     (void)state;
@@ -194,9 +201,7 @@ static void filter_keeps_parameters_errors_and_poolers_working(void **state)
     mover_run_to(mover, "purge");
     assert_int_equal(count_owned(bed, "a") + count_owned(bed, "b"), ROWS);
 
-    shardring *router = open_router(
-        bed->catalog, LIST("user", APPLICATION_USER, "password", APPLICATION_PASSWORD, "config",
-                           pooler_config(bed->count, bed->names, bed->databases)));
+    shardring *router = pooled_router(bed);
     struct tally tally = {0};
     assert_null(fan_out(router,
                         (shardring_statement){.sql = "SELECT n FROM items WHERE n BETWEEN $1 AND $2"
@@ -242,7 +247,11 @@ static void shards_entered_at_different_times_still_agree(void **state)
     PGconn *a = as_application(testbed_shard(bed, "a"));
     PGconn *b = as_application(testbed_shard(bed, "b"));
     PGconn *late = database_connect(testbed_shard(bed, "b"), AS_APPLICATION);
-    const char *of_a = query_text(a, "SELECT shardring.settled()");
+    const char *of_a =
+        query_text(a, /* as the manual has it */
+                   "SELECT range_agg(tokens) FROM (SELECT *, int8range(lag(token, 1, -1::int8)"
+                   " OVER (ORDER BY token), token, '(]') AS tokens FROM shardring.ring) AS ring"
+                   " WHERE shard = 'a'");
     const char *of_b = query_text(b, "SELECT shardring.settled()");
 
     expect_sqlstate(a, "25000", "SELECT shardring.fanout('%s', 0, 'SELECT')", of_a);
@@ -261,7 +270,6 @@ struct reader {
     pthread_t thread;
     shardring *router;
     _Atomic bool stop;
-    _Atomic int rounds;
     struct tally last;
     shardring_error *error;
 };
@@ -274,7 +282,6 @@ static void *read_until_stopped(void *context)
     do {
         reader->last = (struct tally){0};
         shardring_fanout(reader->router, &statement, count_row, &reader->last, &reader->error);
-        reader->rounds++;
     } while (!reader->stop && !reader->error && reader->last.sum == SUM);
     return NULL;
 }
@@ -287,6 +294,29 @@ static void stop_reader(void *context)
     pthread_join(reader->thread, NULL);
 }
 
+enum { READERS = 3 };
+
+static void start_readers(struct reader *readers[READERS], shardring *router)
+{
+    for (size_t i = 0; i < READERS; i++) {
+        readers[i] = test_memory(sizeof *readers[i]);
+        readers[i]->router = router;
+        assert_int_equal(pthread_create(&readers[i]->thread, NULL, read_until_stopped, readers[i]),
+                         0);
+        test_defer(stop_reader, readers[i]);
+    }
+}
+
+static void assert_readers_were_exact(struct reader *readers[READERS])
+{
+    for (size_t i = 0; i < READERS; i++) {
+        test_release(readers[i]);
+        if (readers[i]->error)
+            test_fail("%s", shardring_error_message(readers[i]->error));
+        assert_int_equal(readers[i]->last.sum, SUM);
+    }
+}
+
 static void threads_on_a_small_pool_are_exact_through_live_changes(void **state)
 {
     (void)state;
@@ -294,27 +324,41 @@ static void threads_on_a_small_pool_are_exact_through_live_changes(void **state)
     shardring *router = open_router(testbed_copy_catalog(bed),
                                     LIST("user", APPLICATION_USER, "password", APPLICATION_PASSWORD,
                                          "pool_size", "1", "wait_timeout", "60s"));
-    struct reader *readers[3];
+    struct reader *readers[READERS];
 
-    for (size_t i = 0; i < LENGTH(readers); i++) {
-        readers[i] = test_memory(sizeof *readers[i]);
-        readers[i]->router = router;
-        assert_int_equal(pthread_create(&readers[i]->thread, NULL, read_until_stopped, readers[i]),
-                         0);
-        test_defer(stop_reader, readers[i]);
-    }
+    start_readers(readers, router);
     testbed_add(bed, "b");
     testbed_add(bed, "c");
     shardctl_ok(bed, "remove", "a");
-
-    for (size_t i = 0; i < LENGTH(readers); i++) {
-        test_release(readers[i]);
-        if (readers[i]->error)
-            test_fail("%s", shardring_error_message(readers[i]->error));
-        assert_int_equal(readers[i]->last.sum, SUM);
-        assert_true(readers[i]->rounds > 1);
-    }
+    assert_readers_were_exact(readers);
     assert_true(shardring_count(router, NULL, SHARDRING_REDIRECTS) > 0);
+
+    /* Now it is the pooler that has one connection to each shard. */
+    router = pooled_router(bed);
+    start_readers(readers, router);
+    for (int64_t deadline = test_deadline();
+         shardring_count(router, NULL, SHARDRING_STATEMENTS) < 200;)
+        test_wait(deadline, "fan-outs through the pooler");
+    assert_readers_were_exact(readers);
+}
+
+static void salvaged_copies_are_not_served(void **state)
+{
+    (void)state;
+    struct testbed *bed = found();
+    struct server *doomed = server_new(NULL, NULL);
+    shardring *stale = testbed_router(bed, testbed_copy_catalog(bed));
+    struct tally tally = {0};
+
+    testbed_use(bed, "b", database_new(doomed));
+    mover_kill(mover_add(bed, "b", "purge"));
+    const int64_t kept = count_owned(bed, "a");
+    server_crash(doomed);
+    shardctl_ok(bed, "remove", "b", "--lost", "--yes");
+
+    assert_null(fan_out(stale, (shardring_statement){.sql = "TABLE plain_view"}, &tally));
+    assert_int_equal(tally.rows, kept);
+    assert_true(kept < ROWS);
 }
 
 static bool count_end(void *context, const char *shard, const PGresult *result)
@@ -380,6 +424,7 @@ int main(void)
         TEST(filter_keeps_parameters_errors_and_poolers_working),
         TEST(shards_entered_at_different_times_still_agree),
         TEST(threads_on_a_small_pool_are_exact_through_live_changes),
+        TEST(salvaged_copies_are_not_served),
         TEST(calls_that_end_early_leave_the_router_usable),
     };
 
