@@ -331,7 +331,7 @@ static void run_alone(struct batch *batch, struct queue *queue)
 static bool run_queues(struct batch *batch)
 {
     while (batch->unfinished > 0) {
-        if (view_has_changed(batch) && !make_queues(batch))
+        if ((!batch->view || view_has_changed(batch)) && !make_queues(batch))
             return false;
         run_pass(batch);
         for (size_t i = 0; i < batch->view->map->shard_count; i++) {

@@ -2,15 +2,9 @@
 #include "router/exchange.h"
 
 #include <endian.h>
-#include <errno.h>
 #include <string.h>
 
-#include "router/clock.h"
-#include "router/pulse.h"
 #include "router/text.h"
-
-/* Milliseconds that a server has to report its own statement_timeout. */
-enum { GRACE = 1000 };
 
 enum { TEXT_FORMAT, BINARY_FORMAT };
 
@@ -19,8 +13,7 @@ bool exchange_failed(const struct exchange *exchange)
     return exchange->failed.kind != STEP_NONE;
 }
 
-/* Ends the exchange, and the connection with it. */
-static void abandon(struct exchange *exchange)
+void exchange_abandon(struct exchange *exchange)
 {
     if (!exchange_failed(exchange) && !exchange->committed)
         exchange->failed = exchange->steps[exchange->answered];
@@ -32,7 +25,7 @@ static bool add_step(struct exchange *exchange, struct step step)
 {
     exchange->steps[exchange->sent++] = step;
     if (exchange->connection->broken)
-        abandon(exchange);
+        exchange_abandon(exchange);
     return !exchange->connection->broken;
 }
 
@@ -45,7 +38,7 @@ static void send_query(struct exchange *exchange, enum step_kind kind,
     if (slot && !cached && add_step(exchange, (struct step){STEP_PREPARE, slot, false})) {
         slot->state = PREPARED_SENT;
         if (!PQsendPrepare(postgres, slot->name, slot->sql, slot->type_count, slot->types))
-            abandon(exchange);
+            exchange_abandon(exchange);
     }
     if (!add_step(exchange, (struct step){kind, slot, cached}))
         return;
@@ -53,7 +46,7 @@ static void send_query(struct exchange *exchange, enum step_kind kind,
                                      query->lengths, query->formats, query->result_format)
                : PQsendQueryParams(postgres, query->sql, query->count, query->types, query->values,
                                    query->lengths, query->formats, query->result_format)))
-        abandon(exchange);
+        exchange_abandon(exchange);
 }
 
 static void send_command(struct exchange *exchange, enum step_kind kind, const char *sql,
@@ -66,7 +59,7 @@ static void send_sync(struct exchange *exchange, enum step_kind kind)
 {
     if (add_step(exchange, (struct step){.kind = kind}) &&
         !PQpipelineSync(exchange->connection->postgres))
-        abandon(exchange);
+        exchange_abandon(exchange);
 }
 
 void exchange_sync(struct exchange *exchange)
@@ -211,7 +204,7 @@ static void take_failure(struct exchange *exchange, const struct step *step, PGr
             step->slot->state = PREPARED_STALE;
     }
     if (!ordinary)
-        abandon(exchange);
+        exchange_abandon(exchange);
 }
 
 static void take_success(struct exchange *exchange, const struct step *step, PGresult *result)
@@ -286,7 +279,7 @@ static void take_answers(struct exchange *exchange)
         if (result)
             take_answer(exchange, result);
         else if (nulls > 1)
-            abandon(exchange);
+            exchange_abandon(exchange);
     }
 }
 
@@ -298,7 +291,7 @@ bool exchange_flush(struct exchange *exchange)
     exchange->flushing = unsent > 0;
     take_answers(exchange);
     if ((unsent < 0 || exchange->connection->broken) && exchange->answered < exchange->sent)
-        abandon(exchange);
+        exchange_abandon(exchange);
     return is_over(exchange);
 }
 
@@ -307,86 +300,8 @@ bool exchange_advance(struct exchange *exchange)
     const bool alive = PQconsumeInput(exchange->connection->postgres);
 
     if (!exchange_flush(exchange) && !alive)
-        abandon(exchange);
+        exchange_abandon(exchange);
     return is_over(exchange);
-}
-
-static int64_t earlier(int64_t one, int64_t other)
-{
-    return one < other ? one : other;
-}
-
-static void expect_news(struct exchange *exchange)
-{
-    exchange->silence_limit = clock_deadline(exchange->connection->config->connect_timeout);
-}
-
-void exchange_set_deadline(struct exchange *exchange, int64_t deadline)
-{
-    exchange->deadline = deadline;
-    expect_news(exchange);
-}
-
-static void give_up_if_late(struct exchange *exchange, int64_t now)
-{
-    exchange->timed_out = now >= exchange->deadline;
-    if (!exchange->timed_out && now >= exchange->silence_limit) {
-        exchange->timed_out = !has_pulse(
-            exchange->connection,
-            earlier(exchange->deadline - now, exchange->connection->config->connect_timeout));
-        expect_news(exchange);
-    }
-    if (exchange->timed_out)
-        abandon(exchange);
-}
-
-void exchange_poll(struct exchange *const *exchanges, struct pollfd *sockets, size_t count)
-{
-    int64_t wake = NO_DEADLINE;
-
-    for (size_t i = 0; i < count; i++) {
-        struct exchange *exchange = exchanges[i];
-
-        if (exchange && exchange_flush(exchange))
-            return;
-        sockets[i] = exchange ? exchange_events(exchange) : (struct pollfd){.fd = -1};
-        if (exchange)
-            wake = earlier(wake, earlier(exchange->deadline, exchange->silence_limit));
-    }
-
-    const bool failed = poll(sockets, count, clock_remaining(wake)) < 0 && errno != EINTR;
-    const int64_t now = clock_now();
-
-    for (size_t i = 0; i < count; i++) {
-        struct exchange *exchange = exchanges[i];
-
-        if (!exchange)
-            continue;
-        if (sockets[i].revents)
-            expect_news(exchange);
-        if (failed)
-            abandon(exchange);
-        else if (!sockets[i].revents || !exchange_advance(exchange))
-            give_up_if_late(exchange, now);
-    }
-}
-
-void exchange_wait(struct exchange *exchange, int64_t deadline)
-{
-    struct pollfd socket;
-
-    exchange_set_deadline(exchange, deadline);
-    do
-        exchange_poll(&exchange, &socket, 1);
-    while (!is_over(exchange));
-}
-
-/* The server does the cancelling: PQcancel() would wait for ever on one that is frozen. */
-int64_t exchange_deadline(const struct exchange *exchange)
-{
-    const int64_t timeout = exchange->connection->config->statement_timeout;
-
-    return clock_deadline(timeout ? timeout + GRACE : 0);
 }
 
 bool exchange_failed_with(const struct exchange *exchange, enum step_kind kind, const char *prefix)

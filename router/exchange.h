@@ -77,6 +77,8 @@ struct pollfd exchange_events(const struct exchange *exchange);
 bool exchange_advance(struct exchange *exchange);
 /* The same, with only what libpq has already read. */
 bool exchange_flush(struct exchange *exchange);
+/* Ends the exchange, and the connection with it. */
+void exchange_abandon(struct exchange *exchange);
 
 /* Comes before an exchange is polled. */
 void exchange_set_deadline(struct exchange *exchange, int64_t deadline);

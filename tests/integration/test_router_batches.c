@@ -93,6 +93,7 @@ static void each_statement_succeeds_or_fails_by_itself(void **state)
     add(batch, LOW, insert, "1");
     add(batch, HIGH, "SELECT shard FROM shardring.cluster", NULL);
     add(batch, LOW, insert, "1"); /* fails only at its commit */
+    add(batch, LOW, insert, "5");
     add(batch, LOW, "SELEKT", NULL);
     add(batch, LOW, "SELECT missing", NULL);
     add(batch, LOW, "", NULL);
@@ -104,9 +105,9 @@ static void each_statement_succeeds_or_fails_by_itself(void **state)
     add(batch, HIGH, "SELECT pg_sleep(60)", NULL);
     add(batch, HIGH, "SELECT $1::int", "7");
     add(batch, LOW, insert, "4");
-    expect(router, batch, "ok b sql sql sql misuse misuse sql serializable sql 1 timeout 7 ok");
+    expect(router, batch, "ok b sql ok sql sql misuse misuse sql serializable sql 2 timeout 7 ok");
     assert_string_equal(query_text(as_operator(stage->a), "SELECT value FROM items ORDER BY 1"),
-                        "1\n4");
+                        "1\n4\n5");
     assert_int_equal(shardring_count(router, "b", SHARDRING_STATEMENTS), 3);
     assert_int_equal(shardring_count(router, "b", SHARDRING_ERRORS), 1);
 }
@@ -355,6 +356,35 @@ static void batch_holds_no_connection_while_it_waits_for_another(void **state)
     await_rounds(first, 50);
 }
 
+static void *run_once(void *argument)
+{
+    struct worker *worker = argument;
+
+    worker->failures = !run(worker->router, worker->batch);
+    return NULL;
+}
+
+static void crash_leaves_unanswered_commits_in_doubt_and_repeats_none(void **state)
+{
+    (void)state;
+    struct stage *stage = stage_new(server_new(NULL, NULL), NULL);
+    struct worker worker = {.router = stage_router(stage, NULL), .batch = batch_new(3)};
+
+    add(worker.batch, LOW, "SELECT pg_sleep(60)", NULL);
+    add(worker.batch, LOW, insert, "1");
+    add(worker.batch, HIGH, "SELECT 1", NULL);
+    assert_int_equal(pthread_create(&worker.thread, NULL, run_once, &worker), 0);
+    await_true(as_superuser(stage->a),
+               "SELECT true FROM pg_stat_activity WHERE wait_event = 'PgSleep'");
+    server_crash(stage->a->server);
+    pthread_join(worker.thread, NULL);
+
+    assert_string_equal(outcome(worker.batch, 0), "doubt");
+    assert_string_equal(outcome(worker.batch, 1), "doubt");
+    assert_string_equal(outcome(worker.batch, 2), "1");
+    assert_int_equal(shardring_count(worker.router, "a", SHARDRING_STATEMENTS), 2);
+}
+
 static void batches_run_through_an_add_once_each_and_in_order(void **state)
 {
     (void)state;
@@ -464,6 +494,7 @@ int main(void)
         TEST(slow_statement_outlasts_the_connect_timeout),
         TEST(full_pool_fails_only_its_own_statements),
         TEST(batch_holds_no_connection_while_it_waits_for_another),
+        TEST(crash_leaves_unanswered_commits_in_doubt_and_repeats_none),
         TEST(batches_run_through_an_add_once_each_and_in_order),
     };
 
