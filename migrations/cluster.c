@@ -23,8 +23,8 @@ struct link {
     shardring_error *failure;
 };
 
-struct cluster *cluster_open(const char *catalog, const struct config *config, enum access access,
-                             struct observer observer, shardring_error **error)
+struct cluster *cluster_new(const struct config *config, enum access access,
+                            struct observer observer)
 {
     struct cluster *cluster = must(calloc(1, sizeof *cluster));
     pthread_mutexattr_t recursive;
@@ -36,6 +36,13 @@ struct cluster *cluster_open(const char *catalog, const struct config *config, e
     pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
     pthread_mutex_init(&cluster->mutex, &recursive);
     pthread_mutexattr_destroy(&recursive);
+    return cluster;
+}
+
+struct cluster *cluster_open(const char *catalog, const struct config *config, enum access access,
+                             struct observer observer, shardring_error **error)
+{
+    struct cluster *cluster = cluster_new(config, access, observer);
 
     if ((cluster->catalog = catalog_open(catalog, access == ACCESS_OPERATE, error)) &&
         (cluster->map = catalog_read_map(cluster->catalog, error)) &&
@@ -108,7 +115,7 @@ static struct session *log_in(struct cluster *cluster, const struct shard *shard
 }
 
 /* Sets `member` if the database is this shard of this cluster. Only a joining one may not be. */
-static bool identify(const struct cluster *cluster, const struct shard *shard,
+static bool identify(const struct cluster *cluster, const struct shard *shard, bool joining,
                      struct session *session, bool *member, shardring_error **error)
 {
     const char *installed =
@@ -128,7 +135,7 @@ static bool identify(const struct cluster *cluster, const struct shard *shard,
         return error_hint(error, "Upgrade shardctl on this host.");
     }
     *member = ours && strcmp(PQgetvalue(is, 0, 1), shard->name) == 0;
-    if (*member || shard_is_joining(cluster->map, shard))
+    if (*member || joining)
         return true;
 
     fail(error, SHARDRING_UNAVAILABLE,
@@ -148,9 +155,22 @@ struct session *cluster_connect(struct cluster *cluster, const char *name, struc
 
     pthread_mutex_lock(&cluster->mutex);
     bool member = false;
-    const bool known = session && identify(cluster, shard, session, &member, error);
+    const bool known = session && identify(cluster, shard, shard_is_joining(cluster->map, shard),
+                                           session, &member, error);
     pthread_mutex_unlock(&cluster->mutex);
     if (known)
+        return session;
+    session_close(session);
+    return NULL;
+}
+
+struct session *cluster_visit(struct cluster *cluster, const struct shard *shard,
+                              shardring_error **error)
+{
+    struct session *session = log_in(cluster, shard, cluster_watch(cluster), error);
+    bool member = false;
+
+    if (session && identify(cluster, shard, false, session, &member, error))
         return session;
     session_close(session);
     return NULL;
@@ -189,6 +209,12 @@ static struct link *find_link(const struct cluster *cluster, const char *shard)
     return link;
 }
 
+static const struct shard *way_to(const struct cluster *cluster, const struct shard *shard)
+{
+    return cluster->detour && strcmp(cluster->detour->name, shard->name) == 0 ? cluster->detour
+                                                                              : shard;
+}
+
 static struct link *link_to(struct cluster *cluster, const struct shard *shard)
 {
     struct link *link = find_link(cluster, shard->name);
@@ -211,7 +237,8 @@ static struct link *link_to(struct cluster *cluster, const struct shard *shard)
 
 struct session *cluster_session(struct cluster *cluster, const char *name, shardring_error **error)
 {
-    const struct shard *shard = map_shard(cluster->map, name);
+    const struct shard *shard = way_to(cluster, map_shard(cluster->map, name));
+    const bool joining = shard != cluster->detour && shard_is_joining(cluster->map, shard);
     struct link *link = link_to(cluster, shard);
 
     session_rollback(link->session);
@@ -223,7 +250,8 @@ struct session *cluster_session(struct cluster *cluster, const char *name, shard
     link->session = log_in(cluster, shard, cluster_watch(cluster), &link->failure);
 
     /* A newcomer that is some other shard in disguise is for the preflight to name. */
-    if (link->session && identify(cluster, shard, link->session, &link->member, &link->failure) &&
+    if (link->session &&
+        identify(cluster, shard, joining, link->session, &link->member, &link->failure) &&
         (cluster->access == ACCESS_READ || !link->member ||
          take_operator_lock(link->session, &link->failure)))
         return link->session;
@@ -298,12 +326,16 @@ static bool adopt(struct cluster *cluster, const struct shard *shard, struct ses
 static bool check_not_behind(const struct cluster *cluster, int64_t highest,
                              shardring_error **error)
 {
+    /* An only shard's new primary may have missed a map, which then only the catalog has. */
+    if (cluster->detour && cluster->map->shard_count == 1)
+        return true;
     if (highest > 0 || cluster->access == ACCESS_READ || !cluster_require_all(cluster, NULL))
         return true;
     fail(error, SHARDRING_MISUSE, "the catalog is newer than every shard");
     error_detail(error, "No shard knows revision %" PRId64 " of the map, as after a restore.",
                  cluster->map->revision);
-    return error_hint(error, "Make a new catalog with `shardctl join`, and run `shardctl verify`.");
+    return error_hint(error,
+                      "Bring it into line with `shardctl join DSN`, and run `shardctl verify`.");
 }
 
 bool cluster_sync(struct cluster *cluster, shardring_error **error)
@@ -315,7 +347,7 @@ bool cluster_sync(struct cluster *cluster, shardring_error **error)
 
     for (size_t i = 0; i < cluster->map->shard_count;) {
         const struct shard *shard = &cluster->map->shards[i++];
-        const struct link *link = link_to(cluster, shard);
+        const struct link *link = link_to(cluster, way_to(cluster, shard));
         const int64_t before = highest;
 
         if (!link->failure)

@@ -17,9 +17,11 @@ struct cluster {
     const struct config *config;
     enum access access;
     struct observer observer;
-    struct catalog *catalog;
+    struct catalog *catalog; /* NULL while `join` has yet to make it */
     struct keyring *keyring;
     struct map *map;
+    /* If set, the shard of this name is reached at this address, whatever the map says. */
+    const struct shard *detour;
 
     struct link *links;
     /* While moves run side by side, guards the links, the catalog, the journal and the observer. */
@@ -28,6 +30,9 @@ struct cluster {
     atomic_llong advances;
 };
 
+/* A cluster with no catalog, keyring or map yet. `config` must outlive it. */
+struct cluster *cluster_new(const struct config *config, enum access access,
+                            struct observer observer);
 /* Reads the catalog, and connects to nothing. `config` must outlive the cluster. */
 struct cluster *cluster_open(const char *catalog, const struct config *config, enum access access,
                              struct observer observer, shardring_error **error);
@@ -51,6 +56,9 @@ MUST_CHECK bool cluster_admit(struct cluster *cluster, const char *shard, shardr
 /* A further session, for the caller to close. It holds no operator's lock. */
 struct session *cluster_connect(struct cluster *cluster, const char *name, struct watch watch,
                                 shardring_error **error);
+/* The same, at the address in `shard`. The database there must be that shard. */
+struct session *cluster_visit(struct cluster *cluster, const struct shard *shard,
+                              shardring_error **error);
 
 /* A shard in the map that has never had tokens: it may still lack the shardring schema. */
 bool shard_is_joining(const struct map *map, const struct shard *shard);

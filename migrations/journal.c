@@ -146,10 +146,15 @@ static bool merge_catalog(struct catalog *catalog, json_t *entries, shardring_er
     return done;
 }
 
-json_t *journal_history(struct cluster *cluster, shardring_error **error)
+static void merge_rows(json_t *entries, const PGresult *rows)
 {
-    json_t *entries = json_array();
-    bool done = merge_catalog(cluster->catalog, entries, error);
+    for (int row = 0; row < PQntuples(rows); row++)
+        merge(entries, PQgetvalue(rows, row, 0));
+}
+
+static bool merge_shards(struct cluster *cluster, json_t *entries, shardring_error **error)
+{
+    bool done = true;
 
     for (size_t i = 0; done && i < cluster->map->shard_count; i++) {
         struct session *session = cluster_member(cluster, cluster->map->shards[i].name);
@@ -157,9 +162,16 @@ json_t *journal_history(struct cluster *cluster, shardring_error **error)
 
         done = !session ||
                (rows = session_query(session, "SELECT entry FROM shardring.changes", NULL, error));
-        for (int row = 0; row < PQntuples(rows); row++)
-            merge(entries, PQgetvalue(rows, row, 0));
+        merge_rows(entries, rows);
     }
+    return done;
+}
+
+json_t *journal_history(struct cluster *cluster, shardring_error **error)
+{
+    json_t *entries = json_array();
+    const bool done =
+        merge_catalog(cluster->catalog, entries, error) && merge_shards(cluster, entries, error);
 
     /* Only giving up a lost shard starts a change while one is open, and that aborts it. */
     for (size_t i = 0; i + 1 < json_array_size(entries); i++) {
@@ -252,20 +264,64 @@ bool journal_store(const struct map *map, struct change *change, struct session 
     return done;
 }
 
+static bool insert_entry(struct catalog *catalog, int64_t id, const char *text,
+                         shardring_error **error)
+{
+    sqlite3_stmt *insert = NULL;
+
+    sqlite3_prepare_v2(catalog->db, "REPLACE INTO changes VALUES (?, ?)", -1, &insert, NULL);
+    const bool done = (insert && sqlite3_bind_int64(insert, 1, id) == SQLITE_OK &&
+                       sqlite3_bind_text(insert, 2, text, -1, NULL) == SQLITE_OK &&
+                       sqlite3_step(insert) == SQLITE_DONE) ||
+                      catalog_fail(catalog, error);
+
+    sqlite3_finalize(insert);
+    return done;
+}
+
 static bool store_in_catalog(struct catalog *catalog, struct change *change,
                              shardring_error **error)
 {
     struct arena arena = {0};
-    sqlite3_stmt *insert = NULL;
-
-    sqlite3_prepare_v2(catalog->db, "REPLACE INTO changes VALUES (?, ?)", -1, &insert, NULL);
     const bool done =
-        (insert && sqlite3_bind_int64(insert, 1, change_id(change)) == SQLITE_OK &&
-         sqlite3_bind_text(insert, 2, next_entry_text(&arena, change), -1, NULL) == SQLITE_OK &&
-         sqlite3_step(insert) == SQLITE_DONE) ||
-        catalog_fail(catalog, error);
+        insert_entry(catalog, change_id(change), next_entry_text(&arena, change), error);
 
-    sqlite3_finalize(insert);
+    arena_free(&arena);
+    return done;
+}
+
+static bool run_in_catalog(struct catalog *catalog, const char *sql, shardring_error **error)
+{
+    return sqlite3_exec(catalog->db, sql, NULL, NULL, NULL) == SQLITE_OK ||
+           catalog_fail(catalog, error);
+}
+
+bool journal_fetch(struct cluster *cluster, const PGresult *more, bool rewind,
+                   shardring_error **error)
+{
+    struct catalog *catalog = cluster->catalog;
+    struct arena arena = {0};
+    json_t *entries = json_array();
+
+    merge_rows(entries, more);
+    bool done = merge_shards(cluster, entries, error);
+    const char *forget =
+        format(&arena, "DELETE FROM changes WHERE id >= %" PRId64,
+               json_get_integer(json_array_get(entries, json_array_size(entries) - 1), "id"));
+
+    done = done && run_in_catalog(catalog, "BEGIN IMMEDIATE", error) &&
+           (!rewind || run_in_catalog(catalog, forget, error)) &&
+           merge_catalog(catalog, entries, error);
+    for (size_t i = 0; done && i < json_array_size(entries); i++) {
+        json_t *entry = json_array_get(entries, i);
+
+        done = insert_entry(catalog, json_get_integer(entry, "id"),
+                            json_text(&arena, json_incref(entry)), error);
+    }
+    done = done && run_in_catalog(catalog, "COMMIT", error);
+    if (!done)
+        run_in_catalog(catalog, "ROLLBACK", NULL);
+    json_decref(entries);
     arena_free(&arena);
     return done;
 }

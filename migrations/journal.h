@@ -40,6 +40,12 @@ MUST_CHECK bool journal_read(struct cluster *cluster, struct change **change,
                              shardring_error **error);
 /* The entries of all changes, oldest first. */
 json_t *journal_history(struct cluster *cluster, shardring_error **error);
+/*
+ * Copies into the catalog the entries of the connected shards, and those in the rows of `more`.
+ * With `rewind`, the catalog first forgets all from the newest of these on.
+ */
+MUST_CHECK bool journal_fetch(struct cluster *cluster, const PGresult *more, bool rewind,
+                              shardring_error **error);
 
 /* Adds to an open change's entry its `step`, and who it is `held_by` if an operator is at work. */
 void journal_describe(struct cluster *cluster, struct change *change);

@@ -6,19 +6,25 @@
 
 #include "router/token.h"
 
+json_t *replicas_to_json(const struct shard *shard)
+{
+    json_t *replicas = json_array();
+
+    for (size_t i = 0; i < shard->replica_count; i++)
+        json_array_append_new(replicas, json_string(shard->replicas[i]));
+    return replicas;
+}
+
 static json_t *shards_to_json(const struct map *map)
 {
     json_t *shards = json_array();
 
     for (size_t i = 0; i < map->shard_count; i++) {
         const struct shard *shard = &map->shards[i];
-        json_t *replicas = json_array();
 
-        for (size_t r = 0; r < shard->replica_count; r++)
-            json_array_append_new(replicas, json_string(shard->replicas[r]));
         json_array_append_new(
             shards, must(json_pack("{ss ss sf so}", "name", shard->name, "address", shard->address,
-                                   "weight", shard->weight, "replicas", replicas)));
+                                   "weight", shard->weight, "replicas", replicas_to_json(shard))));
     }
     return shards;
 }

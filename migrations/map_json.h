@@ -7,6 +7,7 @@
 #include "router/map.h"
 
 json_t *map_to_json(const struct map *map);
+json_t *replicas_to_json(const struct shard *shard);
 json_t *tables_to_json(const struct map *map);
 json_t *pins_to_json(const struct map *map);
 /* Adds to `map` the pins of pins_to_json. */

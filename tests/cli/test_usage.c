@@ -7,8 +7,9 @@ static void every_command_has_help(void **state)
     struct testbed *bed = testbed_new();
     const char *overview = shardctl_ok(bed, "--help")->out;
 
-    for (const char *const *command = LIST("init", "add", "remove", "table", "route", "status",
-                                           "verify", "check", "resume", "abort", "history");
+    for (const char *const *command =
+             LIST("init", "add", "remove", "table", "route", "status", "verify", "check", "resume",
+                  "abort", "history", "join", "shard");
          *command; command++) {
         struct process *help = shardctl_ok(bed, *command, "--help");
 
@@ -53,6 +54,10 @@ static void wrong_usage_exits_2_and_says_what_is_wrong(void **state)
         {LIST("table", "frobnicate"), "frobnicate"},
         {LIST("table", "add", "orders"), "--key"},
         {LIST("table", "add", "orders", "--key", "id", "--reference"), "--reference"},
+        {LIST("join"), "DSN"},
+        {LIST("shard", "set", "a"), "--dsn"},
+        {LIST("shard", "set", "a", "--replica", "host=/nonexistent", "--no-replicas"), "exclude"},
+        {LIST("shard", "set", "a", "--dsn", "host=/nonexistent", "--dsn", "host=/nowhere"), "once"},
         {LIST("route"), "KEY"},
         {LIST("route", "--type", "int", "--table", "orders", "1"), "--table"},
     };

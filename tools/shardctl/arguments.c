@@ -182,6 +182,18 @@ const char *option(const struct invocation *invocation, enum option_id id)
     return NULL;
 }
 
+const char *const *option_values(struct invocation *invocation, enum option_id id)
+{
+    const char **values =
+        arena_array(&invocation->arena, invocation->given_count + 1, sizeof *values);
+    size_t count = 0;
+
+    for (size_t i = 0; i < invocation->given_count; i++)
+        if (strcmp(invocation->given[i].name, options[id].name) == 0)
+            values[count++] = invocation->given[i].value;
+    return values;
+}
+
 bool option_integer(struct invocation *invocation, enum option_id id, int64_t least, int64_t most,
                     int64_t *value)
 {

@@ -17,6 +17,9 @@ enum option_id {
     OPTION_WEIGHT,
     OPTION_LOST,
     OPTION_LEAVE_UNREGISTERED,
+    OPTION_DSN,
+    OPTION_REPLICA,
+    OPTION_NO_REPLICAS,
     OPTION_TABLE,
     OPTION_TYPE,
     OPTION_DRY_RUN,
@@ -86,6 +89,8 @@ struct invocation {
 MUST_CHECK bool parse_arguments(struct invocation *invocation, int count, char **words);
 /* The option's last value; "" for one that has none; NULL if it was not given. */
 const char *option(const struct invocation *invocation, enum option_id id);
+/* All its values in order, and then NULL. */
+const char *const *option_values(struct invocation *invocation, enum option_id id);
 /* These leave `value` alone if the option was not given. Failing is wrong usage. */
 MUST_CHECK bool option_integer(struct invocation *invocation, enum option_id id, int64_t least,
                                int64_t most, int64_t *value);
@@ -110,11 +115,13 @@ struct cluster *open_synced(struct invocation *invocation);
 bool set_document(struct invocation *invocation, json_t *document);
 
 int run_init(struct invocation *invocation);
+int run_join(struct invocation *invocation);
 int run_table_add(struct invocation *invocation);
 int run_table_list(struct invocation *invocation);
 int run_table_remove(struct invocation *invocation);
 int run_add(struct invocation *invocation);
 int run_remove(struct invocation *invocation);
+int run_shard_set(struct invocation *invocation);
 int run_resume(struct invocation *invocation);
 int run_abort(struct invocation *invocation);
 int run_route(struct invocation *invocation);
@@ -122,6 +129,11 @@ int run_status(struct invocation *invocation);
 int run_history(struct invocation *invocation);
 int run_check(struct invocation *invocation);
 int run_verify(struct invocation *invocation);
+
+/* status.c */
+
+/* The shards of a cluster that has been synced. */
+json_t *shard_states_to_json(const struct cluster *cluster);
 
 /* route.c */
 

@@ -11,6 +11,9 @@ const struct option options[OPTION_COUNT] = {
     [OPTION_LOST] = {"lost", NULL, "the shard is gone for good: give up its rows; needs --yes"},
     [OPTION_LEAVE_UNREGISTERED] = {"leave-unregistered", NULL,
                                    "go on although unregistered tables there hold rows"},
+    [OPTION_DSN] = {"dsn", "DSN", "the address of the shard's primary"},
+    [OPTION_REPLICA] = {"replica", "DSN", "a standby to read from; repeat it for each"},
+    [OPTION_NO_REPLICAS] = {"no-replicas", NULL, "empty the list of replicas"},
     [OPTION_TABLE] = {"table", "TABLE", "the key is of this table's kind"},
     [OPTION_TYPE] = {"type", "KIND", "the key is an int, text or uuid"},
     [OPTION_DRY_RUN] = {"dry-run", NULL, "show what would be done, and change nothing"},
@@ -39,6 +42,9 @@ const struct command commands[] = {
     {"init", "", 0, 0, TAKES(PLACEMENT) | TAKES(VNODES), run_init, "make a new, empty catalog",
      "Balanced placement keeps every shard within 1% of its share. Hashed placement is the\n"
      "classic one: a shard's points depend on its name and weight alone."},
+    {"join", "DSN", 1, 1, 0, run_join, "make a catalog for this host, from any shard",
+     "The DSN's user and password serve for all shards. Any role that can log in will do, and\n"
+     "nothing changes on the servers. A catalog of the same cluster is brought up to date."},
 
     {"table add", "TABLE... (--key COLUMN | --reference | --local)", 1, MANY,
      TAKES(KEY_COLUMN) | TAKES(REFERENCE) | TAKES(LOCAL) | TAKES(DRY_RUN) | TAKES(MAX_PAUSE) |
@@ -59,6 +65,11 @@ const struct command commands[] = {
     {"remove", "NAME...", 1, MANY, CHANGE | TAKES(LOST) | TAKES(LEAVE_UNREGISTERED), run_remove,
      "move a shard's rows to the others, and remove it",
      "Its database keeps the emptied tables, and redirects routers that have not heard yet."},
+    {"shard set", "NAME [--dsn DSN] [--replica DSN]...", 1, 1,
+     TAKES(DSN) | TAKES(REPLICA) | TAKES(NO_REPLICAS) | TAKES(DRY_RUN) | TAKES(YES), run_shard_set,
+     "give a shard a new address, or replicas",
+     "The old address need not answer, and a change may be open. The replicas that are given\n"
+     "replace the list. Running routers learn of both."},
     {"resume", "", 0, 0, PACE | TAKES(KEEP_SOURCE), run_resume, "finish a change that was stopped",
      NULL},
     {"abort", "", 0, 0, PACE, run_abort, "undo a change that was stopped",

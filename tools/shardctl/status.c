@@ -11,10 +11,20 @@ static json_t *shard_to_json(const struct cluster *cluster, uint32_t index)
     const struct shard *shard = &cluster->map->shards[index];
     const shardring_error *failure = cluster_failure(cluster, shard->name);
 
-    return must(json_pack("{ss sf sb sf ss so*}", "name", shard->name, "share",
+    return must(json_pack("{ss sf sb sf ss so so*}", "name", shard->name, "share",
                           ring_share(cluster->map->ring, index), "reachable", !failure, "weight",
-                          shard->weight, "address", shard->address, "error",
+                          shard->weight, "address", shard->address, "replicas",
+                          replicas_to_json(shard), "error",
                           failure ? json_any_string(shardring_error_message(failure)) : NULL));
+}
+
+json_t *shard_states_to_json(const struct cluster *cluster)
+{
+    json_t *shards = json_array();
+
+    for (uint32_t i = 0; i < cluster->map->shard_count; i++)
+        json_array_append_new(shards, shard_to_json(cluster, i));
+    return shards;
 }
 
 static void print_shards(const json_t *shards)
@@ -24,6 +34,7 @@ static void print_shards(const json_t *shards)
     grid_add_all(&grid, PARAMS("SHARD", "SHARE", "WEIGHT", "STATE", "ADDRESS"));
     for (size_t i = 0; i < json_array_size(shards); i++) {
         const json_t *shard = json_array_get(shards, i);
+        const json_t *replicas = json_object_get(shard, "replicas");
 
         grid_add_all(&grid, PARAMS(json_get_string(shard, "name"),
                                    format_share(&grid.arena, json_get_number(shard, "share")),
@@ -32,6 +43,9 @@ static void print_shards(const json_t *shards)
                                    : json_get_number(shard, "weight") == 0 ? "joining"
                                                                            : "ok",
                                    json_get_string(shard, "address")));
+        for (size_t r = 0; r < json_array_size(replicas); r++)
+            grid_add_all(&grid, PARAMS("", "", "", "replica",
+                                       json_string_value(json_array_get(replicas, r))));
     }
     grid_print(&grid, stdout);
     for (size_t i = 0; i < json_array_size(shards); i++)
@@ -82,14 +96,11 @@ static void print_change(const json_t *entry)
 static json_t *status_to_json(struct cluster *cluster, struct change *change)
 {
     const struct map *map = cluster->map;
-    json_t *shards = json_array();
 
-    for (uint32_t i = 0; i < map->shard_count; i++)
-        json_array_append_new(shards, shard_to_json(cluster, i));
     return json_pack("{ss sI ss so so so sO?}", "cluster", map->cluster, "epoch",
                      (json_int_t)map->epoch, "placement", placement_names[map->placement], "shards",
-                     shards, "tables", tables_to_json(map), "pins", pins_to_json(map), "change",
-                     change_is_open(change) ? change->entry : NULL);
+                     shard_states_to_json(cluster), "tables", tables_to_json(map), "pins",
+                     pins_to_json(map), "change", change_is_open(change) ? change->entry : NULL);
 }
 
 static void print_status(struct invocation *invocation)
