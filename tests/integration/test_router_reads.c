@@ -102,8 +102,10 @@ static void reference_read_goes_to_any_member_that_answers(void **state)
     (void)state;
     static const char name[] = "SELECT shard FROM shardring.cluster";
     struct stage *stage = stage_new(server_new(NULL, NULL), NULL);
-    shardring *router = stage_router(stage, NULL), *stale = stage_router(stage, NULL);
+    shardring *router = stage_router(stage, NULL), *stale[16]; /* each picks a shard by chance */
 
+    for (size_t i = 0; i < LENGTH(stale); i++)
+        stale[i] = stage_router(stage, NULL);
     assert_contains(answer(shardring_read_reference, router, "DELETE FROM items", 0), "read-only");
     server_crash(stage->a->server);
     for (int i = 0; i < 20; i++)
@@ -115,8 +117,8 @@ static void reference_read_goes_to_any_member_that_answers(void **state)
     stage->map->revision++;
     stage_tell(stage, stage->a);
     stage_tell(stage, stage->b);
-    for (int i = 0; i < 20; i++)
-        assert_string_equal(answer(shardring_read_reference, stale, name, 0), "a");
+    for (size_t i = 0; i < LENGTH(stale); i++)
+        assert_string_equal(answer(shardring_read_reference, stale[i], name, 0), "a");
 }
 
 static void transaction_runs_on_the_shard_named_even_a_new_one(void **state)
