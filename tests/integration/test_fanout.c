@@ -183,11 +183,15 @@ static int64_t count_owned(struct testbed *bed, const char *shard)
                          "SELECT count(*) FROM own_view");
 }
 
-static shardring *pooled_router(const struct testbed *bed)
+static const char *start_pooler(const struct testbed *bed)
 {
-    return open_router(bed->catalog,
-                       LIST("user", APPLICATION_USER, "password", APPLICATION_PASSWORD, "config",
-                            pooler_config(bed->count, bed->names, bed->databases)));
+    return pooler_config(bed->count, bed->names, bed->databases);
+}
+
+static shardring *router_with(const struct testbed *bed, const char *config)
+{
+    return open_router(bed->catalog, LIST("user", APPLICATION_USER, "password",
+                                          APPLICATION_PASSWORD, "config", config));
 }
 
 static void filter_keeps_parameters_errors_and_poolers_working(void **state)
@@ -201,7 +205,7 @@ static void filter_keeps_parameters_errors_and_poolers_working(void **state)
     mover_run_to(mover, "purge");
     assert_int_equal(count_owned(bed, "a") + count_owned(bed, "b"), ROWS);
 
-    shardring *router = pooled_router(bed);
+    shardring *router = router_with(bed, start_pooler(bed));
     struct tally tally = {0};
     assert_null(fan_out(router,
                         (shardring_statement){.sql = "SELECT n FROM items WHERE n BETWEEN $1 AND $2"
@@ -333,12 +337,18 @@ static void threads_on_a_small_pool_are_exact_through_live_changes(void **state)
     assert_readers_were_exact(readers);
     assert_true(shardring_count(router, NULL, SHARDRING_REDIRECTS) > 0);
 
-    /* Now it is the pooler that has one connection to each shard. */
-    router = pooled_router(bed);
+    /* A pooler has one connection to each shard. A fan-out that waits for b's must not hold c's. */
+    const char *pooled = start_pooler(bed);
+    shardring *other = router_with(bed, pooled);
+    router = router_with(bed, pooled);
+    assert_exact(router, "SELECT n FROM items");
+    PGconn *on_b = shardring_begin_on(other, "b", 0, NULL);
     start_readers(readers, router);
     for (int64_t deadline = test_deadline();
-         shardring_count(router, NULL, SHARDRING_STATEMENTS) < 200;)
-        test_wait(deadline, "fan-outs through the pooler");
+         shardring_count(router, "b", SHARDRING_STATEMENTS) < 2;)
+        test_wait(deadline, "a fan-out that waits for the pooler");
+    PGconn *on_c = shardring_begin_on(other, "c", 0, NULL);
+    assert_true(shardring_commit(other, on_b, NULL) && shardring_commit(other, on_c, NULL));
     assert_readers_were_exact(readers);
 }
 
