@@ -237,8 +237,8 @@ static struct link *link_to(struct cluster *cluster, const struct shard *shard)
 
 struct session *cluster_session(struct cluster *cluster, const char *name, shardring_error **error)
 {
-    const struct shard *shard = way_to(cluster, map_shard(cluster->map, name));
-    const bool joining = shard != cluster->detour && shard_is_joining(cluster->map, shard);
+    const struct shard *mapped = map_shard(cluster->map, name), *shard = way_to(cluster, mapped);
+    const bool joining = shard == mapped && shard_is_joining(cluster->map, shard);
     struct link *link = link_to(cluster, shard);
 
     session_rollback(link->session);
