@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "router/clock.h"
 #include "router/refresh.h"
+#include "router/route.h"
 #include "router/table_names.h"
 #include "router/token.h"
 #include "schema/sql.h"
@@ -39,40 +39,18 @@ bool shardring_key_parse(shardring *router, const char *table, const char *text,
     return found && key_parse(found->kind, text, strlen(text), key, error);
 }
 
-/* A wasted id does no harm, so even a draw that is in doubt can be made again. */
-static bool another_shard_might_do(const shardring_error *error)
-{
-    const shardring_code code = shardring_error_code(error);
-
-    return code == SHARDRING_UNAVAILABLE || code == SHARDRING_TIMEOUT ||
-           code == SHARDRING_IN_DOUBT || error_has_sqlstate(error, SQLSTATE_SEQUENCE_EXHAUSTED);
-}
-
-/*
- * Asks each shard in turn, by routing one of its tokens: a shard that admits a token is a full
- * member, with a range of ids of its own. The clock picks the first, to wear the ranges evenly.
- */
+/* Every full member has a range of ids of its own, and a wasted id does no harm. */
 static PGresult *draw(shardring *router, const struct table *table, shardring_error **error)
 {
-    const struct ring *ring = router_view(router)->map->ring;
-    const char *const values[] = {table->name, table->key};
-    const size_t first = (size_t)clock_now() % ring->count;
-    bool asked[MAX_SHARDS] = {false};
+    const shardring_statement statement = {
+        .sql = sql_router_next_id, .count = 2, .values = (const char *[]){table->name, table->key}};
+    struct request request = {.statement = &statement};
+    struct connection *connection =
+        route_anywhere(router, &request, SQLSTATE_SEQUENCE_EXHAUSTED, error);
 
-    for (size_t i = 0; i < ring->count; i++) {
-        const struct vnode vnode = ring->vnodes[(first + i) % ring->count];
-
-        if (asked[vnode.shard])
-            continue;
-        asked[vnode.shard] = true;
-        error_clear(error);
-
-        PGresult *result = shardring_exec(router, (shardring_key){vnode.token, table->kind},
-                                          sql_router_next_id, 2, values, error);
-        if (result || !another_shard_might_do(*error))
-            return result;
-    }
-    return NULL;
+    if (connection)
+        release_and_keep_up(router, connection);
+    return request.result;
 }
 
 static bool fail_to_draw(shardring_error **error, shardring_error *cause)

@@ -99,27 +99,6 @@ static void send_request(struct exchange *exchange, const struct request *reques
         exchange->commit_pending = false; /* there is nothing to be in doubt about */
 }
 
-/* Marks what has to be prepared afresh, if that might cure the failure. */
-static bool expire_statements(const struct exchange *exchange)
-{
-    /* A result of another type, or a parameter that keeps the type that it was first given. */
-    static const char *const schema_changes[] = {"0A000", "42", "22"};
-    const struct step *step = &exchange->failed;
-
-    if (exchange_failed_with(exchange, STEP_PREPARE, "42P05") ||
-        (step->cached && exchange_failed_with(exchange, step->kind, "26000"))) {
-        statement_cache_distrust(&exchange->connection->statements); /* after DEALLOCATE ALL */
-        return true;
-    }
-    for (size_t i = 0; step->cached && i < LENGTH(schema_changes); i++) {
-        if (exchange_failed_with(exchange, step->kind, schema_changes[i])) {
-            step->slot->state = PREPARED_STALE;
-            return true;
-        }
-    }
-    return false;
-}
-
 static enum outcome judge(const struct exchange *exchange)
 {
     const struct connection *connection = exchange->connection;
@@ -127,7 +106,7 @@ static enum outcome judge(const struct exchange *exchange)
     if (exchange_failed_with(exchange, STEP_ENTER, SQLSTATE_KEY_MOVED))
         return REFUSED;
     if (!connection->broken)
-        return expire_statements(exchange) ? OUTDATED : FAILED;
+        return exchange_expire_statements(exchange) ? OUTDATED : FAILED;
     if (exchange->commit_pending || exchange->timed_out || exchange->failed.kind >= STEP_STATEMENT)
         return FAILED;
     return connection->reused ? DROPPED : UNREACHABLE;
