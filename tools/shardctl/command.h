@@ -15,6 +15,11 @@ enum option_id {
     OPTION_REFERENCE,
     OPTION_LOCAL,
     OPTION_WEIGHT,
+    OPTION_FROM,
+    OPTION_BY,
+    OPTION_SHARDS,
+    OPTION_ADD,
+    OPTION_REMOVE,
     OPTION_LOST,
     OPTION_LEAVE_UNREGISTERED,
     OPTION_DSN,
@@ -24,6 +29,7 @@ enum option_id {
     OPTION_TYPE,
     OPTION_DRY_RUN,
     OPTION_EXACT,
+    OPTION_REPORT,
     OPTION_JOBS,
     OPTION_MAX_RATE,
     OPTION_MAX_PAUSE,
@@ -122,6 +128,11 @@ int run_table_remove(struct invocation *invocation);
 int run_add(struct invocation *invocation);
 int run_remove(struct invocation *invocation);
 int run_shard_set(struct invocation *invocation);
+int run_weight(struct invocation *invocation);
+int run_rebalance(struct invocation *invocation);
+int run_pin(struct invocation *invocation);
+int run_unpin(struct invocation *invocation);
+int run_simulate(struct invocation *invocation);
 int run_resume(struct invocation *invocation);
 int run_abort(struct invocation *invocation);
 int run_route(struct invocation *invocation);
