@@ -21,6 +21,11 @@ static inline int64_t clock_deadline(int64_t timeout)
     return timeout ? clock_now() + timeout : NO_DEADLINE;
 }
 
+static inline int64_t clock_earlier(int64_t one, int64_t other)
+{
+    return one < other ? one : other;
+}
+
 /* The time left, as poll() takes it. */
 static inline int clock_remaining(int64_t deadline)
 {

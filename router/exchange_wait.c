@@ -8,11 +8,6 @@
 /* Milliseconds that a server has to report its own statement_timeout. */
 enum { GRACE = 1000 };
 
-static int64_t earlier(int64_t one, int64_t other)
-{
-    return one < other ? one : other;
-}
-
 static void expect_news(struct exchange *exchange)
 {
     exchange->silence_limit = clock_deadline(exchange->connection->config->connect_timeout);
@@ -30,7 +25,7 @@ static void give_up_if_late(struct exchange *exchange, int64_t now)
     if (!exchange->timed_out && now >= exchange->silence_limit) {
         exchange->timed_out = !has_pulse(
             exchange->connection,
-            earlier(exchange->deadline - now, exchange->connection->config->connect_timeout));
+            clock_earlier(exchange->deadline - now, exchange->connection->config->connect_timeout));
         expect_news(exchange);
     }
     if (exchange->timed_out)
@@ -48,7 +43,7 @@ void exchange_poll(struct exchange *const *exchanges, struct pollfd *sockets, si
             return;
         sockets[i] = exchange ? exchange_events(exchange) : (struct pollfd){.fd = -1};
         if (exchange)
-            wake = earlier(wake, earlier(exchange->deadline, exchange->silence_limit));
+            wake = clock_earlier(wake, clock_earlier(exchange->deadline, exchange->silence_limit));
     }
 
     const bool failed = poll(sockets, count, clock_remaining(wake)) < 0 && errno != EINTR;

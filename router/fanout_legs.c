@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "router/clock.h"
+#include "router/pulse.h"
 #include "router/text.h"
 #include "schema/sql.h"
 
@@ -175,14 +176,30 @@ static struct leg *first_failed(const struct legs *legs)
     return first_busy(legs) ? NULL : unfiltered;
 }
 
+/* After a silence: the leg to give up on, or NULL if the servers are only slow. */
+static struct leg *first_late(const struct legs *legs, int64_t deadline, int64_t patience)
+{
+    for (size_t i = 0; i < legs->count; i++) {
+        struct leg *leg = &legs->items[i];
+
+        if (leg->busy && (clock_now() >= deadline || !has_pulse(leg->connection, patience)))
+            return leg;
+    }
+    return NULL;
+}
+
 struct leg *legs_wait(struct legs *legs, int64_t deadline)
 {
-    while (!legs->stopped && !first_failed(legs) && first_busy(legs)) {
-        if (!take_turn(legs, deadline)) {
-            struct leg *silent = first_busy(legs);
+    for (const struct leg *busy;
+         !legs->stopped && !first_failed(legs) && (busy = first_busy(legs));) {
+        const int64_t patience = busy->connection->config->connect_timeout;
+        struct leg *late = take_turn(legs, clock_earlier(deadline, clock_deadline(patience)))
+                               ? NULL
+                               : first_late(legs, deadline, patience);
 
-            fail(&silent->error, SHARDRING_TIMEOUT, "the server did not answer in time");
-            hang_up(silent);
+        if (late) {
+            fail(&late->error, SHARDRING_TIMEOUT, "the server did not answer in time");
+            hang_up(late);
         }
     }
     return legs->stopped ? NULL : first_failed(legs);

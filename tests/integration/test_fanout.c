@@ -419,7 +419,7 @@ static void calls_that_end_early_leave_the_router_usable(void **state)
 
     shardring *waiting =
         open_router(bed->catalog, LIST("user", APPLICATION_USER, "password", APPLICATION_PASSWORD,
-                                       "statement_timeout", "1s"));
+                                       "connect_timeout", "1s"));
     assert_exact(waiting, "SELECT n FROM items");
     server_freeze(doomed);
     assert_string_equal(

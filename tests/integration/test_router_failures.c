@@ -5,7 +5,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "router/clock.h"
 #include "tests/integration/router_stage.h"
 
 static const char insert[] = "INSERT INTO items VALUES (2, NULL)";
@@ -82,6 +81,13 @@ static void late_statement_is_cancelled_by_the_server(void **state)
     }
 }
 
+static void count_failures(void *failures, shardring_log_level level, const char *shard,
+                           const char *message)
+{
+    (void)shard, (void)message;
+    *(int *)failures += level == SHARDRING_LOG_WARNING;
+}
+
 static void frozen_shard_fails_in_bounded_time_and_then_fast(void **state)
 {
     (void)state;
@@ -101,10 +107,12 @@ static void frozen_shard_fails_in_bounded_time_and_then_fast(void **state)
     shardring_error_free(error);
     exec_fails(router, LOW, insert, SHARDRING_UNAVAILABLE);
 
-    const int64_t start = clock_now();
-    exec_fails(router, LOW, insert, SHARDRING_UNAVAILABLE);
+    int logins = 0;
+    shardring_set_log(router, count_failures, &logins);
+    for (int i = 0; i < 20; i++)
+        exec_fails(router, LOW, insert, SHARDRING_UNAVAILABLE);
+    assert_in_range(logins, 0, 10);
     exec_ok(router, HIGH, count);
-    assert_in_range(clock_now() - start, 0, 900);
 
     server_thaw(stage->a->server);
     PGresult *result = NULL;
