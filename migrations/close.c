@@ -19,7 +19,9 @@ static void settle_pins(struct map *map, const struct change *change, bool whole
 {
     while (whole && map->pin_count > 0)
         map_remove_pin(map, &map->pins[0]);
-    pins_from_json(map, json_object_get(change->plan, "pins"));
+    /* The ring bears out a pin to the key's own shard from the start, aborted or not. */
+    if (whole || change->move_count > 0 || json_object_get(change->plan, "lost"))
+        pins_from_json(map, json_object_get(change->plan, "pins"));
 
     for (size_t i = map->pin_count; i-- > 0;) {
         bool keep = ring_agrees(map, &map->pins[i]);
@@ -51,6 +53,18 @@ static struct map *final_map(const struct map *open, const struct change *change
     settle_pins(map, change, whole);
     map->revision++;
     return map;
+}
+
+/* A lost shard takes its pins with it, and the history says which. */
+static void note_dropped_pins(struct cluster *cluster, struct change *change)
+{
+    const json_t *pins = json_object_get(change->plan, "pins");
+    json_t *dropped = json_array();
+
+    for (size_t i = 0; i < json_array_size(pins); i++)
+        if (!map_shard(cluster->map, json_get_string(json_array_get(pins, i), "shard")))
+            json_array_append(dropped, json_array_get(pins, i));
+    journal_set(cluster, change->entry, "dropped_pins", dropped);
 }
 
 /*
@@ -111,6 +125,8 @@ bool change_close(struct cluster *cluster, struct change *change, enum change_st
     const bool whole = before == CHANGE_RUNNING && state == CHANGE_DONE;
     struct closing closing = {cluster, change, final_map(cluster->map, change, whole)};
 
+    if (json_object_get(change->plan, "lost"))
+        note_dropped_pins(cluster, change);
     cluster_announce(cluster, "close", "recording the change on every shard");
     bool done = cluster_retry(cluster, record_outcomes, &closing, error);
     change_set_state(change, state);

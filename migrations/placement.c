@@ -8,6 +8,7 @@
 
 #include "migrations/balance.h"
 #include "migrations/memory.h"
+#include "migrations/pins.h"
 
 bool placement_check_weight(const char *shard, double weight, shardring_error **error)
 {
@@ -34,22 +35,6 @@ static bool check_weights(const struct map *map, const double *weights, shardrin
     fail(error, SHARDRING_MISUSE, "cannot remove the last shard");
     error_detail(error, "Its rows would have nowhere to go.");
     return error_hint(error, "Add another shard first: shardctl add NAME DSN");
-}
-
-static bool check_pins(const struct map *map, const double *weights, shardring_error **error)
-{
-    for (size_t i = 0; i < map->pin_count; i++) {
-        const struct pin *pin = &map->pins[i];
-        const struct shard *shard = map_shard(map, pin->shard);
-
-        if (shard && weights[shard - map->shards] > 0)
-            continue;
-        fail(error, SHARDRING_MISUSE, "cannot remove shard \"%s\"", pin->shard);
-        error_detail(error, "Key \"%s\" is pinned to it.", pin->text);
-        return error_hint(error, "First run `shardctl pin %s OTHER` or `shardctl unpin %s`.",
-                          pin->text, pin->text);
-    }
-    return true;
 }
 
 struct named_shard {
@@ -235,8 +220,39 @@ struct ring *placement_place(const struct map *map, const double *weights, const
     const struct named_shard *names = sort_names(&arena, map, error);
     struct ring *ring = NULL;
 
-    if (names && check_weights(map, weights, error) && check_pins(map, weights, error))
+    if (names && check_weights(map, weights, error) && pins_check_weights(map, weights, error))
         ring = place(&arena, map, names, weights, partners, error);
+    arena_free(&arena);
+    return ring;
+}
+
+struct ring *placement_pin(const struct map *map, uint32_t token, uint32_t shard)
+{
+    struct range range = {token, token};
+
+    return must(ring_assign(map->ring, &(struct ranges){&range, 1, 1}, shard));
+}
+
+struct ring *placement_unpin(const struct map *map, uint32_t token, shardring_error **error)
+{
+    struct arena arena = {0};
+    struct ring *bare = NULL, *ring = NULL;
+
+    if (map->placement == PLACEMENT_HASHED) {
+        const struct named_shard *names = sort_names(&arena, map, error);
+        double *weights = arena_array(&arena, map->shard_count, sizeof *weights);
+
+        for (size_t i = 0; i < map->shard_count; i++)
+            weights[i] = map->shards[i].weight;
+        bare = names ? place_hashed(&arena, map, names, weights, NULL, error) : NULL;
+    } else {
+        bare = strip_pins(&arena, map->ring, sort_pins(&arena, map), map->pin_count);
+    }
+    /* Balanced ranges do not wrap round, so the last token's only neighbour is before it. */
+    const bool at_end = map->placement == PLACEMENT_BALANCED && token == UINT32_MAX;
+    if (bare)
+        ring = placement_pin(map, token, ring_lookup(bare, at_end ? token - 1 : token));
+    ring_free(bare);
     arena_free(&arena);
     return ring;
 }

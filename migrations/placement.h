@@ -18,3 +18,8 @@ MUST_CHECK bool placement_check_weight(const char *shard, double weight, shardri
  */
 struct ring *placement_place(const struct map *map, const double *weights, const bool *partners,
                              shardring_error **error);
+
+/* The map's ring with this one token on `shard`. */
+struct ring *placement_pin(const struct map *map, uint32_t token, uint32_t shard);
+/* The map's ring with this pinned token where it would be without its pin. Nothing else moves. */
+struct ring *placement_unpin(const struct map *map, uint32_t token, shardring_error **error);

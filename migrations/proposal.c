@@ -5,9 +5,11 @@
 #include <string.h>
 
 #include "migrations/inspect.h"
+#include "migrations/pins.h"
 #include "migrations/placement.h"
 #include "migrations/preflight.h"
 #include "router/address.h"
+#include "router/token.h"
 
 bool cluster_require_idle(struct cluster *cluster, struct change **newest, shardring_error **error)
 {
@@ -128,6 +130,84 @@ bool proposal_remove(struct proposal *proposal, const char *name, shardring_erro
     if (shard)
         shard->weight = 0;
     return shard != NULL;
+}
+
+bool proposal_weigh(struct proposal *proposal, const char *name, double weight,
+                    shardring_error **error)
+{
+    struct shard *shard = require_shard(proposal->target, name, error);
+
+    if (!shard)
+        return false;
+    if (!placement_check_weight(name, weight, error))
+        return weight == 0 &&
+               error_hint(error, "To move all its rows to the others: shardctl remove %s", name);
+    shard->weight = weight;
+    return true;
+}
+
+/* A key of a kind that no table has would move other keys' rows, and none of its own. */
+static bool check_kind(const struct map *map, uint32_t kind, shardring_error **error)
+{
+    bool any_sharded = false;
+
+    for (size_t i = 0; i < map->table_count; i++) {
+        if (map->tables[i].kind == kind)
+            return true;
+        any_sharded |= map->tables[i].role == TABLE_SHARDED;
+    }
+    if (!any_sharded)
+        return true;
+    fail(error, SHARDRING_MISUSE, "no table has a key of the kind %s", key_kind_name(kind));
+    return error_hint(error, "Name the key's table with --table, instead of --type.");
+}
+
+/* Takes the key's pin, if it has one, out of the target. Fails if another key holds the token. */
+static bool release_token(struct proposal *proposal, const struct pin *pin, shardring_error **error)
+{
+    struct arena *arena = &proposal->arena;
+    const struct pin *holder = pin_at(proposal->target, pin->key.token);
+
+    if (holder && !pin_same_key(holder, pin)) {
+        const char *other = pin_arguments(arena, proposal->target, holder);
+
+        fail(error, SHARDRING_MISUSE, "key %s shares its token with the pinned key %s",
+             pin_word(arena, pin), pin_word(arena, holder));
+        error_detail(error, "Keys with one token (%u) cannot be parted; both are on shard \"%s\".",
+                     pin->key.token, holder->shard);
+        return error_hint(error, "`shardctl pin %s SHARD` and `shardctl unpin %s` act on both.",
+                          other, other);
+    }
+    if (holder)
+        map_remove_pin(proposal->target, holder);
+    return true;
+}
+
+bool proposal_pin(struct proposal *proposal, const struct pin *pin, shardring_error **error)
+{
+    struct map *target = proposal->target;
+    const struct shard *shard = require_shard(target, pin->shard, error);
+
+    if (!shard || !check_kind(target, pin->key.kind, error) || !release_token(proposal, pin, error))
+        return false;
+    must_succeed(map_add_pin(target, pin->key, pin->text, pin->shard));
+    map_set_ring(target, placement_pin(target, pin->key.token, (uint32_t)(shard - target->shards)));
+    return true;
+}
+
+bool proposal_unpin(struct proposal *proposal, const struct pin *pin, shardring_error **error)
+{
+    if (!pin_at(proposal->target, pin->key.token)) {
+        fail(error, SHARDRING_MISUSE, "key %s is not pinned", pin_word(&proposal->arena, pin));
+        return error_hint(error, "`shardctl status` lists the pins.");
+    }
+
+    struct ring *ring = release_token(proposal, pin, error)
+                            ? placement_unpin(proposal->cluster->map, pin->key.token, error)
+                            : NULL;
+    if (ring)
+        map_set_ring(proposal->target, ring);
+    return ring != NULL;
 }
 
 bool proposal_place(struct proposal *proposal, const bool *partners, shardring_error **error)

@@ -35,6 +35,14 @@ MUST_CHECK bool proposal_add(struct proposal *proposal, const char *name, const 
                              double weight, shardring_error **error);
 MUST_CHECK bool proposal_remove(struct proposal *proposal, const char *name,
                                 shardring_error **error);
+MUST_CHECK bool proposal_weigh(struct proposal *proposal, const char *name, double weight,
+                               shardring_error **error);
+
+/* These two choose the target ring themselves, and move one token at most. */
+MUST_CHECK bool proposal_pin(struct proposal *proposal, const struct pin *pin,
+                             shardring_error **error);
+MUST_CHECK bool proposal_unpin(struct proposal *proposal, const struct pin *pin,
+                               shardring_error **error);
 
 /* Chooses the target ring for the target's weights. `partners` is as for placement_place. */
 MUST_CHECK bool proposal_place(struct proposal *proposal, const bool *partners,

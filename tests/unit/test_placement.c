@@ -320,7 +320,54 @@ static void pins_stay_and_hold_their_shard(void **state)
             if (placement == PLACEMENT_BALANCED)
                 assert_within_one_percent(map);
         }
-        assert_refused(map, WEIGHTS(1, 0, 1, 1), NULL, "cannot remove shard \"s2\"", "unpin 7");
+        assert_refused(map, WEIGHTS(1, 0, 1, 1), NULL, "cannot remove shard \"s2\"",
+                       "unpin --type int 7");
+        map_free(map);
+    }
+}
+
+static void only_the_changed_shard_trades_on_an_uneven_ring(void **state)
+{
+    (void)state;
+    srand48(6);
+    for (int round = 0; round < 500; round++) {
+        double shares[6] = {[5] = -1}, weights[6] = {1, 1, 1, 1, 1, 0}, left = 1;
+        const uint32_t shard = (uint32_t)(lrand48() % 6);
+
+        for (size_t i = 0; i < 5; i++)
+            left -= shares[i] = i < 4 ? left * (0.01 + 0.6 * drand48()) : left;
+
+        struct map *map = uneven_cluster(shares, 6);
+        const double before = ring_share(map->ring, shard);
+
+        weights[shard] = round % 5 == 0 && shard < 5 ? 0 : 0.1 + 4 * drand48();
+        const double moved = change(map, weights, NULL), after = ring_share(map->ring, shard);
+        assert_true(moved == fabs(after - before));
+        assert_true(fabs(after - weights[shard] / total_weight(map)) < 1e-6);
+        map_free(map);
+    }
+}
+
+static void unpinning_restores_the_ring(void **state)
+{
+    static const uint32_t tokens[] = {0, 12345, 0x90000000, UINT32_MAX};
+
+    (void)state;
+    for (size_t i = 0; i < 2 * LENGTH(tokens); i++) {
+        struct map *map = new_cluster(i % 2 ? PLACEMENT_HASHED : PLACEMENT_BALANCED, 3);
+        const uint32_t token = tokens[i / 2];
+
+        change(map, WEIGHTS(1, 1, 1), NULL);
+        const uint32_t home = ring_lookup(map->ring, token), away = (home + 1) % 3;
+        const size_t ranges = map->ring->count;
+
+        map_set_ring(map, placement_pin(map, token, away));
+        assert_true(map_add_pin(map, (shardring_key){token, SHARDRING_KEY_INT}, "7",
+                                map->shards[away].name));
+        assert_int_equal(ring_lookup(map->ring, token), away);
+        map_set_ring(map, placement_unpin(map, token, NULL));
+        assert_int_equal(ring_lookup(map->ring, token), home);
+        assert_int_equal(map->ring->count, ranges);
         map_free(map);
     }
 }
@@ -339,6 +386,8 @@ int main(void)
         TEST(uneven_ring_is_levelled_as_far_as_the_change_reaches),
         TEST(unchanged_weights_even_out_the_ring_and_then_move_nothing),
         TEST(pins_stay_and_hold_their_shard),
+        TEST(only_the_changed_shard_trades_on_an_uneven_ring),
+        TEST(unpinning_restores_the_ring),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

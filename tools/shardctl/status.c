@@ -53,6 +53,22 @@ static void print_shards(const json_t *shards)
             print_line(stdout, "%s", json_get_string(json_array_get(shards, i), "error"));
 }
 
+static void print_pins(const json_t *pins)
+{
+    struct grid grid = {.alignment = "llrl"};
+
+    putchar('\n');
+    grid_add_all(&grid, PARAMS("PINNED KEY", "KIND", "TOKEN", "SHARD"));
+    for (size_t i = 0; i < json_array_size(pins); i++) {
+        const json_t *pin = json_array_get(pins, i);
+
+        grid_add_all(&grid, PARAMS(json_get_string(pin, "key"), json_get_string(pin, "key_kind"),
+                                   format_integer(&grid.arena, json_get_integer(pin, "token")),
+                                   json_get_string(pin, "shard")));
+    }
+    grid_print(&grid, stdout);
+}
+
 static void print_change(const json_t *entry)
 {
     const json_t *moves = json_object_get(entry, "moves");
@@ -116,6 +132,8 @@ static void print_status(struct invocation *invocation)
            format_integer(&invocation->arena, map->epoch), placement_names[map->placement],
            format_some(&invocation->arena, (int64_t)map->table_count, "table"));
     print_shards(json_object_get(invocation->document, "shards"));
+    if (map->pin_count > 0)
+        print_pins(json_object_get(invocation->document, "pins"));
     if (json_is_object(change))
         print_change(change);
 }

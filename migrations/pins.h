@@ -1,0 +1,19 @@
+/* Pins: finding a key's own, and naming it in a command. Pure. */
+#pragma once
+
+#include "migrations/memory.h"
+#include "router/map.h"
+
+/* The pin that holds this token, which may be another key's; or NULL. */
+const struct pin *pin_at(const struct map *map, uint32_t token);
+/* Whether two pins are of one key, however each was spelt. */
+bool pin_same_key(const struct pin *one, const struct pin *other);
+
+/* The key as one word of a shell's command, with no control character left in it. */
+const char *pin_word(struct arena *arena, const struct pin *pin);
+/* That word, after whatever options `pin` and `unpin` need to read it as this key. */
+const char *pin_arguments(struct arena *arena, const struct map *map, const struct pin *pin);
+
+/* Refuses `weights` (as for placement_place) if they remove a shard that has a pin. */
+MUST_CHECK bool pins_check_weights(const struct map *map, const double *weights,
+                                   shardring_error **error);
