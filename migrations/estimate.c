@@ -101,6 +101,29 @@ static bool count_shard(const struct census *census, uint32_t source, struct ses
     return done;
 }
 
+/* A joining shard also gets the reference and local tables, whole. */
+static bool count_whole_tables(struct cluster *cluster, struct arena *arena,
+                               struct estimate *estimate, shardring_error **error)
+{
+    const struct map *map = cluster->map;
+    double disk = 0;
+
+    for (size_t i = 0; map->ring && i < map->table_count; i++) {
+        if (map->tables[i].role == TABLE_SHARDED)
+            continue;
+
+        struct session *session = cluster_any(cluster, error);
+        struct sample sample;
+        if (!session || !estimate_sample(session, arena, &map->tables[i], true, &sample, error))
+            return false;
+        disk += sample.disk;
+    }
+    for (size_t i = 0; i < map->shard_count; i++)
+        if (shard_is_joining(map, &map->shards[i]))
+            estimate->disk[i] += llround(disk);
+    return true;
+}
+
 bool estimate_plan(struct cluster *cluster, const struct ring *after, const struct plan *plan,
                    bool exact, struct arena *arena, struct estimate *estimate,
                    shardring_error **error)
@@ -122,5 +145,5 @@ bool estimate_plan(struct cluster *cluster, const struct ring *after, const stru
             !count_shard(&census, i, session, error))
             return false;
     }
-    return true;
+    return count_whole_tables(cluster, arena, estimate, error);
 }

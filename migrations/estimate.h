@@ -14,7 +14,7 @@ struct estimate {
     struct amount *before, *after; /* by shard */
     struct amount *moves;          /* by move */
     struct amount *tables;         /* what moves of each table: by move, then by the map's table */
-    int64_t *disk;                 /* by shard: what its arriving rows take, with their indexes */
+    int64_t *disk;                 /* by shard: what all that arrives takes, with its indexes */
 };
 
 /* Counts the sharded tables' rows by their owner in the map and in `after`. */

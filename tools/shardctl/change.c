@@ -4,6 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "migrations/pace.h"
+#include "router/clock.h"
 #include "tools/shardctl/output.h"
 #include "tools/shardctl/progress.h"
 #include "tools/shardctl/report.h"
@@ -16,7 +18,7 @@ struct proposal *propose(struct invocation *invocation)
         .leave_unregistered = option(invocation, OPTION_LEAVE_UNREGISTERED),
     };
 
-    return open_cluster(invocation, ACCESS_OPERATE)
+    return page_check(invocation) && open_cluster(invocation, ACCESS_OPERATE)
                ? proposal_begin(invocation->cluster, chosen, &invocation->error)
                : NULL;
 }
@@ -84,18 +86,42 @@ int conclude_change(struct invocation *invocation, struct change *change, bool d
     return done ? EXIT_DONE : EXIT_FAILED;
 }
 
+static int make_change(struct invocation *invocation, struct proposal *proposal,
+                       const char *command, const struct page *page)
+{
+    const int64_t began = clock_now();
+    struct change *change = NULL;
+
+    fflush(stdout);
+    const bool done = change_start(proposal, command, option(invocation, OPTION_KEEP_SOURCE),
+                                   &change, &invocation->error);
+    const int64_t taken = clock_now() - began;
+
+    if (done)
+        pace_note(invocation->cluster, change, taken);
+    if (change)
+        report_add_outcome(invocation->document, change, taken);
+
+    const int status = conclude_change(invocation, change, done);
+    page_update(invocation, page);
+    return status;
+}
+
 static int run_proposal(struct invocation *invocation, struct proposal *proposal,
                         const char *command)
 {
     const bool as_text = set_document(invocation, report_of(proposal, command));
     const bool dry_run = option(invocation, OPTION_DRY_RUN), first = !proposal->cluster->map->ring;
-    struct change *change = NULL;
+    const struct page page = page_of(invocation, proposal);
 
     print_findings(stderr, &proposal->findings);
     if (!require_no_problems(&proposal->findings, "; nothing was changed", &invocation->error)) {
         json_object_set_new(invocation->document, "state", json_string("refused"));
+        page_update(invocation, &page);
         return EXIT_FAILED;
     }
+    if (!page_write(invocation, &page))
+        return EXIT_FAILED;
     if (as_text && (dry_run || !first))
         report_print(invocation->document);
     if (dry_run) {
@@ -105,13 +131,7 @@ static int run_proposal(struct invocation *invocation, struct proposal *proposal
     }
     if (proposal->plan->move_count > 0 && !confirm(invocation))
         return EXIT_FAILED;
-
-    fflush(stdout);
-    const bool done = change_start(proposal, command, option(invocation, OPTION_KEEP_SOURCE),
-                                   &change, &invocation->error);
-    if (change)
-        report_add_outcome(invocation->document, change);
-    return conclude_change(invocation, change, done);
+    return make_change(invocation, proposal, command, &page);
 }
 
 int carry_out(struct invocation *invocation, struct proposal *proposal, bool has_target,

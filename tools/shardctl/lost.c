@@ -69,7 +69,7 @@ int run_remove_lost(struct invocation *invocation)
     }
 
     struct proposal *proposal =
-        open_cluster(invocation, ACCESS_OPERATE)
+        page_check(invocation) && open_cluster(invocation, ACCESS_OPERATE)
             ? lost_propose(invocation->cluster, invocation->arguments, invocation->argument_count,
                            &change, &invocation->error)
             : NULL;
@@ -80,7 +80,14 @@ int run_remove_lost(struct invocation *invocation)
 
     const bool as_text =
         set_document(invocation, report_of(proposal, json_get_string(change->entry, "command")));
+    json_object_set_new(invocation->document, "lost", json_true());
+
+    const struct page page = page_of(invocation, proposal);
     proposal_free(proposal);
+    if (!page_write(invocation, &page)) {
+        change_free(change);
+        return EXIT_FAILED;
+    }
     if (dry_run) {
         if (as_text) {
             print_ranges(json_object_get(invocation->document, "moves"));
@@ -94,5 +101,6 @@ int run_remove_lost(struct invocation *invocation)
     const bool done = lost_finish(invocation->cluster, change, &invocation->error);
     json_object_set(invocation->document, "state", json_object_get(change->entry, "state"));
     json_object_set(invocation->document, "change", change->entry);
+    page_update(invocation, &page);
     return conclude_change(invocation, change, done);
 }
