@@ -5,8 +5,8 @@
 
 #include "migrations/inspect.h"
 
-/* The number of blocks in such a sample varies by 1%. */
-enum { SAMPLE_BLOCKS = 10000 };
+/* The number of blocks in such a sample varies by 1.4% at most, as a standard deviation. */
+enum { SAMPLE_BLOCKS = 5000 };
 
 bool estimate_sample(struct session *session, struct arena *arena, const struct table *table,
                      bool exact, struct sample *sample, shardring_error **error)
