@@ -75,9 +75,11 @@ struct pace pace_forecast(const struct proposal *proposal)
 
     const double allowed = (double)config->max_rate / (double)pace.jobs;
     pace.is_capped = allowed > 0 && allowed < (double)pace.rate;
-    pace.seconds =
-        fmax(load_longest(&load, pace.jobs) / (pace.is_capped ? allowed : (double)pace.rate),
-             (double)plan->move_count * LEAST_MOVE_MS / 1000 / (double)pace.jobs);
+    pace.seconds = load_longest(&load, pace.jobs) / (pace.is_capped ? allowed : (double)pace.rate);
+
+    const double least = (double)plan->move_count * LEAST_MOVE_MS / 1000 / (double)pace.jobs;
+    pace.has_small_moves = pace.seconds < least;
+    pace.seconds = fmax(pace.seconds, least);
     return pace;
 }
 

@@ -5,10 +5,11 @@
 
 struct pace {
     double seconds;
-    int64_t rate;   /* bytes a second for each job, from the mark to the end of the purge */
-    int64_t jobs;   /* those that have a source to work on */
-    int measured;   /* the past changes that the rate comes from; 0 if it is the default */
-    bool is_capped; /* max_rate, and not that rate, sets the time */
+    int64_t rate;         /* bytes a second for each job, from the mark to the end of the purge */
+    int64_t jobs;         /* those that have a source to work on */
+    int measured;         /* the past changes that the rate comes from; 0 if it is the default */
+    bool is_capped;       /* max_rate, and not that rate, sets the time */
+    bool has_small_moves; /* so small that their number sets the time, and no rate does */
 };
 
 /* For a proposal whose rows have been counted. */

@@ -124,9 +124,10 @@ static json_t *time_to_json(const struct proposal *proposal)
     const struct pace pace = pace_forecast(proposal);
     const char *basis = pace.is_capped ? "max-rate" : pace.measured ? "measured" : "default";
     return must(
-        json_pack("{sf ss sI sI si}", "seconds", pace.seconds, "basis", basis, "rate",
+        json_pack("{sf ss sI sI si sb}", "seconds", pace.seconds, "basis", basis, "rate",
                   (json_int_t)(pace.is_capped ? proposal->cluster->config->max_rate : pace.rate),
-                  "jobs", (json_int_t)pace.jobs, "changes_measured", pace.measured));
+                  "jobs", (json_int_t)pace.jobs, "changes_measured", pace.measured, "small_moves",
+                  pace.has_small_moves));
 }
 
 json_t *report_of(const struct proposal *proposal, const char *command)

@@ -11,7 +11,7 @@ void report_add_outcome(json_t *report, const struct change *change, int64_t mil
 /* report_text.c */
 
 void report_print(const json_t *report);
-/* What the time estimate rests on, such as "at an assumed 10.0 MB/s, with 1 job". */
+/* What the time estimate rests on, such as "1 job at an assumed 10.0 MB/s". */
 const char *report_time_basis(struct arena *arena, const json_t *time);
 /* The members of an array, with the most bytes first. */
 const json_t **report_by_size(struct arena *arena, const json_t *items);

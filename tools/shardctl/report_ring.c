@@ -91,7 +91,7 @@ static const char *draw_marks(struct arena *arena, const struct proposal *propos
 }
 
 static const char *draw_ring(struct arena *arena, const struct map *map, const struct ring *ring,
-                             const char *const *colours, const char *marks)
+                             const struct page *page, const char *marks)
 {
     struct lines *paths = arena_array(arena, map->shard_count, sizeof *paths), picture = {0};
 
@@ -99,27 +99,32 @@ static const char *draw_ring(struct arena *arena, const struct map *map, const s
         paths[i].separator = "";
     for (size_t i = 0; ring && i < ring->count && i < MOST_ARCS; i++)
         if (ring->count <= MOST_ARCS)
-            add_arc(&paths[ring->vnodes[i].shard], RING_RADIUS, ring_range(ring, i), 0);
+            add_arc(&paths[ring->vnodes[i].shard], RING_RADIUS, ring_range(ring, i),
+                    page_singles_out(page, ring->vnodes[i].shard) && ring->count <= MOST_ARCS / 4
+                        ? thinnest_mark
+                        : 0);
         else
             add_arc(&paths[owner_of_slice(ring, i)], RING_RADIUS, slice(i), 0);
 
     lines_add(&picture, "%s", marks);
-    for (uint32_t i = 0; i < map->shard_count; i++)
-        if (paths[i].count > 0)
-            lines_add(&picture, "<path stroke=\"%s\" d=\"%s\"><title>%s: %s</title></path>",
-                      colours[i], lines_finish(&paths[i], arena),
-                      html_text(arena, map->shards[i].name),
-                      html_text(arena, format_share(arena, ring_share(ring, i))));
+    /* The greys go first, so that they cover no sliver of colour. */
+    for (int coloured = 0; coloured <= 1; coloured++)
+        for (uint32_t i = 0; i < map->shard_count; i++)
+            if (paths[i].count > 0 && page_singles_out(page, i) == coloured)
+                lines_add(&picture, "<path stroke=\"%s\" d=\"%s\"><title>%s: %s</title></path>",
+                          page->colours[i], lines_finish(&paths[i], arena),
+                          html_text(arena, map->shards[i].name),
+                          html_text(arena, format_share(arena, ring_share(ring, i))));
     return lines_finish(&picture, arena);
 }
 
 struct page page_draw(struct arena *arena, const struct proposal *proposal)
 {
     const struct map *map = proposal->target;
-    const char **colours = choose_colours(arena, proposal);
+    struct page page = {.colours = choose_colours(arena, proposal)};
     const char *marks = draw_marks(arena, proposal);
 
-    return (struct page){colours,
-                         draw_ring(arena, map, proposal->cluster->map->ring, colours, marks),
-                         draw_ring(arena, map, map->ring, colours, marks)};
+    page.before = draw_ring(arena, map, proposal->cluster->map->ring, &page, marks);
+    page.after = draw_ring(arena, map, map->ring, &page, marks);
+    return page;
 }

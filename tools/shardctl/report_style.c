@@ -9,7 +9,7 @@ const char page_style[] =
     "*{box-sizing:border-box}\n"
     "body{max-width:1040px;margin:0 auto;padding:28px 24px;background:var(--page);"
     "color:var(--ink);font:14px/1.45 system-ui,sans-serif;font-variant-numeric:tabular-nums}\n"
-    "h1{margin:0;font-size:26px;overflow-wrap:anywhere}\n"
+    "h1{max-height:3em;margin:0;font-size:26px;overflow:auto;overflow-wrap:anywhere}\n"
     "h1 span{color:var(--soft);font-weight:400}\n"
     "h2{margin:0 0 10px;font-size:15px}\n"
     "p{margin:4px 0}\n"

@@ -8,7 +8,7 @@
 #include "tools/shardctl/output.h"
 
 /* Of 24 lines, the sentences, headings and gaps leave this many to the three lists. */
-enum { LIST_LINES = 12, LEAST_LINES = 3, SCREEN_COLUMNS = 80 };
+enum { LIST_LINES = 12, LEAST_LINES = 3, SCREEN_COLUMNS = 80, COMMAND_COLUMNS = 64 };
 
 static size_t smaller(size_t a, size_t b)
 {
@@ -182,6 +182,8 @@ const char *report_time_basis(struct arena *arena, const json_t *time)
     const char *rate = format_bytes(arena, json_get_integer(time, "rate"));
     const char *jobs = format_some(arena, json_get_integer(time, "jobs"), "job");
 
+    if (json_is_true(json_object_get(time, "small_moves")))
+        return format(arena, "%s, mostly on the fixed cost of each move", jobs);
     if (strcmp(basis, "max-rate") == 0)
         return format(arena, "%s, held to %s/s in all by --max-rate", jobs, rate);
     if (strcmp(basis, "default") == 0)
@@ -190,10 +192,20 @@ const char *report_time_basis(struct arena *arena, const json_t *time)
                   format_some(arena, json_get_integer(time, "changes_measured"), "past change"));
 }
 
+/* A command that names many shards is cut between two words. */
+static const char *shorten(struct arena *arena, const char *command)
+{
+    const char *space =
+        strlen(command) > COMMAND_COLUMNS ? memrchr(command, ' ', COMMAND_COLUMNS) : NULL;
+
+    return space ? format(arena, "%.*s ...", (int)(space - command), command) : command;
+}
+
 /* Returns the lines that it took beyond two. */
 static size_t print_headline(struct arena *arena, const json_t *report)
 {
-    const char *title = format(arena, "Plan for \"%s\":", json_get_string(report, "command"));
+    const char *title =
+        format(arena, "Plan for \"%s\":", shorten(arena, json_get_string(report, "command")));
     const char *amount = format(arena, "%s of the keys move, with %s%s and %s.",
                                 format_share(arena, json_get_number(report, "moved_fraction")),
                                 json_is_true(json_object_get(report, "sampled")) ? "about " : "",
