@@ -35,7 +35,7 @@ static void pin_holds_through_later_changes(void **state)
 {
     struct testbed *bed = testbed_new(), *host = testbed_new();
 
-    shardctl_ok(bed, "init", "--placement", *state);
+    process_expect(shardctl_launch(bed, (struct launch){.arguments = *state}), 0);
     database_define(testbed_shard(bed, "a"), workload_schema);
     testbed_add(bed, "a");
     shardctl_ok(bed, "table", "add", "accounts", "entries", "--key", "account_id");
@@ -54,6 +54,7 @@ static void pin_holds_through_later_changes(void **state)
     shardctl_ok(bed, "pin", "1", away);
     shardctl_ok(bed, "add", "c", testbed_dsn(bed, "c"), "--weight", "20");
     shardctl_ok(bed, "weight", away, "0.01");
+    shardctl_ok(bed, "rebalance");
     assert_contains(shardctl_fails(bed, "remove", away)->err, "`shardctl unpin 1`");
     assert_contains(shardctl_fails(bed, "pin", "4294967296", "c")->err, "shares its token");
     assert_contains(shardctl_fails(bed, "unpin", "4294967296")->err, "shares its token");
@@ -209,8 +210,9 @@ static void only_the_named_shards_trade(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST_CASE("pin_holds_on_a_balanced_ring", pin_holds_through_later_changes, "balanced"),
-        TEST_CASE("pin_holds_on_a_hashed_ring", pin_holds_through_later_changes, "hashed"),
+        TEST_CASE("pin_holds_on_a_balanced_ring", pin_holds_through_later_changes, LIST("init")),
+        TEST_CASE("pin_holds_on_a_hashed_ring", pin_holds_through_later_changes,
+                  LIST("init", "--placement", "hashed", "--vnodes", "8")),
         TEST(stopped_pin_is_aborted_or_resumed_and_a_lost_one_dropped),
         TEST(aborted_pin_that_moves_nothing_leaves_no_pin),
         TEST(odd_text_key_stays_text),

@@ -331,7 +331,7 @@ static void only_the_changed_shard_trades_on_an_uneven_ring(void **state)
     (void)state;
     srand48(6);
     for (int round = 0; round < 500; round++) {
-        double shares[6] = {[5] = -1}, weights[6] = {1, 1, 1, 1, 1, 0}, left = 1;
+        double shares[6] = {[5] = -1}, weights[MANY] = {1, 1, 1, 1, 1}, left = 1;
         const uint32_t shard = (uint32_t)(lrand48() % 6);
 
         for (size_t i = 0; i < 5; i++)
@@ -356,8 +356,9 @@ static void unpinning_restores_the_ring(void **state)
     for (size_t i = 0; i < 2 * LENGTH(tokens); i++) {
         struct map *map = new_cluster(i % 2 ? PLACEMENT_HASHED : PLACEMENT_BALANCED, 3);
         const uint32_t token = tokens[i / 2];
+        const double weights[MANY] = {1, 1, 1};
 
-        change(map, WEIGHTS(1, 1, 1), NULL);
+        change(map, weights, NULL);
         const uint32_t home = ring_lookup(map->ring, token), away = (home + 1) % 3;
         const size_t ranges = map->ring->count;
 

@@ -21,8 +21,9 @@ static bool read_partners(struct invocation *invocation, const struct map *map, 
 {
     struct arena *arena = &invocation->arena;
 
-    if (option(invocation, OPTION_FROM))
-        *partners = arena_array(arena, map->shard_count + invocation->argument_count, sizeof(bool));
+    if (!option(invocation, OPTION_FROM))
+        return true;
+    *partners = arena_array(arena, map->shard_count + invocation->argument_count, sizeof(bool));
     for (const char *const *list = option_values(invocation, OPTION_FROM); *list; list++) {
         for (char *rest = format(arena, "%s", *list); rest;) {
             const char *name = strsep(&rest, ",");
