@@ -40,8 +40,9 @@ const struct option options[OPTION_COUNT] = {
 
 #define MANY SIZE_MAX
 #define PACE (TAKES(JOBS) | TAKES(MAX_RATE) | TAKES(MAX_PAUSE) | TAKES(YES))
-#define CHANGE \
-    (PACE | TAKES(DRY_RUN) | TAKES(EXACT) | TAKES(KEEP_SOURCE) | TAKES(ALLOW_PARTED_ROWS))
+#define CHANGE                                                                   \
+    (PACE | TAKES(DRY_RUN) | TAKES(EXACT) | TAKES(REPORT) | TAKES(KEEP_SOURCE) | \
+     TAKES(ALLOW_PARTED_ROWS))
 #define KEYS (TAKES(TABLE) | TAKES(TYPE))
 
 const struct command commands[] = {
@@ -62,7 +63,7 @@ const struct command commands[] = {
     {"table remove", "TABLE...", 1, MANY, TAKES(DRY_RUN) | TAKES(YES), run_table_remove,
      "unregister tables", "Takes their guards off. No row is deleted."},
 
-    {"add", "NAME DSN [NAME DSN]...", 2, MANY, CHANGE | TAKES(WEIGHT), run_add,
+    {"add", "NAME DSN [NAME DSN]...", 2, MANY, CHANGE | TAKES(WEIGHT) | TAKES(FROM), run_add,
      "add a shard, and move its share of the rows there",
      "The first shard keeps the data that it has. A later one is an empty database, which gets "
      "the\n"
@@ -76,6 +77,14 @@ const struct command commands[] = {
      "give a shard a new address, or replicas",
      "The old address need not answer, and a change may be open. The replicas that are given\n"
      "replace the list. Running routers learn of both."},
+    {"weight", "NAME W [NAME W]...", 2, MANY, CHANGE, run_weight, "make a shard bigger or smaller",
+     "A shard's share of the ring is its weight over the sum of all weights."},
+    {"rebalance", "", 0, 0, CHANGE | TAKES(BY), run_rebalance,
+     "even out the shards, moving as little as it can",
+     "Shards follow their weights by share of the ring, by rows or by bytes."},
+    {"pin", "KEY SHARD", 2, 2, CHANGE | KEYS, run_pin, "move a key to a shard, and keep it there",
+     "The pin holds through later adds and rebalances."},
+    {"unpin", "KEY", 1, 1, CHANGE | KEYS, run_unpin, "give a pinned key back to the ring", NULL},
     {"resume", "", 0, 0, PACE | TAKES(KEEP_SOURCE), run_resume, "finish a change that was stopped",
      NULL},
     {"abort", "", 0, 0, PACE, run_abort, "undo a change that was stopped",
@@ -90,5 +99,8 @@ const struct command commands[] = {
      "The preflight that every change runs, on its own. Exits with 1 if it finds a problem."},
     {"verify", "", 0, 0, 0, run_verify, "audit every row, guard and schema",
      "Reads all registered tables on every shard. Exits with 1 if it finds a problem."},
+    {"simulate", "--shards N [--add K | --remove K]", 0, 0,
+     TAKES(SHARDS) | TAKES(ADD) | TAKES(REMOVE), run_simulate, "compare ways of placing keys",
+     "Needs no catalog and no server."},
     {0},
 };

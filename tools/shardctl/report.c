@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "migrations/pace.h"
+#include "migrations/simulation.h"
 #include "tools/shardctl/output.h"
 
 /* The estimate is missing where the preflight has refused the plan, or the source is lost. */
@@ -79,20 +80,6 @@ static void add_totals(json_t *report)
     json_object_set_new(report, "bytes", json_integer(bytes));
 }
 
-/* Under hash % N, a key stays only if both counts leave the same remainder: min in every lcm. */
-static double modulo_fraction(int64_t before, int64_t after)
-{
-    int64_t divisor = before;
-
-    for (int64_t rest = after; rest != 0;) {
-        const int64_t next = divisor % rest;
-
-        divisor = rest;
-        rest = next;
-    }
-    return 1 - (double)divisor / (double)(before > after ? before : after);
-}
-
 /* No plan can reach these shares with less than what the shrinking shards give up. */
 static void add_yardsticks(json_t *report)
 {
@@ -108,12 +95,13 @@ static void add_yardsticks(json_t *report)
         after += has > 0;
         least += fmax(0, had - has);
     }
-    json_object_update_new(report,
-                           must(json_pack("{sI sI sf so}", "shards_before", before, "shards_after",
-                                          after, "least_fraction", least, "modulo_fraction",
-                                          before == after || before == 0
-                                              ? json_null()
-                                              : json_real(modulo_fraction(before, after)))));
+    json_object_update_new(
+        report,
+        must(json_pack("{sI sI sf so}", "shards_before", before, "shards_after", after,
+                       "least_fraction", least, "modulo_fraction",
+                       before == after || before == 0
+                           ? json_null()
+                           : json_real(simulate_modulo((uint32_t)before, (uint32_t)after).moved))));
 }
 
 static json_t *time_to_json(const struct proposal *proposal)
