@@ -79,7 +79,7 @@ $(BUILD)/libshardring.so: $(BUILD)/$(SONAME)
 	@ln -sf $(SONAME) $@
 
 $(BUILD)/shardctl: $(SHARDCTL) $(BUILD)/libmigrations.a $(BUILD)/libshardring.a
-	$(call step,LINK) $(LINK) -o $@ $^ $(call libraries,$(SHARDCTL_PACKAGES))
+	$(call step,LINK) $(LINK) -o $@ $^ $(call libraries,$(SHARDCTL_PACKAGES)) -lcsv
 
 $(BUILD)/demo-writer: $(DEMO) $(BUILD)/libshardring.a
 	$(call step,LINK) $(LINK) -o $@ $^ $(call libraries,$(LIBRARY_PACKAGES))

@@ -28,7 +28,7 @@ $(BUILD)/tests/%.o: INCLUDES += $(TEST_DEFINES)
 $(BUILD)/tests/libhelpers.a: $(HELPERS)
 
 $(TEST_PROGRAMS): %: %.o $(HARNESS) $(BUILD)/tests/libhelpers.a $(BUILD)/libmigrations.a $(BUILD)/libshardring.a
-	$(call step,LINK) $(LINK) -o $@ $^ $(call libraries,$(TEST_PACKAGES))
+	$(call step,LINK) $(LINK) -o $@ $^ $(call libraries,$(TEST_PACKAGES)) -lcsv
 
 $(filter-out $(BUILD)/tests/unit/%,$(TEST_PROGRAMS)): | $(BUILD)/shardctl
 $(BUILD)/tests/integration/test_install: | all

@@ -20,16 +20,21 @@ need_library() {
     pkg-config --exists "$1" 2>/dev/null || lack "$2" "$1, with its headers"
 }
 
+has_header() {
+    # shellcheck disable=SC2086 # CC may hold arguments
+    echo "#include <$1>" | ${CC:-cc} ${CPPFLAGS:-} -E - >/dev/null 2>&1
+}
+
 survey() {
     packages=
     descriptions=
-    # shellcheck disable=SC2086 # CC may hold arguments
-    echo '#include <stdio.h>' | ${CC:-cc} -E - >/dev/null 2>&1 || lack "gcc libc6-dev" "a C compiler"
+    has_header stdio.h || lack "gcc libc6-dev" "a C compiler"
     command -v pkg-config >/dev/null || lack pkg-config pkg-config
     need_library libpq libpq-dev
     need_library sqlite3 libsqlite3-dev
     need_library inih libinih-dev
     need_library jansson libjansson-dev
+    has_header csv.h || lack libcsv-dev "libcsv, with its headers"
     [ "$job" != test ] || need_library cmocka libcmocka-dev
     if [ "$job" = test ] && ! (PATH=$PATH:/usr/sbin && command -v pgbouncer >/dev/null); then
         lack pgbouncer PgBouncer

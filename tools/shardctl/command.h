@@ -25,6 +25,13 @@ enum option_id {
     OPTION_DSN,
     OPTION_REPLICA,
     OPTION_NO_REPLICAS,
+    OPTION_KEY,
+    OPTION_ALL,
+    OPTION_WRITE_REFERENCE,
+    OPTION_CSV,
+    OPTION_FILE,
+    OPTION_DELIMITER,
+    OPTION_PROMETHEUS,
     OPTION_TABLE,
     OPTION_TYPE,
     OPTION_DRY_RUN,
@@ -125,6 +132,7 @@ int run_join(struct invocation *invocation);
 int run_table_add(struct invocation *invocation);
 int run_table_list(struct invocation *invocation);
 int run_table_remove(struct invocation *invocation);
+int run_table_suggest(struct invocation *invocation);
 int run_add(struct invocation *invocation);
 int run_remove(struct invocation *invocation);
 int run_shard_set(struct invocation *invocation);
@@ -135,6 +143,11 @@ int run_unpin(struct invocation *invocation);
 int run_simulate(struct invocation *invocation);
 int run_resume(struct invocation *invocation);
 int run_abort(struct invocation *invocation);
+int run_sql(struct invocation *invocation);
+int run_ddl(struct invocation *invocation);
+int run_load(struct invocation *invocation);
+int run_ids_list(struct invocation *invocation);
+int run_ids_refill(struct invocation *invocation);
 int run_route(struct invocation *invocation);
 int run_status(struct invocation *invocation);
 int run_history(struct invocation *invocation);
