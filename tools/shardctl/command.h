@@ -143,7 +143,7 @@ int run_unpin(struct invocation *invocation);
 int run_simulate(struct invocation *invocation);
 int run_resume(struct invocation *invocation);
 int run_abort(struct invocation *invocation);
-int run_sql(struct invocation *invocation);
+int run_sql_command(struct invocation *invocation);
 int run_ddl(struct invocation *invocation);
 int run_load(struct invocation *invocation);
 int run_ids_list(struct invocation *invocation);
