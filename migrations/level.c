@@ -1,7 +1,7 @@
 /*
  * Choosing the slices that change shard. A round seats the lumps, which are too big to even out
- * with; pours runs of slices from full shards into empty ones; and mends what is left one slice at
- * a time. It counts only if it leaves the shards clearly more even, so rounds come to an end.
+ * with; pours runs of slices from full shards into empty ones; and mends what is left, pair by
+ * pair. It counts only if it leaves the shards clearly more even, so rounds come to an end.
  */
 #include "migrations/level.h"
 
@@ -219,7 +219,7 @@ static void pour(struct levelling *work)
 }
 
 /* Hands over the slice that does most for the worse of the two, if any does enough. */
-static bool mend_pair(struct levelling *work, struct holder *giver, struct holder *taker)
+static bool give_one(struct levelling *work, struct holder *giver, struct holder *taker)
 {
     double least =
         fmax(excess(work, giver, giver->load), -excess(work, taker, taker->load)) - crumb;
@@ -240,6 +240,18 @@ static bool mend_pair(struct levelling *work, struct holder *giver, struct holde
     return best != NULL;
 }
 
+/* A run that takes neither of the two out of the band, or else one slice. False if none helps. */
+static bool mend_pair(struct levelling *work, struct holder *giver, struct holder *taker)
+{
+    const double aim = work->tolerance.aim, before = giver->load;
+    const double over = excess(work, giver, giver->load), under = -excess(work, taker, taker->load);
+
+    giver->quota = (over > aim ? over - aim : over + aim) * fair_load(work, giver);
+    taker->quota = -(under > aim ? under - aim : under + aim) * fair_load(work, taker);
+    pour_run(work, giver, taker);
+    return giver->load < before || give_one(work, giver, taker);
+}
+
 /* The fullest shard for a `sign` of 1, and the emptiest for -1. */
 static struct holder *extreme(const struct levelling *work, double sign)
 {
@@ -257,7 +269,7 @@ static struct holder *extreme(const struct levelling *work, double sign)
     return found;
 }
 
-/* For shards whose slices were too coarse for their quotas. */
+/* For shards whose slices were too coarse, or whose partners' quotas were mere crumbs. */
 static void mend(struct levelling *work)
 {
     const double limit = (work->tolerance.aim + work->tolerance.trigger) / 2;

@@ -154,8 +154,8 @@ static void cover_ring(const struct scales *scales, const struct ring *ranges)
         count += count == first;
         slices[count - 1].last = end->token;
         for (size_t i = first; i < count; i++) {
-            slices[i].shard = end->shard % shard_count;
             slices[i].pinned = end->shard >= shard_count;
+            slices[i].shard = slices[i].pinned ? end->shard - shard_count : end->shard;
             weighing->total += slices[i].load;
         }
     }

@@ -60,7 +60,7 @@ static struct outcome level(struct scene scene)
     const struct slice *old = memcpy(test_memory(size), scene.slices, size);
     double *before = test_memory(shards * sizeof(double));
     double *after = test_memory(shards * sizeof(double));
-    double total = 0, weight = 0, over = 0, under = 0;
+    double total = 0, weight = 0, over = 0, under = 0, squares_shed = 0;
     struct ring *ring = level_slices(scene.map, scene.slices, scene.count, COUNTED_TOLERANCE);
     struct outcome outcome = {.new_ranges =
                                   ring->count > 4 * shards ? ring->count - 4 * shards : 0};
@@ -81,9 +81,12 @@ static struct outcome level(struct scene scene)
         const double fair = total * scene.map->shards[i].weight / weight;
 
         outcome.worst = fmax(outcome.worst, fabs(after[i] / fair - 1));
+        squares_shed += (before[i] - after[i]) * (before[i] + after[i]) / fair;
         over += fmax(0, before[i] - fair * (1 + COUNTED_TOLERANCE.aim));
         under += fmax(0, fair * (1 - COUNTED_TOLERANCE.aim) - before[i]);
     }
+    /* Whatever moves leaves the shards more even. */
+    assert_true(outcome.moved == 0 || squares_shed > 0);
     outcome.least = fmax(over, under);
     return outcome;
 }
@@ -180,6 +183,26 @@ static void second_sample_that_errs_anew_moves_nothing(void **state)
     }
 }
 
+static void key_a_little_heavier_than_needed_still_moves(void **state)
+{
+    (void)state;
+    const struct scene scene = zipf_scene(0, 2, 64, 0, false);
+
+    scene.map->shards[0].weight = 1.09;
+    assert_true(level(scene).worst <= 0.025);
+}
+
+static void one_shard_that_is_off_among_many_even_ones_is_mended(void **state)
+{
+    (void)state;
+    for (int heavier = 0; heavier < 2; heavier++) {
+        const struct scene scene = zipf_scene(0, 64, 1 << 15, 0, false);
+
+        scene.map->shards[0].weight = heavier ? 1.1 : 0.9;
+        assert_true(level(scene).worst <= 0.03);
+    }
+}
+
 static void a_thousand_shards_end_even(void **state)
 {
     (void)state;
@@ -202,6 +225,8 @@ int main(void)
         TEST(whales_part_and_take_the_shard_that_can_hold_them),
         TEST(shards_within_the_trigger_are_left_alone),
         TEST(second_sample_that_errs_anew_moves_nothing),
+        TEST(key_a_little_heavier_than_needed_still_moves),
+        TEST(one_shard_that_is_off_among_many_even_ones_is_mended),
         TEST(a_thousand_shards_end_even),
     };
 
