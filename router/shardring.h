@@ -120,6 +120,14 @@ PGresult *shardring_read_reference(shardring *router, const shardring_statement 
                                    shardring_error **error);
 
 /*
+ * Writes reference tables: runs the statement once, and gives every shard the rows that it changed.
+ * The key is ignored, and the isolation is READ COMMITTED. It needs every shard. After IN_DOUBT the
+ * write may stand, and then the next one, or `shardctl resume`, takes it to the remaining shards.
+ */
+PGresult *shardring_write_reference(shardring *router, const shardring_statement *statement,
+                                    shardring_error **error);
+
+/*
  * Reads from all shards at once, each row exactly once even while keys move. The key is ignored.
  * `row` gets the rows as they come, one in each result, and returns false to stop early. After a
  * failure, the rows that it has had are incomplete.

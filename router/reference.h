@@ -1,0 +1,14 @@
+/* Writing reference tables on every shard. docs/reference-tables.md says why it is safe. */
+#pragma once
+
+#include "router/error.h"
+
+/*
+ * Does the writing, on a plain blocking connection inside a transaction that it must leave open.
+ * It is called at most once. If it returns false, having set the error, nothing is changed.
+ */
+typedef bool reference_work(void *context, PGconn *connection, shardring_error **error);
+
+/* Runs `work` on one shard, and gives the others the rows that it changed. */
+MUST_CHECK bool reference_write(shardring *router, reference_work *work, void *context,
+                                shardring_error **error);
