@@ -4,6 +4,7 @@
 #include "migrations/guards.h"
 #include "migrations/inspect.h"
 #include "migrations/preflight.h"
+#include "migrations/reference.h"
 #include "migrations/sequences.h"
 #include "schema/sql.h"
 
@@ -90,6 +91,33 @@ static bool audit_reference(struct cluster *cluster, struct session *first,
     return expected != NULL;
 }
 
+/* Under a hold, since a write that is being committed would look like a difference. */
+static bool audit_references(struct cluster *cluster, struct session *first,
+                             const struct shapes *references, struct findings *findings,
+                             shardring_error **error)
+{
+    struct reference_lag lag;
+    shardring_error *failure = NULL;
+
+    if (!reference_survey(cluster, &findings->arena, &lag, &failure)) {
+        if (shardring_error_code(failure) != SHARDRING_MISUSE)
+            return error_pass(error, failure);
+        findings_add(findings, (struct finding){SEVERITY_PROBLEM, shardring_error_message(failure),
+                                                shardring_error_detail(failure),
+                                                shardring_error_hint(failure), NULL});
+        shardring_error_free(failure);
+    }
+    for (size_t i = 0; i < lag.count; i++)
+        findings_add(findings,
+                     (struct finding){SEVERITY_PROBLEM, "a reference write is unfinished",
+                                      "Its writer stopped before every shard had committed it.",
+                                      "shardctl resume", lag.behind[i]->shard});
+    for (size_t i = 0; lag.count == 0 && i < references->count; i++)
+        if (!audit_reference(cluster, first, &references->items[i], findings, error))
+            return false;
+    return true;
+}
+
 bool audit_rows(struct cluster *cluster, const struct map *tables, struct findings *findings,
                 int64_t *rows, shardring_error **error)
 {
@@ -108,10 +136,14 @@ bool audit_rows(struct cluster *cluster, const struct map *tables, struct findin
                            findings, rows ? &rows[i] : &uncounted, error))
             return false;
     }
-    for (size_t i = 0; i < references.count; i++)
-        if (!audit_reference(cluster, first, &references.items[i], findings, error))
-            return false;
-    return true;
+    if (references.count == 0)
+        return true;
+    if (!reference_hold(first, error))
+        return false;
+
+    const bool done = audit_references(cluster, first, &references, findings, error);
+    reference_release(first);
+    return done;
 }
 
 static bool audit_guards(struct session *session, const struct map *map, struct findings *findings,

@@ -5,7 +5,9 @@
 
 #include "migrations/dump.h"
 #include "migrations/guards.h"
+#include "migrations/reference.h"
 #include "migrations/stream.h"
+#include "router/reference.h"
 #include "schema/sql.h"
 
 struct session *clone_donor(struct cluster *cluster, shardring_error **error)
@@ -114,14 +116,15 @@ static bool copy_table(struct session *source, struct session *target, const str
     return session_maintain(target, "ANALYZE (SKIP_LOCKED)", name, error);
 }
 
-bool clone_tables(struct cluster *cluster, struct session *source, struct session *target,
-                  const struct map *tables, shardring_error **error)
+static bool copy_tables(struct cluster *cluster, struct session *source, struct session *target,
+                        const struct map *tables, shardring_error **error)
 {
     static const enum table_role roles[] = {TABLE_REFERENCE, TABLE_LOCAL};
     struct arena arena = {0};
     struct meter meter = {.max_rate = cluster->config->max_rate};
     bool done = session_run(source, "BEGIN ISOLATION LEVEL REPEATABLE READ", NULL, error) &&
-                session_run(target, "BEGIN; " AS_MOVER, NULL, error);
+                session_run(target, "BEGIN; " AS_MOVER "; " REFERENCE_ENTER, NULL, error) &&
+                reference_copy_standing(source, target, error);
 
     for (size_t r = 0; done && r < LENGTH(roles); r++) {
         struct shapes shapes;
@@ -134,5 +137,20 @@ bool clone_tables(struct cluster *cluster, struct session *source, struct sessio
     session_rollback(source);
     session_rollback(target);
     arena_free(&arena);
+    return done;
+}
+
+/* Reference writes wait from before the copy until they know of the target, so it misses none. */
+bool clone_tables(struct cluster *cluster, struct session *source, struct session *target,
+                  const struct map *tables, shardring_error **error)
+{
+    struct session *first = cluster_any(cluster, error);
+    if (!first || !reference_hold(first, error))
+        return false;
+
+    const bool done = reference_finish(cluster, error) &&
+                      copy_tables(cluster, source, target, tables, error) &&
+                      reference_admit(cluster, first, target->shard, error);
+    reference_release(first);
     return done;
 }

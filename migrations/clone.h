@@ -22,7 +22,8 @@ MUST_CHECK bool clone_schema(struct cluster *cluster, const char *shard, shardri
 
 /*
  * Copies tables whole, under one snapshot and in one transaction, and checksums them. Reference
- * tables replace what the target has; a local table that has rows there is left alone.
+ * tables replace what the target has; a local table that has rows there is left alone. From
+ * then on the target gets every reference write.
  */
 MUST_CHECK bool clone_tables(struct cluster *cluster, struct session *source,
                              struct session *target, const struct map *tables,

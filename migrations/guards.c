@@ -9,7 +9,8 @@
 static bool create_schema(struct session *session, shardring_error **error)
 {
     static const char *const parts[] = {sql_shard_0001_1_state, sql_shard_0001_2_ownership,
-                                        sql_shard_0001_3_guard, sql_shard_0001_4_fanout};
+                                        sql_shard_0001_3_guard, sql_shard_0001_4_fanout,
+                                        sql_shard_0001_5_reference};
     const char *exists = session_value(session, "SELECT to_regnamespace('shardring')", NULL, error);
 
     if (!exists || *exists)

@@ -16,3 +16,20 @@ MUST_CHECK bool reference_finish(struct cluster *cluster, shardring_error **erro
  */
 MUST_CHECK bool reference_hold(struct session *session, shardring_error **error);
 void reference_release(struct session *session);
+
+/* The shards that lack the last write, and one that has it. */
+struct reference_lag {
+    struct session *ahead, **behind;
+    size_t count;
+};
+
+/* Under a hold. Fails with misuse if finishing the last write would not bring a shard into step. */
+MUST_CHECK bool reference_survey(struct cluster *cluster, struct arena *arena,
+                                 struct reference_lag *lag, shardring_error **error);
+
+/* In the transactions that copy the reference tables: lets `target` take the next write. */
+MUST_CHECK bool reference_copy_standing(struct session *source, struct session *target,
+                                        shardring_error **error);
+/* Has writers include a joining shard, which was copied to during `holder`'s hold. */
+MUST_CHECK bool reference_admit(struct cluster *cluster, struct session *holder, const char *shard,
+                                shardring_error **error);

@@ -85,13 +85,22 @@ SELECT 'problem', format('role %I does not own table %s', current_user, name),
 UNION ALL
 SELECT 'problem', format('role %I lacks privileges on table %s', current_user, name), '',
        format('GRANT %s ON %s TO %I;', string_agg(privilege, ', '), name, current_user), NULL
-  FROM relation, unnest('{SELECT,INSERT,DELETE,TRIGGER}'::text[]) AS privilege
- WHERE pg_has_role(relowner, 'USAGE') AND NOT has_table_privilege(oid, privilege) GROUP BY name
+  FROM relation, unnest('{SELECT,INSERT,UPDATE,DELETE,TRIGGER}'::text[]) AS privilege
+ WHERE pg_has_role(relowner, 'USAGE') AND NOT has_table_privilege(oid, privilege)
+   AND (privilege <> 'UPDATE' OR role = 'reference')
+ GROUP BY name
 UNION ALL
 SELECT 'problem',
        format('role %I may not use schema %s', current_user, relnamespace::regnamespace), '',
        format('GRANT USAGE ON SCHEMA %s TO %I;', relnamespace::regnamespace, current_user), NULL
   FROM relation WHERE NOT has_schema_privilege(relnamespace, 'USAGE')
+UNION ALL
+SELECT 'warning', format('reference table %s has no primary key', name),
+       'Once there are several shards, it cannot be written without one.',
+       format('ALTER TABLE %s ADD PRIMARY KEY (...);', name), NULL
+  FROM relation r
+ WHERE role = 'reference' AND oid = root AND relkind IN ('r', 'p')
+   AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = r.oid AND indisprimary)
 UNION ALL
 SELECT 'warning', 'unique indexes without the key hold on each shard only',
        string_agg(format('%I on %s', index, name), ', ' ORDER BY name, index) || '.',

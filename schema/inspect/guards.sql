@@ -42,6 +42,12 @@ statement(rank, relation, amiss, text) AS (
      WHERE t.role = 'sharded' AND t.oid IS NOT NULL
        AND has_function_privilege(t.relowner, f.oid, 'EXECUTE') IS NOT TRUE
     UNION ALL
+    SELECT 2, NULL, format('the owner of %s cannot add partitions', name),
+           format('GRANT EXECUTE ON FUNCTION shardring.guard_reference() TO %s', relowner::regrole)
+      FROM registered
+     WHERE role = 'reference'
+       AND NOT has_function_privilege(relowner, 'shardring.guard_reference()', 'EXECUTE')
+    UNION ALL
     SELECT 3, oid, format('%s has the stale trigger %s', oid::regclass, name),
            format('DROP TRIGGER %I ON %s', name, oid::regclass)
       FROM fitted

@@ -1,6 +1,6 @@
 -- The shardring schema, format 1: what a shard knows of its cluster.
 --
--- Everyone may read it and call the guard. Only the schema's owner, the operator, may change
+-- Everyone may read these tables and call the guard. Only the schema's owner, the operator, may change
 -- anything. Every table has a replica identity, for the sake of FOR ALL TABLES publications.
 
 CREATE SCHEMA shardring;
@@ -92,6 +92,9 @@ CREATE TABLE shardring.id_grants (
     last     int8 NOT NULL,
     PRIMARY KEY (change, sequence, shard)
 );
+
+-- Shards that have been given the reference tables. One that is joining gets no writes until then.
+CREATE TABLE shardring.followers (shard text PRIMARY KEY);
 
 -- Leaves a table to its owner and one reader, whatever default privileges have handed out.
 CREATE PROCEDURE shardring.seal(relation regclass, reader text)

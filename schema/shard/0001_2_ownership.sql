@@ -52,6 +52,7 @@ BEGIN
     UPDATE shardring.cluster SET map = new_map
     RETURNING jsonb_array_length(map -> 'shards') <> 1 OR map #>> '{shards,0,name}' <> shard
          INTO split;
+    DELETE FROM shardring.followers WHERE shard NOT IN (SELECT name FROM shardring.shards);
     CALL shardring.define('revision', new_revision);
     IF split <> shardring.is_split() THEN
         CALL shardring.define('is_split', split);

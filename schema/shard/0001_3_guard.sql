@@ -95,13 +95,5 @@ BEGIN
                       FROM unnest(ARRAY[old_hash, new_hash]) AS hash);
 END $$;
 
--- The trigger of reference tables, which fires once the cluster is split.
-CREATE FUNCTION shardring.guard_reference() RETURNS trigger
-LANGUAGE plpgsql AS $$
-BEGIN
-    RAISE 'cannot write to reference table % on one shard alone', TG_RELID::regclass
-    USING ERRCODE = 'SR003', DETAIL = 'Reference tables are identical on every shard.';
-END $$;
-
 -- Default privileges may have withheld this.
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA shardring TO PUBLIC;

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "migrations/pace.h"
+#include "migrations/reference.h"
 #include "router/clock.h"
 #include "tools/shardctl/output.h"
 #include "tools/shardctl/progress.h"
@@ -156,7 +157,8 @@ int run_resume(struct invocation *invocation)
     struct change *change = NULL;
     const bool done = open_cluster(invocation, ACCESS_OPERATE) &&
                       change_resume(invocation->cluster, option(invocation, OPTION_KEEP_SOURCE),
-                                    &change, &invocation->error);
+                                    &change, &invocation->error) &&
+                      reference_finish(invocation->cluster, &invocation->error);
 
     return conclude_taken_up(invocation, change, done);
 }
