@@ -320,9 +320,12 @@ DO $$
 DECLARE
     f record;
 BEGIN
-    FOR f IN SELECT oid::regprocedure AS name, prosecdef, proname FROM pg_proc
+    FOR f IN SELECT oid::regprocedure AS name, prosecdef, proname,
+                    (SELECT string_agg(', ' || grantee::regrole::text, '') FROM aclexplode(proacl)
+                      WHERE grantee NOT IN (0, proowner)) AS by_default
+               FROM pg_proc
               WHERE pronamespace = 'shardring'::regnamespace AND proname ~ 'reference' LOOP
-        EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', f.name);
+        EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC%s', f.name, f.by_default);
         CONTINUE WHEN NOT f.prosecdef;
         EXECUTE format($sql$ ALTER FUNCTION %s SET search_path = pg_catalog, pg_temp
                              SET DateStyle = 'ISO, YMD' SET IntervalStyle = postgres

@@ -15,6 +15,7 @@ static const char schema[] =
     "CREATE TABLE perks_low PARTITION OF perks FOR VALUES FROM (0) TO (10);"
     "CREATE TABLE perks_rest PARTITION OF perks DEFAULT;"
     "CREATE TABLE keyless (n int);"
+    "ALTER DEFAULT PRIVILEGES GRANT EXECUTE ON FUNCTIONS TO " APPLICATION_USER ";"
     "CREATE TABLE orders (customer int NOT NULL, plan int REFERENCES plans ON DELETE CASCADE);"
     "INSERT INTO plans VALUES (1, 'one'), (2, 'two'), (3, 'three')";
 
@@ -136,6 +137,9 @@ static void awkward_rows_arrive_whole_and_bad_writes_change_nothing(void **state
     assert_contains(write_refused(router, "INSERT INTO keyless VALUES (1)"), "no primary key");
     assert_contains(expect_sqlstate(as_operator(a), "SR003", "TRUNCATE perks"), "sql --reference");
     finish(start(router, "COMMIT"), SHARDRING_MISUSE);
+    assert_false(
+        query_bool(as_application(a),
+                   "SELECT has_function_privilege('shardring.guard_reference()', 'EXECUTE')"));
     expect_sqlstate(as_application(b), "42501", "TABLE shardring.reference");
     expect_sqlstate(as_application(b), "42501",
                     "SELECT shardring.reference_apply(shardring.reference_last())");
