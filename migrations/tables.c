@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "migrations/audit.h"
+#include "migrations/adopt.h"
 #include "migrations/guards.h"
 #include "migrations/preflight.h"
 #include "router/table_names.h"
@@ -65,6 +65,35 @@ static void add_resolved(struct map *map, const PGresult *row, enum table_role r
                NULL, format(arena, "To change that, first: shardctl table remove %s", name));
 }
 
+static bool add_named(struct cluster *cluster, const char *name, enum table_role role,
+                      const char *key, struct findings *findings, shardring_error **error)
+{
+    struct arena *arena = &findings->arena;
+    const PGresult *found = NULL;
+    const char *lacking = NULL;
+
+    for (size_t i = 0; i < cluster->map->shard_count; i++) {
+        struct session *session = cluster_session(cluster, cluster->map->shards[i].name, error);
+        const PGresult *row = session ? resolve(session, arena, name, key, error) : NULL;
+
+        if (!row)
+            return false;
+        if (PQntuples(row) == 1 && !found)
+            found = row;
+        else if (PQntuples(row) != 1 && !lacking)
+            lacking = session->shard;
+    }
+    if (!lacking)
+        add_resolved(cluster->map, found, role, findings);
+    else
+        refuse(findings, format(arena, "table %s does not exist on shard \"%s\"", name, lacking),
+               NULL,
+               found ? "Every shard needs it: shardctl ddl 'CREATE TABLE IF NOT EXISTS ...'"
+                     : "Spell it as SQL does: with its schema if that is not on the search path, "
+                       "and in double quotes if it has capitals.");
+    return true;
+}
+
 /* The tables of `map` from the index `first` on. */
 static struct map *tables_from(const struct map *map, size_t first)
 {
@@ -75,43 +104,58 @@ static struct map *tables_from(const struct map *map, size_t first)
     return some;
 }
 
+static bool fit_guards(struct cluster *cluster, shardring_error **error)
+{
+    for (size_t i = 0; i < cluster->map->shard_count; i++) {
+        struct session *session = cluster_session(cluster, cluster->map->shards[i].name, error);
+
+        if (!session || !guards_fit(session, cluster->map, blocker_notices(cluster), error))
+            return false;
+    }
+    return true;
+}
+
+/*
+ * The map is published last, so that a table is never registered with its rows amiss. Guards that a
+ * kill leaves behind serve the retry, or are dropped by the next change.
+ */
+static bool adopt(struct cluster *cluster, size_t known, struct findings *findings,
+                  shardring_error **error)
+{
+    struct map *map = cluster->map, *added = tables_from(map, known);
+    bool done = adopt_check(cluster, added, findings, error);
+
+    if (done && cluster->access == ACCESS_OPERATE &&
+        findings_count(findings, SEVERITY_PROBLEM) == 0) {
+        /* Fitting a guard waits out the table's writers, so all that they wrote is seen. */
+        done = fit_guards(cluster, error) && adopt_tables(cluster, added, findings, error);
+        if (!done || findings_count(findings, SEVERITY_PROBLEM) > 0) {
+            while (map->table_count > known)
+                map_remove_table(map, &map->tables[known]);
+            done = fit_guards(cluster, done ? error : NULL) && done;
+        }
+    }
+    map_free(added);
+    return done;
+}
+
 bool tables_add(struct cluster *cluster, const char *const *names, size_t count,
                 enum table_role role, const char *key, struct findings *findings,
                 shardring_error **error)
 {
-    struct arena *arena = &findings->arena;
-    struct session *session =
-        cluster_require_idle(cluster, NULL, error) ? cluster_any(cluster, error) : NULL;
-    if (!session)
+    if (!cluster_require_idle(cluster, NULL, error))
         return false;
 
     const size_t known = cluster->map->table_count;
-    for (size_t i = 0; i < count; i++) {
-        const PGresult *row = resolve(session, arena, names[i], key, error);
-
-        if (!row)
+    for (size_t i = 0; i < count; i++)
+        if (!add_named(cluster, names[i], role, key, findings, error))
             return false;
-        if (PQntuples(row) == 1)
-            add_resolved(cluster->map, row, role, findings);
-        else
-            refuse(
-                findings,
-                format(arena, "table %s does not exist on shard \"%s\"", names[i], session->shard),
-                NULL,
-                "Spell it as SQL does: with its schema if that is not on the search path, and in "
-                "double quotes if it has capitals.");
-    }
     if (!preflight_cluster(cluster, SEVERITY_WARNING, findings, error))
         return false;
     if (role == TABLE_SHARDED && known == 0)
         preflight_explain(findings);
-    if (cluster->map->shard_count == 1 || findings_count(findings, SEVERITY_PROBLEM) > 0)
-        return true;
-
-    struct map *added = tables_from(cluster->map, known);
-    const bool done = audit_rows(cluster, added, findings, NULL, error);
-    map_free(added);
-    return done;
+    return cluster->map->shard_count == 1 || findings_count(findings, SEVERITY_PROBLEM) > 0 ||
+           adopt(cluster, known, findings, error);
 }
 
 bool tables_remove(struct cluster *cluster, const char *const *names, size_t count,
@@ -142,13 +186,5 @@ bool tables_remove(struct cluster *cluster, const char *const *names, size_t cou
 bool tables_commit(struct cluster *cluster, shardring_error **error)
 {
     cluster->map->revision++;
-    if (!cluster_publish(cluster, error))
-        return false;
-    for (size_t i = 0; i < cluster->map->shard_count; i++) {
-        struct session *session = cluster_session(cluster, cluster->map->shards[i].name, error);
-
-        if (!session || !guards_fit(session, cluster->map, blocker_notices(cluster), error))
-            return false;
-    }
-    return true;
+    return cluster_publish(cluster, error) && fit_guards(cluster, error);
 }

@@ -6,7 +6,8 @@
 
 /*
  * Adds tables, named as SQL spells them, to the map in memory, and runs the preflight. `key` is for
- * sharded ones. Nothing is stored until tables_commit.
+ * sharded ones. On several shards, a cluster that is open for changes also has them guarded and
+ * filled. They are not registered until tables_commit.
  */
 MUST_CHECK bool tables_add(struct cluster *cluster, const char *const *names, size_t count,
                            enum table_role role, const char *key, struct findings *findings,

@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "migrations/journal.h"
+#include "tools/shardctl/ids.h"
 #include "tools/shardctl/output.h"
+#include "tools/shardctl/prometheus.h"
 
 static json_t *shard_to_json(const struct cluster *cluster, uint32_t index)
 {
@@ -112,11 +114,14 @@ static void print_change(const json_t *entry)
 static json_t *status_to_json(struct cluster *cluster, struct change *change)
 {
     const struct map *map = cluster->map;
+    /* The rest is worth showing even if some sequence cannot be read. */
+    json_t *ids = ids_to_json(cluster, NULL);
 
-    return json_pack("{ss sI ss so so so sO?}", "cluster", map->cluster, "epoch",
+    return json_pack("{ss sI ss so so so sO? so?}", "cluster", map->cluster, "epoch",
                      (json_int_t)map->epoch, "placement", placement_names[map->placement], "shards",
                      shard_states_to_json(cluster), "tables", tables_to_json(map), "pins",
-                     pins_to_json(map), "change", change_is_open(change) ? change->entry : NULL);
+                     pins_to_json(map), "change", change_is_open(change) ? change->entry : NULL,
+                     "ids", ids);
 }
 
 static void print_status(struct invocation *invocation)
@@ -136,10 +141,14 @@ static void print_status(struct invocation *invocation)
         print_pins(json_object_get(invocation->document, "pins"));
     if (json_is_object(change))
         print_change(change);
+    print_id_warnings(json_object_get(invocation->document, "ids"));
 }
 
 int run_status(struct invocation *invocation)
 {
+    if (option(invocation, OPTION_PROMETHEUS) && option(invocation, OPTION_JSON))
+        return wrong_usage(invocation, "give only one of --prometheus and --json");
+
     struct cluster *cluster = open_synced(invocation);
     struct change *change = NULL;
 
@@ -149,7 +158,10 @@ int run_status(struct invocation *invocation)
     if (change_is_open(change))
         journal_describe(cluster, change);
 
-    if (set_document(invocation, status_to_json(cluster, change)))
+    const bool as_text = set_document(invocation, status_to_json(cluster, change));
+    if (option(invocation, OPTION_PROMETHEUS))
+        print_metrics(invocation->document);
+    else if (as_text)
         print_status(invocation);
     change_free(change);
     return EXIT_DONE;
