@@ -5,6 +5,7 @@
 
 #include "migrations/clone.h"
 #include "migrations/crew.h"
+#include "migrations/ddl.h"
 #include "migrations/guards.h"
 #include "migrations/lost.h"
 #include "migrations/sequences.h"
@@ -154,6 +155,8 @@ static bool go_on(struct job *job, bool resuming, bool keep_source, shardring_er
     journal_set(cluster, change->entry, "error", NULL);
     if (json_object_get(change->plan, "lost"))
         done = lost_finish(cluster, change, error);
+    else if (change_is_ddl(change))
+        done = ddl_finish(cluster, change, error);
     else if (change->state == CHANGE_ABORTING)
         done = journal_write(cluster, change, false, error) && crew_undo(cluster, change, error) &&
                change_close(cluster, change, CHANGE_ABORTED, error);
@@ -228,7 +231,8 @@ static bool take_up(struct job *job, bool keep_source, struct change **change,
 {
     if (change_is_open(job->change)) {
         *change = job->change;
-        return (gives_up_shards(job->change) || cluster_follow_renames(job->cluster, error)) &&
+        return (gives_up_shards(job->change) || change_is_ddl(job->change) ||
+                cluster_follow_renames(job->cluster, error)) &&
                go_on(job, true, keep_source, error);
     }
 

@@ -193,8 +193,8 @@ static bool read_plan(struct cluster *cluster, int64_t id, json_t **plan, shardr
 
         if (!session)
             continue;
-        if (!session_runf(session, error, "SELECT plan FROM shardring.changes WHERE id = %" PRId64,
-                          id))
+        if (!session_runf(session, error,
+                          "SELECT plan - 'mark' FROM shardring.changes WHERE id = %" PRId64, id))
             return false;
         if (PQntuples(session->result) == 1)
             *plan = json_loads(PQgetvalue(session->result, 0, 0), 0, NULL);
@@ -219,7 +219,7 @@ void journal_describe(struct cluster *cluster, struct change *change)
     const json_t *moves = json_object_get(change->entry, "moves");
     struct session *session = cluster_any(cluster, NULL);
     const char *holder = session ? session_value(session, sql_move_operator, NULL, NULL) : NULL;
-    const char *step = "prepare";
+    const char *step = json_object_get(change->plan, "sql") ? "ddl" : "prepare";
 
     for (size_t i = 0; i < json_array_size(moves); i++)
         if (json_object_get(json_array_get(moves, i), "step"))

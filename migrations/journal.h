@@ -23,7 +23,7 @@ struct change {
     struct arena arena;
     enum change_state state;
     json_t *entry; /* what `status` and `history` show */
-    json_t *plan;  /* weights, pins, lost, moves; NULL once the change is closed */
+    json_t *plan;  /* weights, pins, lost, moves, sql; NULL once the change is closed */
     struct change_move *moves;
     size_t move_count;
 };

@@ -1,0 +1,36 @@
+-- Runs the operator's SQL, which is in the setting shardring.ddl. Under EXECUTE it cannot commit.
+--
+-- A guard names its table's key column, and so stands in the way of retyping it. Only the guards
+-- that the server complains of are taken off, since that locks their table.
+DO $$
+DECLARE
+    complaint text;
+    lift      text;
+BEGIN
+    LOOP
+        BEGIN
+            EXECUTE current_setting('shardring.ddl');
+            EXIT;
+        EXCEPTION WHEN feature_not_supported OR dependent_objects_still_exist THEN
+            GET STACKED DIAGNOSTICS complaint = PG_EXCEPTION_DETAIL;
+            -- The script may have renamed the table, so all are suspect if none is named.
+            WITH guard AS (
+                SELECT g.*, strpos(complaint, pg_describe_object(g.tableoid, g.oid, 0)) > 0 AS named
+                  FROM pg_trigger g JOIN pg_proc f ON f.oid = g.tgfoid
+                 WHERE f.pronamespace = 'shardring'::regnamespace AND f.proname ~ '^note_'
+                   AND strpos(complaint, g.tgname) > 0
+            )
+            SELECT string_agg(format('DROP TRIGGER %I ON %s', tgname, tgrelid::regclass), ';')
+              INTO lift FROM pg_trigger
+             WHERE tgparentid = 0
+               AND tgfoid IN (SELECT tgfoid FROM guard
+                               WHERE named OR NOT EXISTS (SELECT FROM guard WHERE named));
+            IF lift IS NULL THEN
+                RAISE;
+            END IF;
+            EXECUTE lift;
+        END;
+    END LOOP;
+    -- What COMMIT would check must fail now, while no shard has committed.
+    SET CONSTRAINTS ALL IMMEDIATE;
+END $$
