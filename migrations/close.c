@@ -3,10 +3,13 @@
 
 #include <string.h>
 
+#include "migrations/reference.h"
+
 struct closing {
     struct cluster *cluster;
     struct change *change;
     struct map *map;
+    const char *holder; /* the shard that has the reference lock, while others leave */
 };
 
 static bool ring_agrees(const struct map *map, const struct pin *pin)
@@ -67,6 +70,36 @@ static void note_dropped_pins(struct cluster *cluster, struct change *change)
     journal_set(cluster, change->entry, "dropped_pins", dropped);
 }
 
+static void release_reference(struct closing *closing)
+{
+    struct session *session =
+        closing->holder ? cluster_member(closing->cluster, closing->holder) : NULL;
+
+    if (session)
+        reference_release(session);
+    closing->holder = NULL;
+}
+
+/* A leaver may be the only shard with the last reference write, which moved rows may refer to. */
+static bool quiet_reference(void *context, shardring_error **error)
+{
+    struct closing *closing = context;
+    struct cluster *cluster = closing->cluster;
+
+    if (closing->map->shard_count == cluster->map->shard_count ||
+        closing->change->state != CHANGE_RUNNING || json_object_get(closing->change->plan, "lost"))
+        return true;
+
+    struct session *first = cluster_any(cluster, error);
+    if (!first)
+        return false;
+    closing->holder = map_shard(cluster->map, first->shard)->name;
+    if (reference_hold(first, error) && reference_finish(cluster, error))
+        return true;
+    release_reference(closing);
+    return false;
+}
+
 /*
  * Whoever goes on after a crash may adopt the final map from a leaver, and so forget that shard.
  * The others must be able to say that no move needs it any more.
@@ -123,14 +156,16 @@ bool change_close(struct cluster *cluster, struct change *change, enum change_st
 
     const enum change_state before = change->state;
     const bool whole = before == CHANGE_RUNNING && state == CHANGE_DONE;
-    struct closing closing = {cluster, change, final_map(cluster->map, change, whole)};
+    struct closing closing = {cluster, change, final_map(cluster->map, change, whole), NULL};
 
     if (json_object_get(change->plan, "lost"))
         note_dropped_pins(cluster, change);
     cluster_announce(cluster, "close", "recording the change on every shard");
-    bool done = cluster_retry(cluster, record_outcomes, &closing, error);
+    bool done = cluster_retry(cluster, quiet_reference, &closing, error) &&
+                cluster_retry(cluster, record_outcomes, &closing, error);
     change_set_state(change, state);
     done = done && cluster_retry(cluster, tell_leavers, &closing, error);
+    release_reference(&closing);
     if (done) {
         struct map *open = cluster->map;
 

@@ -28,7 +28,8 @@ void preflight_explain(struct findings *findings)
                       "inserts a moved key,\nand its SELECT, UPDATE and DELETE just find no row.\n"
                       "Uniqueness holds per shard, unless the index includes the key.\n"
                       "Ids stay unique, but are no longer in order.\n"
-                      "Reference tables refuse direct writes."});
+                      "Reference tables take writes only through shardctl sql --reference, or the "
+                      "library."});
 }
 
 /* What one run of the checks looks at, and how gravely it takes what it finds. */

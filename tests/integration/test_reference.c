@@ -207,6 +207,17 @@ static void half_spread_write_is_finished_or_its_conflict_named(void **state)
     assert_everywhere(bed, LIST("b", "c"), "SELECT sum(n) FROM plans", "6");
 }
 
+static void half_spread_write_is_finished_before_a_shard_leaves(void **state)
+{
+    (void)state;
+    struct testbed *bed = shop(LIST("b", "c"));
+    struct mover *mover = mover_start(bed, LIST("remove", "a"), "close");
+
+    interrupt(bed, testbed_router(bed, NULL), "UPDATE plans SET n = 1");
+    assert_contains(mover_finish(mover), "finished a reference write on shard \"b\"");
+    assert_everywhere(bed, LIST("b", "c"), "SELECT sum(n) FROM plans", "3");
+}
+
 static void no_write_is_missed_while_shards_come_and_go(void **state)
 {
     (void)state;
@@ -255,6 +266,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(awkward_rows_arrive_whole_and_bad_writes_change_nothing),
         TEST(half_spread_write_is_finished_or_its_conflict_named),
+        TEST(half_spread_write_is_finished_before_a_shard_leaves),
         TEST(no_write_is_missed_while_shards_come_and_go),
     };
 
