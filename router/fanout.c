@@ -28,11 +28,6 @@ struct fanout {
     bool reconnected, borrowed; /* each is tried once */
 };
 
-static bool once(bool *done)
-{
-    return !*done && (*done = true);
-}
-
 static char *format_types(const shardring_statement *statement)
 {
     sqlite3_str *array = sqlite3_str_new(NULL);

@@ -112,11 +112,6 @@ static enum outcome judge(const struct exchange *exchange)
     return connection->reused ? DROPPED : UNREACHABLE;
 }
 
-static bool once(bool *done)
-{
-    return !*done && (*done = true);
-}
-
 static enum outcome attempt(struct journey *journey)
 {
     const struct view *view = journey->view;

@@ -56,7 +56,33 @@ void print_loss(const json_t *entry)
     puts("Keep the lost server switched off: routers that have not heard would still write to it.");
 }
 
-int run_remove_lost(struct invocation *invocation)
+/* After a dry run of `remove --lost`, the map still has the pins that a real one drops. */
+static json_t *pins_of_named_shards(const struct invocation *invocation)
+{
+    json_t *pins = pins_to_json(invocation->cluster->map);
+
+    for (size_t i = json_array_size(pins); i-- > 0;)
+        if (name_index(invocation->arguments, json_get_string(json_array_get(pins, i), "shard")) <
+            0)
+            json_array_remove(pins, i);
+    return pins;
+}
+
+static void report_dropped_pins(struct invocation *invocation)
+{
+    const bool dry_run = option(invocation, OPTION_DRY_RUN);
+    const json_t *entry = json_object_get(invocation->document, "change");
+    json_t *pins = dry_run ? pins_of_named_shards(invocation)
+                           : json_incref(json_object_get(entry, "dropped_pins"));
+
+    for (size_t i = 0; !option(invocation, OPTION_JSON) && i < json_array_size(pins); i++)
+        print_line(stdout, "The pin of key \"%s\" to shard \"%s\" %s dropped.",
+                   json_get_string(json_array_get(pins, i), "key"),
+                   json_get_string(json_array_get(pins, i), "shard"), dry_run ? "would be" : "was");
+    json_object_set_new(invocation->document, "dropped_pins", pins);
+}
+
+static int give_up(struct invocation *invocation)
 {
     const bool dry_run = option(invocation, OPTION_DRY_RUN);
     struct change *change = NULL;
@@ -103,4 +129,13 @@ int run_remove_lost(struct invocation *invocation)
     json_object_set(invocation->document, "change", change->entry);
     page_update(invocation, &page);
     return conclude_change(invocation, change, done);
+}
+
+int run_remove_lost(struct invocation *invocation)
+{
+    const int status = give_up(invocation);
+
+    if (status == EXIT_DONE)
+        report_dropped_pins(invocation);
+    return status;
 }
