@@ -3,6 +3,7 @@
 #   make            the libraries and shardctl; V=1 shows the commands
 #   make install    into PREFIX, under DESTDIR
 #   make demo       a live resharding, on throwaway servers
+#   make bench      see docs/performance.md
 #   make test       see docs/testing.md
 #   make lint       formatting and static analysis; make format mends the former
 
@@ -106,6 +107,7 @@ demo:
 clean:
 	$(RM) -r $(BUILD)
 
+include tools/bench/bench.mk
 include tests/tests.mk
 
 -include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d)

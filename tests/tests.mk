@@ -41,7 +41,7 @@ TIDY    := $(addprefix tidy/,$(filter %.c,$(C_FILES)))
 
 lint: $(TIDY)
 	clang-format --dry-run --Werror $(C_FILES)
-	shellcheck $(SCRIPTS)
+	shellcheck --external-sources $(SCRIPTS)
 
 $(TIDY): PACKAGES = $(TEST_PACKAGES)
 $(TIDY): tidy/%: $(BUILD)/schema/sql.h

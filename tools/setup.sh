@@ -1,7 +1,7 @@
 #!/bin/sh
 # Finds out what is missing for a job, and on Debian or Ubuntu installs it.
-#   setup.sh build         only names what is missing
-#   setup.sh demo | test   installs it too
+#   setup.sh build                 only names what is missing
+#   setup.sh demo | test | bench   installs it too
 set -eu
 
 job=$1
@@ -36,8 +36,8 @@ survey() {
     need_library jansson libjansson-dev
     has_header csv.h || lack libcsv-dev "libcsv, with its headers"
     [ "$job" != test ] || need_library cmocka libcmocka-dev
-    if [ "$job" = test ] && ! (PATH=$PATH:/usr/sbin && command -v pgbouncer >/dev/null); then
-        lack pgbouncer PgBouncer
+    if [ "$job" = test ] || [ "$job" = bench ]; then
+        (PATH=$PATH:/usr/sbin && command -v pgbouncer >/dev/null) || lack pgbouncer PgBouncer
     fi
     if [ "$job" != build ] && ! "$tools/find-postgres.sh" >/dev/null 2>&1; then
         lack postgresql "a server of PostgreSQL 15 or later (PG_BIN can name its bin directory)"

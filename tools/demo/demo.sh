@@ -5,10 +5,9 @@ set -eu
 
 here=$(cd "$(dirname "$0")" && pwd)
 build=$(cd "$1" && pwd)
-bin=$("$here/../find-postgres.sh")
 customers=20000
-servers="db1 db2 db3"
-writer=
+# shellcheck source=tools/servers.sh
+. "$here/../servers.sh"
 
 if [ -t 1 ] && [ -z "${NO_COLOR:-}" ]; then
     bold=$(printf '\033[1m') cyan=$(printf '\033[36m') plain=$(printf '\033[0m')
@@ -27,42 +26,6 @@ shardctl() {
     "$build/shardctl" "$@" </dev/null
 }
 
-sql() {
-    server=$1
-    shift
-    "$bin/psql" --no-psqlrc --quiet --tuples-only --no-align --set=ON_ERROR_STOP=1 \
-        --dbname="service=$server" "$@"
-}
-
-# PostgreSQL will not run as root.
-as_server() {
-    if [ "$(id -u)" = 0 ]; then
-        setpriv --reuid=nobody --regid="$(id -g nobody)" --clear-groups "$@"
-    else
-        "$@"
-    fi
-}
-
-clean_up() {
-    trap '' INT TERM HUP PIPE
-    [ -z "$writer" ] || kill "$writer" 2>/dev/null || true
-    for server in $servers; do
-        as_server "$bin/pg_ctl" stop --pgdata="$work/$server" --mode=immediate >/dev/null 2>&1 || true
-    done
-    wait
-    cd / && rm -rf "$work"
-}
-
-# The settings are initdb's, except that the server listens only on a socket in its own directory.
-start_server() {
-    mkdir -m 700 "$1"
-    [ "$(id -u)" != 0 ] || chown nobody "$1"
-    as_server "$bin/initdb" --no-sync --auth=trust --username=demo --encoding=UTF8 --locale=C "$1" >/dev/null
-    as_server "$bin/pg_ctl" start --silent --pgdata="$work/$1" --log="$work/$1/log" \
-        --options="-c listen_addresses='' -k '$work/$1'"
-    printf '[%s]\nhost=%s\ndbname=postgres\nuser=demo\n' "$1" "$work/$1" >>"$PGSERVICEFILE"
-}
-
 # Lets the writer place a few hundred more orders, then shows where they all are.
 show_orders() {
     goal=$(($(wc -l <acknowledged) + 200))
@@ -78,18 +41,9 @@ show_orders() {
     echo "  the writer has placed $(wc -l <acknowledged) so far"
 }
 
-for variable in $(env | sed -n 's/^\(PG[A-Z_]*\|SHARDRING_[A-Z_]*\)=.*/\1/p'); do
-    unset "$variable"
-done
-work=$(mktemp -d /tmp/shardring-demo-XXXXXX)
-trap clean_up EXIT
-trap 'exit 130' INT TERM HUP PIPE
-chmod 711 "$work"
-cd "$work"
-export LC_ALL=C PG_BIN="$bin" PGSERVICEFILE="$work/services"
-
-printf '%s\n' "${bold}Starting three servers of $("$bin/postgres" --version | cut -d' ' -f2,3 | tr -d '()'), and filling the first$plain"
-for server in $servers; do start_server "$server"; done
+enter_workshop "$here/.."
+printf '%s\n' "${bold}Starting three servers of $(server_version), and filling the first$plain"
+for server in db1 db2 db3; do start_server $server; done
 sql db1 --set=customers=$customers --file="$here/shop.sql"
 sql db1 --command='SELECT orders FROM orders' >original
 echo "db1 has $customers customers and $(wc -l <original) orders; db2 and db3 are empty."
@@ -104,7 +58,7 @@ say "2. Start the application: a writer that never stops, and is never told abou
 cp shardring.db writer.db
 : >acknowledged
 "$build/demo-writer" writer.db $customers >>acknowledged 2>writer.log &
-writer=$!
+background=$!
 show_orders db1
 
 say "3. See what a second shard would take"
@@ -122,9 +76,9 @@ shardctl remove a
 show_orders db1 db2 db3
 
 say "6. Stop the writer, and look for every order"
-kill "$writer"
-wait "$writer" || { writer= && cat writer.log >&2 && exit 1; }
-writer=
+kill "$background"
+wait "$background" || { background= && cat writer.log >&2 && exit 1; }
+background=
 cat writer.log
 shardctl verify
 shardctl status

@@ -1,0 +1,67 @@
+#!/bin/sh
+# Measures each kind of work beside its baseline, in turns, on servers with default settings.
+#   bench.sh BUILD-DIRECTORY [NAME]...
+# Each benchmark is a file NAME.bench.sh here, which runs in a subshell and an empty directory.
+set -eu
+
+here=$(cd "$(dirname "$0")" && pwd)
+build=$(cd "$1" && pwd)
+shift
+# shellcheck source=tools/servers.sh
+. "$here/../servers.sh"
+
+shardctl() {
+    "$build/shardctl" "$@" </dev/null >shardctl.log 2>&1 || { cat shardctl.log >&2 && exit 1; }
+}
+
+# Gives a server's "postgres" database back as new, with no checkpoint owing.
+empty_database() {
+    sql "$1 dbname=template1" --command='DROP DATABASE postgres (FORCE)' \
+        --command='CREATE DATABASE postgres' --command=CHECKPOINT
+}
+
+# The turns to take, in each of which a benchmark measures both its work and the baseline.
+turns() {
+    seq "${TURNS:-5}"
+}
+
+# timed FILE COMMAND...: adds the command's duration, in seconds, to the samples in FILE.
+timed() {
+    samples=$1 began=$(date +%s.%N)
+    shift
+    "$@"
+    echo "$began $(date +%s.%N)" | awk '{ print $2 - $1 }' >>"$samples"
+}
+
+median() {
+    sort -g "$1" | awk '{ v[NR] = $1 } END { print (v[int((NR + 1) / 2)] + v[int(NR / 2) + 1]) / 2 }'
+}
+
+# report WORK UNIT FILE BASELINE-FILE FORMULA [TARGET]: prints a line of the results.
+# FORMULA is an awk expression on the medians, `ours` and `base`; TARGET is such as "<= 1.2".
+report() {
+    awk -v work="$1" -v unit="$2" -v ours="$(median "$3")" -v base="$(median "$4")" -v target="${6:-}" "
+        BEGIN {
+            figure = $5
+            printf \"%-52s %9.5g %9.5g %-5s %7.2f  %s%s\\n\", work, ours, base, unit, figure, target,
+                   (target == \"\" || figure ${6:-}) ? \"\" : \"  MISSED\"
+        }"
+}
+
+[ $# -gt 0 ] || set -- load
+for name; do
+    [ -f "$here/$name.bench.sh" ] || { echo "bench.sh: there is no benchmark \"$name\"" >&2 && exit 2; }
+done
+
+enter_workshop "$here/.."
+for server in db1 db2 db3; do start_server $server; done
+echo "$(server_version), $(nproc) cores; medians of $(turns | wc -l) turns"
+printf '\n%-52s %9s %9s %-5s %7s  %s\n' WORK SHARDRING BASELINE UNIT FIGURE TARGET
+for name; do
+    for server in $servers; do empty_database "$server"; done
+    (
+        mkdir "$name" && cd "$name"
+        # shellcheck source=/dev/null
+        . "$here/$name.bench.sh"
+    )
+done
