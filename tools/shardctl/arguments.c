@@ -61,9 +61,11 @@ static void consider(struct invocation *invocation, struct guess *guess, const c
     }
 }
 
+/* SQL may open with a comment, but no option's name holds a space. */
 static bool is_option(const char *word)
 {
-    return word[0] == '-' && word[1] && !isdigit((unsigned char)word[1]);
+    return word[0] == '-' && word[1] && !isdigit((unsigned char)word[1]) &&
+           !isspace((unsigned char)word[strcspn(word, "= \t\r\n")]);
 }
 
 /* Two commands may each have an option of one name, such as --key; both then take a value. */

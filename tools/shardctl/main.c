@@ -2,6 +2,7 @@
 #include "tools/shardctl/command.h"
 
 #include <errno.h>
+#include <float.h>
 #include <signal.h>
 #include <string.h>
 
@@ -104,7 +105,10 @@ static void print_result(struct invocation *invocation, int status)
         json_object_set_new(invocation->document, "error", error_to_json(invocation->error));
     }
     if (invocation->document) {
-        json_dumpf(invocation->document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
+        /* The user's own numbers keep all their digits. */
+        const size_t digits = json_object_get(invocation->document, "columns") ? DBL_DIG : 12;
+
+        json_dumpf(invocation->document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(digits));
         putchar('\n');
     }
 }

@@ -1,0 +1,126 @@
+/* Reading SQL token by token, far enough to tell its purpose and where a statement ends. */
+#include "tools/shardctl/sql_text.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+
+#include "router/error.h"
+
+static const char *const first_words[] = {
+    [SQL_QUERY] = "select with values table",
+    [SQL_WRITE] = "insert update delete merge do call",
+    [SQL_REFRESH] = "refresh",
+    [SQL_MAINTENANCE] = "vacuum analyze analyse reindex cluster checkpoint",
+    [SQL_SCHEMA] = "create alter drop truncate comment grant revoke security import reassign",
+    [SQL_COPY] = "copy",
+    [SQL_SESSION] = ("begin start commit end rollback abort savepoint release set reset lock "
+                     "prepare execute deallocate declare fetch move close discard listen unlisten"),
+};
+
+struct token {
+    const char *start, *end;
+};
+
+static bool is_letter(char c)
+{
+    return isalnum((unsigned char)c) || c == '_' || (unsigned char)c >= 0x80;
+}
+
+/* Comments nest in SQL. */
+static const char *skip_blanks(const char *at)
+{
+    for (size_t depth = 0; *at;) {
+        if (strncmp(at, "/*", 2) == 0)
+            depth++, at += 2;
+        else if (depth > 0 && strncmp(at, "*/", 2) == 0)
+            depth--, at += 2;
+        else if (depth > 0 || isspace((unsigned char)*at))
+            at++;
+        else if (strncmp(at, "--", 2) == 0)
+            at += strcspn(at, "\r\n");
+        else
+            break;
+    }
+    return at;
+}
+
+static const char *skip_quoted(const char *at, bool escapes)
+{
+    const char quote = *at++;
+
+    while (*at && (*at != quote || at[1] == quote))
+        at += at[1] && (*at == quote || (escapes && *at == '\\')) ? 2 : 1;
+    return *at ? at + 1 : at;
+}
+
+/* A string between two of $tag$, or else a parameter such as $1. */
+static const char *skip_dollar(const char *tag)
+{
+    const char *at = tag + 1;
+
+    while (is_letter(*at))
+        at++;
+    if (*at != '$')
+        return at;
+
+    const size_t length = (size_t)(++at - tag);
+    while (*at && strncmp(at, tag, length) != 0)
+        at++;
+    return *at ? at + length : at;
+}
+
+static struct token token_after(const char *at)
+{
+    const char *start = at = skip_blanks(at);
+
+    if (*at == '\'' || *at == '"')
+        at = skip_quoted(at, false);
+    else if (strncasecmp(at, "e'", 2) == 0)
+        at = skip_quoted(at + 1, true);
+    else if (*at == '$')
+        at = skip_dollar(at);
+    else if (is_letter(*at))
+        while (is_letter(*at) || *at == '$')
+            at++;
+    else if (*at)
+        at++;
+    return (struct token){start, at};
+}
+
+static bool is_among(struct token token, const char *words)
+{
+    for (size_t length; words && *words; words += length + (words[length] == ' ')) {
+        length = strcspn(words, " ");
+        if (length == (size_t)(token.end - token.start) &&
+            strncasecmp(words, token.start, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+static enum sql_purpose purpose_of(struct token first)
+{
+    for (size_t i = 0; i < LENGTH(first_words); i++)
+        if (is_among(first, first_words[i]))
+            return (enum sql_purpose)i;
+    return *first.start ? SQL_OTHER : SQL_NOTHING;
+}
+
+struct sql_text sql_text_read(const char *sql)
+{
+    struct token last = token_after(sql);
+
+    while (is_among(last, "( ;"))
+        last = token_after(last.end);
+
+    const bool with = is_among(last, "with");
+    struct sql_text text = {purpose_of(last), false};
+
+    for (struct token next; *(next = token_after(last.end)).start; last = next) {
+        text.several |= *last.start == ';' && *next.start != ';';
+        if (with && is_among(last, "( )") && is_among(next, "insert update delete merge"))
+            text.purpose = SQL_WRITE;
+    }
+    return text;
+}
