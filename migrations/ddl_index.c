@@ -33,7 +33,8 @@ bool ddl_plan_concurrent(struct ddl *ddl, shardring_error **error)
     while (*kind && !strstr(shardring_error_message(*error), *kind))
         kind++;
     if (!*kind)
-        return error_hint(error, "Run it on each shard with psql.");
+        return error_hint(error, "Run VACUUM, CLUSTER and REINDEX with `shardctl sql --all`, and "
+                                 "anything else on each shard with psql.");
 
     /* The server parses only a single statement in this way. */
     PGresult *parsed = PQprepare(ddl->legs[0].session->connection, "",

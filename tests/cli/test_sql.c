@@ -215,6 +215,10 @@ static void the_schema_is_left_to_ddl_but_maintenance_runs(void **state)
     assert_int_equal(total(bed, "SELECT * FROM tally"), ITEMS);
     assert_contains(SQL_OK("--all", "EXPLAIN SELECT * FROM items")->out, "(2 rows)");
     assert_contains(SQL_FAILS("--all", "SELEC 1")->err, "syntax error");
+
+    assert_contains(SQL_FAILS("--all", "TRUNCATE items")->err, "shardctl ddl");
+    shardctl_ok(bed, "ddl", "TRUNCATE items");
+    assert_int_equal(total(bed, "SELECT count(*) FROM items"), 0);
 }
 
 static void reference_writes_reach_all_shards_and_reads_need_one(void **state)
