@@ -12,7 +12,8 @@ enum { WATCH_INTERVAL_MS = 5 };
 
 static void disconnect(struct session *session)
 {
-    PQfinish(session->connection);
+    if (!session->borrowed)
+        PQfinish(session->connection);
     session->connection = NULL;
 }
 
@@ -53,7 +54,7 @@ struct session *session_start(PGconn *connection, const char *shard, struct watc
         return NULL;
 
     struct session *session = must(calloc(1, sizeof *session));
-    *session = (struct session){must(strdup(shard)), connection, NULL, watch};
+    *session = (struct session){must(strdup(shard)), connection, NULL, watch, false};
     PQsetnonblocking(connection, 1);
     if (check_direct(session, error) && session_run(session, sql_move_settings, NULL, error))
         return session;
@@ -108,6 +109,18 @@ bool session_flush(struct session *session, shardring_error **error)
         if (!await(session, POLLIN | POLLOUT, error))
             return false;
     return pending == 0 || session_lose(session, error);
+}
+
+bool session_put(struct session *session, const char *bytes, size_t size, shardring_error **error)
+{
+    return PQputCopyData(session->connection, bytes, (int)size) == 1 ||
+           session_lose(session, error);
+}
+
+bool session_end_copy(struct session *session, shardring_error **error)
+{
+    return PQputCopyEnd(session->connection, NULL) == 1 ? session_flush(session, error)
+                                                        : session_lose(session, error);
 }
 
 bool session_send(struct session *session, const char *sql, const char *const *params,
@@ -168,8 +181,13 @@ const PGresult *session_receive(struct session *session, shardring_error **error
         return NULL;
     if (!failed(session->result))
         return session->result;
-    blame(session, session->result, error);
+
+    PGresult *failure = session->result;
+    blame(session, failure, error);
+    session->result = NULL;
     session_rollback(session);
+    PQclear(session->result);
+    session->result = failure;
     return NULL;
 }
 

@@ -20,6 +20,7 @@ struct session {
     PGconn *connection; /* NULL once it is lost */
     PGresult *result;   /* of the last statement */
     struct watch watch;
+    bool borrowed; /* the connection is another's to close */
 };
 
 /* Takes over `connection`, which may be NULL after a failure to connect. */
@@ -28,7 +29,8 @@ struct session *session_start(PGconn *connection, const char *shard, struct watc
 void session_close(struct session *session);
 
 /*
- * The last statement's result, valid until the session's next. A failure ends the transaction.
+ * The last statement's result, valid until the session's next. A failure ends the transaction, and
+ * leaves the server's report in session->result.
  */
 const PGresult *session_query(struct session *session, const char *sql, const char *const *params,
                               shardring_error **error);
@@ -56,6 +58,10 @@ const PGresult *session_receive(struct session *session, shardring_error **error
 /* For COPY: waits a moment for input, or until all output has gone. */
 MUST_CHECK bool session_read(struct session *session, shardring_error **error);
 MUST_CHECK bool session_flush(struct session *session, shardring_error **error);
+/* For COPY: queues some input, or sends the last of it. The COPY's result is yet to be received. */
+MUST_CHECK bool session_put(struct session *session, const char *bytes, size_t size,
+                            shardring_error **error);
+MUST_CHECK bool session_end_copy(struct session *session, shardring_error **error);
 /* Reports the connection's own error, and closes it. Returns false. */
 bool session_lose(struct session *session, shardring_error **error);
 

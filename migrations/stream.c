@@ -38,10 +38,10 @@ static bool pump(struct session *source, struct session *target, struct meter *m
             continue;
         }
 
-        const bool put = PQputCopyData(target->connection, row, length) == 1;
+        const bool put = session_put(target, row, (size_t)length, error);
         PQfreemem(row);
         if (!put)
-            return session_lose(target, error);
+            return false;
         meter->rows++;
         buffered += length;
         if (buffered >= BUFFER_BYTES) {
@@ -50,13 +50,6 @@ static bool pump(struct session *source, struct session *target, struct meter *m
             buffered = 0;
         }
     }
-}
-
-static bool end_copy(struct session *target, shardring_error **error)
-{
-    if (PQputCopyEnd(target->connection, NULL) != 1)
-        return session_lose(target, error);
-    return session_flush(target, error) && session_receive(target, error);
 }
 
 bool stream_rows(struct session *source, const char *query, struct session *target,
@@ -74,7 +67,7 @@ bool stream_rows(struct session *source, const char *query, struct session *targ
         session_send(source, format(&arena, "COPY (%s) TO STDOUT", query), NULL, error) &&
         session_run(target, copy_in, NULL, error) && session_receive(source, error) &&
         pump(source, target, meter, error) && session_receive(source, error) &&
-        end_copy(target, error);
+        session_end_copy(target, error) && session_receive(target, error);
 
     arena_free(&arena);
     return done;

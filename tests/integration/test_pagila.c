@@ -2,6 +2,7 @@
  * The Pagila sample database is resharded while clerks rent out films. Their acknowledged writes
  * are then replayed on an unsharded twin, which the shards together must equal.
  */
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -9,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tests/support/testbed.h"
+#include "tests/integration/router_stage.h"
 
 #define REFERENCE_TABLES                                                                      \
     "actor", "address", "category", "city", "country", "film", "film_actor", "film_category", \
@@ -257,6 +258,112 @@ static void pagila_grows_to_three_shards_and_loses_its_first(void **state)
     assert_string_equal(checksum_in(restored, "payment"), checksum_in(b, "payment"));
 }
 
+/* The first value of a reference write, made as the application. */
+static const char *write_reference(shardring *router, const char *sql)
+{
+    shardring_error *error = NULL;
+    PGresult *result =
+        shardring_write_reference(router, &(shardring_statement){.sql = sql}, &error);
+
+    if (!result)
+        test_fail("%s: %s", sql, shardring_error_message(error));
+
+    const char *value = text_of("%s", PQgetvalue(result, 0, 0));
+    PQclear(result);
+    return value;
+}
+
+/* Returns the new customer's id. */
+static int64_t sign_up(shardring *router)
+{
+    const char *address =
+        write_reference(router, "INSERT INTO address (address, district, city_id, phone)"
+                                " VALUES ('1 New Street', 'Centre', 1, '') RETURNING address_id");
+    int64_t id = 0;
+
+    assert_true(shardring_next_id(router, "customer", &id, NULL));
+    exec_ok(
+        router, shardring_key_int(id),
+        text_of("INSERT INTO customer (customer_id, store_id, first_name, last_name, address_id)"
+                " VALUES (%" PRId64 ", 1, 'NEW', 'NEIGHBOUR', %s)",
+                id, address));
+    return id;
+}
+
+/* The write starts on shard a, which has no rental of the item and so nothing against it. */
+static void assert_rented_item_cannot_be_deleted(struct testbed *bed, shardring *router,
+                                                 const char *film)
+{
+    const char *item = write_reference(
+        router,
+        text_of("INSERT INTO inventory (film_id, store_id) VALUES (%s, 1) RETURNING inventory_id",
+                film));
+
+    run_sql(as_application(testbed_shard(bed, "c")),
+            "INSERT INTO rental (rental_date, inventory_id, customer_id, staff_id)"
+            " SELECT now(), %s, max(customer_id), 1 FROM customer",
+            item);
+    assert_contains(shardctl_fails(bed, "sql", "--reference",
+                                   text_of("DELETE FROM inventory WHERE inventory_id = %s", item))
+                        ->err,
+                    "rental");
+    for (size_t i = 0; i < bed->count; i++)
+        assert_int_equal(query_integer(as_operator(bed->databases[i]),
+                                       "SELECT count(*) FROM inventory WHERE inventory_id = %s",
+                                       item),
+                         1);
+}
+
+static void a_weeks_work_on_three_shards_leaves_them_in_order(void **state)
+{
+    (void)state;
+    struct testbed *bed = pagila_on_one_shard();
+    struct clerk *clerks[CLERKS];
+
+    run_sql(as_application(testbed_shard(bed, "a")), mend_payments);
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "c", testbed_dsn(bed, "c"));
+    for (int i = 0; i < CLERKS; i++)
+        clerks[i] = hire_clerk(bed, i);
+    await_custom(clerks);
+
+    shardctl_ok(bed, "ddl", "ALTER TABLE customer ADD nickname text");
+    shardctl_ok(bed, "sql", "--all", "UPDATE customer SET nickname = lower(first_name)");
+    shardctl_ok(bed, "ddl",
+                "DROP VIEW sales_by_film_category, sales_by_store;"
+                "DROP MATERIALIZED VIEW rental_by_category;"
+                "ALTER TABLE rental ALTER rental_id TYPE bigint;"
+                "ALTER TABLE payment ALTER rental_id TYPE bigint");
+    await_custom(clerks);
+
+    shardring *router = testbed_router(bed, NULL);
+    const int64_t customer = sign_up(router);
+    assert_rented_item_cannot_be_deleted(
+        bed, router,
+        write_reference(router, "INSERT INTO film (title, language_id) VALUES ('NEW FILM', 1)"
+                                " RETURNING film_id"));
+    testbed_add(bed, "d");
+    await_custom(clerks);
+    for (int i = 0; i < CLERKS; i++) {
+        test_release(clerks[i]);
+        assert_false(clerks[i]->failed);
+    }
+
+    shardctl_ok(bed, "verify");
+    assert_string_equal(
+        exec_ok(router, shardring_key_int(customer),
+                text_of("SELECT address FROM customer JOIN address USING (address_id)"
+                        " WHERE customer_id = %" PRId64,
+                        customer)),
+        "1 New Street");
+    assert_string_equal(
+        query_text(as_operator(testbed_shard(bed, "d")),
+                   "SELECT (SELECT count(*) FROM film), pg_typeof(max(rental_id)), count(nickname) "
+                   "= count(*)"
+                   "  FROM rental JOIN customer USING (customer_id) WHERE customer_id <= %d",
+                   CUSTOMERS),
+        "1001|bigint|t");
+}
+
 static void payments_for_another_customers_rental_stop_the_split(void **state)
 {
     (void)state;
@@ -274,6 +381,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(pagila_grows_to_three_shards_and_loses_its_first),
+        TEST(a_weeks_work_on_three_shards_leaves_them_in_order),
         TEST(payments_for_another_customers_rental_stop_the_split),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

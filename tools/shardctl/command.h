@@ -124,6 +124,8 @@ void print_help(FILE *to, const struct invocation *invocation);
 struct cluster *open_cluster(struct invocation *invocation, enum access access);
 /* Opens it to read, with the newest map of the shards that answer. */
 struct cluster *open_synced(struct invocation *invocation);
+/* A router that logs in as the operator, for the caller to close. */
+shardring *open_router(struct invocation *invocation);
 /* Takes the command's result, and says whether it is to be printed as text. */
 bool set_document(struct invocation *invocation, json_t *document);
 

@@ -181,18 +181,6 @@ static int check_text(struct invocation *invocation, struct sql_text text)
     return EXIT_DONE;
 }
 
-/* The [router] login and time limit are the application's, and this is the operator. */
-static shardring *open_as_operator(struct invocation *invocation)
-{
-    const char *config = option(invocation, OPTION_CONFIG);
-    const char *const settings[] = {
-        "user", "",   "password", "", "statement_timeout", "0", config ? "config" : NULL,
-        config, NULL,
-    };
-
-    return shardring_open(invocation->catalog, settings, &invocation->error);
-}
-
 static int run_job(struct sql_job *job)
 {
     if (option(job->invocation, OPTION_KEY))
@@ -220,7 +208,7 @@ int run_sql_command(struct invocation *invocation)
     struct sql_job job = {.invocation = invocation,
                           .sql = invocation->arguments[0],
                           .purpose = text.purpose,
-                          .router = open_as_operator(invocation),
+                          .router = open_router(invocation),
                           .rows.invocation = invocation};
     status = job.router ? run_job(&job) : EXIT_FAILED;
     rows_clear(&job.rows);
