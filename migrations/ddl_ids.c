@@ -55,7 +55,7 @@ static const json_t *division_of(struct ddl *ddl, const struct sequences *all,
     }
     json_object_set_new(
         divisions, name,
-        json_pack("[II]", (json_int_t)furthest->value, (json_int_t)(each * furthest->step)));
+        json_pack("[II]", (json_int_t)furthest->value, (json_int_t)each * furthest->step));
     return json_object_get(divisions, name);
 }
 

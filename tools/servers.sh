@@ -25,6 +25,16 @@ random_number() {
     od -An -N"$1" -tu"$1" /dev/urandom | tr -d ' '
 }
 
+random_port() {
+    echo $((10000 + $(random_number 2) % 20000))
+}
+
+# add_service NAME PORT PASSWORD
+add_service() {
+    printf '[%s]\nhost=127.0.0.1\nport=%s\ndbname=postgres\nuser=owner\npassword=%s\n' "$@" \
+        >>"$PGSERVICEFILE"
+}
+
 # Listens on loopback, on a port that it finds free, and wants a password.
 start_server() {
     password=$(random_number 8)
@@ -35,13 +45,12 @@ start_server() {
         --locale=C --pwfile="$1.password" "$1" >/dev/null
     servers="$servers $1"
     for attempt in 1 2 3 4 last; do
-        port=$((10000 + $(random_number 2) % 20000))
+        port=$(random_port)
         as_server "$bin/pg_ctl" start --silent --pgdata="$work/$1" --log="$work/$1/log" \
             --options="-h 127.0.0.1 -p $port -k ''" 2>/dev/null && break
         [ $attempt != last ] || { cat "$1/log" >&2 && exit 1; }
     done
-    printf '[%s]\nhost=127.0.0.1\nport=%s\ndbname=postgres\nuser=owner\npassword=%s\n' \
-        "$1" "$port" "$password" >>"$PGSERVICEFILE"
+    add_service "$1" "$port" "$password"
 }
 
 # Also ends the process whose id is in $background.

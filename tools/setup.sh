@@ -39,6 +39,11 @@ survey() {
     if [ "$job" = test ] || [ "$job" = bench ]; then
         (PATH=$PATH:/usr/sbin && command -v pgbouncer >/dev/null) || lack pgbouncer PgBouncer
     fi
+    if [ "$job" = bench ]; then
+        need_library libmemcached libmemcached-dev
+        command -v sqlite3 >/dev/null || lack sqlite3 "the sqlite3 shell"
+        env time --version >/dev/null 2>&1 || lack time "GNU time"
+    fi
     if [ "$job" != build ] && ! "$tools/find-postgres.sh" >/dev/null 2>&1; then
         lack postgresql "a server of PostgreSQL 15 or later (PG_BIN can name its bin directory)"
     fi

@@ -14,14 +14,18 @@ CREATE TABLE shardring.cluster (
     map    jsonb NOT NULL
 );
 
+-- Unless told, the planner expects hundreds of rows there, and then spends a fifth of a second on
+-- compiling a query of the ring, while a redirected statement waits.
+CREATE VIEW shardring.own AS SELECT * FROM shardring.cluster LIMIT 1;
+
 CREATE VIEW shardring.map AS
 SELECT id AS cluster, shard, m.*
-  FROM shardring.cluster,
+  FROM shardring.own,
        jsonb_to_record(map) AS m(epoch int8, revision int8, placement text, vnodes int);
 
 CREATE VIEW shardring.shards AS
 SELECT (n - 1)::int AS position, name, address, weight, replicas
-  FROM shardring.cluster,
+  FROM shardring.own,
        ROWS FROM (jsonb_to_recordset(map -> 'shards')
                   AS (name text, address text, weight float8, replicas text[]))
        WITH ORDINALITY AS s(name, address, weight, replicas, n);
@@ -29,7 +33,7 @@ SELECT (n - 1)::int AS position, name, address, weight, replicas
 -- A key belongs to the first virtual node at or after its token. The last is at 4294967295.
 CREATE VIEW shardring.vnodes AS
 SELECT (vnode ->> 0)::int8 AS token, (vnode ->> 1)::int AS position
-  FROM shardring.cluster, jsonb_array_elements(map -> 'ring') AS vnode;
+  FROM shardring.own, jsonb_array_elements(map -> 'ring') AS vnode;
 
 -- All that a router needs, in one snapshot.
 CREATE VIEW shardring.ring AS
@@ -38,13 +42,13 @@ SELECT m.epoch, v.token, s.name AS shard, s.address
 
 CREATE VIEW shardring.tables AS
 SELECT t.*
-  FROM shardring.cluster,
+  FROM shardring.own,
        jsonb_to_recordset(map -> 'tables')
        AS t(id int, name text, role text, key_column text, key_kind text);
 
 CREATE VIEW shardring.pins AS
 SELECT p.*
-  FROM shardring.cluster,
+  FROM shardring.own,
        jsonb_to_recordset(map -> 'pins') AS p(token int8, key text, key_kind text, shard text);
 
 -- Tokens of which this shard may hold rows that another shard serves.

@@ -37,7 +37,7 @@ CREATE FUNCTION shardring.describe_owner(token int8) RETURNS text
 LANGUAGE sql STABLE
 RETURN (SELECT CASE WHEN r.shard = c.shard THEN format('a shard other than "%s"', c.shard)
                     ELSE format('shard "%s", not to "%s"', r.shard, c.shard) END
-          FROM shardring.ring r, shardring.cluster c
+          FROM shardring.ring r, shardring.own c
          WHERE r.token >= describe_owner.token
          ORDER BY r.token LIMIT 1);
 

@@ -9,16 +9,8 @@ build=$(cd "$1" && pwd)
 shift
 # shellcheck source=tools/servers.sh
 . "$here/../servers.sh"
-
-shardctl() {
-    "$build/shardctl" "$@" </dev/null >shardctl.log 2>&1 || { cat shardctl.log >&2 && exit 1; }
-}
-
-# Gives a server's "postgres" database back as new, with no checkpoint owing.
-empty_database() {
-    sql "$1 dbname=template1" --command='DROP DATABASE postgres (FORCE)' \
-        --command='CREATE DATABASE postgres' --command=CHECKPOINT
-}
+# shellcheck source=tools/bench/fixtures.sh
+. "$here/fixtures.sh"
 
 # The turns to take, in each of which a benchmark measures both its work and the baseline.
 turns() {
@@ -48,7 +40,7 @@ report() {
         }"
 }
 
-[ $# -gt 0 ] || set -- load
+[ $# -gt 0 ] || set -- ring statements move pause load
 for name; do
     [ -f "$here/$name.bench.sh" ] || { echo "bench.sh: there is no benchmark \"$name\"" >&2 && exit 2; }
 done
@@ -58,7 +50,6 @@ for server in db1 db2 db3; do start_server $server; done
 echo "$(server_version), $(nproc) cores; medians of $(turns | wc -l) turns"
 printf '\n%-52s %9s %9s %-5s %7s  %s\n' WORK SHARDRING BASELINE UNIT FIGURE TARGET
 for name; do
-    for server in $servers; do empty_database "$server"; done
     (
         mkdir "$name" && cd "$name"
         # shellcheck source=/dev/null

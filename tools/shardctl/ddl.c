@@ -25,7 +25,7 @@ static const char *read_script(struct invocation *invocation, const char *path)
         arena_keep(&invocation->arena, text);
     if (!file || ferror(file))
         fail(&invocation->error, SHARDRING_MISUSE, "cannot read %s: %s", path, strerror(errno));
-    else if (length > 0 && text[length - 1] == '\0')
+    else if (text && length > 0 && text[length - 1] == '\0')
         fail(&invocation->error, SHARDRING_MISUSE, "%s is not UTF-8 text", path);
     else
         script = length > 0 ? text : "";
