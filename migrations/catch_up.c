@@ -48,7 +48,7 @@ static bool copy_rows(struct move *move, const struct shape *shape, const char *
                       struct arena *arena, shardring_error **error)
 {
     return stream_rows(move->source, format(arena, "SELECT %s FROM %s", shape->columns, rows),
-                       move->target, shape->table->name, shape->columns, &move->meter, error);
+                       move->target, shape->table->name, shape, &move->meter, error);
 }
 
 /* Applies `action` to the batch in hand, then to any after it. */

@@ -107,7 +107,7 @@ static bool copy_table(struct session *source, struct session *target, const str
     const char *checksum = checksum_query(arena, shape, format(arena, "%s t", name));
     if (!session_runf(target, error, "DELETE FROM %s", name) ||
         !stream_rows(source, format(arena, "SELECT %s FROM %s", shape->columns, name), target, name,
-                     shape->columns, meter, error) ||
+                     shape, meter, error) ||
         !session_run(source, checksum, NULL, error) || !session_run(target, checksum, NULL, error))
         return false;
     if (!checksums_agree(source->result, target->result))

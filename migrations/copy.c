@@ -46,8 +46,7 @@ static bool copy_chunk(struct move *move, struct leaf *leaf, const char *blocks,
     /* The planner knows nothing of the log, and would scan it for every row. */
     return session_run(move->source, "BEGIN; SET LOCAL enable_seqscan = off", NULL, error) &&
            move_begin_target(move, error) &&
-           stream_rows(move->source, query, move->target, leaf->name, shape->columns, &move->meter,
-                       error) &&
+           stream_rows(move->source, query, move->target, leaf->name, shape, &move->meter, error) &&
            session_run(move->source, "COMMIT", NULL, error) &&
            commit_position(move, leaf, after, move->meter.rows - before, arena, error);
 }

@@ -37,6 +37,8 @@ static struct shape read_shape(const struct table *table, const PGresult *rows, 
                      PQgetvalue(rows, row, 9), PQgetvalue(rows, row, 10), PQgetvalue(rows, row, 11),
                      PQgetvalue(rows, row, 12)},
         .key = PQgetvalue(rows, row, 13),
+        .hash = PQgetvalue(rows, row, 14),
+        .binary = result_bool(rows, row, 15),
     };
 }
 
@@ -121,10 +123,8 @@ bool inspect_renames(struct session *session, struct map *map, shardring_error *
 
 const char *checksum_query(struct arena *arena, const struct shape *shape, const char *rows)
 {
-    return format(arena,
-                  "SELECT sum(hashtextextended(ROW(%s)::text COLLATE \"C\", 0)), count(*), sum(%s)"
-                  "  FROM %s",
-                  shape->columns, shape->size, rows);
+    return format(arena, "SELECT sum(%s), count(*), sum(%s) FROM %s", shape->hash, shape->size,
+                  rows);
 }
 
 bool checksums_agree(const PGresult *one, const PGresult *other)

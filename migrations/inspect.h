@@ -13,6 +13,8 @@ struct shape {
     const struct table *table;
     const char *columns; /* those that are copied */
     const char *size;    /* of a row, in bytes */
+    const char *hash;    /* of a row, in 64 bits */
+    bool binary;         /* all the columns can travel in COPY's binary format */
 
     /* The rest is for sharded tables. They call the log "l". */
     const char *key, *token;

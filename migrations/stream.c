@@ -42,7 +42,6 @@ static bool pump(struct session *source, struct session *target, struct meter *m
         PQfreemem(row);
         if (!put)
             return false;
-        meter->rows++;
         buffered += length;
         if (buffered >= BUFFER_BYTES) {
             if (!session_flush(target, error) || !pay(meter, buffered, target->watch, error))
@@ -53,22 +52,27 @@ static bool pump(struct session *source, struct session *target, struct meter *m
 }
 
 bool stream_rows(struct session *source, const char *query, struct session *target,
-                 const char *table, const char *columns, struct meter *meter,
+                 const char *table, const struct shape *shape, struct meter *meter,
                  shardring_error **error)
 {
     struct arena arena = {0};
+    const char *form = shape->binary ? "binary" : "text";
 
     /* Functions in users' constraints and indexes may rely on the database's own search path. */
-    const char *copy_in = format(&arena,
-                                 "SET LOCAL search_path TO DEFAULT; COPY %s (%s) FROM STDIN; "
-                                 "SET LOCAL search_path = pg_catalog, pg_temp",
-                                 table, columns);
+    const char *copy_in =
+        format(&arena,
+               "SET LOCAL search_path TO DEFAULT; COPY %s (%s) FROM STDIN (FORMAT %s); "
+               "SET LOCAL search_path = pg_catalog, pg_temp",
+               table, shape->columns, form);
     const bool done =
-        session_send(source, format(&arena, "COPY (%s) TO STDOUT", query), NULL, error) &&
+        session_send(source, format(&arena, "COPY (%s) TO STDOUT (FORMAT %s)", query, form), NULL,
+                     error) &&
         session_run(target, copy_in, NULL, error) && session_receive(source, error) &&
         pump(source, target, meter, error) && session_receive(source, error) &&
         session_end_copy(target, error) && session_receive(target, error);
 
+    if (done)
+        meter->rows += session_affected(source);
     arena_free(&arena);
     return done;
 }

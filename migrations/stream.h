@@ -1,7 +1,7 @@
 /* Streaming rows from one shard to another through COPY, a buffer at a time. */
 #pragma once
 
-#include "migrations/session.h"
+#include "migrations/inspect.h"
 
 /* Counts what has been streamed, and holds it to a rate. */
 struct meter {
@@ -10,10 +10,9 @@ struct meter {
     double paid_until; /* the time by which the bytes so far may have been sent */
 };
 
-/* Copies the rows of `query` on the source into `columns` of `table`, in the target's transaction.
- */
+/* Copies the rows of `query` on the source into `table`, in the target's transaction. */
 MUST_CHECK bool stream_rows(struct session *source, const char *query, struct session *target,
-                            const char *table, const char *columns, struct meter *meter,
+                            const char *table, const struct shape *shape, struct meter *meter,
                             shardring_error **error);
 
 /* Keeps users' triggers, foreign keys and the guard out of a transaction's writes. */

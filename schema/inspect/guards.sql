@@ -3,7 +3,8 @@
 -- shard needs before its tables.
 WITH wanted(oid, name, function, definition) AS (
     SELECT t.oid, 'shardring_' || lower(e.event), 'note_' || t.id,
-           format('AFTER %s ON %s FOR EACH ROW WHEN (shardring.guard(%s))', e.event, t.name,
+           format('AFTER %s ON %s FOR EACH ROW '
+                  'WHEN (NOT shardring.is_mover() AND shardring.guard(%s))', e.event, t.name,
                   (SELECT string_agg(format(t.hash, format('%s.%I', r, t.key_column)), ', ')
                      FROM unnest(e.rows) AS r))
       FROM registered t,

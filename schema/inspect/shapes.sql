@@ -10,7 +10,23 @@ SELECT t.id,
        log.name,
        EXISTS (SELECT FROM pg_proc WHERE proname = ('note_' || t.id)::name
                                      AND strpos(prosrc, log.name || ' ') > 0),
-       identity.*, 't.' || key.quoted
+       identity.*, 't.' || key.quoted,
+       -- Integers and strings are hashed as they are, which is twice as quick as printing them.
+       (SELECT format('hashint4extended(0, 0::int8%s)', string_agg(format(
+                   ' # coalesce(' || CASE
+                       WHEN base = ANY ('{int2,int4,int8}'::regtype[])
+                           THEN 'hashint4extended(%2$s, t.%1$s)'
+                       WHEN base = ANY ('{text,varchar}'::regtype[])
+                         OR (base = 'bpchar'::regtype AND atttypmod > 0)
+                           THEN 'hashtextextended(t.%1$s COLLATE "C", %2$s)'
+                       ELSE 'hashtextextended(ROW(t.%1$s)::text COLLATE "C", %2$s)'
+                   END || ', %2$s)', quoted, hashtext(attname)), ''))
+          FROM field WHERE id = t.id AND attgenerated = ''),
+       -- Other types' binary forms may name an oid, or differ between servers.
+       (SELECT bool_and(atttypid = ANY ('{bool,int2,int4,int8,float4,float8,numeric,uuid,bytea,text,
+                                          varchar,bpchar,json,jsonb,date,timestamp,
+                                          timestamptz}'::regtype[]))
+          FROM field WHERE id = t.id AND attgenerated = '')
   FROM registered t
   LEFT JOIN field key ON key.id = t.id AND key.attnum = t.key_number
   LEFT JOIN finder ON finder.id = t.id,

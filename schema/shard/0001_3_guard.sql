@@ -9,11 +9,15 @@ LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN hashtext(key COLLATE "C")::int8 & 42
 CREATE FUNCTION shardring.token(key uuid) RETURNS int8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN uuid_hash(key)::int8 & 4294967295;
 
--- The replica role takes a privilege; the setting tells the mover from logical replication.
+-- The replica role takes a privilege; the setting tells the mover from logical replication. It is
+-- called IMMUTABLE so that a WHEN clause, which is compiled for each statement, asks once and not
+-- for each row. Call it from nothing that keeps its plan.
 CREATE FUNCTION shardring.is_mover() RETURNS bool
-LANGUAGE sql STABLE
-RETURN current_setting('session_replication_role') = 'replica'
-   AND current_setting('shardring.mover', true) IS NOT DISTINCT FROM 'on';
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN pg_catalog.current_setting('session_replication_role') = 'replica'
+       AND pg_catalog.current_setting('shardring.mover', true) IS NOT DISTINCT FROM 'on';
+END $$;
 
 -- Whether this shard serves a token to a caller whose ring has that epoch. If the token is
 -- leaving, it cannot be cut over until the caller's transaction ends.
@@ -64,7 +68,7 @@ END $$;
 CREATE FUNCTION shardring.guard(hash int4) RETURNS bool
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF hash::int8 & 4294967295 <@ shardring.settled() OR shardring.is_mover() THEN
+    IF hash::int8 & 4294967295 <@ shardring.settled() THEN
         RETURN false;
     END IF;
     DECLARE
