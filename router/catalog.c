@@ -1,16 +1,13 @@
-/* The catalog file: creating it, recognising it, and keeping a map in it. */
+/* The catalog file: creating it, recognising it, and replacing the map in it. */
 #include "router/catalog.h"
 
 #include <errno.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "router/map_rows.h"
 #include "router/text.h"
-#include "router/token.h"
 #include "schema/sql.h"
 
 enum { APPLICATION_ID = 0x53524E47 };
@@ -18,7 +15,7 @@ enum { APPLICATION_ID = 0x53524E47 };
 /* Milliseconds to wait for another's lock on the file. */
 enum { PATIENT = 10000, HURRIED = 20 };
 
-static bool fail_damaged(const struct catalog *catalog, const char *how, shardring_error **error)
+bool catalog_fail_damaged(const struct catalog *catalog, const char *how, shardring_error **error)
 {
     fail(error, SHARDRING_MISUSE, "catalog \"%s\" is damaged: %s", catalog->path, how);
     return error_hint(error, "Move it aside, and build another from any shard: shardctl join DSN");
@@ -40,7 +37,7 @@ bool catalog_fail(const struct catalog *catalog, shardring_error **error)
     if (code == SQLITE_NOTADB)
         return fail_foreign(catalog, error);
     if (code == SQLITE_CORRUPT || code == SQLITE_ERROR) /* such as a missing table */
-        return fail_damaged(catalog, reason, error);
+        return catalog_fail_damaged(catalog, reason, error);
     if (code == SQLITE_CANTOPEN && sqlite3_system_errno(catalog->db))
         reason = strerror(sqlite3_system_errno(catalog->db));
 
@@ -59,7 +56,7 @@ static bool run(struct catalog *catalog, const char *sql, shardring_error **erro
            catalog_fail(catalog, error);
 }
 
-static sqlite3_stmt *prepare(struct catalog *catalog, const char *sql, shardring_error **error)
+sqlite3_stmt *catalog_prepare(struct catalog *catalog, const char *sql, shardring_error **error)
 {
     sqlite3_stmt *statement = NULL;
 
@@ -71,13 +68,13 @@ static sqlite3_stmt *prepare(struct catalog *catalog, const char *sql, shardring
 /* The one row of a query, for the caller to finalize. */
 static sqlite3_stmt *select_row(struct catalog *catalog, const char *sql, shardring_error **error)
 {
-    sqlite3_stmt *query = prepare(catalog, sql, error);
+    sqlite3_stmt *query = catalog_prepare(catalog, sql, error);
     const int step = query ? sqlite3_step(query) : SQLITE_ERROR;
 
     if (step == SQLITE_ROW)
         return query;
     if (step == SQLITE_DONE)
-        fail_damaged(catalog, "a row is missing", error);
+        catalog_fail_damaged(catalog, "a row is missing", error);
     else if (query)
         catalog_fail(catalog, error);
     sqlite3_finalize(query);
@@ -144,7 +141,8 @@ static bool check_format(struct catalog *catalog, shardring_error **error)
 static bool open_database(struct catalog *catalog, const char *file, int flags, int patience,
                           shardring_error **error)
 {
-    if (sqlite3_open_v2(file, &catalog->db, flags | SQLITE_OPEN_READWRITE, NULL) != SQLITE_OK)
+    if (sqlite3_open_v2(file, &catalog->db, flags | SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
+                        NULL) != SQLITE_OK)
         return catalog_fail(catalog, error);
     sqlite3_busy_timeout(catalog->db, patience);
     return true;
@@ -185,137 +183,6 @@ void catalog_close(struct catalog *catalog)
     free(catalog);
 }
 
-/* Covers all that decides the name of a token's owner. Part of the format. */
-static int64_t ring_checksum(const struct map *map)
-{
-    const uint64_t prime = UINT64_C(0x100000001b3);
-    uint64_t sum = 0;
-
-    for (size_t i = 0; i < map->shard_count; i++)
-        sum = (sum ^ shardring_key_text(map->shards[i].name, strlen(map->shards[i].name)).token) *
-              prime;
-    for (size_t i = 0; map->ring && i < map->ring->count; i++) {
-        sum = (sum ^ map->ring->vnodes[i].token) * prime;
-        sum = (sum ^ map->ring->vnodes[i].shard) * prime;
-    }
-    return (int64_t)(sum & INT64_MAX);
-}
-
-static bool read_rows(struct catalog *catalog, sqlite3_stmt *query, struct map *map,
-                      shardring_error **error)
-{
-    shardring_error *flaw = NULL;
-    int64_t checksum = 0;
-    int step = SQLITE_DONE;
-
-    while (!flaw && (step = sqlite3_step(query)) == SQLITE_ROW) {
-        const char *row[MAP_ROW_WIDTH];
-
-        for (int column = 0; column < MAP_ROW_WIDTH; column++) {
-            row[column] = (const char *)sqlite3_column_text(query, column);
-            if (!row[column] && sqlite3_errcode(catalog->db) == SQLITE_NOMEM)
-                return fail_no_memory(error);
-        }
-        if (map_read_row(map, row, &flaw))
-            checksum |= sqlite3_column_int64(query, MAP_ROW_WIDTH);
-    }
-    if (!flaw && step != SQLITE_DONE)
-        return catalog_fail(catalog, error);
-    if (!flaw && map_read_end(map, &flaw))
-        return checksum == ring_checksum(map) ||
-               fail_damaged(catalog, "the ring does not match its checksum", error);
-
-    if (shardring_error_code(flaw) != SHARDRING_NO_MEMORY)
-        fail_damaged(catalog, shardring_error_message(flaw), &flaw);
-    return error_pass(error, flaw);
-}
-
-struct map *catalog_read_map(struct catalog *catalog, shardring_error **error)
-{
-    struct map *map = map_new();
-    sqlite3_stmt *query = prepare(catalog, sql_catalog_map, error);
-    const bool ok = query && (map ? read_rows(catalog, query, map, error) : fail_no_memory(error));
-
-    sqlite3_finalize(query);
-    if (ok)
-        return map;
-    map_free(map);
-    return NULL;
-}
-
-/* Prepares each INSERT once for all the rows that follow one another. */
-struct writer {
-    struct catalog *catalog;
-    const char *sql;
-    sqlite3_stmt *statement;
-    shardring_error *error; /* the first; nothing is written after it */
-};
-
-/* `types` has a letter for each value: i for int64_t, r for double, t for text or NULL. */
-static void insert(struct writer *writer, const char *sql, const char *types, ...)
-{
-    int code = SQLITE_OK;
-    va_list values;
-
-    if (!writer->error && sql != writer->sql) {
-        sqlite3_finalize(writer->statement);
-        writer->statement = prepare(writer->catalog, sql, &writer->error);
-        writer->sql = sql;
-    }
-    if (writer->error)
-        return;
-
-    va_start(values, types);
-    for (int i = 0; code == SQLITE_OK && types[i]; i++) {
-        if (types[i] == 'i')
-            code = sqlite3_bind_int64(writer->statement, i + 1, va_arg(values, int64_t));
-        else if (types[i] == 'r')
-            code = sqlite3_bind_double(writer->statement, i + 1, va_arg(values, double));
-        else
-            code = sqlite3_bind_text(writer->statement, i + 1, va_arg(values, const char *), -1,
-                                     SQLITE_STATIC);
-    }
-    va_end(values);
-    if (code != SQLITE_OK || sqlite3_step(writer->statement) != SQLITE_DONE)
-        catalog_fail(writer->catalog, &writer->error);
-    sqlite3_reset(writer->statement);
-}
-
-static bool insert_map(struct catalog *catalog, const struct map *map, shardring_error **error)
-{
-    struct writer writer = {.catalog = catalog};
-
-    insert(&writer, "INSERT INTO cluster VALUES (?, ?, ?, ?, ?, ?)", "tiitii", map->cluster,
-           map->epoch, map->revision, placement_names[map->placement], (int64_t)map->vnodes,
-           ring_checksum(map));
-    for (size_t i = 0; i < map->shard_count; i++) {
-        const struct shard *shard = &map->shards[i];
-
-        insert(&writer, "INSERT INTO shards VALUES (?, ?, ?, ?, ?)", "itttr", (int64_t)i,
-               shard->name, shard->address, shard->user, shard->weight);
-        for (size_t j = 0; j < shard->replica_count; j++)
-            insert(&writer, "INSERT INTO replicas VALUES (?, ?)", "it", (int64_t)i,
-                   shard->replicas[j]);
-    }
-    for (size_t i = 0; map->ring && i < map->ring->count; i++)
-        insert(&writer, "INSERT INTO vnodes VALUES (?, ?)", "ii",
-               (int64_t)map->ring->vnodes[i].token, (int64_t)map->ring->vnodes[i].shard);
-    for (size_t i = 0; i < map->table_count; i++) {
-        const struct table *table = &map->tables[i];
-
-        insert(&writer, "INSERT INTO tables VALUES (?, ?, ?, ?, ?)", "itttt", (int64_t)table->id,
-               table->name, table_role_names[table->role], table->key, key_kind_name(table->kind));
-    }
-    for (size_t i = 0; i < map->pin_count; i++) {
-        const struct pin *pin = &map->pins[i];
-
-        insert(&writer, "INSERT INTO pins VALUES (?, ?, ?, ?)", "ittt", (int64_t)pin->key.token,
-               pin->text, key_kind_name(pin->key.kind), pin->shard);
-    }
-    sqlite3_finalize(writer.statement);
-    return !writer.error || error_pass(error, writer.error);
-}
-
 static bool replace_map(struct catalog *catalog, const struct map *map, shardring_error **error)
 {
     sqlite3_stmt *stored = select_row(catalog, "SELECT id, revision FROM cluster", error);
@@ -331,7 +198,7 @@ static bool replace_map(struct catalog *catalog, const struct map *map, shardrin
         return error_hint(error, "Give each cluster a catalog of its own.");
     }
     return revision > map->revision ||
-           (run(catalog, sql_catalog_clear, error) && insert_map(catalog, map, error));
+           (run(catalog, sql_catalog_clear, error) && catalog_insert_map(catalog, map, error));
 }
 
 bool catalog_write_map(struct catalog *catalog, const struct map *map, shardring_error **error)
@@ -381,7 +248,7 @@ bool catalog_create(const char *path, const struct map *map, shardring_error **e
     bool ok = (draft || fail_no_memory(error)) &&
               open_database(&catalog, draft, SQLITE_OPEN_CREATE, PATIENT, error) &&
               run(&catalog, "BEGIN", error) && run(&catalog, sql_catalog_0001_catalog, error) &&
-              insert_map(&catalog, map, error) && run(&catalog, "COMMIT", error);
+              catalog_insert_map(&catalog, map, error) && run(&catalog, "COMMIT", error);
 
     sqlite3_close_v2(catalog.db);
     if (ok && link(draft, catalog.path) != 0) {

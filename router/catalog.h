@@ -32,5 +32,11 @@ void catalog_offer_map(const char *path, const struct map *map);
 /* `path` as seen from any directory, for the caller to free. */
 char *catalog_absolute_path(const char *path, shardring_error **error);
 
-/* The error of the last SQLite call on the catalog. Returns false. */
+/* The error of the last SQLite call on the catalog. These return false. */
 bool catalog_fail(const struct catalog *catalog, shardring_error **error);
+bool catalog_fail_damaged(const struct catalog *catalog, const char *how, shardring_error **error);
+
+sqlite3_stmt *catalog_prepare(struct catalog *catalog, const char *sql, shardring_error **error);
+/* Into empty tables, in the caller's transaction. */
+MUST_CHECK bool catalog_insert_map(struct catalog *catalog, const struct map *map,
+                                   shardring_error **error);

@@ -88,33 +88,39 @@ static bool scan_number(const char **text, uint32_t *number)
     return true;
 }
 
-static bool scan_vnodes(const char *text, struct vnode *vnodes, size_t count, size_t shard_count)
+bool map_read_vnodes(struct map *map, const struct vnode *vnodes, size_t count,
+                     shardring_error **error)
 {
+    if (count == 0)
+        return true;
     for (size_t i = 0; i < count; i++)
-        if (!scan_number(&text, &vnodes[i].token) || !scan_number(&text, &vnodes[i].shard) ||
-            vnodes[i].shard >= shard_count || (i > 0 && vnodes[i].token <= vnodes[i - 1].token))
-            return false;
-    return !*text && vnodes[count - 1].token == UINT32_MAX;
+        if (vnodes[i].shard >= map->shard_count ||
+            (i + 1 < count ? vnodes[i].token >= vnodes[i + 1].token
+                           : vnodes[i].token != UINT32_MAX))
+            return invalid(error, "ring");
+    map_set_ring(map, ring_build(vnodes, count));
+    return map->ring || fail_no_memory(error);
 }
 
 static bool read_ring(struct map *map, const char *const *fields, shardring_error **error)
 {
     const char *text = fields[1] ? fields[1] : "";
-    int64_t count = 0;
+    int64_t count = 0, read = 0;
 
     if (!read_number(fields[0], (int64_t)strlen(text), &count))
         return invalid(error, "ring");
-    if (count == 0)
-        return true;
 
-    struct vnode *vnodes = calloc((size_t)count, sizeof *vnodes);
+    struct vnode *vnodes = calloc((size_t)count + 1, sizeof *vnodes);
     if (!vnodes)
         return fail_no_memory(error);
-    const bool valid = scan_vnodes(text, vnodes, (size_t)count, map->shard_count);
-    if (valid)
-        map_set_ring(map, ring_build(vnodes, (size_t)count));
+    while (read < count && scan_number(&text, &vnodes[read].token) &&
+           scan_number(&text, &vnodes[read].shard))
+        read++;
+
+    const bool ok = read == count && !*text ? map_read_vnodes(map, vnodes, (size_t)count, error)
+                                            : invalid(error, "ring");
     free(vnodes);
-    return valid ? map->ring || fail_no_memory(error) : invalid(error, "ring");
+    return ok;
 }
 
 static bool read_table(struct map *map, const char *const *fields, shardring_error **error)

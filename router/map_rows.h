@@ -15,11 +15,14 @@ enum { SHARD_FORMAT = 1 };
  *   4 table     id, name, role, key column, key kind
  *   5 pin       token, key, key kind, shard
  */
-enum { MAP_ROW_WIDTH = 6 };
+enum { MAP_ROW_WIDTH = 6, MAP_PART_RING = 3 };
 
 /* Adds a row, in which NULL is NULL, to a map that began as map_new(). Trusts none of it. */
 MUST_CHECK bool map_read_row(struct map *map, const char *const row[MAP_ROW_WIDTH],
                              shardring_error **error);
+/* Stands in for the ring's row. */
+MUST_CHECK bool map_read_vnodes(struct map *map, const struct vnode *vnodes, size_t count,
+                                shardring_error **error);
 /* Checks that the rows made a whole map. */
 MUST_CHECK bool map_read_end(const struct map *map, shardring_error **error);
 

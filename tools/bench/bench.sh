@@ -13,8 +13,9 @@ shift
 . "$here/fixtures.sh"
 
 # The turns to take, in each of which a benchmark measures both its work and the baseline.
+# Quick work takes a multiple of them.
 turns() {
-    seq "${TURNS:-5}"
+    seq $((${TURNS:-5} * ${1:-1}))
 }
 
 # timed FILE COMMAND...: adds the command's duration, in seconds, to the samples in FILE.
@@ -30,14 +31,13 @@ median() {
 }
 
 # report WORK UNIT FILE BASELINE-FILE FORMULA [TARGET]: prints a line of the results.
-# FORMULA is an awk expression on the medians, `ours` and `base`; TARGET is such as "<= 1.2".
+# FORMULA is an awk expression on one turn's `ours` and `base`; TARGET is such as "<= 1.2".
 report() {
-    awk -v work="$1" -v unit="$2" -v ours="$(median "$3")" -v base="$(median "$4")" -v target="${6:-}" "
-        BEGIN {
-            figure = $5
-            printf \"%-52s %9.5g %9.5g %-5s %7.2f  %s%s\\n\", work, ours, base, unit, figure, target,
-                   (target == \"\" || figure ${6:-}) ? \"\" : \"  MISSED\"
-        }"
+    paste "$3" "$4" | awk "{ ours = \$1; base = \$2; print $5 }" | sort -g >figures
+    figure=$(median figures)
+    printf '%-52s %9.5g %9.5g %-4s %6.2f %6.2f to %-6.2f %s%s\n' "$1" "$(median "$3")" \
+        "$(median "$4")" "$2" "$figure" "$(head -n 1 figures)" "$(tail -n 1 figures)" "${6:-}" \
+        "$([ -z "${6:-}" ] || awk "BEGIN { if (!($figure $6)) print \" MISSED\" }")"
 }
 
 [ $# -gt 0 ] || set -- ring statements move pause load
@@ -47,8 +47,8 @@ done
 
 enter_workshop "$here/.."
 for server in db1 db2 db3; do start_server $server; done
-echo "$(server_version), $(nproc) cores; medians of $(turns | wc -l) turns"
-printf '\n%-52s %9s %9s %-5s %7s  %s\n' WORK SHARDRING BASELINE UNIT FIGURE TARGET
+echo "$(server_version), $(nproc) cores; medians of $(turns | wc -l) turns or more"
+printf '\n%-52s %9s %9s %-4s %6s %-16s %s\n' WORK SHARDRING BASELINE UNIT FIGURE ' ITS RANGE' TARGET
 for name; do
     (
         mkdir "$name" && cd "$name"

@@ -11,4 +11,4 @@ for _ in $(turns); do
     timed psql sql db3 --command='\copy accounts FROM accounts.csv (FORMAT csv, HEADER)'
     timed load shardctl load accounts accounts.csv
 done
-report 'load of a million rows, over \\copy' s load psql 'ours / base' '<= 1.2'
+report 'load of a million rows, over \copy' s load psql 'ours / base' '<= 1.2'

@@ -7,7 +7,7 @@ twenty_times() {
     for _ in $(seq 20); do "$@" >/dev/null; done
 }
 
-for _ in $(turns); do
+for _ in $(turns 3); do
     for kind in int text; do
         "$build/bench-lookup" $kind 64.db >>$kind
         "$build/bench-lookup" $kind 64.db ketama >>$kind.ketama

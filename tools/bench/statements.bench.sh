@@ -17,7 +17,7 @@ start_pooler db2
 # rate FILE WAY PLACE SQL [CLIENTS]: by default, enough clients to keep every core busy.
 rate() {
     for _ in $(seq "${5:-$((2 * $(nproc)))}"); do
-        "$build/bench-client" "$2" "$3" "$4" 1 <keys || echo failed &
+        "$build/bench-client" "$2" "$3" "$4" 0.7 <keys || echo failed &
     done | awk '/failed/ { exit 1 } { sum += $1 } END { print sum }' >>"$1"
 }
 
@@ -27,7 +27,7 @@ update_all() {
     timed "$1" sql "$2" --command='UPDATE accounts SET abalance = 0'
 }
 
-for _ in $(turns); do
+for _ in $(turns 3); do
     rate select routed shardring.db "$select"
     rate select.prepared prepared "service=$plain" "$select"
     rate select.unprepared unprepared "service=$plain" "$select"
@@ -46,7 +46,7 @@ done
 "$build/shardctl" remove b --max-rate 1kB </dev/null >/dev/null 2>remove.log &
 until grep -q 'copying rows' remove.log; do kill -0 $! && sleep 0.1; done
 kill $! && { wait $! || true; }
-for _ in $(turns); do
+for _ in $(turns 3); do
     rate moving routed shardring.db "$update"
     rate moving.prepared prepared "service=$plain" "$update"
 done
