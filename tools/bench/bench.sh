@@ -47,7 +47,7 @@ done
 
 enter_workshop "$here/.."
 for server in db1 db2 db3; do start_server $server; done
-echo "$(server_version), $(nproc) cores; medians of $(turns | wc -l) turns or more"
+echo "$(server_version), $(nproc) cores; medians of $(turns 1 | wc -l) turns or more"
 printf '\n%-52s %9s %9s %-4s %6s %-16s %s\n' WORK SHARDRING BASELINE UNIT FIGURE ' ITS RANGE' TARGET
 for name; do
     (

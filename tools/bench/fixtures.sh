@@ -1,7 +1,9 @@
-# shellcheck shell=sh disable=SC2154 # bench.sh sets the variables
+# shellcheck shell=sh disable=SC2034,SC2154 # variables are shared with bench.sh
 # What the benchmarks work on: a cluster of pgbench's accounts, and PgBouncer.
 
 accounts='CREATE TABLE accounts (aid int PRIMARY KEY, bid int, abalance int, filler char(84))'
+select="SELECT abalance FROM accounts WHERE aid = \$1"
+update="UPDATE accounts SET abalance = abalance + 1 WHERE aid = \$1"
 
 shardctl() {
     "$build/shardctl" "$@" </dev/null >shardctl.log 2>&1 || { cat shardctl.log >&2 && exit 1; }

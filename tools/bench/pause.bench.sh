@@ -7,8 +7,7 @@ seq 1 1000000 | shuf -n 100000 >keys
 longest_wait() {
     waits=$1
     shift
-    "$build/bench-client" routed shardring.db 'UPDATE accounts SET abalance = abalance + 1
-        WHERE aid = $''1' 3600 <keys >figures &
+    "$build/bench-client" routed shardring.db "$update" 3600 <keys >figures &
     sleep 0.5
     "$@" || { kill $! && exit 1; }
     kill $! && wait $!

@@ -2,8 +2,6 @@
 # Point reads and writes, routed and bare. The keys are those of shard b, and the
 # baselines use a table of the same rows, with no guard, on the same server.
 
-select='SELECT abalance FROM accounts WHERE aid = $''1'
-update='UPDATE accounts SET abalance = abalance + 1 WHERE aid = $''1'
 plain='db2 dbname=plain'
 
 found_cluster 200000
@@ -23,7 +21,7 @@ rate() {
 
 # The guard's cost for each row shows best in one statement that writes many.
 update_all() {
-    sql "$2" --command='VACUUM accounts'
+    sql "$2" --command='VACUUM FULL accounts'
     timed "$1" sql "$2" --command='UPDATE accounts SET abalance = 0'
 }
 
@@ -37,10 +35,6 @@ for _ in $(turns 3); do
     rate update routed shardring.db "$update"
     rate update.prepared prepared "service=$plain" "$update"
 done
-for _ in $(turns); do
-    update_all bulk db2
-    update_all bulk.plain "$plain"
-done
 
 # A move that is killed in its copy leaves the keys leaving, and their writes logged.
 "$build/shardctl" remove b --max-rate 1kB </dev/null >/dev/null 2>remove.log &
@@ -51,8 +45,9 @@ for _ in $(turns 3); do
     rate moving.prepared prepared "service=$plain" "$update"
 done
 for _ in $(turns); do
+    update_all bulk db1
     update_all logged db2
-    update_all logged.plain "$plain"
+    update_all bulk.plain "$plain"
 done
 sql db2 --command='DROP DATABASE plain (FORCE)'
 
@@ -63,4 +58,4 @@ report 'SELECTs in batches of 100, over one by one' /s batch single 'ours / base
 report 'routed UPDATE, over prepared libpq' /s update update.prepared 'ours / base' '>= 0.8'
 report 'routed UPDATE of a moving key, over prepared libpq' /s moving moving.prepared 'ours / base' '>= 0.65'
 report 'UPDATE of 100,000 guarded rows, over unguarded' s bulk bulk.plain 'ours / base'
-report 'UPDATE of 100,000 moving rows, over unguarded' s logged logged.plain 'ours / base'
+report 'UPDATE of 100,000 moving rows, over unguarded' s logged bulk.plain 'ours / base'
