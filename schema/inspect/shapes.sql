@@ -17,8 +17,9 @@ SELECT t.id,
                        WHEN base = ANY ('{int2,int4,int8}'::regtype[])
                            THEN 'hashint4extended(%2$s, t.%1$s)'
                        WHEN base = ANY ('{text,varchar}'::regtype[])
-                         OR (base = 'bpchar'::regtype AND atttypmod > 0)
                            THEN 'hashtextextended(t.%1$s COLLATE "C", %2$s)'
+                       WHEN base = 'bpchar'::regtype AND atttypmod > 0
+                           THEN 'hashbpcharextended(t.%1$s COLLATE "C", %2$s)'
                        ELSE 'hashtextextended(ROW(t.%1$s)::text COLLATE "C", %2$s)'
                    END || ', %2$s)', quoted, hashtext(attname)), ''))
           FROM field WHERE id = t.id AND attgenerated = ''),
