@@ -94,9 +94,15 @@ static bool check_new_name(const struct map *map, const char *name, shardring_er
         fail(error, SHARDRING_MISUSE, "shard \"%s\" already exists", name);
         return error_hint(error, "Choose another name; `shardctl status` lists those in use.");
     }
-    if (map->shard_count >= MAX_SHARDS)
-        return fail(error, SHARDRING_MISUSE, "a cluster can have at most %d shards", MAX_SHARDS);
     return true;
+}
+
+bool proposal_has_room(const struct proposal *proposal, size_t newcomers, shardring_error **error)
+{
+    if (proposal->target->shard_count + newcomers <= MAX_SHARDS)
+        return true;
+    fail(error, SHARDRING_MISUSE, "a cluster can have at most %d shards", MAX_SHARDS);
+    return error_hint(error, "Use fewer and bigger shards.");
 }
 
 bool proposal_add(struct proposal *proposal, const char *name, const char *dsn, double weight,

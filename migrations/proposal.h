@@ -31,6 +31,9 @@ struct proposal *proposal_begin(struct cluster *cluster, struct proposal_options
                                 shardring_error **error);
 void proposal_free(struct proposal *proposal);
 
+/* Ask this before adding any, since each addition connects to its shard. */
+MUST_CHECK bool proposal_has_room(const struct proposal *proposal, size_t newcomers,
+                                  shardring_error **error);
 MUST_CHECK bool proposal_add(struct proposal *proposal, const char *name, const char *dsn,
                              double weight, shardring_error **error);
 MUST_CHECK bool proposal_remove(struct proposal *proposal, const char *name,

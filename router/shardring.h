@@ -73,7 +73,7 @@ void shardring_close(shardring *router);
 /* The name of the key's owner, by the ring in memory; valid until the router is closed. */
 const char *shardring_locate(shardring *router, shardring_key key);
 
-/* Reads a key from text, as a value of that table's key column. */
+/* Reads a key from text of up to 8,192 bytes, as a value of that table's key column. */
 bool shardring_key_parse(shardring *router, const char *table, const char *text, shardring_key *key,
                          shardring_error **error);
 /* A new id from the sequence behind that table's key column, to route its INSERT by. */

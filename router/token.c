@@ -276,6 +276,11 @@ static bool parse_uuid(const char *text, size_t length, shardring_key *key, shar
 bool key_parse(uint32_t kind, const char *text, size_t length, shardring_key *key,
                shardring_error **error)
 {
+    if (length > MAX_KEY_BYTES) {
+        refuse(text, length, "is too long", error);
+        return error_detail(error, "It has %zu bytes, and a key has at most %d.", length,
+                            MAX_KEY_BYTES);
+    }
     switch (kind) {
     case SHARDRING_KEY_INT:
         return parse_int(text, length, key, error);

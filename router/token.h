@@ -3,6 +3,9 @@
 
 #include "router/error.h"
 
+/* For a key that is read from text. It is about three times what a btree index takes. */
+enum { MAX_KEY_BYTES = 8192 };
+
 /* "int", "text" or "uuid"; NULL for anything that is not a kind. */
 const char *key_kind_name(uint32_t kind);
 /* 0 for anything that is not such a name. */

@@ -1,4 +1,7 @@
 /* An operator's mistakes are refused in plain words, with nothing changed. */
+#include <string.h>
+
+#include "router/map.h"
 #include "tests/support/workload.h"
 
 #define assert_refused(bed, status, mention, ...) \
@@ -100,6 +103,48 @@ static void server_that_is_down_is_not_added(void **state)
     assert_refused(bed, 1, text_of("%d", down->server->port), "add", "b", down->dsn);
 }
 
+static const char *repeated(char letter, size_t count)
+{
+    return memset(test_memory(count + 1), letter, count);
+}
+
+static void name_and_key_may_reach_their_limits_and_no_further(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+    const char *dsn = testbed_dsn(bed, "a");
+
+    shardctl_ok(bed, "init");
+    assert_refused(bed, 1, "up to 40", "add", repeated('n', 41), dsn);
+    shardctl_ok(bed, "add", repeated('n', 40), dsn);
+    assert_refused(bed, 1, "at most 8192", "route", "--type", "text", repeated('k', 8193));
+    shardctl_ok(bed, "route", "--type", "text", repeated('k', 8192));
+}
+
+/* Nothing answers at their address, so any other message would show that it had been tried. */
+static void too_many_shards_are_refused_before_any_is_tried(void **state)
+{
+    (void)state;
+    const char **arguments = test_memory((2 * MAX_SHARDS + 2) * sizeof *arguments);
+
+    arguments[0] = "add";
+    for (int i = 0; i < MAX_SHARDS; i++) {
+        arguments[2 * i + 1] = text_of("s%d", i);
+        arguments[2 * i + 2] = "host=/nonexistent";
+    }
+    assert_run_refused(ready_to_split(), 1, "at most 4096 shards", arguments);
+}
+
+static void too_many_virtual_nodes_are_refused(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+
+    assert_refused(bed, 2, "65535", "init", "--placement", "hashed", "--vnodes", "65536");
+    shardctl_ok(bed, "init", "--placement", "hashed");
+    assert_refused(bed, 1, "4194304", "add", "a", testbed_dsn(bed, "a"), "--weight", "20000");
+}
+
 static void resume_and_abort_with_nothing_to_do_succeed(void **state)
 {
     (void)state;
@@ -122,6 +167,9 @@ int main(void)
         TEST(unknown_names_are_quoted_back),
         TEST(one_bad_table_keeps_the_others_unregistered_too),
         TEST(server_that_is_down_is_not_added),
+        TEST(name_and_key_may_reach_their_limits_and_no_further),
+        TEST(too_many_shards_are_refused_before_any_is_tried),
+        TEST(too_many_virtual_nodes_are_refused),
         TEST(resume_and_abort_with_nothing_to_do_succeed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -50,7 +50,9 @@ int run_add(struct invocation *invocation)
 
     struct proposal *proposal = propose(invocation);
     bool *partners = NULL;
-    bool ready = proposal && read_partners(invocation, proposal->target, &partners);
+    bool ready = proposal &&
+                 proposal_has_room(proposal, invocation->argument_count / 2, &invocation->error) &&
+                 read_partners(invocation, proposal->target, &partners);
     for (size_t i = 0; ready && i < invocation->argument_count; i += 2)
         ready = proposal_add(proposal, arguments[i], arguments[i + 1], weight, &invocation->error);
 
