@@ -1,16 +1,15 @@
 # Builds libshardring and shardctl into $(BUILD).
 #
 #   make            the libraries and shardctl; V=1 shows the commands
-#   make install    into PREFIX, under DESTDIR
+#   make install    see docs/installing.md, also for uninstall, dist and deb
 #   make demo       a live resharding, on throwaway servers
 #   make bench      see docs/performance.md
-#   make test       see docs/testing.md
+#   make test       see docs/testing.md, also for soak and fuzz
 #   make lint       formatting and static analysis; make format mends the former
 
 VERSION := 0.1.0
 SONAME  := libshardring.so.0
 BUILD   ?= build
-PREFIX  ?= /usr/local
 CFLAGS  ?= -O2 -g
 OBJCOPY ?= objcopy
 
@@ -46,7 +45,7 @@ MIGRATIONS := $(filter-out $(ROUTER),$(call objects,migrations/*.c $(SQL)))
 SHARDCTL   := $(call objects,tools/shardctl/*.c)
 DEMO       := $(call objects,tools/demo/*.c)
 
-.PHONY: all install demo clean FORCE
+.PHONY: all demo clean FORCE
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/shardctl $(BUILD)/public/libshardring.a $(BUILD)/libshardring.so
@@ -85,20 +84,6 @@ $(BUILD)/shardctl: $(SHARDCTL) $(BUILD)/libmigrations.a $(BUILD)/libshardring.a
 $(BUILD)/demo-writer: $(DEMO) $(BUILD)/libshardring.a
 	$(call step,LINK) $(LINK) -o $@ $^ $(call libraries,$(LIBRARY_PACKAGES))
 
-# The pkg-config file needs an absolute prefix, and no shell has expanded the ~ of PREFIX=~/dir.
-prefix      = $(abspath $(patsubst ~/%,$(HOME)/%,$(PREFIX)))
-destination = $(DESTDIR)$(prefix)
-
-install: all
-	@install -D -m 755 -t '$(destination)/bin' $(BUILD)/shardctl
-	@install -D -m 644 -t '$(destination)/include' router/shardring.h
-	@install -D -m 644 -t '$(destination)/lib' $(BUILD)/public/libshardring.a $(BUILD)/$(SONAME)
-	@ln -sf $(SONAME) '$(destination)/lib/libshardring.so'
-	@sed 's|@PREFIX@|$(prefix)|; s|@VERSION@|$(VERSION)|' tools/shardring.pc.in \
-	    | install -D -m 644 /dev/stdin '$(destination)/lib/pkgconfig/shardring.pc'
-	@if [ -z '$(DESTDIR)' ] && [ '$(prefix)' = /usr/local ]; then ldconfig || true; fi
-	@echo 'Installed shardctl and libshardring in $(destination)'
-
 demo:
 	@CC='$(CC)' tools/setup.sh demo
 	@$(MAKE) $(PARALLEL) -s $(BUILD)/shardctl $(BUILD)/demo-writer
@@ -107,6 +92,7 @@ demo:
 clean:
 	$(RM) -r $(BUILD)
 
+include tools/packaging/packaging.mk
 include tools/bench/bench.mk
 include tests/tests.mk
 

@@ -30,11 +30,10 @@ $(BUILD)/tests/libhelpers.a: $(HELPERS)
 $(TEST_PROGRAMS): %: %.o $(HARNESS) $(BUILD)/tests/libhelpers.a $(BUILD)/libmigrations.a $(BUILD)/libshardring.a
 	$(call step,LINK) $(LINK) -o $@ $^ $(call libraries,$(TEST_PACKAGES)) -lcsv
 
-$(filter-out $(BUILD)/tests/unit/%,$(TEST_PROGRAMS)): | $(BUILD)/shardctl
-$(BUILD)/tests/integration/test_install: | all
+$(filter-out $(BUILD)/tests/unit/%,$(TEST_PROGRAMS)): | all
 
 C_FILES := $(wildcard $(addsuffix /*.[ch],router migrations tools/* tests/*))
-SCRIPTS := $(wildcard .ci/run tools/*.sh tools/*/*.sh)
+SCRIPTS := $(wildcard .ci/run tools/*.sh tools/*/*.sh tools/*/*.bash)
 TIDY    := $(addprefix tidy/,$(filter %.c,$(C_FILES)))
 
 .PHONY: $(TIDY)

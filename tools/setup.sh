@@ -1,7 +1,7 @@
 #!/bin/sh
 # Finds out what is missing for a job, and on Debian or Ubuntu installs it.
-#   setup.sh build                 only names what is missing
-#   setup.sh demo | test | bench   installs it too
+#   setup.sh build                              only names what is missing
+#   setup.sh demo | test | bench | fuzz | deb   installs it too
 set -eu
 
 job=$1
@@ -20,6 +20,17 @@ need_library() {
     pkg-config --exists "$1" 2>/dev/null || lack "$2" "$1, with its headers"
 }
 
+# need_program PROGRAM DEBIAN-PACKAGE
+need_program() {
+    (PATH=$PATH:/usr/sbin && command -v "$1" >/dev/null) || lack "$2" "$1"
+}
+
+# Comes last, since its package is installed apart.
+need_server() {
+    "$tools/find-postgres.sh" >/dev/null 2>&1 ||
+        lack postgresql "a server of PostgreSQL 15 or later (PG_BIN can name its bin directory)"
+}
+
 has_header() {
     # shellcheck disable=SC2086 # CC may hold arguments
     echo "#include <$1>" | ${CC:-cc} ${CPPFLAGS:-} -E - >/dev/null 2>&1
@@ -29,24 +40,36 @@ survey() {
     packages=
     descriptions=
     has_header stdio.h || lack "gcc libc6-dev" "a C compiler"
-    command -v pkg-config >/dev/null || lack pkg-config pkg-config
+    need_program pkg-config pkg-config
     need_library libpq libpq-dev
     need_library sqlite3 libsqlite3-dev
     need_library inih libinih-dev
     need_library jansson libjansson-dev
     has_header csv.h || lack libcsv-dev "libcsv, with its headers"
-    [ "$job" != test ] || need_library cmocka libcmocka-dev
-    if [ "$job" = test ] || [ "$job" = bench ]; then
-        (PATH=$PATH:/usr/sbin && command -v pgbouncer >/dev/null) || lack pgbouncer PgBouncer
-    fi
-    if [ "$job" = bench ]; then
+    case $job in
+    test)
+        need_library cmocka libcmocka-dev
+        need_program pgbouncer pgbouncer
+        need_program zsh zsh
+        PATH=/usr/bin:$PATH python3 -c 'import psycopg2' 2>/dev/null ||
+            lack python3-psycopg2 "Python 3 with psycopg2"
+        need_server
+        ;;
+    bench)
         need_library libmemcached libmemcached-dev
-        command -v sqlite3 >/dev/null || lack sqlite3 "the sqlite3 shell"
+        need_program pgbouncer pgbouncer
+        need_program sqlite3 sqlite3
         env time --version >/dev/null 2>&1 || lack time "GNU time"
-    fi
-    if [ "$job" != build ] && ! "$tools/find-postgres.sh" >/dev/null 2>&1; then
-        lack postgresql "a server of PostgreSQL 15 or later (PG_BIN can name its bin directory)"
-    fi
+        need_server
+        ;;
+    demo) need_server ;;
+    deb) need_program dpkg-shlibdeps dpkg-dev ;;
+    fuzz)
+        echo 'int LLVMFuzzerTestOneInput(void) { return 0; }' |
+            clang -fsanitize=fuzzer,address -x c -o /dev/null - 2>/dev/null ||
+            lack "clang libclang-rt-dev" "clang with libFuzzer"
+        ;;
+    esac
 }
 
 give_up() {

@@ -1,6 +1,7 @@
 /* What `make install` leaves is all that an outside program needs. */
 #include <string.h>
 
+#include "tests/support/install.h"
 #include "tests/support/workload.h"
 
 #define STRICTLY "-pedantic -Wall -Wextra -Werror $(pkg-config --cflags shardring)"
@@ -20,38 +21,11 @@ static const char program_source[] =
     "    shardring_close(router);\n"
     "}\n";
 
-/* Installs this build as it is: other tests are running it, so nothing may be remade. */
-static void install(const char *prefix, const char *destdir)
-{
-    struct launch make = {
-        .arguments = LIST("make", "--old-file=all", "install", text_of("BUILD=%s", build_path(".")),
-                          text_of("PREFIX=%s", prefix), text_of("DESTDIR=%s", destdir)),
-        .environment = LIST("MAKEFLAGS"),
-        .directory = source_path("."),
-    };
-
-    process_expect(process_start(make), 0);
-}
-
-/* Runs a command that must succeed, in the prefix and with its library in reach. */
-static const char *run_in(const char *prefix, const char *command)
-{
-    struct launch shell = {
-        .arguments = LIST("sh", "-c", command),
-        .environment = LIST(text_of("PKG_CONFIG_PATH=%s/lib/pkgconfig", prefix),
-                            text_of("LD_LIBRARY_PATH=%s/lib", prefix), "MAKEFLAGS"),
-        .directory = prefix,
-    };
-
-    return process_expect(process_start(shell), 0)->out;
-}
-
 static void program_builds_and_routes(void **state)
 {
-    const char *link_flags = *state, *prefix = scratch_directory();
+    const char *link_flags = *state, *prefix = installed();
     struct testbed *bed = testbed_new();
 
-    install(prefix, "");
     file_write(text_of("%s/program.c", prefix), program_source);
     run_in(prefix, text_of("%s -o program program.c $(pkg-config --cflags shardring) %s",
                            BUILD_COMPILER, link_flags));
@@ -68,10 +42,9 @@ static void program_builds_and_routes(void **state)
 static void example_shop_builds_and_trades_on_two_shards(void **state)
 {
     (void)state;
-    const char *prefix = scratch_directory();
+    const char *prefix = installed();
     struct testbed *bed = testbed_new();
 
-    install(prefix, "");
     run_program("cp", "-R", source_path("docs/example"), prefix);
     run_in(prefix, "make -B -C example CC='" BUILD_COMPILER
                    "' CFLAGS='-std=c99 -pedantic -Wall -Wextra -Werror'");
@@ -96,9 +69,8 @@ static void example_shop_builds_and_trades_on_two_shards(void **state)
 static void header_compiles_alone_as_c99(void **state)
 {
     (void)state;
-    const char *prefix = scratch_directory();
+    const char *prefix = installed();
 
-    install(prefix, "");
     run_in(prefix, BUILD_COMPILER " -std=c99 " STRICTLY " -fsyntax-only -x c include/shardring.h");
 }
 
@@ -106,11 +78,10 @@ static void header_compiles_alone_as_c99(void **state)
 static void header_serves_a_cxx_program(void **state)
 {
     (void)state;
-    const char *prefix = scratch_directory();
+    const char *prefix = installed();
 
     if (!*run_program("sh", "-c", "command -v g++ || true")->out)
         test_skip("g++ is not installed");
-    install(prefix, "");
     file_write(text_of("%s/program.cc", prefix),
                "#include <shardring.h>\n"
                "int main() { return shardring_key_int(1).kind != SHARDRING_KEY_INT; }\n");
@@ -123,7 +94,7 @@ static void destdir_stages_files_for_another_prefix(void **state)
     (void)state;
     const char *stage = scratch_directory(), *root = text_of("%s/opt/ring", stage);
 
-    install("/opt/ring", stage);
+    make_target("install", "/opt/ring", stage);
 
     for (const char *const *file =
              LIST("include/shardring.h", "lib/libshardring.a", "lib/libshardring.so");
@@ -132,6 +103,16 @@ static void destdir_stages_files_for_another_prefix(void **state)
     assert_contains(run_program(text_of("%s/bin/shardctl", root), "--help")->out, "route");
     assert_contains(file_read(text_of("%s/lib/pkgconfig/shardring.pc", root), NULL),
                     "prefix=/opt/ring\n");
+}
+
+static void uninstall_removes_its_own_files_and_no_other(void **state)
+{
+    (void)state;
+    const char *prefix = installed();
+
+    file_write(text_of("%s/lib/libother.so", prefix), "");
+    make_target("uninstall", prefix, "");
+    assert_string_equal(run_in(prefix, "find . ! -type d"), "./lib/libother.so\n");
 }
 
 static void shared_library_exports_only_what_the_header_declares(void **state)
@@ -154,11 +135,12 @@ int main(void)
         TEST_CASE("program_builds_with_pkg_config_and_routes", program_builds_and_routes,
                   "$(pkg-config --libs shardring)"),
         TEST_CASE("program_builds_with_the_static_library_and_routes", program_builds_and_routes,
-                  "lib/libshardring.a $(pkg-config --libs libpq sqlite3 inih) -pthread -lm"),
+                  "$(pkg-config --libs shardring-static) && rm lib/libshardring.so*"),
         TEST(example_shop_builds_and_trades_on_two_shards),
         TEST(header_compiles_alone_as_c99),
         TEST(header_serves_a_cxx_program),
         TEST(destdir_stages_files_for_another_prefix),
+        TEST(uninstall_removes_its_own_files_and_no_other),
         TEST(shared_library_exports_only_what_the_header_declares),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

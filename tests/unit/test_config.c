@@ -135,11 +135,16 @@ static void manual_lists_every_setting_with_its_default(void **state)
 {
     (void)state;
     const char *manual = file_read(source_path("docs/settings.md"), NULL);
+    const char *page = file_read(source_path("docs/man/shardring.ini.5.in"), NULL);
 
-    for (const struct setting *setting = config_settings; setting->name; setting++)
-        assert_contains(manual, setting->initial
-                                    ? text_of("| `%s` | `%s` |", setting->name, setting->initial)
-                                    : text_of("| `%s` | |", setting->name));
+    for (const struct setting *setting = config_settings; setting->name; setting++) {
+        const char *name = setting->name, *initial = setting->initial;
+
+        assert_contains(manual, initial ? text_of("| `%s` | `%s` |", name, initial)
+                                        : text_of("| `%s` | |", name));
+        assert_contains(page, initial ? text_of(".B %s = %s\n", name, initial)
+                                      : text_of(".B %s\n", name));
+    }
 }
 
 int main(void)

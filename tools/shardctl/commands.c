@@ -74,10 +74,10 @@ const struct command commands[] = {
 
     {"add", "NAME DSN [NAME DSN]...", 2, MANY, CHANGE | TAKES(WEIGHT) | TAKES(FROM), run_add,
      "add a shard, and move its share of the rows there",
-     "The first shard keeps the data that it has. A later one is an empty database, which gets "
-     "the\n"
-     "schema, the reference and local tables, its own ids, and its rows, while the application\n"
-     "keeps running. A DSN is anything that libpq takes, such as postgres://user@host/database."},
+     "The first shard keeps the data that it has. A later one is an empty database, which gets\n"
+     "the schema, the reference and local tables, its own ids, and its rows, while the\n"
+     "application keeps running. A DSN is anything that libpq takes, such as\n"
+     "postgres://user@host/database."},
     {"remove", "NAME...", 1, MANY, CHANGE | TAKES(LOST) | TAKES(LEAVE_UNREGISTERED), run_remove,
      "move a shard's rows to the others, and remove it",
      "Its database keeps the emptied tables, and redirects routers that have not heard yet."},

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 const char *printable(struct arena *arena, const char *text)
 {
@@ -42,18 +43,33 @@ static void print_labelled(FILE *to, const char *label, const char *text)
     }
 }
 
-static void print_message(FILE *to, const char *label, const char *message, const char *detail,
-                          const char *hint)
+static bool wants_colour(FILE *to)
 {
+    const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM");
+
+    return isatty(fileno(to)) && !(refusal && *refusal) && terminal &&
+           strcmp(terminal, "dumb") != 0;
+}
+
+static void print_message(FILE *to, enum severity severity, const char *label, const char *message,
+                          const char *detail, const char *hint)
+{
+    static const char *const colours[] = {
+        [SEVERITY_PROBLEM] = "1;31", [SEVERITY_WARNING] = "1;35", [SEVERITY_NOTE] = "1;36"};
+
     fflush(stdout);
-    print_line(to, "%s %s", label, message);
+    if (wants_colour(to))
+        fprintf(to, "\033[%sm%s\033[0m", colours[severity], label);
+    else
+        fputs(label, to);
+    print_line(to, " %s", message);
     print_labelled(to, "DETAIL:", detail);
     print_labelled(to, "HINT:", hint);
 }
 
 void print_error(const shardring_error *error)
 {
-    print_message(stderr, "shardctl:", shardring_error_message(error),
+    print_message(stderr, SEVERITY_PROBLEM, "shardctl:", shardring_error_message(error),
                   shardring_error_detail(error), shardring_error_hint(error));
 }
 
@@ -76,11 +92,12 @@ void print_findings(FILE *to, const struct findings *findings)
 
             if ((int)finding->severity != severity)
                 continue;
-            print_message(
-                to, format(&arena, "%-8s", format(&arena, "%s:", severity_names[severity])),
-                *finding->shards ? format(&arena, "%s (on %s)", finding->message, finding->shards)
-                                 : finding->message,
-                finding->detail, finding->hint);
+            print_message(to, finding->severity,
+                          format(&arena, "%-8s", format(&arena, "%s:", severity_names[severity])),
+                          *finding->shards
+                              ? format(&arena, "%s (on %s)", finding->message, finding->shards)
+                              : finding->message,
+                          finding->detail, finding->hint);
             fputc('\n', to);
         }
     arena_free(&arena);
