@@ -40,6 +40,13 @@ CREATE VIEW shardring.ring AS
 SELECT m.epoch, v.token, s.name AS shard, s.address
   FROM shardring.map m, shardring.vnodes v JOIN shardring.shards s USING (position);
 
+-- The same by shard, for fan-outs and for picking a shard's rows.
+CREATE VIEW shardring.ranges AS
+SELECT epoch, shard, address, range_agg(tokens) AS tokens
+  FROM (SELECT *, int8range(lag(token, 1, -1::int8) OVER (ORDER BY token), token, '(]') AS tokens
+          FROM shardring.ring) AS ring
+ GROUP BY epoch, shard, address;
+
 CREATE VIEW shardring.tables AS
 SELECT t.*
   FROM shardring.own,
