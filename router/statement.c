@@ -7,30 +7,29 @@
 #include "router/text.h"
 
 /* Comments nest in SQL. */
-static const char *skip_block_comment(const char *sql)
+const char *sql_skip_blanks(const char *at)
 {
-    size_t depth = 0;
-
-    do {
-        const bool opens = sql[0] == '/' && sql[1] == '*', closes = sql[0] == '*' && sql[1] == '/';
-
-        depth = depth + opens - closes;
-        sql += opens || closes ? 2 : 1;
-    } while (depth > 0 && *sql);
-    return sql;
+    for (size_t depth = 0; *at;) {
+        if (at[0] == '/' && at[1] == '*')
+            depth++, at += 2;
+        else if (depth > 0 && at[0] == '*' && at[1] == '/')
+            depth--, at += 2;
+        else if (depth > 0 || *at == ' ' || (*at >= '\t' && *at <= '\r'))
+            at++;
+        else if (at[0] == '-' && at[1] == '-')
+            at += strcspn(at, "\r\n");
+        else
+            break;
+    }
+    return at;
 }
 
 static const char *first_word(const char *sql)
 {
-    for (;;) {
-        sql += strspn(sql, " \t\n\r\f\v(;");
-        if (sql[0] == '-' && sql[1] == '-')
-            sql += strcspn(sql, "\r\n");
-        else if (sql[0] == '/' && sql[1] == '*')
-            sql = skip_block_comment(sql);
-        else
-            return sql;
-    }
+    sql = sql_skip_blanks(sql);
+    while (*sql == '(' || *sql == ';')
+        sql = sql_skip_blanks(sql + 1);
+    return sql;
 }
 
 /* Folds case as SQL does, not as the locale does. */

@@ -45,11 +45,11 @@ static void measure(uintptr_t (*find_all)(void *, const struct keys *), void *fi
                     const struct keys *keys)
 {
     const double began = seconds_now();
-    volatile uintptr_t sum = 0;
+    volatile uintptr_t sum = 0; /* so that the lookups are not optimized away */
     double found = 0;
 
     while (seconds_now() - began < SECONDS) {
-        sum += find_all(finder, keys);
+        sum = sum + find_all(finder, keys);
         found += KEYS;
     }
     printf("%f\n", (seconds_now() - began) * 1e9 / found);

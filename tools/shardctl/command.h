@@ -118,7 +118,7 @@ int wrong_usage(struct invocation *invocation, const char *pattern, ...) PRINTF_
 
 void print_help(FILE *to, const struct invocation *invocation);
 
-/* main.c */
+/* invocation.c */
 
 /* Opens the cluster to change it, unless `access` or --dry-run says only to read. */
 struct cluster *open_cluster(struct invocation *invocation, enum access access);

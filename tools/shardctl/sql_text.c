@@ -5,7 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "router/error.h"
+#include "router/statement.h"
 
 static const char *const first_words[] = {
     [SQL_QUERY] = "select with values table",
@@ -25,24 +25,6 @@ struct token {
 static bool is_letter(char c)
 {
     return isalnum((unsigned char)c) || c == '_' || (unsigned char)c >= 0x80;
-}
-
-/* Comments nest in SQL. */
-static const char *skip_blanks(const char *at)
-{
-    for (size_t depth = 0; *at;) {
-        if (strncmp(at, "/*", 2) == 0)
-            depth++, at += 2;
-        else if (depth > 0 && strncmp(at, "*/", 2) == 0)
-            depth--, at += 2;
-        else if (depth > 0 || isspace((unsigned char)*at))
-            at++;
-        else if (strncmp(at, "--", 2) == 0)
-            at += strcspn(at, "\r\n");
-        else
-            break;
-    }
-    return at;
 }
 
 static const char *skip_quoted(const char *at, bool escapes)
@@ -72,7 +54,7 @@ static const char *skip_dollar(const char *tag)
 
 static struct token token_after(const char *at)
 {
-    const char *start = at = skip_blanks(at);
+    const char *start = at = sql_skip_blanks(at);
 
     if (*at == '\'' || *at == '"')
         at = skip_quoted(at, false);
