@@ -64,7 +64,8 @@ static char *next_line(char *line, int size, void *context)
     reader->number++;
     if (length < 0) {
         if (!feof(reader->file))
-            fail(&reader->error, SHARDRING_MISUSE, "cannot read the file: %s", strerror(errno));
+            fail(&reader->error, errno == ENOMEM ? SHARDRING_NO_MEMORY : SHARDRING_MISUSE,
+                 "cannot read the file: %s", strerror(errno));
         return NULL;
     }
 

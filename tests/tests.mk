@@ -32,8 +32,12 @@ $(TEST_PROGRAMS): %: %.o $(HARNESS) $(BUILD)/tests/libhelpers.a $(BUILD)/libmigr
 
 $(filter-out $(BUILD)/tests/unit/%,$(TEST_PROGRAMS)): | all
 
+ALLOCATORS := malloc calloc reallocarray strdup vasprintf getcwd getline __getdelim newlocale \
+              PQconnectStart PQconninfo PQconninfoParse
+$(BUILD)/tests/integration/test_no_memory: private override LDFLAGS += $(ALLOCATORS:%=-Wl,--wrap=%)
+
 C_FILES := $(wildcard $(addsuffix /*.[ch],router migrations tools/* tests/*))
-SCRIPTS := $(wildcard .ci/run tools/*.sh tools/*/*.sh tools/*/*.bash)
+SCRIPTS := $(wildcard .ci/run tools/*.sh tools/*/*.sh tools/*/*.bash tests/*/*.sh)
 TIDY    := $(addprefix tidy/,$(filter %.c,$(C_FILES)))
 
 .PHONY: $(TIDY)
@@ -51,3 +55,4 @@ format:
 	clang-format -i $(C_FILES)
 
 include tests/soak.mk
+include tests/fuzz/fuzz.mk
