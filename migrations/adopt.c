@@ -161,7 +161,7 @@ static bool settle_ids(struct cluster *cluster, const struct map *added, bool di
         for (size_t i = 0; i < count && result_bool(columns, row, ID_IS_LISTED); i++) {
             const struct sequence *sequence = sequences_find(&all[i], name);
 
-            overlaps |= sequence && ids_overlap(all, count, sequence);
+            overlaps |= sequence && sequence_overlaps(all, count, sequence);
         }
         if (overlaps && divide && !ids_refill(cluster, all, name, &refills, findings, error))
             return false;

@@ -1,27 +1,13 @@
-/* Reaching the shards, one operator at a time, and agreeing with them on the map. */
+/* Opening the cluster, and agreeing with its shards on the map. */
 #include "migrations/cluster.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "migrations/inspect.h"
+#include "migrations/links.h"
 #include "migrations/map_json.h"
-#include "router/clock.h"
 #include "router/map_rows.h"
-#include "schema/sql.h"
-
-/* Long enough for the backend of an operator that was killed to notice. */
-enum { LOCK_PATIENCE_MS = 3000 };
-
-struct link {
-    struct link *next;
-    char *shard, *address;
-    struct session *session;
-    bool member; /* it has the shardring schema, under this name */
-    shardring_error *failure;
-};
 
 struct cluster *cluster_new(const struct config *config, enum access access,
                             struct observer observer)
@@ -56,16 +42,7 @@ void cluster_close(struct cluster *cluster)
 {
     if (!cluster)
         return;
-    while (cluster->links) {
-        struct link *link = cluster->links;
-
-        cluster->links = link->next;
-        session_close(link->session);
-        shardring_error_free(link->failure);
-        free(link->shard);
-        free(link->address);
-        free(link);
-    }
+    links_close(cluster);
     keyring_close(cluster->keyring);
     map_free(cluster->map);
     catalog_close(cluster->catalog);
@@ -92,197 +69,6 @@ const char *shard_tokens(struct arena *arena, const struct ring *ring, uint32_t 
     const char *tokens = arena_keep(arena, ranges_format(&ranges));
     ranges_free(&ranges);
     return tokens;
-}
-
-static struct session *log_in(struct cluster *cluster, const struct shard *shard,
-                              struct watch watch, shardring_error **error)
-{
-    struct arena arena = {0};
-    char host[256] = "";
-
-    gethostname(host, sizeof host - 1);
-    const char *application = format(&arena, "shardctl, pid %d on %s", (int)getpid(), host);
-    struct session *session = session_start(
-        keyring_connect(cluster->keyring, shard, application, error), shard->name, watch, error);
-
-    arena_free(&arena);
-    if (session && cluster->access == ACCESS_READ &&
-        !session_run(session, "SET default_transaction_read_only = on", NULL, error)) {
-        session_close(session);
-        return NULL;
-    }
-    return session;
-}
-
-/* Sets `member` if the database is this shard of this cluster. Only a joining one may not be. */
-static bool identify(const struct cluster *cluster, const struct shard *shard, bool joining,
-                     struct session *session, bool *member, shardring_error **error)
-{
-    const char *installed =
-        session_value(session, "SELECT to_regnamespace('shardring')", NULL, error);
-    const PGresult *is = NULL;
-
-    if (!installed || (*installed && !(is = session_query(session,
-                                                          "SELECT id, shard, format "
-                                                          "FROM shardring.cluster",
-                                                          NULL, error))))
-        return false;
-
-    const bool ours =
-        PQntuples(is) == 1 && strcmp(PQgetvalue(is, 0, 0), cluster->map->cluster) == 0;
-    if (ours && result_integer(is, 0, 2) > SHARD_FORMAT) {
-        fail(error, SHARDRING_MISUSE, "shard \"%s\" was set up by a newer shardring", shard->name);
-        return error_hint(error, "Upgrade shardctl on this host.");
-    }
-    *member = ours && strcmp(PQgetvalue(is, 0, 1), shard->name) == 0;
-    if (*member || joining)
-        return true;
-
-    fail(error, SHARDRING_UNAVAILABLE,
-         "the database at the address of shard \"%s\" is not that shard", shard->name);
-    if (ours)
-        error_detail(error, "%s is shard \"%s\".", shard->address, PQgetvalue(is, 0, 1));
-    else
-        error_detail(error, "%s is no part of this cluster.", shard->address);
-    return error_hint(error, "Correct the address, or restore the shard's database there.");
-}
-
-struct session *cluster_connect(struct cluster *cluster, const char *name, struct watch watch,
-                                shardring_error **error)
-{
-    const struct shard *shard = map_shard(cluster->map, name);
-    struct session *session = log_in(cluster, shard, watch, error);
-
-    pthread_mutex_lock(&cluster->mutex);
-    bool member = false;
-    const bool known = session && identify(cluster, shard, shard_is_joining(cluster->map, shard),
-                                           session, &member, error);
-    pthread_mutex_unlock(&cluster->mutex);
-    if (known)
-        return session;
-    session_close(session);
-    return NULL;
-}
-
-struct session *cluster_visit(struct cluster *cluster, const struct shard *shard,
-                              shardring_error **error)
-{
-    struct session *session = log_in(cluster, shard, cluster_watch(cluster), error);
-    bool member = false;
-
-    if (session && identify(cluster, shard, false, session, &member, error))
-        return session;
-    session_close(session);
-    return NULL;
-}
-
-static bool take_operator_lock(struct session *session, shardring_error **error)
-{
-    const int64_t deadline = clock_now() + LOCK_PATIENCE_MS;
-    const PGresult *lock;
-
-    while ((
-        lock = session_query(session, "SELECT pg_try_advisory_lock(1397902919, 1)", NULL, error))) {
-        if (result_bool(lock, 0, 0))
-            return true;
-        if (clock_now() >= deadline) {
-            const char *holder = session_value(session, sql_move_operator, NULL, NULL);
-
-            fail(error, SHARDRING_MISUSE, "another operator holds the cluster");
-            error_detail(error, "On shard \"%s\": %s.", session->shard,
-                         holder ? holder : "unknown");
-            return error_hint(error,
-                              "Wait for it to finish; `shardctl status` shows how far it is.");
-        }
-        if (!watch_sleep(session->watch, 50, error))
-            break;
-    }
-    return false;
-}
-
-static struct link *find_link(const struct cluster *cluster, const char *shard)
-{
-    struct link *link = cluster->links;
-
-    while (link && strcmp(link->shard, shard) != 0)
-        link = link->next;
-    return link;
-}
-
-static const struct shard *way_to(const struct cluster *cluster, const struct shard *shard)
-{
-    return cluster->detour && strcmp(cluster->detour->name, shard->name) == 0 ? cluster->detour
-                                                                              : shard;
-}
-
-static struct link *link_to(struct cluster *cluster, const struct shard *shard)
-{
-    struct link *link = find_link(cluster, shard->name);
-
-    if (!link) {
-        link = must(calloc(1, sizeof *link));
-        link->shard = must(strdup(shard->name));
-        link->next = cluster->links;
-        cluster->links = link;
-    }
-    if (!link->address || strcmp(link->address, shard->address) != 0) {
-        free(link->address);
-        link->address = must(strdup(shard->address));
-        session_close(link->session);
-        link->session = NULL;
-        error_clear(&link->failure);
-    }
-    return link;
-}
-
-struct session *cluster_session(struct cluster *cluster, const char *name, shardring_error **error)
-{
-    const struct shard *mapped = map_shard(cluster->map, name), *shard = way_to(cluster, mapped);
-    const bool joining = shard == mapped && shard_is_joining(cluster->map, shard);
-    struct link *link = link_to(cluster, shard);
-
-    session_rollback(link->session);
-    if (link->session && link->session->connection)
-        return link->session;
-
-    session_close(link->session);
-    error_clear(&link->failure);
-    link->session = log_in(cluster, shard, cluster_watch(cluster), &link->failure);
-
-    /* A newcomer that is some other shard in disguise is for the preflight to name. */
-    if (link->session &&
-        identify(cluster, shard, joining, link->session, &link->member, &link->failure) &&
-        (cluster->access == ACCESS_READ || !link->member ||
-         take_operator_lock(link->session, &link->failure)))
-        return link->session;
-
-    session_close(link->session);
-    link->session = NULL;
-    error_repeat(error, link->failure);
-    return NULL;
-}
-
-struct session *cluster_member(const struct cluster *cluster, const char *shard)
-{
-    const struct link *link = find_link(cluster, shard);
-
-    return link && link->member && link->session && link->session->connection ? link->session
-                                                                              : NULL;
-}
-
-const shardring_error *cluster_failure(const struct cluster *cluster, const char *shard)
-{
-    const struct link *link = find_link(cluster, shard);
-
-    return link ? link->failure : NULL;
-}
-
-bool cluster_admit(struct cluster *cluster, const char *shard, shardring_error **error)
-{
-    struct link *link = find_link(cluster, shard);
-
-    link->member = true;
-    return take_operator_lock(link->session, error);
 }
 
 struct session *cluster_any(const struct cluster *cluster, shardring_error **error)
@@ -342,18 +128,14 @@ bool cluster_sync(struct cluster *cluster, shardring_error **error)
 {
     int64_t highest = 0;
 
-    for (struct link *link = cluster->links; link; link = link->next)
-        error_clear(&link->failure);
-
+    links_forget_failures(cluster);
     for (size_t i = 0; i < cluster->map->shard_count;) {
         const struct shard *shard = &cluster->map->shards[i++];
-        const struct link *link = link_to(cluster, way_to(cluster, shard));
+        const shardring_error *failure = links_try(cluster, shard);
         const int64_t before = highest;
 
-        if (!link->failure)
-            cluster_session(cluster, shard->name, NULL);
-        if (link->failure && shardring_error_code(link->failure) == SHARDRING_MISUSE)
-            return error_repeat(error, link->failure);
+        if (failure && shardring_error_code(failure) == SHARDRING_MISUSE)
+            return error_repeat(error, failure);
 
         struct session *session = cluster_member(cluster, shard->name);
         if (session && !adopt(cluster, shard, session, &highest, error))

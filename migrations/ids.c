@@ -16,7 +16,7 @@
 #include "migrations/waiting.h"
 #include "schema/sql.h"
 
-enum { LOW_FRACTION = 10, LEAST_ROOM = 4, MARGIN_FRACTION = 16 };
+enum { LEAST_ROOM = 4, MARGIN_FRACTION = 16 };
 enum { GRANT_NUMBER, GRANT_SHARD, GRANT_FIRST, GRANT_LAST };
 
 struct stretch {
@@ -43,11 +43,6 @@ struct supply {
     struct refill **refills;
 };
 
-int64_t ids_actual(const struct sequence *sequence, int64_t mirrored)
-{
-    return sequence->sign * mirrored;
-}
-
 static int64_t greater(int64_t one, int64_t other)
 {
     return one > other ? one : other;
@@ -58,20 +53,6 @@ static int64_t lesser(int64_t one, int64_t other)
     return one < other ? one : other;
 }
 
-int64_t ids_end(const struct sequence *sequence)
-{
-    return lesser(sequence->last, sequence->ceiling);
-}
-
-/* A MINVALUE far below zero is no sign of ids that were ever there to be used. */
-bool ids_are_low(const struct sequence *sequence)
-{
-    const int64_t first = sequence->value < 0 ? sequence->first : greater(sequence->first, 0);
-    const double size = ((double)ids_end(sequence) - (double)first) / (double)sequence->step;
-
-    return sequence_room(sequence) == 0 || (double)sequence_room(sequence) < size / LOW_FRACTION;
-}
-
 static bool touches(const struct sequence *sequence, struct stretch stretch)
 {
     return sequence->first <= stretch.last && stretch.first <= sequence->last;
@@ -80,17 +61,6 @@ static bool touches(const struct sequence *sequence, struct stretch stretch)
 static struct stretch range_of(const struct sequence *sequence)
 {
     return (struct stretch){sequence->first, sequence->last};
-}
-
-bool ids_overlap(const struct sequences *all, size_t count, const struct sequence *sequence)
-{
-    for (size_t i = 0; i < count; i++) {
-        const struct sequence *other = sequences_find(&all[i], sequence->name);
-
-        if (other && other != sequence && touches(other, range_of(sequence)))
-            return true;
-    }
-    return false;
 }
 
 static struct stretch granted(const PGresult *grants, int row)
@@ -112,8 +82,8 @@ static int find_latest(const struct supply *supply, const PGresult *grants, cons
 /* A bound that is left out would follow the type, and so reach into another shard's range. */
 static const char *bounds(struct supply *supply, const struct sequence *sequence, const char *type)
 {
-    const int64_t first = ids_actual(sequence, sequence->first),
-                  last = ids_actual(sequence, sequence->last);
+    const int64_t first = sequence_actual(sequence, sequence->first),
+                  last = sequence_actual(sequence, sequence->last);
 
     return format(supply->arena, "ALTER SEQUENCE %s %s MINVALUE %" PRId64 " MAXVALUE %" PRId64,
                   supply->name, type, lesser(first, last), greater(first, last));
@@ -166,7 +136,8 @@ static bool stand_back(struct supply *supply, const struct holder *holder,
         sequence->last = stretch.first - sequence->step;
     if (record(supply, holder->session, cut || *type ? bounds(supply, sequence, type) : "",
                receives ? "" : receiver->session->shard,
-               receives ? (struct stretch){sequence->first, ids_end(sequence)} : stretch, &failure))
+               receives ? (struct stretch){sequence->first, sequence_end(sequence)} : stretch,
+               &failure))
         return true;
     if (!error_has_sqlstate(failure, "22023"))
         return error_pass(error, failure);
@@ -204,9 +175,9 @@ static bool hand_over(struct supply *supply, struct holder *receiver, struct str
     supply->highest = greater(supply->highest, stretch.last);
 
     struct refill *refill = arena_array(supply->arena, 1, sizeof *refill);
-    *refill =
-        (struct refill){NULL, supply->name, receiver->session->shard,
-                        ids_actual(sequence, stretch.first), ids_actual(sequence, stretch.last)};
+    *refill = (struct refill){NULL, supply->name, receiver->session->shard,
+                              sequence_actual(sequence, stretch.first),
+                              sequence_actual(sequence, stretch.last)};
     if (!record(supply, receiver->session,
                 format(supply->arena, "%s START %" PRId64 " RESTART", bounds(supply, sequence, ""),
                        refill->first),
@@ -267,7 +238,7 @@ static struct stretch top_of(const struct sequence *sequence, int64_t count)
 {
     const int64_t kept = sequence_room(sequence) - count;
 
-    return (struct stretch){sequence->value + (kept + 1) * sequence->step, ids_end(sequence)};
+    return (struct stretch){sequence->value + (kept + 1) * sequence->step, sequence_end(sequence)};
 }
 
 /* An equal part of a range that several share, less a margin for what they draw meanwhile. */
@@ -355,7 +326,7 @@ static bool report_shortage(struct supply *supply, const struct holder *receiver
         (struct finding){
             SEVERITY_PROBLEM, format(arena, "sequence %s has no ids to spare", supply->name),
             format(arena, "No shard has enough to share, and ids end at %" PRId64 ".",
-                   ids_actual(receiver->sequence, supply->ceiling)),
+                   sequence_actual(receiver->sequence, supply->ceiling)),
             *names
                 ? format(arena, "With `shardctl ddl`, change these to bigint, and refill again: %s",
                          names)
@@ -384,7 +355,8 @@ static bool survey(struct supply *supply, struct sequences *all, shardring_error
             supply->number = lesser(supply->number, result_integer(grants, row, GRANT_NUMBER));
             supply->highest = greater(supply->highest, granted(grants, row).last);
         }
-        supply->highest = greater(supply->highest, greater(ids_end(sequence), sequence->value));
+        supply->highest =
+            greater(supply->highest, greater(sequence_end(sequence), sequence->value));
         supply->ceiling = lesser(supply->ceiling, sequence->ceiling);
 
         /* In order of value: if a kill leaves the last in a shared range, it is past the others. */
@@ -392,7 +364,7 @@ static bool survey(struct supply *supply, struct sequences *all, shardring_error
         for (; place > 0 && supply->holders[place - 1].sequence->value > sequence->value; place--)
             supply->holders[place] = supply->holders[place - 1];
         supply->holders[place] = (struct holder){all[i].session, sequence, grants,
-                                                 ids_overlap(all, shard_count, sequence)};
+                                                 sequence_overlaps(all, shard_count, sequence)};
     }
     return true;
 }
@@ -415,7 +387,7 @@ bool ids_refill(struct cluster *cluster, struct sequences *all, const char *name
     for (size_t i = 0; done && i < supply.count; i++) {
         struct holder *holder = &supply.holders[i];
 
-        if (!holder->overlaps && !ids_are_low(holder->sequence))
+        if (!holder->overlaps && !sequence_is_low(holder->sequence))
             continue;
         supply.number--;
         done = find_own_part(&supply, holder, &stretch) || find_fresh(&supply, holder, &stretch) ||

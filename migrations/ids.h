@@ -3,15 +3,6 @@
 
 #include "migrations/sequences.h"
 
-/* The id that a mirrored one stands for. */
-int64_t ids_actual(const struct sequence *sequence, int64_t mirrored);
-/* The end of its range, or of what its columns can hold. */
-int64_t ids_end(const struct sequence *sequence);
-/* Whether less than a tenth of its range is left. */
-bool ids_are_low(const struct sequence *sequence);
-/* Whether another of the `count` shards has some of its range. */
-bool ids_overlap(const struct sequences *all, size_t count, const struct sequence *sequence);
-
 /* The columns of schema/inspect/id_columns.sql. */
 enum { ID_SEQUENCE, ID_COLUMN, ID_IS_NARROW, ID_IS_LISTED };
 

@@ -5,7 +5,12 @@
 
 #include "migrations/conflicts.h"
 
-const struct move_step move_steps[STEP_COUNT] = {
+struct move_step {
+    const char *name, *activity;
+    bool (*run)(struct move *move, shardring_error **error);
+};
+
+static const struct move_step move_steps[STEP_COUNT] = {
     [STEP_MARK] = {"mark", "waiting for older transactions", move_mark},
     [STEP_COPY] = {"copy", "copying rows", move_copy},
     [STEP_CATCH_UP] = {"catch-up", "copying changed rows", move_catch_up},

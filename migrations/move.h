@@ -67,13 +67,6 @@ struct move {
     double fraction_before; /* of the step, done by an earlier mover */
 };
 
-struct move_step {
-    const char *name, *activity;
-    bool (*run)(struct move *move, shardring_error **error);
-};
-
-extern const struct move_step move_steps[STEP_COUNT];
-
 /*
  * The ways to work on a move; each finds out from the shards where it stands, and is for
  * cluster_retry. `run` takes it up to the crew's end. `recover` only settles it if it has been cut

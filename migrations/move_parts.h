@@ -122,8 +122,6 @@ MUST_CHECK bool purge_shard(struct move *move, struct session *session, shardrin
 
 /* Makes the source keep the ranges, unless they have been cut over. */
 MUST_CHECK bool undo_source(struct move *move, bool *cut_over, shardring_error **error);
-/* Disarms the target, and deletes what was copied there. */
-MUST_CHECK bool undo_target(struct move *move, shardring_error **error);
 
 /* settle.c */
 

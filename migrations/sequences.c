@@ -77,19 +77,45 @@ struct sequence *sequences_find(const struct sequences *sequences, const char *n
     return NULL;
 }
 
-static int64_t usable_end(const struct sequence *sequence)
+int64_t sequence_actual(const struct sequence *sequence, int64_t mirrored)
+{
+    return sequence->sign * mirrored;
+}
+
+int64_t sequence_end(const struct sequence *sequence)
 {
     return sequence->last < sequence->ceiling ? sequence->last : sequence->ceiling;
 }
 
 int64_t sequence_room(const struct sequence *sequence)
 {
-    const int64_t end = usable_end(sequence);
+    const int64_t end = sequence_end(sequence);
 
     if (end <= sequence->value)
         return 0;
     const uint64_t room = ((uint64_t)end - (uint64_t)sequence->value) / (uint64_t)sequence->step;
     return room > INT64_MAX ? INT64_MAX : (int64_t)room;
+}
+
+/* A MINVALUE far below zero is no sign of ids that were ever there to be used. */
+bool sequence_is_low(const struct sequence *sequence)
+{
+    const int64_t first = sequence->value >= 0 && sequence->first < 0 ? 0 : sequence->first;
+    const double size = ((double)sequence_end(sequence) - (double)first) / (double)sequence->step;
+
+    return sequence_room(sequence) == 0 || (double)sequence_room(sequence) < size / 10;
+}
+
+bool sequence_overlaps(const struct sequences *all, size_t count, const struct sequence *sequence)
+{
+    for (size_t i = 0; i < count; i++) {
+        const struct sequence *other = sequences_find(&all[i], sequence->name);
+
+        if (other && other != sequence && other->first <= sequence->last &&
+            sequence->first <= other->last)
+            return true;
+    }
+    return false;
 }
 
 /* The shard on which the sequence has the most room; NULL if none has the sequence. */
@@ -149,7 +175,8 @@ bool sequences_audit(struct cluster *cluster, struct findings *findings, shardri
                                  format(arena, "sequence %s gives the same ids on several shards",
                                         one->name),
                                  "Rows with equal ids cannot move to one shard.",
-                                 "Give each shard a range of its own.", all[i].session->shard});
+                                 "Give each shard a range of its own: shardctl ids refill",
+                                 all[i].session->shard});
                 break;
             }
     return all != NULL;
@@ -199,7 +226,7 @@ static bool shrink_donor(struct cluster *cluster, const struct sequences *donor,
     if (sequence_room(sequence) < LEAST_TO_DIVIDE)
         return fail(error, SHARDRING_SQL, "sequence %s has no ids to spare", name);
 
-    grant->last = usable_end(sequence);
+    grant->last = sequence_end(sequence);
     sequence->last = sequence->value + sequence_room(sequence) / 2 * sequence->step;
     grant->first = sequence->last + sequence->step;
     return alter(cluster, donor->session, sequence,

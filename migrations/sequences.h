@@ -26,8 +26,17 @@ MUST_CHECK bool sequences_read(struct session *session, struct arena *arena, con
 struct sequences *sequences_read_all(struct cluster *cluster, struct arena *arena,
                                      shardring_error **error);
 struct sequence *sequences_find(const struct sequences *sequences, const char *name);
+
+/* The id that a mirrored one stands for. */
+int64_t sequence_actual(const struct sequence *sequence, int64_t mirrored);
+/* The end of its range, or of what its columns can hold. */
+int64_t sequence_end(const struct sequence *sequence);
 /* How many more ids it can give. */
 int64_t sequence_room(const struct sequence *sequence);
+/* Whether less than a tenth of its range is left. */
+bool sequence_is_low(const struct sequence *sequence);
+/* Whether another of the `count` shards has some of its range. */
+bool sequence_overlaps(const struct sequences *all, size_t count, const struct sequence *sequence);
 
 /* Refuses a new shard if some sequence has no ids to spare. */
 MUST_CHECK bool sequences_check_room(struct cluster *cluster, struct findings *findings,

@@ -15,7 +15,8 @@ bool undo_source(struct move *move, bool *cut_over, shardring_error **error)
            move_forget(move->source, move->plan, error);
 }
 
-bool undo_target(struct move *move, shardring_error **error)
+/* Disarms the target, and deletes what was copied there. */
+static bool undo_target(struct move *move, shardring_error **error)
 {
     if (!move_raise_fence(move, error) ||
         !ownership_assign(move->target, move->plan->tokens, "", error))

@@ -35,14 +35,14 @@ static json_t *entry_to_json(const struct sequences *all, size_t count, const ch
                              const struct sequence *sequence)
 {
     return must(json_pack("{ss ss sI sI sI sI ss}", "sequence", sequence->name, "shard", shard,
-                          "first", (json_int_t)ids_actual(sequence, sequence->first), "last",
-                          (json_int_t)ids_actual(sequence, ids_end(sequence)), "value",
-                          (json_int_t)ids_actual(sequence, sequence->value), "left",
+                          "first", (json_int_t)sequence_actual(sequence, sequence->first), "last",
+                          (json_int_t)sequence_actual(sequence, sequence_end(sequence)), "value",
+                          (json_int_t)sequence_actual(sequence, sequence->value), "left",
                           (json_int_t)sequence_room(sequence), "state",
-                          ids_overlap(all, count, sequence) ? "overlapping"
-                          : sequence_room(sequence) == 0    ? "exhausted"
-                          : ids_are_low(sequence)           ? "low"
-                                                            : "ok"));
+                          sequence_overlaps(all, count, sequence) ? "overlapping"
+                          : sequence_room(sequence) == 0          ? "exhausted"
+                          : sequence_is_low(sequence)             ? "low"
+                                                                  : "ok"));
 }
 
 json_t *ids_to_json(struct cluster *cluster, shardring_error **error)

@@ -1,0 +1,10 @@
+/* What cluster.c needs of the cluster's sessions, beyond what cluster.h offers to all. */
+#pragma once
+
+#include "migrations/cluster.h"
+
+/* Connects to a shard, unless that has failed already at this address. Gives the failure, or NULL.
+ */
+const shardring_error *links_try(struct cluster *cluster, const struct shard *shard);
+void links_forget_failures(struct cluster *cluster);
+void links_close(struct cluster *cluster);
