@@ -45,7 +45,9 @@ static bool check_placed(struct cluster *cluster, const struct map *one, struct 
                    "Stop the table's writers. Then, with psql on each shard that has rows:\n"
                    "  \\copy (SELECT %s FROM %s) TO 'SHARD.csv' CSV HEADER\n"
                    "  TRUNCATE %s;\n"
-                   "Repeat this command, and then `shardctl load` each file into the table.",
+                   "Repeat this command, and then `shardctl load` each file into the table.\n"
+                   "Or, with no stop: `shardctl remove` every shard but the one with the rows,\n"
+                   "repeat this command, and add them again as empty databases.",
                    shapes.items->columns, name, name);
     return true;
 }

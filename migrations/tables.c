@@ -152,7 +152,7 @@ bool tables_add(struct cluster *cluster, const char *const *names, size_t count,
             return false;
     if (!preflight_cluster(cluster, SEVERITY_WARNING, findings, error))
         return false;
-    if (role == TABLE_SHARDED && known == 0)
+    if (role == TABLE_SHARDED && known == 0 && findings_count(findings, SEVERITY_PROBLEM) == 0)
         preflight_explain(findings);
     return cluster->map->shard_count == 1 || findings_count(findings, SEVERITY_PROBLEM) > 0 ||
            adopt(cluster, known, findings, error);

@@ -234,6 +234,15 @@ void catalog_offer_map(const char *path, const struct map *map)
     catalog_close(catalog); /* rolls back what was not committed */
 }
 
+static bool fail_to_link(const struct catalog *catalog, shardring_error **error)
+{
+    if (errno != EEXIST)
+        return fail(error, SHARDRING_MISUSE, "cannot create catalog \"%s\": %s", catalog->path,
+                    strerror(errno));
+    fail(error, SHARDRING_MISUSE, "catalog \"%s\" already exists", catalog->path);
+    return error_hint(error, "`shardctl status` shows its cluster. For another, use --catalog.");
+}
+
 /* The catalog is built under another name. Unlike rename(), link() never replaces a file. */
 bool catalog_create(const char *path, const struct map *map, shardring_error **error)
 {
@@ -251,12 +260,8 @@ bool catalog_create(const char *path, const struct map *map, shardring_error **e
               catalog_insert_map(&catalog, map, error) && run(&catalog, "COMMIT", error);
 
     sqlite3_close_v2(catalog.db);
-    if (ok && link(draft, catalog.path) != 0) {
-        ok = errno == EEXIST
-                 ? fail(error, SHARDRING_MISUSE, "catalog \"%s\" already exists", catalog.path)
-                 : fail(error, SHARDRING_MISUSE, "cannot create catalog \"%s\": %s", catalog.path,
-                        strerror(errno));
-    }
+    if (ok && link(draft, catalog.path) != 0)
+        ok = fail_to_link(&catalog, error);
     if (draft)
         unlink(draft);
     free(draft);

@@ -30,6 +30,16 @@ static const char *find_flaw(const PQconninfoOption *options)
     return NULL;
 }
 
+/* libpq reads mysql://db or jdbc:postgresql://db as keywords, and complains of a missing "=". */
+static bool has_foreign_scheme(const char *dsn)
+{
+    const char *end = strstr(dsn, "://");
+
+    return end && strcspn(dsn, "= ") > (size_t)(end - dsn) &&
+           strncmp(dsn, "postgres://", strlen("postgres://")) != 0 &&
+           strncmp(dsn, "postgresql://", strlen("postgresql://")) != 0;
+}
+
 PQconninfoOption *conninfo_parse(const char *dsn, shardring_error **error)
 {
     const bool bare = *dsn && !strpbrk(dsn, "=:/@ \t\n");
@@ -40,7 +50,7 @@ PQconninfoOption *conninfo_parse(const char *dsn, shardring_error **error)
     if (options && !flaw && (!bare || conninfo_set(options, "dbname", dsn)))
         return options;
     if (flaw)
-        fail_dsn(error, dsn, flaw);
+        fail_dsn(error, dsn, has_foreign_scheme(dsn) ? "a URI must start with postgres://" : flaw);
     else
         fail_no_memory(error);
     PQfreemem(complaint);

@@ -40,6 +40,35 @@ static void steps_before_the_first_shard_point_to_add(void **state)
     assert_refused(bed, 1, "shard", "remove", "a");
 }
 
+static void wrong_dsn_is_named_for_what_it_is(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+    struct launch unset = {.arguments = LIST("add", "a", ""),
+                           .environment = LIST("PGHOST=/nonexistent")};
+
+    shardctl_ok(bed, "init");
+    assert_contains(process_expect(shardctl_launch(bed, unset), 2)->err, "DSN is empty");
+    assert_refused(bed, 1, "must start with postgres://", "add", "a", "jdbc:postgresql://db/app");
+    assert_refused(bed, 1, "shardctl status", "init");
+}
+
+static void table_that_missed_the_split_is_registered_by_going_back(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+
+    testbed_found(bed, "CREATE TABLE notes AS SELECT generate_series(1, 20) AS id;"
+                       "ALTER TABLE notes ADD PRIMARY KEY (id)");
+    assert_contains(testbed_add(bed, "b")->err, "no table is sharded");
+    assert_refused(bed, 1, "`shardctl remove`", "table", "add", "notes", "--key", "id");
+
+    shardctl_ok(bed, "remove", "b");
+    shardctl_ok(bed, "table", "add", "notes", "--key", "id");
+    testbed_add(bed, "c");
+    assert_int_equal(testbed_assert_placed(bed, "notes", "id"), 20);
+}
+
 static void weight_must_be_a_positive_number(void **state)
 {
     (void)state;
@@ -160,6 +189,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(steps_before_the_first_shard_point_to_add),
+        TEST(wrong_dsn_is_named_for_what_it_is),
+        TEST(table_that_missed_the_split_is_registered_by_going_back),
         TEST(weight_must_be_a_positive_number),
         TEST(name_cannot_be_used_twice),
         TEST(database_cannot_be_added_twice),

@@ -1,6 +1,7 @@
 /* shardctl add, remove and weight. */
 #include "tools/shardctl/change.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "tools/shardctl/output.h"
@@ -45,6 +46,10 @@ int run_add(struct invocation *invocation)
 
     if (invocation->argument_count % 2 != 0)
         return wrong_usage(invocation, "each NAME needs a DSN; put a DSN with spaces in quotes");
+    /* libpq would take a shell variable that is not set for the user's default database. */
+    for (size_t i = 1; i < invocation->argument_count; i += 2)
+        if (!*arguments[i] && !getenv("PGDATABASE") && !getenv("PGSERVICE"))
+            return wrong_usage(invocation, "a DSN is empty; is its shell variable set?");
     if (!parse_number(invocation, "--weight", option(invocation, OPTION_WEIGHT), &weight))
         return EXIT_USAGE;
 
