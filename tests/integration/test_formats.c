@@ -11,10 +11,15 @@ static void forget_services(void *unused)
     unsetenv("PGSERVICEFILE");
 }
 
-/* The saved addresses are service names. */
-static struct testbed *restore(int format)
+static const char *directory_of(int format)
 {
-    const char *saved = source_path(text_of("tests/formats/%d", format)), *services = "";
+    return source_path(text_of("tests/formats/%d", format));
+}
+
+/* The saved addresses are service names. */
+static struct testbed *restore(const char *saved)
+{
+    const char *services = "";
     struct testbed *bed = testbed_new();
 
     for (const char *const *name = LIST("a", "b"); *name; name++) {
@@ -61,12 +66,16 @@ static void check_goes_on(struct testbed *bed)
 static void every_format_opens_whole_and_goes_on(void **state)
 {
     (void)state;
-    for (int format = 1; format <= CATALOG_FORMAT || format <= SHARD_FORMAT; format++) {
-        struct testbed *bed = restore(format);
+    int newest = 0;
+
+    while (file_exists(directory_of(newest + 1))) {
+        struct testbed *bed = restore(directory_of(++newest));
 
         check_saved(bed);
         check_goes_on(bed);
     }
+    assert_true(newest >= CATALOG_FORMAT);
+    assert_true(newest >= SHARD_FORMAT);
 }
 
 int main(void)
