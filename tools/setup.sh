@@ -22,7 +22,7 @@ need_library() {
 
 # need_program PROGRAM DEBIAN-PACKAGE
 need_program() {
-    (PATH=$PATH:/usr/sbin && command -v "$1" >/dev/null) || lack "$2" "$1"
+    command -v "$1" >/dev/null || [ -x "/usr/sbin/$1" ] || lack "$2" "$1"
 }
 
 # Comes last, since its package is installed apart.

@@ -9,6 +9,11 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 # shellcheck source=tools/servers.sh
 . "$root/tools/servers.sh"
 
+# A fenced block, from the line that starts this way.
+block_from() {
+    sed -n "/^$1/,\$p" | sed '/^```/,$d'
+}
+
 # follow_readme NAME PREFIX
 follow_readme() (
     docs=$2/share/doc/shardring
@@ -20,8 +25,8 @@ follow_readme() (
         --command="INSERT INTO orders SELECT customer_id, 'r', 'tea', 450 FROM customers"
 
     export DB1="service=db1 dbname=$1" DB2="service=db2 dbname=$1"
-    sed -n '/^shardctl init/,/^```/{/^```/!p}' "$docs/README.md" | sh -e >log 2>&1 || { cat log && exit 1; }
-    sed -n '/^```c$/,/^```/{/^```/!p}' "$docs/README.md" >app.c
+    block_from 'shardctl init' <"$docs/README.md" | sh -e >log 2>&1 || { cat log && exit 1; }
+    block_from '#include' <"$docs/README.md" >app.c
     # shellcheck disable=SC2046 # a list of flags
     cc -o app app.c $(pkg-config --cflags --libs shardring)
     [ "$(./app)" = "1 orders" ]
