@@ -6,8 +6,9 @@ TEST_PROGRAMS := $(TEST_SOURCES:%.c=$(BUILD)/%)
 TEST_PACKAGES := $(SHARDCTL_PACKAGES) cmocka
 TEST_DEFINES  := -DSOURCE_DIRECTORY='"$(CURDIR)"' -DBUILD_COMPILER='"$(CC) $(filter -f%,$(CFLAGS))"'
 
-# TESTS picks programs by the start of their path: make test TESTS='unit cli/test_route'
-CHOSEN_TESTS := $(if $(TESTS),$(filter $(TESTS:%=$(BUILD)/tests/%%),$(TEST_PROGRAMS)),$(TEST_PROGRAMS))
+# TESTS and EXCEPT pick programs by the start of their path: make test TESTS='unit cli/test_route'
+starting      = $(filter $(1:%=$(BUILD)/tests/%%),$(TEST_PROGRAMS))
+CHOSEN_TESTS := $(filter-out $(call starting,$(EXCEPT)),$(if $(TESTS),$(call starting,$(TESTS)),$(TEST_PROGRAMS)))
 
 # The harness is always linked, for its constructor; the other helpers only where they are used.
 HARNESS := $(BUILD)/tests/support/harness.o

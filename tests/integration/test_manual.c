@@ -79,8 +79,8 @@ static const struct page pages[] = {
          {{"cc ",
            "echo 'void shardring_close(void *); int main(void) { shardring_close(0); }' >app.c"}}},
     {"docs/library.md", .stage = two_shards, .givens = {{"open_shop", "touch shop.ini"}},
-     .calls =
-         "open_shop(&error) && read_credit(router, \"42\", &error) && sell_tea(router, &error)"},
+     .calls = "(other = open_shop(&error)) && (rows = read_credit(other, \"42\", &error)) && "
+              "sell_tea(router, &error)"},
     {"docs/loading.md", .stage = two_shards,
      .givens = {{"load", "printf 'customer_id,reference,sku,cents\\n1,csv,tea,1\\n' >orders.csv\n"
                          "sed s/csv/tsv/ orders.csv | tr , '\\t' | gzip >orders.tsv.gz"}}},
@@ -146,13 +146,15 @@ static const char *commands_for(struct block block)
 
 static const char *main_that_calls(const char *calls)
 {
-    return text_of("int main(void) {\n"
-                   "    static shardring_error *error; static shardring *router; long total;\n"
-                   "    (void)total;\n"
-                   "    if ((router = shardring_open(NULL, NULL, &error)) && %s) return 0;\n"
-                   "    puts(error ? shardring_error_message(error) : \"wrong\"); return 1;\n"
-                   "}",
-                   calls);
+    return text_of(
+        "shardring *router, *other; shardring_error *error; PGresult *rows; long total;\n"
+        "int main(void) {\n"
+        "    bool ok = (router = shardring_open(NULL, NULL, &error)) && %s;\n"
+        "    if (error) fputs(shardring_error_message(error), stderr);\n"
+        "    PQclear(rows); shardring_close(other); shardring_close(router);\n"
+        "    return !ok;\n"
+        "}",
+        calls);
 }
 
 static const char *script_of(const struct page *page)
