@@ -10,20 +10,14 @@
 enum { TOUCHED_NAME, TOUCHED_IS_NEW, TOUCHED_WAS_USED, TOUCHED_RENUMBERING };
 enum { LEAST_IDS = 2 }; /* MINVALUE must be less than MAXVALUE */
 
-static bool check_disjoint(const struct ddl *ddl, const struct sequences *all, size_t shard,
+static bool check_disjoint(const struct ddl *ddl, const struct sequences *all,
                            const struct sequence *one, shardring_error **error)
 {
-    for (size_t i = 0; i < ddl->count; i++) {
-        const struct sequence *other = sequences_find(&all[i], one->name);
-
-        if (i == shard || !other || one->first > other->last || other->first > one->last)
-            continue;
-        fail(error, SHARDRING_SQL, "sequence %s would give the same ids on several shards",
-             one->name);
-        return error_hint(error, "Leave its MINVALUE and MAXVALUE alone: they are each shard's "
-                                 "range. `shardctl ids refill` gives a shard more ids.");
-    }
-    return true;
+    if (!sequence_overlaps(all, ddl->count, one))
+        return true;
+    fail(error, SHARDRING_SQL, "sequence %s would give the same ids on several shards", one->name);
+    return error_hint(error, "Leave its MINVALUE and MAXVALUE alone: they are each shard's "
+                             "range. `shardctl ids refill` gives a shard more ids.");
 }
 
 /* Equal parts of what lies beyond the furthest shard. Returns [base, width], or NULL. */
@@ -65,12 +59,12 @@ static bool take_range(struct session *session, size_t shard, const struct seque
 {
     const int64_t width = json_integer_value(json_array_get(division, 1));
     const int64_t base = json_integer_value(json_array_get(division, 0)) + (int64_t)shard * width;
-    const int64_t first = sequence->sign * (base + sequence->step);
+    const int64_t first = sequence_actual(sequence, base + sequence->step);
     const char *near = sequence->sign > 0 ? "MINVALUE" : "MAXVALUE";
     const char *far = sequence->sign > 0 ? "MAXVALUE" : "MINVALUE";
 
     if (!session_runf(session, error, "ALTER SEQUENCE %s %s %" PRId64, sequence->name, far,
-                      sequence->sign * (base + width)))
+                      sequence_actual(sequence, base + width)))
         return false;
     if (shard > 0)
         return session_runf(session, error,
@@ -102,7 +96,7 @@ static bool settle_sequence(struct ddl *ddl, const struct sequences *all, size_t
     if (!sequence) /* an extension's, which shardring leaves alone */
         return true;
     if (!result_bool(touched, row, TOUCHED_IS_NEW))
-        return check_disjoint(ddl, all, shard, sequence, error);
+        return check_disjoint(ddl, all, sequence, error);
     if (result_bool(touched, row, TOUCHED_WAS_USED)) {
         fail(error, SHARDRING_SQL, "cannot write sharded rows with ids from the new sequence %s",
              sequence->name);

@@ -55,7 +55,7 @@ static int64_t lesser(int64_t one, int64_t other)
 
 static bool touches(const struct sequence *sequence, struct stretch stretch)
 {
-    return sequence->first <= stretch.last && stretch.first <= sequence->last;
+    return sequence_touches(sequence, stretch.first, stretch.last);
 }
 
 static struct stretch range_of(const struct sequence *sequence)

@@ -79,7 +79,7 @@ struct sequence *sequences_find(const struct sequences *sequences, const char *n
 
 int64_t sequence_actual(const struct sequence *sequence, int64_t mirrored)
 {
-    return sequence->sign * mirrored;
+    return mirror(sequence->sign, mirrored);
 }
 
 int64_t sequence_end(const struct sequence *sequence)
@@ -106,13 +106,17 @@ bool sequence_is_low(const struct sequence *sequence)
     return sequence_room(sequence) == 0 || (double)sequence_room(sequence) < size / 10;
 }
 
+bool sequence_touches(const struct sequence *sequence, int64_t first, int64_t last)
+{
+    return sequence->first <= last && first <= sequence->last;
+}
+
 bool sequence_overlaps(const struct sequences *all, size_t count, const struct sequence *sequence)
 {
     for (size_t i = 0; i < count; i++) {
         const struct sequence *other = sequences_find(&all[i], sequence->name);
 
-        if (other && other != sequence && other->first <= sequence->last &&
-            sequence->first <= other->last)
+        if (other && other != sequence && sequence_touches(other, sequence->first, sequence->last))
             return true;
     }
     return false;
@@ -164,11 +168,7 @@ bool sequences_audit(struct cluster *cluster, struct findings *findings, shardri
     for (size_t i = 0; all && i < cluster->map->shard_count; i++)
         for (const struct sequence *one = all[i].items; one && one < all[i].items + all[i].count;
              one++)
-            for (size_t j = 0; j < i; j++) {
-                const struct sequence *other = sequences_find(&all[j], one->name);
-
-                if (!other || one->first > other->last || other->first > one->last)
-                    continue;
+            if (sequence_overlaps(all, i, one))
                 findings_add(findings,
                              (struct finding){
                                  SEVERITY_PROBLEM,
@@ -177,8 +177,6 @@ bool sequences_audit(struct cluster *cluster, struct findings *findings, shardri
                                  "Rows with equal ids cannot move to one shard.",
                                  "Give each shard a range of its own: shardctl ids refill",
                                  all[i].session->shard});
-                break;
-            }
     return all != NULL;
 }
 
@@ -231,7 +229,7 @@ static bool shrink_donor(struct cluster *cluster, const struct sequences *donor,
     grant->first = sequence->last + sequence->step;
     return alter(cluster, donor->session, sequence,
                  format(arena, "%s %" PRId64, sequence->sign > 0 ? "MAXVALUE" : "MINVALUE",
-                        mirror(sequence->sign, sequence->last)),
+                        sequence_actual(sequence, sequence->last)),
                  grant, arena, error);
 }
 
@@ -257,8 +255,8 @@ static bool grant_one(struct cluster *cluster, int64_t change, const struct sequ
     if (!grant.found && !shrink_donor(cluster, donor, sequence->name, &grant, arena, error))
         return false;
 
-    const int64_t first = mirror(sequence->sign, grant.first),
-                  last = mirror(sequence->sign, grant.last);
+    const int64_t first = sequence_actual(sequence, grant.first),
+                  last = sequence_actual(sequence, grant.last);
     return alter(cluster, target, sequence,
                  format(arena,
                         "MINVALUE %" PRId64 " MAXVALUE %" PRId64 " START %" PRId64 " RESTART",

@@ -35,6 +35,8 @@ int64_t sequence_end(const struct sequence *sequence);
 int64_t sequence_room(const struct sequence *sequence);
 /* Whether less than a tenth of its range is left. */
 bool sequence_is_low(const struct sequence *sequence);
+/* Whether its range has any id from `first` to `last`. */
+bool sequence_touches(const struct sequence *sequence, int64_t first, int64_t last);
 /* Whether another of the `count` shards has some of its range. */
 bool sequence_overlaps(const struct sequences *all, size_t count, const struct sequence *sequence);
 
