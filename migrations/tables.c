@@ -152,10 +152,11 @@ bool tables_add(struct cluster *cluster, const char *const *names, size_t count,
             return false;
     if (!preflight_cluster(cluster, SEVERITY_WARNING, findings, error))
         return false;
-    if (role == TABLE_SHARDED && known == 0 && findings_count(findings, SEVERITY_PROBLEM) == 0)
+    if (findings_count(findings, SEVERITY_PROBLEM) > 0)
+        return true;
+    if (role == TABLE_SHARDED && known == 0)
         preflight_explain(findings);
-    return cluster->map->shard_count == 1 || findings_count(findings, SEVERITY_PROBLEM) > 0 ||
-           adopt(cluster, known, findings, error);
+    return cluster->map->shard_count == 1 || adopt(cluster, known, findings, error);
 }
 
 bool tables_remove(struct cluster *cluster, const char *const *names, size_t count,
