@@ -54,9 +54,7 @@ void stage_tell(const struct stage *stage, struct database *shard)
             "CALL shardring.store($map$%s$map$);"
             "DO $$ DECLARE owned int8multirange; BEGIN"
             "  SELECT coalesce(range_agg(tokens), '{}') INTO owned"
-            "    FROM (SELECT shard, int8range(lag(token, 1, -1::int8) OVER (ORDER BY token),"
-            "                                  token, '(]') AS tokens FROM shardring.ring) r"
-            "    JOIN shardring.cluster USING (shard);"
+            "    FROM shardring.ranges JOIN shardring.cluster USING (shard);"
             "  CALL shardring.define('settled', owned);"
             "END $$",
             text);

@@ -251,11 +251,7 @@ static void shards_entered_at_different_times_still_agree(void **state)
     PGconn *a = as_application(testbed_shard(bed, "a"));
     PGconn *b = as_application(testbed_shard(bed, "b"));
     PGconn *late = database_connect(testbed_shard(bed, "b"), AS_APPLICATION);
-    const char *of_a =
-        query_text(a, /* as the manual has it */
-                   "SELECT range_agg(tokens) FROM (SELECT *, int8range(lag(token, 1, -1::int8)"
-                   " OVER (ORDER BY token), token, '(]') AS tokens FROM shardring.ring) AS ring"
-                   " WHERE shard = 'a'");
+    const char *of_a = query_text(a, "SELECT tokens FROM shardring.ranges WHERE shard = 'a'");
     const char *of_b = query_text(b, "SELECT shardring.settled()");
 
     expect_sqlstate(a, "25000", "SELECT shardring.fanout('%s', 0, 'SELECT')", of_a);

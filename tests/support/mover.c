@@ -217,9 +217,8 @@ void assert_at_rest(struct testbed *bed)
         "                               AND relkind = 'r' AND relname ~ '^log_' UNION ALL "
         "SELECT 'tokens in transit' WHERE NOT isempty(shardring.leaving() + shardring.arriving()) "
         "UNION ALL SELECT 'tokens other than those of its ring' WHERE shardring.settled() <> ("
-        "    SELECT coalesce(range_agg(tokens), '{}') FROM shardring.cluster JOIN ("
-        "        SELECT shard, int8range(lag(token, 1, -1) OVER (ORDER BY token), token, '(]')"
-        "          FROM shardring.ring) AS r(shard, tokens) USING (shard))";
+        "    SELECT coalesce(range_agg(tokens), '{}')"
+        "      FROM shardring.ranges JOIN shardring.cluster USING (shard))";
     json_t *status = shardctl_json(bed, "status");
 
     assert_true(json_is_null(json_at(status, "change")));
