@@ -22,9 +22,19 @@
 struct input {
     char *text; /* a copy, with a NUL after it */
     size_t size;
-    const char *path; /* of a file that holds it */
+    int file; /* -1 until path_of is called */
+    char path[sizeof "/proc/self/fd/2147483647"];
     shardring_error *error;
 };
+
+/* A file that holds the input. Most parsers need none, and are spared its system calls. */
+static const char *path_of(struct input *input)
+{
+    input->file = memfd_create("input", 0);
+    must_succeed(write(input->file, input->text, input->size) == (ssize_t)input->size);
+    snprintf(input->path, sizeof input->path, "/proc/self/fd/%d", input->file);
+    return input->path;
+}
 
 /* Passes on whether the parser accepted the input, and readies the error for another call. */
 static bool accepted(struct input *input, bool outcome)
@@ -46,7 +56,7 @@ static void parse_key(struct input *input)
 
 static void parse_settings(struct input *input)
 {
-    struct config *config = config_load(input->path, &input->error);
+    struct config *config = config_load(path_of(input), &input->error);
 
     if (accepted(input, config))
         assert(config->pool_size > 0 && config->jobs > 0 && config->max_rate >= 0 &&
@@ -70,7 +80,7 @@ static void parse_passwords(struct input *input)
 {
     struct password *list = NULL;
 
-    must_succeed(passwords_load(&list, input->path) == 0);
+    must_succeed(passwords_load(&list, path_of(input)) == 0);
     for (struct password *entry = list; entry; entry = entry->next)
         assert(entry->secrets && passwords_find(list, entry->shard) == entry);
     passwords_free(list);
@@ -141,7 +151,7 @@ static bool check_record(void *last_line, const struct record *record, shardring
 
 static void parse_csv(struct input *input)
 {
-    FILE *file = must(fopen(input->path, "re"));
+    FILE *file = must(fopen(path_of(input), "re"));
     int64_t last_line = 0;
 
     if (accepted(input, read_records(file, ',', check_record, &last_line, &input->error)))
@@ -181,19 +191,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
-    const int file = memfd_create("input", 0);
-    char *path = must(text_format("/proc/self/fd/%d", file));
-    struct input input = {memcpy(must(calloc(size + 1, 1)), bytes, size), size, path, NULL};
+    struct input input = {memcpy(must(calloc(size + 1, 1)), bytes, size), size, .file = -1};
     size_t i = 0;
 
     while (i < LENGTH(parsers) && !text_equal(parsers[i].name, getenv("PARSER")))
         i++;
     assert(i < LENGTH(parsers));
-    must_succeed(write(file, bytes, size) == (ssize_t)size);
     parsers[i].parse(&input);
 
-    close(file);
-    free(path);
+    if (input.file >= 0)
+        close(input.file);
     free(input.text);
     return 0;
 }
