@@ -7,8 +7,8 @@
 #   make test       see docs/testing.md, also for soak and fuzz
 #   make lint       formatting and static analysis; make format mends the former
 
-VERSION := 0.1.0
-SONAME  := libshardring.so.0
+VERSION := 0.2.0
+SONAME  := libshardring.so.1
 BUILD   ?= build
 CFLAGS  ?= -O2 -g
 OBJCOPY ?= objcopy
@@ -39,7 +39,7 @@ endef
 MAKEFLAGS += --no-print-directory
 PARALLEL   = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
-SQL        := $(sort $(wildcard schema/*/*.sql))
+SQL        := $(sort $(wildcard schema/*/*.sql schema/*/*/*.sql))
 ROUTER     := $(call objects,router/*.c schema/catalog/*.sql schema/router/*.sql)
 MIGRATIONS := $(filter-out $(ROUTER),$(call objects,migrations/*.c $(SQL)))
 SHARDCTL   := $(call objects,tools/shardctl/*.c)

@@ -8,15 +8,15 @@
 
 static bool create_schema(struct session *session, shardring_error **error)
 {
-    static const char *const parts[] = {sql_shard_0001_1_state, sql_shard_0001_2_ownership,
-                                        sql_shard_0001_3_guard, sql_shard_0001_4_fanout,
-                                        sql_shard_0001_5_reference};
+    static const struct {
+        const char *name, *text;
+    } parts[] = {SQL_SHARD_TABLES SQL_SHARD_FUNCTIONS};
     const char *exists = session_value(session, "SELECT to_regnamespace('shardring')", NULL, error);
 
     if (!exists || *exists)
         return exists != NULL;
     for (size_t i = 0; i < LENGTH(parts); i++)
-        if (!session_run(session, parts[i], NULL, error))
+        if (!session_run(session, parts[i].text, NULL, error))
             return false;
     return true;
 }

@@ -24,8 +24,12 @@ struct database *stage_add(struct stage *stage, const char *name, struct server 
     database_define(shard,
                     "CREATE TABLE items (key int8, value int,"
                     "                    UNIQUE (key, value) DEFERRABLE INITIALLY DEFERRED)");
-    run_sql(as_operator(shard), "%s%s%s", sql_shard_0001_1_state, sql_shard_0001_2_ownership,
-            sql_shard_0001_3_guard);
+    static const struct {
+        const char *name, *text;
+    } parts[] = {SQL_SHARD_TABLES SQL_SHARD_FUNCTIONS};
+
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        run_sql(as_operator(shard), "%s", parts[i].text);
     run_sql(as_operator(shard), "INSERT INTO shardring.cluster VALUES ('%s', 1, '%s', '{}')",
             stage->map->cluster, name);
     assert_true(map_add_shard(stage->map, name, address, NULL, 1));

@@ -7,7 +7,7 @@ umask 022
 tree=$(cd "$1" && pwd) version=$2
 architecture=$(dpkg --print-architecture)
 package=$3/shardring_${version}_$architecture.deb
-set -- "$tree/usr/bin/shardctl" "$tree"/usr/lib/*/libshardring.so.0
+set -- "$tree/usr/bin/shardctl" "$tree"/usr/lib/*/libshardring.so.1
 
 strip --strip-unneeded "$@"
 strip --strip-debug "$tree"/usr/lib/*/libshardring.a

@@ -1,28 +1,14 @@
--- The shardring schema, format 1: reference writes, which docs/reference-tables.md explains.
+-- Reference writes, which docs/reference-tables.md explains.
 --
 -- A write is a signature and then JSON: for each table, the keys of the rows that were touched and
 -- the rows that now have those keys. The application carries it from shard to shard. The functions
 -- that lend it the operator's rights take only what a shard has signed, and only in order.
 
--- One row, which a new shard gets with its reference tables.
-CREATE TABLE shardring.reference (
-    secret     bytea PRIMARY KEY,
-    serial     int8 NOT NULL DEFAULT 0,
-    last_write bytea NOT NULL DEFAULT '',
-    writer     xid8, -- the transaction that is capturing
-    tally      int8  -- sharded_tally() when it began
-);
-INSERT INTO shardring.reference VALUES (uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()));
-
--- The old and new rows of the write in progress.
-CREATE UNLOGGED TABLE shardring.captured (leaf regclass NOT NULL, image text NOT NULL);
-ALTER TABLE shardring.captured REPLICA IDENTITY FULL;
-
 CALL shardring.seal('shardring.reference', 'CURRENT_USER');
 CALL shardring.seal('shardring.captured', 'CURRENT_USER');
 
 -- The trigger of reference tables, which fires once the cluster is split.
-CREATE FUNCTION shardring.guard_reference() RETURNS trigger
+CREATE OR REPLACE FUNCTION shardring.guard_reference() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 BEGIN
     IF TG_OP = 'TRUNCATE'
@@ -39,15 +25,15 @@ BEGIN
 END $$;
 
 -- It covers the signature before it, so a write fits in one place only.
-CREATE FUNCTION shardring.reference_signature(body bytea) RETURNS bytea
+CREATE OR REPLACE FUNCTION shardring.reference_signature(body bytea) RETURNS bytea
 LANGUAGE sql
 RETURN (SELECT sha256(secret || sha256(substr(last_write, 1, 32) || body)) FROM shardring.reference);
 
-CREATE FUNCTION shardring.reference_changes(write bytea) RETURNS SETOF jsonb
+CREATE OR REPLACE FUNCTION shardring.reference_changes(write bytea) RETURNS SETOF jsonb
 LANGUAGE sql AS $$ SELECT jsonb_array_elements(convert_from(substr(write, 33), 'UTF8')::jsonb) $$;
 
 -- Rises with each sharded row that this transaction writes, at no cost to the guard.
-CREATE FUNCTION shardring.sharded_tally() RETURNS int8
+CREATE OR REPLACE FUNCTION shardring.sharded_tally() RETURNS int8
 LANGUAGE sql
 RETURN (SELECT coalesce(sum(pg_stat_get_xact_tuples_inserted(tgrelid)
                             + pg_stat_get_xact_tuples_updated(tgrelid)
@@ -55,13 +41,13 @@ RETURN (SELECT coalesce(sum(pg_stat_get_xact_tuples_inserted(tgrelid)
           FROM pg_trigger WHERE tgname = 'shardring_insert');
 
 -- An operator as SQL must spell it when it is not on the search path.
-CREATE FUNCTION shardring.spell_operator(operator oid) RETURNS text
+CREATE OR REPLACE FUNCTION shardring.spell_operator(operator oid) RETURNS text
 LANGUAGE sql STABLE
 RETURN (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
           FROM pg_operator o WHERE o.oid = operator);
 
 -- The columns that travel. `equals` is NULL outside the primary key.
-CREATE FUNCTION shardring.reference_columns(relation regclass)
+CREATE OR REPLACE FUNCTION shardring.reference_columns(relation regclass)
 RETURNS TABLE (name text, type text, equals text, generated bool, fixed bool)
 LANGUAGE sql STABLE AS $$
     SELECT a.attname::text, format_type(a.atttypid, a.atttypmod), key.equals,
@@ -81,7 +67,7 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- One table's part of a write. Rows are read as they are now, since triggers fire out of order.
-CREATE FUNCTION shardring.reference_collect(relation regclass, leaves regclass[]) RETURNS jsonb
+CREATE OR REPLACE FUNCTION shardring.reference_collect(relation regclass, leaves regclass[]) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     shape  record;
@@ -120,7 +106,7 @@ BEGIN
 END $$;
 
 -- Makes one table's rows those of `change`. Returns the rows that they were, as an array.
-CREATE FUNCTION shardring.reference_replace(change jsonb) RETURNS text
+CREATE OR REPLACE FUNCTION shardring.reference_replace(change jsonb) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     relation regclass := change ->> 'table';
@@ -172,7 +158,7 @@ END $$;
 
 -- Fails if a row points at a value that only the rows `before` had. Whoever adds such a row locks
 -- its parent, so the change has waited for them, and this later snapshot shows their row.
-CREATE FUNCTION shardring.reference_check_orphans(relation regclass, before text) RETURNS void
+CREATE OR REPLACE FUNCTION shardring.reference_check_orphans(relation regclass, before text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     link    record;
@@ -217,7 +203,7 @@ BEGIN
 END $$;
 
 -- Takes the reference lock until the transaction ends, and says where this shard stands.
-CREATE FUNCTION shardring.reference_enter(OUT serial int8, OUT signature text, OUT revision int8,
+CREATE OR REPLACE FUNCTION shardring.reference_enter(OUT serial int8, OUT signature text, OUT revision int8,
                                           OUT followers text)
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 BEGIN
@@ -235,7 +221,7 @@ BEGIN
 END $$;
 
 -- Opens the reference tables to this transaction.
-CREATE FUNCTION shardring.reference_capture() RETURNS void
+CREATE OR REPLACE FUNCTION shardring.reference_capture() RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 BEGIN
     IF NOT current_setting('track_counts')::bool THEN
@@ -249,7 +235,7 @@ BEGIN
 END $$;
 
 -- Closes them again, and returns the write; NULL if it changed no row.
-CREATE FUNCTION shardring.reference_sign() RETURNS bytea
+CREATE OR REPLACE FUNCTION shardring.reference_sign() RETURNS bytea
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     before int8;
@@ -275,7 +261,7 @@ BEGIN
     RETURN body;
 END $$;
 
-CREATE FUNCTION shardring.reference_apply(write bytea) RETURNS void
+CREATE OR REPLACE FUNCTION shardring.reference_apply(write bytea) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     old_role  text := current_setting('session_replication_role');
@@ -301,7 +287,7 @@ BEGIN
 END $$;
 
 -- The last write, for a role that may read its tables.
-CREATE FUNCTION shardring.reference_last() RETURNS bytea
+CREATE OR REPLACE FUNCTION shardring.reference_last() RETURNS bytea
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
     write bytea := (SELECT last_write FROM shardring.reference);

@@ -1,28 +1,30 @@
--- The shardring schema, format 1: what a shard owns.
+-- What a shard owns.
 --
 -- The token sets are constants in functions rather than rows in a table, because the system
 -- catalog is read fresh at every isolation level. They are plpgsql, as are all their callers: an
 -- SQL function would be inlined into prepared plans, which would then never see a move.
 
-CREATE PROCEDURE shardring.define(constant_name text, value anyelement)
-LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+CALL shardring.permit('shardring.settled()', 'PUBLIC');
+CALL shardring.permit('shardring.leaving()', 'PUBLIC');
+CALL shardring.permit('shardring.arriving()', 'PUBLIC');
+CALL shardring.permit('shardring.arrival_epoch()', 'PUBLIC');
+CALL shardring.permit('shardring.revision()', 'PUBLIC');
+CALL shardring.permit('shardring.is_split()', 'PUBLIC');
+
+-- Gives one of those constants a new value.
+CREATE OR REPLACE PROCEDURE shardring.define(constant_name text, value anyelement)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     EXECUTE format('CREATE OR REPLACE FUNCTION shardring.%I() RETURNS %s '
                    'LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS %L',
                    constant_name, pg_typeof(value),
                    format('BEGIN RETURN %L::%s; END', value, pg_typeof(value)));
 END $$;
-
-CALL shardring.define('settled', '{}'::int8multirange);
-CALL shardring.define('leaving', '{}'::int8multirange);
-CALL shardring.define('arriving', '{}'::int8multirange);
-CALL shardring.define('arrival_epoch', 0::int8);
-CALL shardring.define('revision', 0::int8); -- of the map
-CALL shardring.define('is_split', true);    -- false on a cluster's only shard
+CALL shardring.permit('shardring.define(text, anyelement)', 'CURRENT_USER');
 
 -- Puts tokens into one of the sets, or with NULL into none, and takes them out of the others.
-CREATE PROCEDURE shardring.assign(tokens int8multirange, token_set text)
-LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+CREATE OR REPLACE PROCEDURE shardring.assign(tokens int8multirange, token_set text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     each_set text;
     before   int8multirange;
@@ -37,10 +39,11 @@ BEGIN
         END IF;
     END LOOP;
 END $$;
+CALL shardring.permit('shardring.assign(int8multirange, text)', 'CURRENT_USER');
 
 -- Stores a map, unless this shard has a newer one.
-CREATE PROCEDURE shardring.store(new_map jsonb)
-LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+CREATE OR REPLACE PROCEDURE shardring.store(new_map jsonb)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     new_revision int8 := new_map ->> 'revision';
     split        bool;
@@ -58,15 +61,15 @@ BEGIN
         CALL shardring.define('is_split', split);
     END IF;
 END $$;
+CALL shardring.permit('shardring.store(jsonb)', 'CURRENT_USER');
 
 -- Fails if this shard may serve any of the tokens, and keeps it so until the transaction ends.
-CREATE PROCEDURE shardring.assert_disowned(tokens int8multirange)
-LANGUAGE plpgsql SET search_path = pg_catalog AS $$
+CREATE OR REPLACE PROCEDURE shardring.assert_disowned(tokens int8multirange)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     LOCK shardring.cluster IN ROW SHARE MODE;
     IF tokens && (shardring.settled() + shardring.leaving() + shardring.arriving()) THEN
         RAISE 'refusing to delete rows that this shard owns';
     END IF;
 END $$;
-
-REVOKE ALL ON ALL PROCEDURES IN SCHEMA shardring FROM PUBLIC;
+CALL shardring.permit('shardring.assert_disowned(int8multirange)', 'CURRENT_USER');

@@ -1,27 +1,31 @@
--- The shardring schema, format 1: the guard, which keeps each key on the shard that owns it.
+-- The guard, which keeps each key on the shard that owns it.
 
-CREATE FUNCTION shardring.token(key int8) RETURNS int8
+CREATE OR REPLACE FUNCTION shardring.token(key int8) RETURNS int8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN hashint8(key)::int8 & 4294967295;
+CALL shardring.permit('shardring.token(int8)', 'PUBLIC');
 
-CREATE FUNCTION shardring.token(key text) RETURNS int8
+CREATE OR REPLACE FUNCTION shardring.token(key text) RETURNS int8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN hashtext(key COLLATE "C")::int8 & 4294967295;
+CALL shardring.permit('shardring.token(text)', 'PUBLIC');
 
-CREATE FUNCTION shardring.token(key uuid) RETURNS int8
+CREATE OR REPLACE FUNCTION shardring.token(key uuid) RETURNS int8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN uuid_hash(key)::int8 & 4294967295;
+CALL shardring.permit('shardring.token(uuid)', 'PUBLIC');
 
 -- The replica role takes a privilege; the setting tells the mover from logical replication. It is
 -- called IMMUTABLE so that a WHEN clause, which is compiled for each statement, asks once and not
 -- for each row. Call it from nothing that keeps its plan.
-CREATE FUNCTION shardring.is_mover() RETURNS bool
+CREATE OR REPLACE FUNCTION shardring.is_mover() RETURNS bool
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     RETURN pg_catalog.current_setting('session_replication_role') = 'replica'
        AND pg_catalog.current_setting('shardring.mover', true) IS NOT DISTINCT FROM 'on';
 END $$;
+CALL shardring.permit('shardring.is_mover()', 'PUBLIC');
 
 -- Whether this shard serves a token to a caller whose ring has that epoch. If the token is
 -- leaving, it cannot be cut over until the caller's transaction ends.
-CREATE FUNCTION shardring.admits(token int8, epoch int8) RETURNS bool
+CREATE OR REPLACE FUNCTION shardring.admits(token int8, epoch int8) RETURNS bool
 LANGUAGE plpgsql AS $$
 BEGIN
     IF token <@ shardring.leaving() THEN
@@ -35,19 +39,21 @@ BEGIN
     RETURN token <@ shardring.settled()
         OR (token <@ shardring.arriving() AND epoch >= shardring.arrival_epoch());
 END $$;
+CALL shardring.permit('shardring.admits(int8, int8)', 'PUBLIC');
 
 -- For messages. A transaction's snapshot may hold a ring from before the cutover.
-CREATE FUNCTION shardring.describe_owner(token int8) RETURNS text
+CREATE OR REPLACE FUNCTION shardring.describe_owner(token int8) RETURNS text
 LANGUAGE sql STABLE
 RETURN (SELECT CASE WHEN r.shard = c.shard THEN format('a shard other than "%s"', c.shard)
                     ELSE format('shard "%s", not to "%s"', r.shard, c.shard) END
           FROM shardring.ring r, shardring.own c
          WHERE r.token >= describe_owner.token
          ORDER BY r.token LIMIT 1);
+CALL shardring.permit('shardring.describe_owner(int8)', 'PUBLIC');
 
 -- The first statement of every routed transaction. Returns the revision of this shard's map.
 -- The token 2^32, one past the ring, stands for a transaction that has no key.
-CREATE FUNCTION shardring.enter(token int8, epoch int8) RETURNS int8
+CREATE OR REPLACE FUNCTION shardring.enter(token int8, epoch int8) RETURNS int8
 LANGUAGE plpgsql AS $$
 BEGIN
     IF token <@ shardring.settled() AND isempty(shardring.arriving()) THEN
@@ -62,10 +68,11 @@ BEGIN
     END IF;
     RETURN shardring.revision();
 END $$;
+CALL shardring.permit('shardring.enter(int8, int8)', 'PUBLIC');
 
 -- The WHEN clause of a sharded table's triggers, given the hash of a written row's key. Refuses
 -- a misplaced row; otherwise says whether the trigger must fire, to note the row in the log.
-CREATE FUNCTION shardring.guard(hash int4) RETURNS bool
+CREATE OR REPLACE FUNCTION shardring.guard(hash int4) RETURNS bool
 LANGUAGE plpgsql AS $$
 BEGIN
     IF hash::int8 & 4294967295 <@ shardring.settled() THEN
@@ -86,9 +93,10 @@ BEGIN
         RETURN token <@ shardring.leaving();
     END;
 END $$;
+CALL shardring.permit('shardring.guard(int4)', 'PUBLIC');
 
 -- The same for an UPDATE, whose old and new keys must both be this shard's.
-CREATE FUNCTION shardring.guard(old_hash int4, new_hash int4) RETURNS bool
+CREATE OR REPLACE FUNCTION shardring.guard(old_hash int4, new_hash int4) RETURNS bool
 LANGUAGE plpgsql AS $$
 BEGIN
     IF old_hash = new_hash THEN
@@ -98,6 +106,4 @@ BEGIN
     RETURN true IN (SELECT bool_or(shardring.guard(hash))
                       FROM unnest(ARRAY[old_hash, new_hash]) AS hash);
 END $$;
-
--- Default privileges may have withheld this.
-GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA shardring TO PUBLIC;
+CALL shardring.permit('shardring.guard(int4, int4)', 'PUBLIC');

@@ -1,10 +1,10 @@
--- The shardring schema, format 1: reading from all shards, each row once.
+-- Reading from all shards, each row once.
 --
 -- None of this pins a search path, since the caller's query must be read on the caller's own.
 
 -- The tokens that count here: in a fan-out the caller's, otherwise those that this shard serves.
 -- Were it IMMUTABLE, a prepared plan would keep one caller's answer for the next.
-CREATE FUNCTION shardring.scope() RETURNS int8multirange
+CREATE OR REPLACE FUNCTION shardring.scope() RETURNS int8multirange
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
     tokens text := current_setting('shardring.tokens', true);
@@ -17,26 +17,31 @@ BEGIN
     RETURN shardring.served(coalesce(nullif(current_setting('shardring.epoch', true), '')::int8,
                                      (SELECT epoch FROM shardring.map)));
 END $$;
+CALL shardring.permit('shardring.scope()', 'PUBLIC');
 
 -- All that this shard serves to a caller whose ring has that epoch.
-CREATE FUNCTION shardring.served(epoch int8) RETURNS int8multirange
+CREATE OR REPLACE FUNCTION shardring.served(epoch int8) RETURNS int8multirange
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
     RETURN shardring.settled() + shardring.leaving()
          + CASE WHEN epoch >= shardring.arrival_epoch() THEN shardring.arriving() ELSE '{}' END;
 END $$;
+CALL shardring.permit('shardring.served(int8)', 'PUBLIC');
 
-CREATE FUNCTION shardring.owns(key int8) RETURNS bool
+CREATE OR REPLACE FUNCTION shardring.owns(key int8) RETURNS bool
 LANGUAGE sql STABLE PARALLEL SAFE RETURN shardring.token(key) <@ shardring.scope();
+CALL shardring.permit('shardring.owns(int8)', 'PUBLIC');
 
-CREATE FUNCTION shardring.owns(key text) RETURNS bool
+CREATE OR REPLACE FUNCTION shardring.owns(key text) RETURNS bool
 LANGUAGE sql STABLE PARALLEL SAFE RETURN shardring.token(key) <@ shardring.scope();
+CALL shardring.permit('shardring.owns(text)', 'PUBLIC');
 
-CREATE FUNCTION shardring.owns(key uuid) RETURNS bool
+CREATE OR REPLACE FUNCTION shardring.owns(key uuid) RETURNS bool
 LANGUAGE sql STABLE PARALLEL SAFE RETURN shardring.token(key) <@ shardring.scope();
+CALL shardring.permit('shardring.owns(uuid)', 'PUBLIC');
 
 -- The length of the rest of a comment, string or quoted name; NULL if it never ends.
-CREATE FUNCTION shardring.span(opener text, rest text) RETURNS int
+CREATE OR REPLACE FUNCTION shardring.span(opener text, rest text) RETURNS int
 LANGUAGE plpgsql IMMUTABLE AS $body$
 DECLARE
     taken int := 0;
@@ -55,9 +60,10 @@ BEGIN
     END LOOP;
     RETURN taken;
 END $body$;
+CALL shardring.permit('shardring.span(text, text)', 'PUBLIC');
 
 -- SQL with spaces in place of its comments and apostrophes in place of its strings.
-CREATE FUNCTION shardring.code_of(rest text) RETURNS text
+CREATE OR REPLACE FUNCTION shardring.code_of(rest text) RETURNS text
 LANGUAGE plpgsql IMMUTABLE AS $body$
 DECLARE
     openers CONSTANT text := $re$--|/\*|["']|(?<![\w$]|[^[:ascii:]])$re$
@@ -81,20 +87,23 @@ BEGIN
     END LOOP;
     RETURN code || rest;
 END $body$;
+CALL shardring.permit('shardring.code_of(text)', 'PUBLIC');
 
 -- The names in such code, and whether each stands before a parenthesis.
-CREATE FUNCTION shardring.names_in(code text) RETURNS TABLE (word name, is_call bool)
+CREATE OR REPLACE FUNCTION shardring.names_in(code text) RETURNS TABLE (word name, is_call bool)
 LANGUAGE sql IMMUTABLE
 BEGIN ATOMIC
     SELECT coalesce(replace(m[1], '""', '"'), lower(m[2] COLLATE "C"))::name, m[3] = '('
       FROM regexp_matches(code, $$(?:"((?:[^"]|"")+)"|((?:[\w$]|[^[:ascii:]])+))\s*(\(?)$$, 'g') m;
 END;
+CALL shardring.permit('shardring.names_in(text)', 'PUBLIC');
 
-CREATE FUNCTION shardring.calls_owns(code text) RETURNS bool
+CREATE OR REPLACE FUNCTION shardring.calls_owns(code text) RETURNS bool
 LANGUAGE sql IMMUTABLE RETURN code ~* $$\mshardring"?\s*\.\s*"?owns"?\s*\($$;
+CALL shardring.permit('shardring.calls_owns(text)', 'PUBLIC');
 
 -- The sharded tables. A guard follows its table and its key column through a rename.
-CREATE FUNCTION shardring.sharded() RETURNS TABLE (relation oid, key_column name)
+CREATE OR REPLACE FUNCTION shardring.sharded() RETURNS TABLE (relation oid, key_column name)
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(guard.attrelid, c.oid), coalesce(guard.attname, t.key_column::name)
       FROM shardring.tables t
@@ -109,10 +118,11 @@ LANGUAGE sql STABLE AS $$
               AND g.tgname = 'shardring_insert' AND g.tgparentid = 0) AS guard ON true
      WHERE t.role = 'sharded'
 $$;
+CALL shardring.permit('shardring.sharded()', 'PUBLIC');
 
 -- The query, under a CTE for each sharded table that it names: one that keeps to the tokens, or
 -- with NULL one that has the table's columns and reads nothing.
-CREATE FUNCTION shardring.shadow(query text, code text, tokens int8multirange) RETURNS text
+CREATE OR REPLACE FUNCTION shardring.shadow(query text, code text, tokens int8multirange) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT coalesce('WITH ' || string_agg(format('%I AS NOT MATERIALIZED (SELECT %s)', c.relname,
                                                  body), ', ')
@@ -130,9 +140,10 @@ LANGUAGE sql STABLE AS $$
               AND has_column_privilege(c.oid, attnum, 'SELECT')) AS cte(body)
      WHERE pg_table_is_visible(c.oid) AND c.relname IN (SELECT word FROM shardring.names_in(code))
 $$;
+CALL shardring.permit('shardring.shadow(text, text, int8multirange)', 'PUBLIC');
 
 -- The relations that a query reads, views' tables included: preparing it locks them all.
-CREATE FUNCTION shardring.probe(query text, types oid[]) RETURNS oid[]
+CREATE OR REPLACE FUNCTION shardring.probe(query text, types oid[]) RETURNS oid[]
 LANGUAGE plpgsql AS $$
 DECLARE
     locked oid[];
@@ -153,10 +164,11 @@ BEGIN
 EXCEPTION WHEN SQLSTATE 'SR000' THEN
     RETURN locked;
 END $$;
+CALL shardring.permit('shardring.probe(text, oid[])', 'PUBLIC');
 
 -- How a query could come by rows that its CTEs do not filter, given its code and what the probe
 -- locked; NULL if it cannot. A view or function that calls owns() answers for what it reads.
-CREATE FUNCTION shardring.leaks(code text, locked oid[]) RETURNS text
+CREATE OR REPLACE FUNCTION shardring.leaks(code text, locked oid[]) RETURNS text
 LANGUAGE sql STABLE AS $$
     WITH RECURSIVE
     uses(view, class, object) AS (
@@ -204,9 +216,10 @@ LANGUAGE sql STABLE AS $$
     SELECT string_agg(what, ' ' ORDER BY what) FROM leak
      WHERE (class, object) NOT IN (SELECT class, object FROM vouched)
 $$ SET jit = off;
+CALL shardring.permit('shardring.leaks(text, oid[])', 'PUBLIC');
 
 -- The query, made to read only the rows of those tokens. Refuses one for which that is uncertain.
-CREATE FUNCTION shardring.confine(query text, types oid[], tokens int8multirange) RETURNS text
+CREATE OR REPLACE FUNCTION shardring.confine(query text, types oid[], tokens int8multirange) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     code   text := rtrim(shardring.code_of(query), E'; \t\n\r\f');
@@ -236,10 +249,11 @@ BEGIN
     END IF;
     RETURN shardring.shadow(query, code, tokens);
 END $$;
+CALL shardring.permit('shardring.confine(text, oid[], int8multirange)', 'PUBLIC');
 
 -- Starts this shard's part of a fan-out, for a caller whose ring has that epoch and gives it those
 -- tokens. Returns the SQL to run in place of `query`, whose parameters have those types.
-CREATE FUNCTION shardring.fanout(tokens int8multirange, epoch int8, query text,
+CREATE OR REPLACE FUNCTION shardring.fanout(tokens int8multirange, epoch int8, query text,
                                  types oid[] DEFAULT '{}') RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -270,5 +284,4 @@ BEGIN
     END IF;
     RETURN (query); -- not RETURN QUERY
 END $$;
-
-GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA shardring TO PUBLIC;
+CALL shardring.permit('shardring.fanout(int8multirange, int8, text, oid[])', 'PUBLIC');

@@ -1,0 +1,34 @@
+-- Who may use what in the shardring schema. Only its owner, the operator, may change anything.
+
+-- Leaves a table to its owner and one reader, whatever default privileges have handed out.
+CREATE OR REPLACE PROCEDURE shardring.seal(relation regclass, reader text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    EXECUTE (SELECT format('REVOKE ALL ON %s FROM PUBLIC%s; GRANT SELECT ON %1$s TO %3$s', relation,
+                           string_agg(', ' || a.grantee::regrole::text, ''), reader)
+               FROM pg_class c, aclexplode(c.relacl) a
+              WHERE c.oid = relation AND a.grantee NOT IN (0, c.relowner));
+END $$;
+
+-- The same for a function or a procedure, and one caller.
+CREATE OR REPLACE PROCEDURE shardring.permit(routine regprocedure, caller text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    EXECUTE (SELECT format('REVOKE ALL ON ROUTINE %s FROM PUBLIC%s; '
+                           'GRANT EXECUTE ON ROUTINE %1$s TO %3$s', routine,
+                           string_agg(', ' || a.grantee::regrole::text, ''), caller)
+               FROM pg_proc f, aclexplode(f.proacl) a
+              WHERE f.oid = routine AND a.grantee NOT IN (0, f.proowner));
+END $$;
+
+CALL shardring.permit('shardring.seal(regclass, text)', 'CURRENT_USER');
+CALL shardring.permit('shardring.permit(regprocedure, text)', 'CURRENT_USER');
+
+CALL shardring.seal('shardring.cluster', 'PUBLIC');
+CALL shardring.seal('shardring.strays', 'PUBLIC');
+CALL shardring.seal('shardring.turnstile', 'PUBLIC');
+CALL shardring.seal('shardring.changes', 'PUBLIC');
+CALL shardring.seal('shardring.arrivals', 'PUBLIC');
+CALL shardring.seal('shardring.copies', 'PUBLIC');
+CALL shardring.seal('shardring.id_grants', 'PUBLIC');
+CALL shardring.seal('shardring.followers', 'PUBLIC');
