@@ -53,7 +53,7 @@ static struct change *change_of(struct proposal *proposal, const char *command)
                 target->shards[move->target].name, "tokens",
                 (const char *)arena_keep(&proposal->arena, ranges_format(&move->ranges)))));
     }
-    return change_new(id, command, plan);
+    return change_create(CHANGE_MOVES, id, command, plan);
 }
 
 /* The first shard keeps its rows, and takes the whole ring in one transaction. */
@@ -146,30 +146,35 @@ static bool fill_or_give_up(struct job *job, shardring_error **error)
     return cluster_retry(job->cluster, record, job, error);
 }
 
-static bool go_on(struct job *job, bool resuming, bool keep_source, shardring_error **error)
+static bool moves_finish(struct cluster *cluster, struct change *change, shardring_error **error)
 {
-    struct cluster *cluster = job->cluster;
-    struct change *change = job->change;
-    bool done;
+    struct job job = {cluster, change};
 
-    journal_set(cluster, change->entry, "error", NULL);
-    if (json_object_get(change->plan, "lost"))
-        done = lost_finish(cluster, change, error);
-    else if (change_is_ddl(change))
-        done = ddl_finish(cluster, change, error);
-    else if (change->state == CHANGE_ABORTING)
-        done = journal_write(cluster, change, false, error) && crew_undo(cluster, change, error) &&
+    if (change->state == CHANGE_ABORTING)
+        return journal_write(cluster, change, false, error) && crew_undo(cluster, change, error) &&
                change_close(cluster, change, CHANGE_ABORTED, error);
-    else
-        done = cluster_retry(cluster, record, job, error) && fill_or_give_up(job, error) &&
-               crew_run(cluster, change, resuming, keep_source, error) &&
-               (keep_source && change->move_count > 0
-                    ? cluster_retry(cluster, record, job, error)
-                    : change_close(cluster, change, CHANGE_DONE, error));
+    return cluster_retry(cluster, record, &job, error) && fill_or_give_up(&job, error) &&
+           crew_run(cluster, change, error) &&
+           (change->keep_source && change->move_count > 0
+                ? cluster_retry(cluster, record, &job, error)
+                : change_close(cluster, change, CHANGE_DONE, error));
+}
 
-    if (!done && change_is_open(change))
+const struct change_rules change_kinds[CHANGE_KIND_COUNT] = {
+    [CHANGE_MOVES] = {"moves", "prepare", .needs_owner = true, .follows_renames = true,
+                      .finish = moves_finish},
+    [CHANGE_LOST] = {"lost", "prepare", .finish = lost_finish},
+    [CHANGE_DDL] = {"ddl", "ddl", .needs_owner = true, .finish = ddl_finish},
+};
+
+static bool go_on(struct cluster *cluster, struct change *change, shardring_error **error)
+{
+    journal_set(cluster, change->entry, "error", NULL);
+    if (change_kinds[change->kind].finish(cluster, change, error))
+        return true;
+    if (change_is_open(change))
         journal_note_error(cluster, change, *error);
-    return done;
+    return false;
 }
 
 bool change_start(struct proposal *proposal, const char *command, bool keep_source,
@@ -187,13 +192,8 @@ bool change_start(struct proposal *proposal, const char *command, bool keep_sour
     if (!catalog_write_map(cluster->catalog, cluster->map, error))
         return false;
     cluster->map->revision++;
-    return go_on(&(struct job){cluster, *change}, false, keep_source, error);
-}
-
-/* Such a change may have no shard left that owns tokens. */
-static bool gives_up_shards(const struct change *change)
-{
-    return change_is_open(change) && json_object_get(change->plan, "lost");
+    (*change)->keep_source = keep_source;
+    return go_on(cluster, *change, error);
 }
 
 static bool find_change(void *context, shardring_error **error)
@@ -204,7 +204,8 @@ static bool find_change(void *context, shardring_error **error)
     job->change = NULL;
     if (!cluster_sync(job->cluster, error) || !journal_read(job->cluster, &job->change, error))
         return false;
-    if (job->cluster->map->shard_count == 0 || gives_up_shards(job->change))
+    if (job->cluster->map->shard_count == 0 ||
+        (change_is_open(job->change) && !change_kinds[job->change->kind].needs_owner))
         return true;
 
     /* The catalog alone may tell of a change whose plan is on the shards. */
@@ -231,9 +232,11 @@ static bool take_up(struct job *job, bool keep_source, struct change **change,
 {
     if (change_is_open(job->change)) {
         *change = job->change;
-        return (gives_up_shards(job->change) || change_is_ddl(job->change) ||
+        job->change->resumed = true;
+        job->change->keep_source = keep_source;
+        return (!change_kinds[job->change->kind].follows_renames ||
                 cluster_follow_renames(job->cluster, error)) &&
-               go_on(job, true, keep_source, error);
+               go_on(job->cluster, job->change, error);
     }
 
     /* An operator that was killed while closing it may have left the plan on some shards. */

@@ -23,7 +23,7 @@ static void settle_pins(struct map *map, const struct change *change, bool whole
     while (whole && map->pin_count > 0)
         map_remove_pin(map, &map->pins[0]);
     /* The ring bears out a pin to the key's own shard from the start, aborted or not. */
-    if (whole || change->move_count > 0 || json_object_get(change->plan, "lost"))
+    if (whole || change->move_count > 0 || change->kind == CHANGE_LOST)
         pins_from_json(map, json_object_get(change->plan, "pins"));
 
     for (size_t i = map->pin_count; i-- > 0;) {
@@ -87,7 +87,7 @@ static bool quiet_reference(void *context, shardring_error **error)
     struct cluster *cluster = closing->cluster;
 
     if (closing->map->shard_count == cluster->map->shard_count ||
-        closing->change->state != CHANGE_RUNNING || json_object_get(closing->change->plan, "lost"))
+        closing->change->state != CHANGE_RUNNING || closing->change->kind == CHANGE_LOST)
         return true;
 
     struct session *first = cluster_any(cluster, error);
@@ -158,7 +158,7 @@ bool change_close(struct cluster *cluster, struct change *change, enum change_st
     const bool whole = before == CHANGE_RUNNING && state == CHANGE_DONE;
     struct closing closing = {cluster, change, final_map(cluster->map, change, whole), NULL};
 
-    if (json_object_get(change->plan, "lost"))
+    if (change->kind == CHANGE_LOST)
         note_dropped_pins(cluster, change);
     cluster_announce(cluster, "close", "recording the change on every shard");
     bool done = cluster_retry(cluster, quiet_reference, &closing, error) &&

@@ -105,8 +105,7 @@ static int64_t count_workers(const struct cluster *cluster, const struct change 
     return sources == 0 ? 1 : sources < cluster->config->jobs ? sources : cluster->config->jobs;
 }
 
-bool crew_run(struct cluster *cluster, struct change *change, bool resuming, bool keep_source,
-              shardring_error **error)
+bool crew_run(struct cluster *cluster, struct change *change, shardring_error **error)
 {
     const int64_t workers = count_workers(cluster, change);
     struct arena arena = {0};
@@ -114,13 +113,13 @@ bool crew_run(struct cluster *cluster, struct change *change, bool resuming, boo
         .crew = {.cluster = cluster,
                  .change = change,
                  .max_rate = (cluster->config->max_rate + workers - 1) / workers,
-                 .end = keep_source ? STEP_PURGE : STEP_COUNT},
+                 .end = change->keep_source ? STEP_PURGE : STEP_COUNT},
         .states = arena_array(&arena, change->move_count, sizeof *roster.states),
     };
     pthread_t *threads = arena_array(&arena, (size_t)workers, sizeof *threads);
     int64_t started = 0;
 
-    if (!resuming || take_over(&roster.crew, &roster.failure)) {
+    if (!change->resumed || take_over(&roster.crew, &roster.failure)) {
         while (started + 1 < workers && pthread_create(&threads[started], NULL, work, &roster) == 0)
             started++;
         work(&roster);

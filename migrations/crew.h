@@ -4,8 +4,7 @@
 #include "migrations/journal.h"
 
 /* Runs the unfinished moves, as many at a time as the settings allow and one from each source. */
-MUST_CHECK bool crew_run(struct cluster *cluster, struct change *change, bool resuming,
-                         bool keep_source, shardring_error **error);
+MUST_CHECK bool crew_run(struct cluster *cluster, struct change *change, shardring_error **error);
 
 /* Takes back the moves that are not cut over, and finishes the others. */
 MUST_CHECK bool crew_undo(struct cluster *cluster, struct change *change, shardring_error **error);

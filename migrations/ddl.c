@@ -5,11 +5,6 @@
 #include "router/token.h"
 #include "schema/sql.h"
 
-bool change_is_ddl(const struct change *change)
-{
-    return json_object_get(change->plan, "sql") != NULL;
-}
-
 static bool is_concurrent(const struct ddl *ddl)
 {
     return json_object_get(ddl->change->entry, "concurrent") != NULL;
@@ -51,7 +46,7 @@ bool ddl_mark(struct ddl *ddl, struct session *session, json_t *mark, shardring_
 {
     return session_run(
                session,
-               "UPDATE shardring.changes SET plan = jsonb_set(plan, '{mark}', $2) WHERE id = $1",
+               "UPDATE shardring.journal SET plan = jsonb_set(plan, '{mark}', $2) WHERE id = $1",
                PARAMS(id_of(ddl), json_text(&ddl->arena, json_incref(mark))), error) &&
            (session_affected(session) == 1 ||
             fail(error, SHARDRING_SQL, "shard \"%s\" has no record of the change", session->shard));
@@ -86,7 +81,7 @@ bool ddl_muster(struct ddl *ddl, shardring_error **error)
 
         /* The row's lock waits out a COMMIT that is still in flight. */
         const char *mark = session_value(
-            leg->session, "SELECT plan -> 'mark' FROM shardring.changes WHERE id = $1 FOR UPDATE",
+            leg->session, "SELECT plan -> 'mark' FROM shardring.journal WHERE id = $1 FOR UPDATE",
             PARAMS(id_of(ddl)), error);
         if (!mark)
             return false;
@@ -216,7 +211,7 @@ bool ddl_start(struct cluster *cluster, const char *sql, const char *command, bo
         cluster_require_idle(cluster, &previous, error) ? plan_for(cluster, sql, error) : NULL;
 
     if (plan)
-        *change = change_new(change_id(previous) + 1, command, plan);
+        *change = change_create(CHANGE_DDL, change_id(previous) + 1, command, plan);
     change_free(previous);
     if (!plan)
         return false;

@@ -11,6 +11,5 @@
 MUST_CHECK bool ddl_start(struct cluster *cluster, const char *sql, const char *command,
                           bool dry_run, struct change **change, shardring_error **error);
 
-bool change_is_ddl(const struct change *change);
 /* Takes an open schema change to its end; one that is aborting, if it can, to its beginning. */
 MUST_CHECK bool ddl_finish(struct cluster *cluster, struct change *change, shardring_error **error);

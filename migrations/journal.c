@@ -33,6 +33,27 @@ static json_t *operator_name(struct arena *arena)
     return json_any_string(format(arena, "%s@%s", user ? user->pw_name : "?", host));
 }
 
+static int kind_of(const json_t *entry)
+{
+    for (int kind = 0; kind < CHANGE_KIND_COUNT; kind++)
+        if (strcmp(change_kinds[kind].name, json_get_string(entry, "kind")) == 0)
+            return kind;
+    return -1;
+}
+
+static bool check_known(const json_t *entry, shardring_error **error)
+{
+    const char *unknown = name_index(state_names, json_get_string(entry, "state")) < 0 ? "state"
+                          : kind_of(entry) < 0                                         ? "kind"
+                                                                                       : NULL;
+
+    if (!unknown)
+        return true;
+    fail(error, SHARDRING_MISUSE, "change %" PRId64 " has the unknown %s \"%s\"",
+         json_get_integer(entry, "id"), unknown, json_get_string(entry, unknown));
+    return error_hint(error, "If a newer shardctl wrote it, upgrade shardctl on this host.");
+}
+
 static struct change *assemble(json_t *entry, json_t *plan)
 {
     struct change *change = must(calloc(1, sizeof *change));
@@ -40,6 +61,7 @@ static struct change *assemble(json_t *entry, json_t *plan)
 
     change->entry = entry;
     change->plan = plan;
+    change->kind = (enum change_kind)kind_of(entry);
     change->state = (enum change_state)name_index(state_names, json_get_string(entry, "state"));
     change->move_count = json_array_size(moves);
     change->moves = arena_array(&change->arena, change->move_count, sizeof *change->moves);
@@ -59,6 +81,12 @@ static struct change *assemble(json_t *entry, json_t *plan)
 
 struct change *change_new(int64_t id, const char *command, json_t *plan)
 {
+    return change_create(json_object_get(plan, "lost") ? CHANGE_LOST : CHANGE_MOVES, id, command,
+                         plan);
+}
+
+struct change *change_create(enum change_kind kind, int64_t id, const char *command, json_t *plan)
+{
     struct arena arena = {0};
     const json_t *moves = json_object_get(plan, "moves");
     json_t *notes = json_array();
@@ -69,10 +97,10 @@ struct change *change_new(int64_t id, const char *command, json_t *plan)
         json_array_append_new(notes, json_pack("{ss ss}", "source", json_get_string(move, "source"),
                                                "target", json_get_string(move, "target")));
     }
-    json_t *entry =
-        must(json_pack("{sI so so ss so so}", "id", (json_int_t)id, "command",
-                       json_any_string(command), "operator", operator_name(&arena), "state",
-                       state_names[CHANGE_RUNNING], "started", timestamp(), "moves", notes));
+    json_t *entry = must(
+        json_pack("{sI ss so so ss so so}", "id", (json_int_t)id, "kind", change_kinds[kind].name,
+                  "command", json_any_string(command), "operator", operator_name(&arena), "state",
+                  state_names[CHANGE_RUNNING], "started", timestamp(), "moves", notes));
     arena_free(&arena);
     return assemble(entry, plan);
 }
@@ -161,7 +189,7 @@ static bool merge_shards(struct cluster *cluster, json_t *entries, shardring_err
         const PGresult *rows = NULL;
 
         done = !session ||
-               (rows = session_query(session, "SELECT entry FROM shardring.changes", NULL, error));
+               (rows = session_query(session, "SELECT entry FROM shardring.journal", NULL, error));
         merge_rows(entries, rows);
     }
     return done;
@@ -194,7 +222,7 @@ static bool read_plan(struct cluster *cluster, int64_t id, json_t **plan, shardr
         if (!session)
             continue;
         if (!session_runf(session, error,
-                          "SELECT plan - 'mark' FROM shardring.changes WHERE id = %" PRId64, id))
+                          "SELECT plan - 'mark' FROM shardring.journal WHERE id = %" PRId64, id))
             return false;
         if (PQntuples(session->result) == 1)
             *plan = json_loads(PQgetvalue(session->result, 0, 0), 0, NULL);
@@ -208,7 +236,8 @@ bool journal_read(struct cluster *cluster, struct change **change, shardring_err
     json_t *newest = json_array_get(entries, json_array_size(entries) - 1);
     json_t *plan = NULL;
 
-    const bool done = entries && read_plan(cluster, json_get_integer(newest, "id"), &plan, error);
+    const bool done = entries && (!newest || check_known(newest, error)) &&
+                      read_plan(cluster, json_get_integer(newest, "id"), &plan, error);
     *change = done && newest ? assemble(json_incref(newest), plan) : NULL;
     json_decref(entries);
     return done;
@@ -219,7 +248,7 @@ void journal_describe(struct cluster *cluster, struct change *change)
     const json_t *moves = json_object_get(change->entry, "moves");
     struct session *session = cluster_any(cluster, NULL);
     const char *holder = session ? session_value(session, sql_move_operator, NULL, NULL) : NULL;
-    const char *step = json_object_get(change->plan, "sql") ? "ddl" : "prepare";
+    const char *step = change_kinds[change->kind].first_step;
 
     for (size_t i = 0; i < json_array_size(moves); i++)
         if (json_object_get(json_array_get(moves, i), "step"))

@@ -8,6 +8,8 @@
 #include "migrations/cluster.h"
 #include "migrations/map_json.h"
 
+enum change_kind { CHANGE_MOVES, CHANGE_LOST, CHANGE_DDL, CHANGE_KIND_COUNT };
+
 /* A change only moves down this list. */
 enum change_state { CHANGE_RUNNING, CHANGE_ABORTING, CHANGE_DONE, CHANGE_ABORTED };
 
@@ -21,14 +23,32 @@ struct change_move {
 
 struct change {
     struct arena arena;
+    enum change_kind kind;
     enum change_state state;
     json_t *entry; /* what `status` and `history` show */
     json_t *plan;  /* weights, pins, lost, moves, sql; NULL once the change is closed */
     struct change_move *moves;
     size_t move_count;
+
+    /* Of this run only. */
+    bool resumed;     /* another run began it */
+    bool keep_source; /* it stops before the purge */
 };
 
+/* What sets one kind of change apart. The table is in change.c. */
+struct change_rules {
+    const char *name;       /* as the journal has it */
+    const char *first_step; /* what `status` shows while no move has a step */
+    bool needs_owner;       /* a shard that owns tokens must answer before it is taken up */
+    bool follows_renames;   /* tables may have been renamed while it was stopped */
+    /* Takes an open change to its end; one that is aborting, if it can, to its beginning. */
+    bool (*finish)(struct cluster *cluster, struct change *change, shardring_error **error);
+};
+
+extern const struct change_rules change_kinds[CHANGE_KIND_COUNT];
+
 /* A change that is not yet written. Takes `plan`. */
+struct change *change_create(enum change_kind kind, int64_t id, const char *command, json_t *plan);
 struct change *change_new(int64_t id, const char *command, json_t *plan);
 void change_free(struct change *change);
 bool change_is_open(const struct change *change);

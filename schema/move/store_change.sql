@@ -1,7 +1,7 @@
 -- Stores a change's entry $1 and its plan $2, which is empty once the change is closed. A change
 -- never goes back to an earlier state, whatever an operator that was away believes. A schema
 -- change's mark is this shard's own, and stays as long as the plan.
-INSERT INTO shardring.changes AS c (id, entry, plan)
+INSERT INTO shardring.journal AS c (id, entry, plan)
 VALUES (($1::jsonb ->> 'id')::int8, $1, nullif($2, '')::jsonb)
     ON CONFLICT (id) DO UPDATE
    SET entry = excluded.entry,

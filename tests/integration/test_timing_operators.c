@@ -35,7 +35,7 @@ static void stopped_copy_says_how_far_it_is_and_goes_on_from_its_chunk(void **st
     struct process *shardctl = shardctl_start(split.bed, "resume", "--max-rate", "5kB");
     await_true(
         as_superuser(split.a),
-        "SELECT entry #> '{moves,0}' ? 'progress' FROM shardring.changes WHERE plan IS NOT NULL");
+        "SELECT entry #> '{moves,0}' ? 'progress' FROM shardring.journal WHERE plan IS NOT NULL");
     assert_true(clock_now() - start >= 90 * (count_moving_notes(&split, split.b) - 1));
 
     json_t *status = shardctl_json(split.bed, "status");
@@ -172,7 +172,7 @@ static void close_that_reached_only_the_removed_shard_is_finished(void **state)
     mover_finish(split.mover);
     struct mover *mover = mover_start(split.bed, LIST("remove", "a"), "close");
     run_sql(as_superuser(split.b),
-            "%s; CREATE TRIGGER gate AFTER UPDATE ON shardring.changes FOR EACH ROW"
+            "%s; CREATE TRIGGER gate AFTER UPDATE ON shardring.journal FOR EACH ROW"
             "        WHEN (new.plan IS NULL) EXECUTE FUNCTION gate();"
             "SELECT pg_advisory_lock(7)",
             create_gate);

@@ -26,7 +26,7 @@ struct split split_begin(struct testbed *bed, const char *schema, const char *st
     split.mover = mover_add(split.bed, "b", step);
     split.moves = text_of("shardring.token(owner::int8) <@ '%s'::int8multirange",
                           query_text(as_superuser(split.a),
-                                     "SELECT plan #>> '{moves,0,tokens}' FROM shardring.changes"
+                                     "SELECT plan #>> '{moves,0,tokens}' FROM shardring.journal"
                                      " WHERE plan IS NOT NULL"));
     return split;
 }

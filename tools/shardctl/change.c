@@ -48,7 +48,7 @@ static void print_outcome(struct invocation *invocation, const struct change *ch
                    ? "finished, as it had been cut over"
                    : "undone");
 
-    if (json_object_get(change->plan, "lost"))
+    if (change->kind == CHANGE_LOST)
         print_loss(change->entry);
     else if (change_is_open(change))
         print_line(stdout,

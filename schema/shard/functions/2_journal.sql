@@ -1,0 +1,3 @@
+-- Who may read the journal.
+
+CALL shardring.seal('shardring.journal', 'PUBLIC');
