@@ -1,25 +1,11 @@
 /* The shard's side of shardring: its schema, and the triggers on users' tables. */
 #include "migrations/guards.h"
 
+#include "migrations/formats.h"
 #include "migrations/inspect.h"
 #include "migrations/map_json.h"
 #include "router/map_rows.h"
 #include "schema/sql.h"
-
-static bool create_schema(struct session *session, shardring_error **error)
-{
-    static const struct {
-        const char *name, *text;
-    } parts[] = {SQL_SHARD_TABLES SQL_SHARD_FUNCTIONS};
-    const char *exists = session_value(session, "SELECT to_regnamespace('shardring')", NULL, error);
-
-    if (!exists || *exists)
-        return exists != NULL;
-    for (size_t i = 0; i < LENGTH(parts); i++)
-        if (!session_run(session, parts[i].text, NULL, error))
-            return false;
-    return true;
-}
 
 static bool take_name(struct session *session, struct arena *arena, const struct map *map,
                       shardring_error **error)
@@ -40,7 +26,7 @@ bool guards_install(struct session *session, const struct map *map, shardring_er
     struct arena arena = {0};
     const PGresult *functions = NULL;
 
-    bool done = create_schema(session, error) && take_name(session, &arena, map, error) &&
+    bool done = formats_install(session, error) && take_name(session, &arena, map, error) &&
                 session_run(session, "CALL shardring.store($1)",
                             PARAMS(json_text(&arena, map_to_json(map))), error) &&
                 (functions = inspect(session, &arena, map, sql_inspect_guards, PARAMS("t"), error));

@@ -6,7 +6,7 @@
 
 /*
  * In the caller's transaction, makes the database this shard of the cluster, owning nothing.
- * One that was a shard of the cluster before keeps its schema.
+ * One that was a shard of the cluster before keeps its schema, which is upgraded if need be.
  */
 MUST_CHECK bool guards_install(struct session *session, const struct map *map,
                                shardring_error **error);

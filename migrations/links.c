@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "migrations/formats.h"
 #include "router/clock.h"
 #include "router/map_rows.h"
 #include "schema/sql.h"
@@ -17,6 +18,7 @@ struct link {
     char *shard, *address;
     struct session *session;
     bool member; /* it has the shardring schema, under this name */
+    bool listed; /* a stored map has it, and not just a proposal */
     shardring_error *failure;
 };
 
@@ -56,10 +58,8 @@ static bool identify(const struct cluster *cluster, const struct shard *shard, b
 
     const bool ours =
         PQntuples(is) == 1 && strcmp(PQgetvalue(is, 0, 0), cluster->map->cluster) == 0;
-    if (ours && result_integer(is, 0, 2) > SHARD_FORMAT) {
-        fail(error, SHARDRING_MISUSE, "shard \"%s\" was set up by a newer shardring", shard->name);
-        return error_hint(error, "Upgrade shardctl on this host.");
-    }
+    if (ours && result_integer(is, 0, 2) > SHARD_FORMAT)
+        return formats_fail_newer(session, error);
     *member = ours && strcmp(PQgetvalue(is, 0, 1), shard->name) == 0;
     if (*member || joining)
         return true;
@@ -81,10 +81,11 @@ struct session *cluster_connect(struct cluster *cluster, const char *name, struc
 
     pthread_mutex_lock(&cluster->mutex);
     bool member = false;
-    const bool known = session && identify(cluster, shard, shard_is_joining(cluster->map, shard),
-                                           session, &member, error);
+    const bool joining = shard_is_joining(cluster->map, shard);
+    const bool known = session && identify(cluster, shard, joining, session, &member, error);
+    const bool lacks_schema = joining && !cluster_member(cluster, name);
     pthread_mutex_unlock(&cluster->mutex);
-    if (known)
+    if (known && (lacks_schema || formats_require(session, cluster->access, error)))
         return session;
     session_close(session);
     return NULL;
@@ -161,15 +162,25 @@ static struct link *link_to(struct cluster *cluster, const struct shard *shard)
     return link;
 }
 
-struct session *cluster_session(struct cluster *cluster, const char *name, shardring_error **error)
+static bool is_open(const struct link *link)
+{
+    return link->session && link->session->connection;
+}
+
+/* Closes a link that has failed. */
+static struct session *give_up(struct link *link, shardring_error **error)
+{
+    session_close(link->session);
+    link->session = NULL;
+    error_repeat(error, link->failure);
+    return NULL;
+}
+
+static struct session *connect_link(struct cluster *cluster, const char *name, shardring_error **error)
 {
     const struct shard *mapped = map_shard(cluster->map, name), *shard = way_to(cluster, mapped);
     const bool joining = shard == mapped && shard_is_joining(cluster->map, shard);
     struct link *link = link_to(cluster, shard);
-
-    session_rollback(link->session);
-    if (link->session && link->session->connection)
-        return link->session;
 
     session_close(link->session);
     error_clear(&link->failure);
@@ -181,19 +192,80 @@ struct session *cluster_session(struct cluster *cluster, const char *name, shard
         (cluster->access == ACCESS_READ || !link->member ||
          take_operator_lock(link->session, &link->failure)))
         return link->session;
+    return give_up(link, error);
+}
 
-    session_close(link->session);
-    link->session = NULL;
-    error_repeat(error, link->failure);
-    return NULL;
+const shardring_error *links_try_any_format(struct cluster *cluster, const struct shard *shard)
+{
+    const struct link *link = link_to(cluster, shard);
+
+    if (!link->failure && !is_open(link))
+        connect_link(cluster, shard->name, NULL);
+    return link->failure;
+}
+
+/*
+ * `upgrade` cannot reach a shard whose address has changed, so setting the address upgrades it,
+ * provided that no other shard waits for `upgrade`. The caller refuses a standby.
+ */
+static bool upgrade_at_detour(struct cluster *cluster, struct session *session,
+                              shardring_error **error)
+{
+    for (size_t i = 0; i < cluster->map->shard_count; i++) {
+        const struct shard *shard = &cluster->map->shards[i];
+        const shardring_error *failure =
+            strcmp(shard->name, session->shard) != 0 ? links_try(cluster, shard) : NULL;
+
+        if (failure && shardring_error_code(failure) == SHARDRING_MISUSE)
+            return error_repeat(error, failure);
+    }
+
+    const PGresult *standby = session_query(session, "SELECT pg_is_in_recovery()", NULL, error);
+    return standby &&
+           (result_bool(standby, 0, 0) || formats_upgrade(cluster, session, error));
+}
+
+static bool check_format(struct cluster *cluster, struct link *link, shardring_error **error)
+{
+    struct installed installed;
+
+    if (!formats_read(link->session, &installed, error))
+        return false;
+    if (installed.age != AGE_OLDER)
+        return formats_accept(link->session, installed, cluster->access, error);
+
+    /* A former shard that is proposed again counts as one without the schema, until it gets it. */
+    if (!link->listed && shard_is_joining(cluster->map, map_shard(cluster->map, link->shard))) {
+        link->member = false;
+        return true;
+    }
+    if (cluster->access == ACCESS_OPERATE && cluster->detour &&
+        strcmp(cluster->detour->name, link->shard) == 0)
+        return upgrade_at_detour(cluster, link->session, error);
+    return formats_accept(link->session, installed, cluster->access, error);
+}
+
+struct session *cluster_session(struct cluster *cluster, const char *name, shardring_error **error)
+{
+    struct link *link = link_to(cluster, way_to(cluster, map_shard(cluster->map, name)));
+
+    session_rollback(link->session);
+    if (is_open(link))
+        return link->session;
+
+    /* The format is read under the operator's lock, since an upgrade may have been committing. */
+    if (!connect_link(cluster, name, error))
+        return NULL;
+    if (link->member && !check_format(cluster, link, &link->failure))
+        return give_up(link, error);
+    return link->session;
 }
 
 struct session *cluster_member(const struct cluster *cluster, const char *shard)
 {
     const struct link *link = find_link(cluster, shard);
 
-    return link && link->member && link->session && link->session->connection ? link->session
-                                                                              : NULL;
+    return link && link->member && is_open(link) ? link->session : NULL;
 }
 
 const shardring_error *cluster_failure(const struct cluster *cluster, const char *shard)
@@ -213,8 +285,9 @@ bool cluster_admit(struct cluster *cluster, const char *shard, shardring_error *
 
 const shardring_error *links_try(struct cluster *cluster, const struct shard *shard)
 {
-    const struct link *link = link_to(cluster, way_to(cluster, shard));
+    struct link *link = link_to(cluster, way_to(cluster, shard));
 
+    link->listed = true;
     if (!link->failure)
         cluster_session(cluster, shard->name, NULL);
     return link->failure;

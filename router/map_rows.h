@@ -3,6 +3,7 @@
 
 #include "router/map.h"
 
+/* Of the contract between routers and shards. Raising it locks out every older router. */
 enum { SHARD_FORMAT = 1 };
 
 /*

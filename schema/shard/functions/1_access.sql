@@ -4,7 +4,8 @@
 CREATE OR REPLACE PROCEDURE shardring.seal(relation regclass, reader text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    EXECUTE (SELECT format('REVOKE ALL ON %s FROM PUBLIC%s; GRANT SELECT ON %1$s TO %3$s', relation,
+    EXECUTE (SELECT format('REVOKE ALL ON %s FROM PUBLIC%s CASCADE; '
+                           'GRANT SELECT ON %1$s TO %3$s', relation,
                            string_agg(', ' || a.grantee::regrole::text, ''), reader)
                FROM pg_class c, aclexplode(c.relacl) a
               WHERE c.oid = relation AND a.grantee NOT IN (0, c.relowner));
@@ -14,15 +15,28 @@ END $$;
 CREATE OR REPLACE PROCEDURE shardring.permit(routine regprocedure, caller text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    EXECUTE (SELECT format('REVOKE ALL ON ROUTINE %s FROM PUBLIC%s; '
+    EXECUTE (SELECT format('REVOKE ALL ON ROUTINE %s FROM PUBLIC%s CASCADE; '
                            'GRANT EXECUTE ON ROUTINE %1$s TO %3$s', routine,
                            string_agg(', ' || a.grantee::regrole::text, ''), caller)
                FROM pg_proc f, aclexplode(f.proacl) a
               WHERE f.oid = routine AND a.grantee NOT IN (0, f.proowner));
 END $$;
 
+-- A role that could create here could overload the operator's routines.
+DO $$
+BEGIN
+    EXECUTE (SELECT format('REVOKE ALL ON SCHEMA shardring FROM PUBLIC%s CASCADE; '
+                           'GRANT USAGE ON SCHEMA shardring TO PUBLIC',
+                           string_agg(', ' || a.grantee::regrole::text, ''))
+               FROM pg_namespace n, aclexplode(n.nspacl) a
+              WHERE n.nspname = 'shardring' AND a.grantee NOT IN (0, n.nspowner));
+END $$;
+
 CALL shardring.permit('shardring.seal(regclass, text)', 'CURRENT_USER');
 CALL shardring.permit('shardring.permit(regprocedure, text)', 'CURRENT_USER');
+CALL shardring.permit('shardring.schema_format()', 'PUBLIC');
+CALL shardring.permit('shardring.functions_release()', 'PUBLIC');
+CALL shardring.permit('shardring.functions_fingerprint()', 'PUBLIC');
 
 CALL shardring.seal('shardring.cluster', 'PUBLIC');
 CALL shardring.seal('shardring.strays', 'PUBLIC');

@@ -1,0 +1,41 @@
+-- Runs the script in the setting shardring.script, which makes or upgrades the shardring schema.
+-- It is not part of this statement, since the server logs the statement at each lock timeout.
+DO $$
+DECLARE
+    caller   text := current_setting('role');
+    patience text := current_setting('lock_timeout');
+    -- Shorter than deadlock_timeout, so that in a deadlock this gives way, and not the application.
+    deadline timestamptz := clock_timestamp()
+                          + least(current_setting('deadlock_timeout')::interval / 2, '100 ms');
+    step     text;
+BEGIN
+    -- What is new gets the owner of what is there, even if a superuser runs this.
+    PERFORM set_config('role', pg_get_userbyid(nspowner), true)
+       FROM pg_namespace WHERE nspname = 'shardring';
+
+    -- All locks come first, and within one deadline. Routed statements need none of them.
+    FOR step IN
+        SELECT sql
+          FROM (VALUES (1, 'SELECT pg_advisory_xact_lock(1397902919, 3)'), -- reference writes
+                       (2, 'LOCK shardring.cluster IN EXCLUSIVE MODE') -- a cutover in flight
+                UNION ALL
+                -- LOCK on a view would take its tables too. Readers lock outer views first.
+                SELECT 3 + rank() OVER (ORDER BY oid DESC),
+                       format(CASE relkind WHEN 'v' THEN 'ALTER VIEW %s OWNER TO CURRENT_USER'
+                                           ELSE 'LOCK %s' END, oid::regclass)
+                  FROM pg_class
+                 WHERE relnamespace = to_regnamespace('shardring') AND relkind IN ('r', 'v')
+                   AND relname NOT IN ('cluster', 'strays', 'turnstile')
+                   AND relname !~ '\d' -- neither logs, nor rows that were set aside
+               ) AS locks(position, sql)
+         WHERE to_regnamespace('shardring') IS NOT NULL
+         ORDER BY position
+    LOOP
+        PERFORM set_config('lock_timeout', greatest(1, ceil(
+                    extract(epoch FROM deadline - clock_timestamp()) * 1000))::text, true);
+        EXECUTE step;
+    END LOOP;
+
+    EXECUTE current_setting('shardring.script');
+    PERFORM set_config('role', caller, true), set_config('lock_timeout', patience, true);
+END $$
