@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "migrations/pins.h"
+#include "migrations/shell.h"
 #include "migrations/suggest.h"
 #include "tools/shardctl/output.h"
 
@@ -12,11 +12,6 @@ struct script {
     json_t *commands;
     bool printed;
 };
-
-static const char *word(const struct script *script, const char *text)
-{
-    return pin_word(script->arena, &(struct pin){.text = format(script->arena, "%s", text)});
-}
 
 static void comment(const struct script *script, const char *text)
 {
@@ -52,11 +47,11 @@ static void register_tables(struct script *script, const struct suggestions *sug
             continue;
         for (size_t j = i; j < suggestions->count; j++)
             if (go_together(&items[i], &items[j])) {
-                lines_add(&words, "%s", word(script, items[j].table));
+                lines_add(&words, "%s", shell_word(script->arena, items[j].table));
                 listed[j] = true;
             }
         if (items[i].key)
-            lines_add(&words, "--key %s", word(script, items[i].key));
+            lines_add(&words, "--key %s", shell_word(script->arena, items[i].key));
         else
             lines_add(&words, "--%s", table_role_names[role]);
         if (explanation)
@@ -75,9 +70,9 @@ static void write_script(struct script *script, const struct suggestions *sugges
             continue;
         comment(script, "This table points at a sharded one, and needs the key. Make the "
                         "application fill it too.");
-        command(script, "ddl", word(script, item->add));
-        command(script, "sql --all", word(script, item->fill));
-        command(script, "ddl", word(script, item->require));
+        command(script, "ddl", shell_word(script->arena, item->add));
+        command(script, "sql --all", shell_word(script->arena, item->fill));
+        command(script, "ddl", shell_word(script->arena, item->require));
     }
     register_tables(script, suggestions, TABLE_REFERENCE,
                     "Keep these whole on every shard. Leave out any that is large or busy.");
