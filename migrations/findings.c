@@ -1,8 +1,11 @@
 /* Lists of findings. */
 #include "migrations/findings.h"
 
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "migrations/shell.h"
 
 static const char *keep(struct findings *findings, const char *text)
 {
@@ -56,13 +59,25 @@ static enum severity severity_named(const char *name, enum severity move)
                                           : SEVERITY_NOTE;
 }
 
+static const char *hint_of(struct arena *arena, const PGresult *rows, int row)
+{
+    json_t *words = PQnfields(rows) > 5 ? json_loads(PQgetvalue(rows, row, 5), 0, NULL) : NULL;
+    struct lines hint = {.separator = " "};
+
+    lines_add(&hint, "%s", PQgetvalue(rows, row, 3));
+    for (size_t i = 0; i < json_array_size(words); i++)
+        lines_add(&hint, "%s", shell_word(arena, json_string_value(json_array_get(words, i))));
+    json_decref(words);
+    return lines_finish(&hint, arena);
+}
+
 bool findings_collect(struct findings *findings, struct session *session, const PGresult *rows,
                       enum severity move, shardring_error **error)
 {
     for (int row = 0; row < PQntuples(rows); row++) {
         struct finding finding = {severity_named(PQgetvalue(rows, row, 0), move),
                                   PQgetvalue(rows, row, 1), PQgetvalue(rows, row, 2),
-                                  PQgetvalue(rows, row, 3), session->shard};
+                                  hint_of(&findings->arena, rows, row), session->shard};
 
         if (!PQgetisnull(rows, row, 4)) {
             shardring_error *failure = NULL;

@@ -27,7 +27,8 @@ void findings_free(struct findings *findings);
 /*
  * Adds a check's rows: severity, message, detail, hint, probe. A row with a probe counts only if
  * that query returns a value, which replaces its detail. The severity "move" is for what only
- * stands in the way of a move, and counts as `move`.
+ * stands in the way of a move, and counts as `move`. A check whose hints end in a command has a
+ * sixth column: NULL, or a JSON array of that command's last words, which are quoted here.
  */
 MUST_CHECK bool findings_collect(struct findings *findings, struct session *session,
                                  const PGresult *rows, enum severity move, shardring_error **error);
