@@ -102,7 +102,7 @@ static bool drop_on(struct ddl *ddl, struct ddl_leg *leg, shardring_error **erro
     }
     if (!begun && shardring_error_code(*error) == SHARDRING_SQL)
         (void)!session_run(leg->session,
-                           "UPDATE shardring.changes SET plan = plan - 'mark'"
+                           "UPDATE shardring.journal SET plan = plan - 'mark'"
                            " WHERE plan IS NOT NULL",
                            NULL, NULL);
     return false;

@@ -37,7 +37,8 @@ bool session_lose(struct session *session, shardring_error **error)
 /* A pooler answers with a process id of its own making. */
 static bool check_direct(struct session *session, shardring_error **error)
 {
-    const PGresult *result = session_query(session, "SELECT pg_backend_pid()", NULL, error);
+    const PGresult *result =
+        session_query(session, "SELECT pg_catalog.pg_backend_pid()", NULL, error);
 
     if (!result || result_integer(result, 0, 0) == PQbackendPID(session->connection))
         return result != NULL;

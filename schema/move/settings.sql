@@ -1,10 +1,12 @@
 -- The settings of every operator session, whatever the server, database or role would give it.
+-- The search path comes first, since the query itself depends on it.
+SET search_path = pg_catalog, pg_temp;
 SELECT set_config(name, value, false)
   FROM (VALUES
       -- What one server prints, another must read back as the same value.
       ('DateStyle', 'ISO, YMD'), ('IntervalStyle', 'postgres'), ('TimeZone', 'UTC'),
       ('extra_float_digits', '3'), ('bytea_output', 'hex'), ('lc_monetary', 'C'),
-      ('client_encoding', 'UTF8'), ('search_path', 'pg_catalog, pg_temp'),
+      ('client_encoding', 'UTF8'),
       ('standard_conforming_strings', 'on'), ('array_nulls', 'on'), ('xmloption', 'content'),
       ('quote_all_identifiers', 'off'), ('transform_null_equals', 'off'),
       -- A commit is durable, and no row is hidden.
