@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "migrations/shell.h"
 #include "router/token.h"
 
 enum { PINS_NAMED = 10 };
@@ -45,35 +46,9 @@ bool pin_same_key(const struct pin *one, const struct pin *other)
     return same;
 }
 
-/* The length in bytes of the control character that `text` starts with, or 0. */
-static size_t control_length(const unsigned char *text)
-{
-    if (text[0] == 0xc2 && text[1] >= 0x80 && text[1] < 0xa0)
-        return 2;
-    return *text < ' ' || *text == 0x7f;
-}
-
 const char *pin_word(struct arena *arena, const struct pin *pin)
 {
-    struct lines word = {.separator = ""};
-    bool plain = *pin->text != '\0', escaped = false;
-
-    for (const unsigned char *in = (const unsigned char *)pin->text; *in; in++) {
-        plain = plain && (isalnum(*in) || strchr("_-+.,:@/", *in));
-        escaped = escaped || *in == '\'' || control_length(in) > 0;
-    }
-    if (!escaped)
-        return plain ? pin->text : format(arena, "'%s'", pin->text);
-
-    size_t control = 0;
-    for (const unsigned char *in = (const unsigned char *)pin->text; *in; in++) {
-        control = control > 1 ? 1 : control_length(in);
-        if (control > 0)
-            lines_add(&word, "\\%03o", *in);
-        else
-            lines_add(&word, "%s%c", *in == '\'' || *in == '\\' ? "\\" : "", *in);
-    }
-    return format(arena, "$'%s'", lines_finish(&word, arena));
+    return shell_word(arena, pin->text);
 }
 
 const char *pin_arguments(struct arena *arena, const struct map *map, const struct pin *pin)

@@ -24,7 +24,7 @@ struct proposal *propose(struct invocation *invocation)
                : NULL;
 }
 
-static bool confirm(struct invocation *invocation)
+bool confirm(struct invocation *invocation)
 {
     char answer[8];
 

@@ -7,6 +7,9 @@
 /* Opens the cluster, and begins a proposal with the options given. */
 struct proposal *propose(struct invocation *invocation);
 
+/* At a terminal, and without --yes, asks whether to go ahead. Fails if the answer is no. */
+bool confirm(struct invocation *invocation);
+
 /* Frees the proposal, and returns the exit status. Without `has_target`, only reports the error. */
 int carry_out(struct invocation *invocation, struct proposal *proposal, bool has_target,
               const char *command);
