@@ -1,0 +1,172 @@
+/* `upgrade`, on clusters that the released shardctl left in mid-change, or that lack a shard. */
+#include <stdlib.h>
+
+#include "tests/formats/released.h"
+
+/* Both ways out of the change work, and the application's writes meanwhile are kept. */
+static void stop_upgrade_and(const char *way_out, const char *step)
+{
+    struct testbed *bed = released_shop(testbed_new());
+    struct process *application = application_start(bed->catalog, "first");
+
+    released_kill_at(bed, LIST("add", "c", testbed_dsn(bed, "c")), step);
+    shardctl_ok(bed, "upgrade");
+    application_await(application);
+    shardctl_ok(bed, way_out);
+    assert_shop_is_whole(bed, SHOP_CUSTOMERS + application_stop(application));
+}
+
+static void add_that_was_killed_is_resumed(void **step)
+{
+    stop_upgrade_and("resume", *step);
+}
+
+static void add_that_was_killed_is_aborted(void **step)
+{
+    stop_upgrade_and("abort", *step);
+}
+
+static void add_that_was_killed_at_any_step_is_resumed_or_aborted(void **state)
+{
+    if (!getenv("SOAK"))
+        test_skip("part of make soak");
+    for (const char *const *step = LIST("schema", "reference", "mark", "copy", "catch-up", "verify",
+                                        "arm", "cut-over", "settle", "purge", "close");
+         *step; step++) {
+        stop_upgrade_and("resume", *step);
+        test_teardown(state);
+        stop_upgrade_and("abort", *step);
+        test_teardown(state);
+    }
+}
+
+static void open_ddl_is_finished(void **state)
+{
+    (void)state;
+    struct testbed *bed = released_shop(testbed_new());
+    PGconn *b = as_operator(testbed_shard(bed, "b"));
+
+    /* A concurrent index build waits for this snapshot, by when shard a has its index. */
+    PGconn *reader = database_connect(testbed_shard(bed, "b"), AS_APPLICATION);
+    run_sql(reader, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
+    struct process *ddl =
+        released_start(bed, "ddl", "CREATE INDEX CONCURRENTLY by_sku ON orders (sku)");
+    await_true(b, "SELECT count(*) = 1 FROM pg_class WHERE relname = 'by_sku'");
+    process_signal(ddl, SIGKILL);
+    process_wait(ddl);
+    shardctl_ok(bed, "upgrade");
+    test_release(reader);
+
+    assert_contains(shardctl_ok(bed, "resume")->out, "by_sku");
+    assert_true(
+        query_bool(b, "SELECT indisvalid FROM pg_index WHERE indexrelid = 'by_sku'::regclass"));
+    assert_shop_is_whole(bed, SHOP_CUSTOMERS);
+}
+
+/* Returns how many customers are left on the other shards. */
+static int64_t lose(struct testbed *bed, const char *name)
+{
+    struct database *shard = testbed_shard(bed, name);
+    const int64_t lost = query_integer(as_operator(shard), "SELECT count(*) FROM customers");
+
+    server_stop(shard->server);
+    return SHOP_CUSTOMERS - lost;
+}
+
+static struct testbed *shop_with_b_on_its_own_server(void)
+{
+    struct testbed *bed = testbed_new();
+
+    testbed_use(bed, "b", database_new(server_new(NULL, NULL)));
+    return released_shop(bed);
+}
+
+static void open_removal_of_a_lost_shard_is_finished(void **state)
+{
+    (void)state;
+    struct testbed *bed = shop_with_b_on_its_own_server();
+    const int64_t left = lose(bed, "b");
+
+    released_kill_at(bed, LIST("lose", "b"), "close");
+    shardctl_ok(bed, "upgrade");
+    assert_contains(shardctl_ok(bed, "resume")->out, "lost");
+    assert_shop_is_whole(bed, left);
+}
+
+static void dead_shard_is_left_and_can_be_given_up(void **state)
+{
+    (void)state;
+    struct testbed *bed = shop_with_b_on_its_own_server();
+    const int64_t left = lose(bed, "b");
+    struct process *upgrade = shardctl_fails(bed, "upgrade", "--json");
+
+    assert_string_equal(states_of(process_json(upgrade)), "upgraded left");
+    assert_contains(upgrade->err, "shard \"b\"");
+    shardctl_ok(bed, "remove", "b", "--lost", "--yes");
+    assert_shop_is_whole(bed, left);
+}
+
+static void shard_at_a_new_address_is_upgraded_when_that_is_set(void **state)
+{
+    (void)state;
+    struct testbed *bed = shop_with_b_on_its_own_server();
+    struct database *old = testbed_shard(bed, "b");
+    struct server *standby = server_standby(old->server);
+
+    server_await_replay(standby, old->server);
+    server_stop(old->server);
+
+    const char *dsn = testbed_use(bed, "b", database_on(old, standby))->dsn;
+    shardctl_fails(bed, "upgrade");
+    assert_contains(shardctl_fails(bed, "shard", "set", "b", "--dsn", dsn)->err, "Promote");
+    server_promote(standby);
+    shardctl_ok(bed, "shard", "set", "b", "--dsn", dsn);
+    assert_shop_is_whole(bed, SHOP_CUSTOMERS);
+}
+
+/* Under its own name, or another. */
+static void former_shard_of_format_1_comes_back(void **name)
+{
+    struct testbed *bed = released_shop(testbed_new());
+    const char *dsn = testbed_dsn(bed, "b");
+
+    released_ok(bed, "remove", "b");
+    bed->names[1] = *name;
+    assert_string_equal(states_of(shardctl_json(bed, "upgrade")), "upgraded");
+
+    const char *before = testbed_state(bed);
+    shardctl_ok(bed, "add", *name, dsn, "--dry-run");
+    assert_string_equal(testbed_state(bed), before);
+    shardctl_ok(bed, "add", *name, dsn);
+    assert_shop_is_whole(bed, SHOP_CUSTOMERS);
+}
+
+static void upgrade_finds_the_shards_that_its_catalog_lacks(void **state)
+{
+    (void)state;
+    struct testbed *bed = released_shop(testbed_new());
+    const char *stale = testbed_copy_catalog(bed);
+
+    released_ok(bed, "add", "c", testbed_dsn(bed, "c"), "--from", "a");
+    file_copy(stale, bed->catalog);
+    assert_string_equal(states_of(shardctl_json(bed, "upgrade")), "upgraded upgraded upgraded");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST_CASE("add_without_a_schema_yet_is_resumed", add_that_was_killed_is_resumed, "schema"),
+        TEST_CASE("add_that_is_armed_is_aborted", add_that_was_killed_is_aborted, "cut-over"),
+        TEST_CASE("add_that_is_cut_over_is_resumed", add_that_was_killed_is_resumed, "settle"),
+        TEST(add_that_was_killed_at_any_step_is_resumed_or_aborted),
+        TEST(open_ddl_is_finished),
+        TEST(open_removal_of_a_lost_shard_is_finished),
+        TEST(dead_shard_is_left_and_can_be_given_up),
+        TEST(shard_at_a_new_address_is_upgraded_when_that_is_set),
+        TEST_CASE("former_shard_comes_back", former_shard_of_format_1_comes_back, "b"),
+        TEST_CASE("former_shard_comes_back_renamed", former_shard_of_format_1_comes_back, "z"),
+        TEST(upgrade_finds_the_shards_that_its_catalog_lacks),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
