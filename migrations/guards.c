@@ -26,7 +26,8 @@ bool guards_install(struct session *session, const struct map *map, shardring_er
     struct arena arena = {0};
     const PGresult *functions = NULL;
 
-    bool done = formats_install(session, error) && take_name(session, &arena, map, error) &&
+    bool done = session_run(session, sql_move_drop_copy, NULL, error) &&
+                formats_install(session, error) && take_name(session, &arena, map, error) &&
                 session_run(session, "CALL shardring.store($1)",
                             PARAMS(json_text(&arena, map_to_json(map))), error) &&
                 (functions = inspect(session, &arena, map, sql_inspect_guards, PARAMS("t"), error));

@@ -176,7 +176,8 @@ static struct session *give_up(struct link *link, shardring_error **error)
     return NULL;
 }
 
-static struct session *connect_link(struct cluster *cluster, const char *name, shardring_error **error)
+static struct session *connect_link(struct cluster *cluster, const char *name,
+                                    shardring_error **error)
 {
     const struct shard *mapped = map_shard(cluster->map, name), *shard = way_to(cluster, mapped);
     const bool joining = shard == mapped && shard_is_joining(cluster->map, shard);
@@ -221,8 +222,7 @@ static bool upgrade_at_detour(struct cluster *cluster, struct session *session,
     }
 
     const PGresult *standby = session_query(session, "SELECT pg_is_in_recovery()", NULL, error);
-    return standby &&
-           (result_bool(standby, 0, 0) || formats_upgrade(cluster, session, error));
+    return standby && (result_bool(standby, 0, 0) || formats_upgrade(cluster, session, error));
 }
 
 static bool check_format(struct cluster *cluster, struct link *link, shardring_error **error)

@@ -1,4 +1,5 @@
-/* What cluster.c and upgrade.c need of the cluster's sessions, beyond what cluster.h offers to all. */
+/* What cluster.c and upgrade.c need of the cluster's sessions, beyond what cluster.h offers to all.
+ */
 #pragma once
 
 #include "migrations/cluster.h"

@@ -114,7 +114,8 @@ static void upgraded_schema_equals_a_fresh_one_whatever_the_default_privileges(v
     (void)state;
     struct testbed *bed = testbed_new();
 
-    for (const char *const *kind = LIST("TABLES", "ROUTINES", "SEQUENCES", "SCHEMAS"); *kind; kind++)
+    for (const char *const *kind = LIST("TABLES", "ROUTINES", "SEQUENCES", "SCHEMAS"); *kind;
+         kind++)
         run_sql(as_operator(testbed_shard(bed, "a")),
                 "ALTER DEFAULT PRIVILEGES GRANT ALL ON %s TO " APPLICATION_USER
                 " WITH GRANT OPTION",
@@ -126,8 +127,8 @@ static void upgraded_schema_equals_a_fresh_one_whatever_the_default_privileges(v
 
     /* A superuser's upgrade must leave everything to the operator. */
     const char *ini = text_of("%s/superuser.ini", scratch_directory());
-    file_write(ini, text_of("[shard b]\ndsn = %s\n",
-                            database_dsn(testbed_shard(bed, "b"), AS_SUPERUSER)));
+    file_write(
+        ini, text_of("[shard b]\ndsn = %s\n", database_dsn(testbed_shard(bed, "b"), AS_SUPERUSER)));
     shardctl_ok(bed, "upgrade", "--config", ini);
 
     struct testbed *fresh = testbed_new();

@@ -7,11 +7,8 @@
 int run_upgrade(struct invocation *invocation);
 
 static const char *const state_names[] = {
-    [UPGRADE_DUE] = "due",
-    [UPGRADE_DONE] = "upgraded",
-    [UPGRADE_NOT_NEEDED] = "current",
-    [UPGRADE_NO_SCHEMA] = "joining",
-    [UPGRADE_LEFT] = "left",
+    [UPGRADE_DUE] = "due",           [UPGRADE_DONE] = "upgraded", [UPGRADE_NOT_NEEDED] = "current",
+    [UPGRADE_NO_SCHEMA] = "joining", [UPGRADE_LEFT] = "left",
 };
 
 static json_t *upgrade_to_json(const struct upgrade *upgrade)
@@ -21,11 +18,11 @@ static json_t *upgrade_to_json(const struct upgrade *upgrade)
     for (size_t i = 0; i < upgrade->count; i++) {
         const struct shard_upgrade *part = &upgrade->shards[i];
 
-        json_array_append_new(
-            shards, json_pack("{ss ss so? so?}", "name", part->shard, "state",
-                              state_names[part->state], "from",
-                              part->format ? json_integer(part->format) : NULL, "error",
-                              part->failure ? error_to_json(part->failure) : NULL));
+        json_array_append_new(shards,
+                              json_pack("{ss ss so? so?}", "name", part->shard, "state",
+                                        state_names[part->state], "from",
+                                        part->format ? json_integer(part->format) : NULL, "error",
+                                        part->failure ? error_to_json(part->failure) : NULL));
     }
     return json_pack("{si so}", "format", formats_newest(), "shards", shards);
 }

@@ -11,16 +11,26 @@ CALL shardring.permit('shardring.arrival_epoch()', 'PUBLIC');
 CALL shardring.permit('shardring.revision()', 'PUBLIC');
 CALL shardring.permit('shardring.is_split()', 'PUBLIC');
 
--- Gives one of those constants a new value.
+-- Gives one of those constants a new value. It is read on each caller's search path, so it names
+-- its type in full.
 CREATE OR REPLACE PROCEDURE shardring.define(constant_name text, value anyelement)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     EXECUTE format('CREATE OR REPLACE FUNCTION shardring.%I() RETURNS %s '
                    'LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS %L',
                    constant_name, pg_typeof(value),
-                   format('BEGIN RETURN %L::%s; END', value, pg_typeof(value)));
+                   format('BEGIN RETURN %L::pg_catalog.%I; END', value,
+                          (SELECT typname FROM pg_type WHERE oid = pg_typeof(value))));
 END $$;
 CALL shardring.permit('shardring.define(text, anyelement)', 'CURRENT_USER');
+
+-- Writes the constants again in that form. schema/upgrade/run.sql keeps them from changing meanwhile.
+CALL shardring.define('settled', shardring.settled());
+CALL shardring.define('leaving', shardring.leaving());
+CALL shardring.define('arriving', shardring.arriving());
+CALL shardring.define('arrival_epoch', shardring.arrival_epoch());
+CALL shardring.define('revision', shardring.revision());
+CALL shardring.define('is_split', shardring.is_split());
 
 -- Puts tokens into one of the sets, or with NULL into none, and takes them out of the others.
 CREATE OR REPLACE PROCEDURE shardring.assign(tokens int8multirange, token_set text)
