@@ -1,7 +1,7 @@
 #!/bin/sh
 # Saves what this version stores, for later versions to open: a catalog, its passwords, and dumps of
-# two shards with a pin, a reference write, and a change that is still open. Run it once for each new
-# format, with the oldest PostgreSQL that is supported, and never save over a released one.
+# two shards with a pin, a reference write, and a change that is still open. Run it when a new format
+# is released, with the oldest PostgreSQL that is supported, and never save over a released one.
 #   save.sh SHARDCTL NEW-DIRECTORY
 set -eu
 

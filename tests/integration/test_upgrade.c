@@ -155,10 +155,13 @@ static PGconn *hold_up(struct testbed *bed, const char *shard, const char *sql,
     return holder;
 }
 
+/* Its servers go on until they notice. */
 static void kill_upgrade(struct process *upgrade)
 {
     process_signal(upgrade, SIGKILL);
     process_wait(upgrade);
+    await_true(server_connect(server_shared()),
+               "SELECT count(*) = 0 FROM pg_stat_activity WHERE application_name ~ '^shardctl'");
 }
 
 static void close_catalog(void *catalog)

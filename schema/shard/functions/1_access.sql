@@ -46,3 +46,21 @@ CALL shardring.seal('shardring.arrivals', 'PUBLIC');
 CALL shardring.seal('shardring.copies', 'PUBLIC');
 CALL shardring.seal('shardring.id_grants', 'PUBLIC');
 CALL shardring.seal('shardring.followers', 'PUBLIC');
+
+-- A sharded table's trigger function is made when the table is registered. Only the table's owner
+-- may attach it, as adding a partition does.
+DO $$
+DECLARE
+    note record;
+BEGIN
+    FOR note IN
+        SELECT f.oid, string_agg(DISTINCT c.relowner::regrole::text, ', ') AS owners
+          FROM pg_proc f
+          LEFT JOIN pg_trigger g ON g.tgfoid = f.oid AND g.tgparentid = 0
+          LEFT JOIN pg_class c ON c.oid = g.tgrelid
+         WHERE f.pronamespace = 'shardring'::regnamespace AND f.proname ~ '^note_\d+$'
+         GROUP BY f.oid
+    LOOP
+        CALL shardring.permit(note.oid, coalesce(note.owners, 'CURRENT_USER'));
+    END LOOP;
+END $$;
