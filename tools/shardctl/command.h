@@ -155,6 +155,7 @@ int run_status(struct invocation *invocation);
 int run_history(struct invocation *invocation);
 int run_check(struct invocation *invocation);
 int run_verify(struct invocation *invocation);
+int run_upgrade(struct invocation *invocation);
 
 /* status.c */
 

@@ -125,6 +125,10 @@ const struct command commands[] = {
      "The preflight that every change runs, on its own. Exits with 1 if it finds a problem."},
     {"verify", "", 0, 0, 0, run_verify, "audit every row, guard and schema",
      "Reads all registered tables on every shard. Exits with 1 if it finds a problem."},
+    {"upgrade", "", 0, 0, TAKES(DRY_RUN) | TAKES(YES), run_upgrade,
+     "bring the catalog and every shard to this release's formats",
+     "The application keeps running, and a change may be open. If it is stopped, or a shard does\n"
+     "not answer, run it again. An older shardctl cannot change the cluster afterwards."},
     {"simulate", "--shards N [--add K | --remove K]", 0, 0,
      TAKES(SHARDS) | TAKES(ADD) | TAKES(REMOVE), run_simulate, "compare ways of placing keys",
      "Needs no catalog and no server."},
