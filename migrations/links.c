@@ -234,8 +234,12 @@ static bool check_format(struct cluster *cluster, struct link *link, shardring_e
     if (installed.age != AGE_OLDER)
         return formats_accept(link->session, installed, cluster->access, error);
 
-    /* A former shard that is proposed again counts as one without the schema, until it gets it. */
-    if (!link->listed && shard_is_joining(cluster->map, map_shard(cluster->map, link->shard))) {
+    /*
+     * A former shard that is proposed again counts as one without the schema, until it gets it. So
+     * does any shard while `join` makes the catalog, which `upgrade` needs.
+     */
+    if (!cluster->catalog ||
+        (!link->listed && shard_is_joining(cluster->map, map_shard(cluster->map, link->shard)))) {
         link->member = false;
         return true;
     }

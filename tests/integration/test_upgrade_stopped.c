@@ -152,6 +152,17 @@ static void upgrade_finds_the_shards_that_its_catalog_lacks(void **state)
     assert_string_equal(states_of(shardctl_json(bed, "upgrade")), "upgraded upgraded upgraded");
 }
 
+static void host_without_a_catalog_joins_and_then_upgrades(void **state)
+{
+    (void)state;
+    struct testbed *bed = released_shop(testbed_new());
+
+    bed->catalog = text_of("%s/new.db", bed->directory);
+    shardctl_ok(bed, "join", testbed_dsn(bed, "b"));
+    assert_string_equal(states_of(shardctl_json(bed, "upgrade")), "upgraded upgraded");
+    assert_shop_is_whole(bed, SHOP_CUSTOMERS);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -166,6 +177,7 @@ int main(void)
         TEST_CASE("former_shard_comes_back", former_shard_of_format_1_comes_back, "b"),
         TEST_CASE("former_shard_comes_back_renamed", former_shard_of_format_1_comes_back, "z"),
         TEST(upgrade_finds_the_shards_that_its_catalog_lacks),
+        TEST(host_without_a_catalog_joins_and_then_upgrades),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
