@@ -3,12 +3,12 @@
 
 #include <inttypes.h>
 
-#include "migrations/clone.h"
+#include "migrations/behind.h"
 #include "migrations/crew.h"
 #include "migrations/ddl.h"
+#include "migrations/fill.h"
 #include "migrations/guards.h"
 #include "migrations/lost.h"
-#include "migrations/sequences.h"
 
 /* The argument of a phase, which cluster_retry repeats. */
 struct job {
@@ -83,51 +83,11 @@ static bool record(void *context, shardring_error **error)
     return journal_write(job->cluster, job->change, true, error);
 }
 
-static bool for_each_newcomer(struct cluster *cluster,
-                              bool (*action)(struct cluster *, const char *, shardring_error **),
-                              shardring_error **error)
-{
-    for (size_t i = 0; i < cluster->map->shard_count; i++)
-        if (shard_is_joining(cluster->map, &cluster->map->shards[i]) &&
-            !action(cluster, cluster->map->shards[i].name, error))
-            return false;
-    return true;
-}
-
-static bool give_schema(struct cluster *cluster, const char *shard, shardring_error **error)
-{
-    cluster_announce(cluster, "schema", "giving shard \"%s\" its schema", shard);
-    return clone_schema(cluster, shard, error);
-}
-
-/* The map with a second shard has closed the reference tables, but only to newer transactions. */
-static bool give_tables(struct cluster *cluster, const char *shard, shardring_error **error)
-{
-    struct session *donor = clone_donor(cluster, error);
-    struct session *target = donor ? cluster_session(cluster, shard, error) : NULL;
-
-    cluster_announce(cluster, "reference", "copying reference and local tables to shard \"%s\"",
-                     shard);
-    return target && wait_for_writers(donor, blocker_notices(cluster), error) &&
-           clone_tables(cluster, donor, target, cluster->map, error);
-}
-
 static bool fill(void *context, shardring_error **error)
 {
     const struct job *job = context;
-    struct cluster *cluster = job->cluster;
 
-    for (size_t i = 0; i < cluster->map->shard_count; i++) {
-        const struct shard *shard = &cluster->map->shards[i];
-        struct session *session = cluster_session(cluster, shard->name, error);
-
-        if (!session || (!shard_is_joining(cluster->map, shard) &&
-                         !guards_fit(session, cluster->map, blocker_notices(cluster), error)))
-            return false;
-    }
-    return for_each_newcomer(cluster, give_schema, error) &&
-           sequences_grant(cluster, change_id(job->change), error) &&
-           for_each_newcomer(cluster, give_tables, error);
+    return fill_shards(job->cluster, change_id(job->change), error);
 }
 
 /* A newcomer that cannot be filled would only keep the reference tables closed. */
@@ -240,8 +200,10 @@ static bool take_up(struct job *job, bool keep_source, struct change **change,
     }
 
     /* An operator that was killed while closing it may have left the plan on some shards. */
-    const bool done = !job->change || !job->change->plan ||
-                      journal_write(job->cluster, job->change, false, error);
+    const bool behind = job->change && !behind_check_all(job->cluster, job->change, NULL);
+    const bool done = (!behind || behind_mend(job->cluster, error)) &&
+                      (!job->change || !(behind || job->change->plan) ||
+                       journal_write(job->cluster, job->change, false, error));
     catalog_offer_map(job->cluster->catalog->path, job->cluster->map);
     change_free(job->change);
     return done;

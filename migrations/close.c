@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "migrations/behind.h"
 #include "migrations/reference.h"
 
 struct closing {
@@ -161,7 +162,8 @@ bool change_close(struct cluster *cluster, struct change *change, enum change_st
     if (change->kind == CHANGE_LOST)
         note_dropped_pins(cluster, change);
     cluster_announce(cluster, "close", "recording the change on every shard");
-    bool done = cluster_retry(cluster, quiet_reference, &closing, error) &&
+    bool done = (change->move_count == 0 || behind_mend(cluster, error)) &&
+                cluster_retry(cluster, quiet_reference, &closing, error) &&
                 cluster_retry(cluster, record_outcomes, &closing, error);
     change_set_state(change, state);
     done = done && cluster_retry(cluster, tell_leavers, &closing, error);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "migrations/change.h"
+#include "migrations/fill.h"
 #include "migrations/move.h"
 
 enum move_state { MOVE_WAITING, MOVE_RUNNING, MOVE_OVER };
@@ -14,11 +15,19 @@ struct roster {
     shardring_error *failure; /* the first */
 };
 
+/* A change that is closing may have dropped one from the map. */
+static bool has_both_shards(const struct crew *crew, const struct change_move *plan)
+{
+    return map_shard(crew->cluster->map, plan->source) &&
+           map_shard(crew->cluster->map, plan->target);
+}
+
 static bool work_on(struct crew *crew, struct change_move *plan,
                     bool (*way)(void *, shardring_error **), shardring_error **error)
 {
     struct move move = move_of(crew, plan);
-    const bool done = *move_outcome(plan) || cluster_retry(crew->cluster, way, &move, error);
+    const bool done = (way == move_recover ? !has_both_shards(crew, plan) : *move_outcome(plan)) ||
+                      cluster_retry(crew->cluster, way, &move, error);
 
     /* Before the turn is free: whether this move's epoch has been used is not known. */
     if (!done && atomic_exchange(&crew->halted, true))
@@ -83,17 +92,30 @@ static bool record(void *context, shardring_error **error)
     return journal_write(crew->cluster, crew->change, true, error);
 }
 
-/*
- * A new tenure stops any earlier mover that is only away. A move that was between arm and settle
- * has the next epoch, so it is dealt with before any other goes on.
- */
-static bool take_over(struct crew *crew, shardring_error **error)
+/* A new tenure stops any earlier mover that is only away. */
+static bool take_over(struct cluster *cluster, struct change *change, shardring_error **error)
 {
-    json_t *entry = crew->change->entry;
+    json_t *entry = change->entry;
 
-    journal_set(crew->cluster, entry, "tenure", json_integer(json_get_integer(entry, "serial")));
-    return cluster_retry(crew->cluster, record, crew, error) &&
-           work_on_each(crew, move_recover, error);
+    journal_set(cluster, entry, "tenure", json_integer(json_get_integer(entry, "serial")));
+    return cluster_retry(cluster, record, &(struct crew){.cluster = cluster, .change = change},
+                         error);
+}
+
+/* Notes which servers these are, and only then checks what they remember. */
+static bool meet_servers(void *context, shardring_error **error)
+{
+    struct crew *crew = context;
+    struct cluster *cluster = crew->cluster;
+
+    for (size_t i = 0; i < cluster->map->shard_count; i++) {
+        struct session *session = cluster_session(cluster, cluster->map->shards[i].name, error);
+
+        if (!session || !session_run(session, "SELECT " SERVER_STARTED, NULL, error))
+            return false;
+        atomic_store(&crew->started[i], result_integer(session->result, 0, 0));
+    }
+    return fill_confirm(cluster, change_id(crew->change), error);
 }
 
 static int64_t count_workers(const struct cluster *cluster, const struct change *change)
@@ -105,7 +127,8 @@ static int64_t count_workers(const struct cluster *cluster, const struct change 
     return sources == 0 ? 1 : sources < cluster->config->jobs ? sources : cluster->config->jobs;
 }
 
-bool crew_run(struct cluster *cluster, struct change *change, shardring_error **error)
+/* A move that was between arm and settle has the next epoch, so it comes before any other. */
+static shardring_error *run_moves(struct cluster *cluster, struct change *change, bool recover)
 {
     const int64_t workers = count_workers(cluster, change);
     struct arena arena = {0};
@@ -113,13 +136,15 @@ bool crew_run(struct cluster *cluster, struct change *change, shardring_error **
         .crew = {.cluster = cluster,
                  .change = change,
                  .max_rate = (cluster->config->max_rate + workers - 1) / workers,
-                 .end = change->keep_source ? STEP_PURGE : STEP_COUNT},
+                 .end = change->keep_source ? STEP_PURGE : STEP_COUNT,
+                 .starts_over = true},
         .states = arena_array(&arena, change->move_count, sizeof *roster.states),
     };
     pthread_t *threads = arena_array(&arena, (size_t)workers, sizeof *threads);
     int64_t started = 0;
 
-    if (!change->resumed || take_over(&roster.crew, &roster.failure)) {
+    if (cluster_retry(cluster, meet_servers, &roster.crew, &roster.failure) &&
+        (!recover || work_on_each(&roster.crew, move_recover, &roster.failure))) {
         while (started + 1 < workers && pthread_create(&threads[started], NULL, work, &roster) == 0)
             started++;
         work(&roster);
@@ -127,7 +152,20 @@ bool crew_run(struct cluster *cluster, struct change *change, shardring_error **
             pthread_join(threads[--started], NULL);
     }
     arena_free(&arena);
-    return !roster.failure || error_pass(error, roster.failure);
+    return roster.failure;
+}
+
+bool crew_run(struct cluster *cluster, struct change *change, shardring_error **error)
+{
+    if (change->resumed && !take_over(cluster, change, error))
+        return false;
+
+    shardring_error *failure = run_moves(cluster, change, change->resumed);
+    while (failure && strcmp(shardring_error_message(failure), MOVES_START_OVER) == 0) {
+        shardring_error_free(failure);
+        failure = run_moves(cluster, change, true);
+    }
+    return !failure || error_pass(error, failure);
 }
 
 bool crew_undo(struct cluster *cluster, struct change *change, shardring_error **error)

@@ -16,10 +16,7 @@ enum {
 /* What one try at the cutover came to. */
 enum outcome { CUT_OVER, LOCKED_OUT, TOO_SLOW, TABLES_DIFFER };
 
-/*
- * A router that slept through a move there and back believes in this target already. The epoch
- * keeps it out until there is a ring that says so.
- */
+/* The target admits nobody yet: a standby that has only this must not serve its older rows. */
 bool move_arm(struct move *move, shardring_error **error)
 {
     while (!move->has_turn && atomic_exchange(&move->crew->turn_taken, true))
@@ -31,7 +28,27 @@ bool move_arm(struct move *move, shardring_error **error)
            ownership_assign(move->target, move->plan->tokens, "arriving", error) &&
            session_runf(move->target, error,
                         "CALL shardring.define('arrival_epoch', %" PRId64 "::int8); COMMIT",
-                        move->cluster->map->epoch + 1);
+                        INT64_MAX);
+}
+
+/*
+ * These commit with the last round and with the cutover. A router that slept through a move there
+ * and back believes in this target already; the epoch keeps it out until there is a ring that says
+ * so. Equal receipts prove that the target has this try's last round.
+ */
+static bool write_receipts(struct move *move, shardring_error **error)
+{
+    const bool written = session_runf(
+        move->target, error,
+        "CALL shardring.define('arrival_epoch', %" PRId64 "::int8);"
+        "INSERT INTO shardring.receipts (move, receipt) VALUES ('%s', gen_random_uuid())"
+        "    ON CONFLICT (move) DO UPDATE SET receipt = excluded.receipt RETURNING receipt",
+        move->cluster->map->epoch + 1, move->plan->name);
+
+    return written &&
+           session_run(move->source,
+                       "INSERT INTO shardring.receipts (move, receipt) VALUES ($1, $2)",
+                       PARAMS(move->plan->name, PQgetvalue(move->target->result, 0, 0)), error);
 }
 
 /* Keeps out all that leaves_compare would notice, and none of the application's reads or writes. */
@@ -119,12 +136,13 @@ static bool try_cutover(struct move *move, const char *map, int64_t lock_wait, i
     enum tables tables = TABLES_SAME;
     int64_t entries = 0;
 
-    const bool ready =
-        move_begin_target(move, &failure) && lock_tables(move, move->target, &failure) &&
-        session_run(move->source, "BEGIN", NULL, &failure) &&
-        lock_tables(move, move->source, &failure) && leaves_compare(move, &tables, &failure) &&
-        tables == TABLES_SAME && give_up_ranges(move, map, &failure) &&
-        pause_and_ship(move, lock_wait, limit, &entries, &failure);
+    const bool ready = move_begin_target(move, &failure) &&
+                       lock_tables(move, move->target, &failure) &&
+                       session_run(move->source, "BEGIN", NULL, &failure) &&
+                       lock_tables(move, move->source, &failure) &&
+                       leaves_compare(move, &tables, &failure) && tables == TABLES_SAME &&
+                       give_up_ranges(move, map, &failure) && write_receipts(move, &failure) &&
+                       pause_and_ship(move, lock_wait, limit, &entries, &failure);
 
     *outcome = tables != TABLES_SAME ? TABLES_DIFFER : entries > limit ? TOO_SLOW : CUT_OVER;
     if (!ready || *outcome != CUT_OVER)
@@ -224,7 +242,7 @@ static bool verify_again(struct move *move, shardring_error **error)
 bool move_cut_over(struct move *move, shardring_error **error)
 {
     struct arena arena = {0};
-    struct map *next = move_next_map(move);
+    struct map *next = move_next_map(move, move->plan->target);
     const char *map = json_text(&arena, map_to_json(next));
     int64_t lock_wait = FIRST_LOCK_WAIT_MS, longest = 0;
     int misses = 0;

@@ -86,29 +86,52 @@ bool move_check_tenure(struct move *move, struct session *session, shardring_err
     return error_hint(error, "`shardctl status` and `shardctl history` show what became of it.");
 }
 
+/* Whatever has been checked on a server holds only for as long as that server runs. */
+static bool check_same_server(struct move *move, struct session *session, int64_t *started,
+                              shardring_error **error)
+{
+    const struct map *map = move->cluster->map;
+    const PGresult *row = session_query(session, "SELECT " SERVER_STARTED, NULL, error);
+    if (!row)
+        return false;
+
+    *started = result_integer(row, 0, 0);
+    const int64_t before = atomic_exchange(
+        &move->crew->started[shard_index(map, map_shard(map, session->shard))], *started);
+    if (before == 0 || before == *started)
+        return true;
+    atomic_store(&move->crew->restarted, true);
+    return fail(error, SHARDRING_TIMEOUT, "shard \"%s\" has restarted or failed over",
+                session->shard);
+}
+
 static bool connect_end(struct move *move, const char *shard, struct session **session,
-                        struct session **lookout, shardring_error **error)
+                        struct session **lookout, int64_t *started, shardring_error **error)
 {
     struct cluster *cluster = move->cluster;
 
     /* The operator's lock goes with the cluster's own session, which may have been lost too. */
     pthread_mutex_lock(&cluster->mutex);
-    const bool held = cluster_session(cluster, shard, error) != NULL;
+    struct session *own = cluster_session(cluster, shard, error);
+    const bool held = own && session_run(own, "SELECT", NULL, error);
     pthread_mutex_unlock(&cluster->mutex);
 
     return held && (*lookout = cluster_connect(cluster, shard, cluster_watch(cluster), error)) &&
            (*session = cluster_connect(cluster, shard, move_watch(move), error)) &&
+           check_same_server(move, *session, started, error) &&
            move_check_tenure(move, *session, error);
 }
 
 bool move_connect_source(struct move *move, shardring_error **error)
 {
-    return connect_end(move, move->plan->source, &move->source, &move->source_lookout, error);
+    return connect_end(move, move->plan->source, &move->source, &move->source_lookout,
+                       &move->source_started, error);
 }
 
 bool move_connect_target(struct move *move, shardring_error **error)
 {
-    return connect_end(move, move->plan->target, &move->target, &move->target_lookout, error);
+    return connect_end(move, move->plan->target, &move->target, &move->target_lookout,
+                       &move->target_started, error);
 }
 
 void move_disconnect(struct move *move)

@@ -1,7 +1,7 @@
 /* Beginning, checking and committing on all shards together. */
 #include "migrations/lockstep.h"
 
-#include "migrations/journal.h"
+#include "migrations/behind.h"
 #include "schema/sql.h"
 
 const char *const outcome_names[] = {"rolled back", "failed", "in doubt", "committed"};
@@ -23,6 +23,7 @@ bool lockstep_prepare(struct cluster *cluster, const char *action, shardring_err
         error_detail(error, "`%s` has not finished.", json_get_string(change->entry, "command"));
         ready = error_hint(error, "Run `shardctl resume` or `shardctl abort` first.");
     }
+    ready = ready && behind_check_all(cluster, change, error);
     change_free(change);
     return ready;
 }

@@ -22,18 +22,18 @@ bool log_create(struct move *move, shardring_error **error)
     return done;
 }
 
-bool log_retire(struct move *move, shardring_error **error)
+bool log_retire(struct session *session, bool in_use, struct blocker_sink sink,
+                shardring_error **error)
 {
     struct arena arena = {0};
-    const struct blocker_sink sink = move_blockers(move);
-    const PGresult *logs = session_rows(move->source, &arena, sql_move_retire_logs, NULL, error);
+    const PGresult *logs = session_rows(session, &arena, sql_move_retire_logs, NULL, error);
     bool done = logs != NULL;
 
     /* With no cutover to stop it, an open transaction may be about to write to a log. */
-    if (PQntuples(logs) > 0 && move->step < STEP_SETTLE)
-        done = wait_for_transactions(move->source, sink, error);
+    if (PQntuples(logs) > 0 && in_use)
+        done = wait_for_transactions(session, sink, error);
     for (int i = 0; done && i < PQntuples(logs); i++)
-        done = run_gently(move->source, format(&arena, "DROP TABLE %s", PQgetvalue(logs, i, 0)),
+        done = run_gently(session, format(&arena, "DROP TABLE %s", PQgetvalue(logs, i, 0)),
                           PQgetvalue(logs, i, 0), sink, error);
     arena_free(&arena);
     return done;

@@ -7,6 +7,7 @@
 #include "migrations/change.h"
 #include "migrations/move_parts.h"
 #include "migrations/placement.h"
+#include "migrations/salvage.h"
 #include "schema/sql.h"
 
 static bool is_lost(const struct change *change, const char *shard)
@@ -143,7 +144,7 @@ static struct change *change_for(const struct map *map, const struct change *pre
     lines_add(&command, "--lost");
 
     struct change *change =
-        change_new(change_id(previous) + 1, lines_finish(&command, &arena), plan);
+        change_create(CHANGE_LOST, change_id(previous) + 1, lines_finish(&command, &arena), plan);
     change_set_state(change, CHANGE_ABORTING);
     json_object_set_new(change->entry, "filled", json_boolean(open && change_is_filled(previous)));
     arena_free(&arena);
@@ -173,27 +174,11 @@ struct proposal *lost_propose(struct cluster *cluster, const char *const *names,
 /* Copies of lost ranges are neither served nor deleted: they go into tables of their own. */
 static bool set_aside(struct move *move, struct session *session, shardring_error **error)
 {
-    struct arena arena = {0};
-    struct shapes shapes;
-    bool done =
-        inspect_shapes(session, &arena, move->cluster->map, TABLE_SHARDED, "", &shapes, error) &&
-        session_runf(session, error, "BEGIN; " AS_MOVER "; CALL shardring.assert_disowned('%s')",
-                     move->plan->tokens);
+    const struct salvage salvage = {move->cluster->map, move->plan->tokens, move->plan->name,
+                                    "from a lost shard"};
 
-    for (size_t i = 0; done && i < shapes.count; i++) {
-        const struct shape *shape = &shapes.items[i];
-        const char *ddl = session_value(
-            session, sql_move_salvage,
-            PARAMS(format(&arena, "salvage_%s_%d", move->plan->name, shape->table->id),
-                   shape->table->name,
-                   format(&arena, "%s <@ '%s'::int8multirange", shape->token, move->plan->tokens)),
-            error);
-
-        done = ddl && session_run(session, format(&arena, "%s", ddl), NULL, error);
-    }
-    arena_free(&arena);
-    return done && move_forget(session, move->plan, error) &&
-           session_run(session, "COMMIT", NULL, error);
+    return session_run(session, "BEGIN", NULL, error) && salvage_take(&salvage, session, error) &&
+           move_forget(session, move->plan, error) && session_run(session, "COMMIT", NULL, error);
 }
 
 static const char *wind_down_target(struct move *move, shardring_error **error)
@@ -215,7 +200,10 @@ static const char *wind_down_source(struct move *move, shardring_error **error)
         return NULL;
     if (!cut_over)
         return "undone";
-    return log_retire(move, error) && set_aside(move, move->source, error) ? "lost" : NULL;
+    return log_retire(move->source, false, move_blockers(move), error) &&
+                   set_aside(move, move->source, error)
+               ? "lost"
+               : NULL;
 }
 
 static bool wind_down(void *context, shardring_error **error)

@@ -5,19 +5,31 @@
 
 enum { MAX_MARKS = 3 };
 
-/* Forgets any earlier copy before the source forgets its log. */
-static bool announce_arrival(struct move *move, shardring_error **error)
+bool move_forget_copy(struct move *move, shardring_error **error)
 {
-    const char *const *name = PARAMS(move->plan->name);
+    return session_run(move->target, "DELETE FROM shardring.copies WHERE move = $1",
+                       PARAMS(move->plan->name), error);
+}
 
+/* Forgets any earlier copy before the source forgets its log. */
+bool move_announce_arrival(struct move *move, shardring_error **error)
+{
     move->mark = format(&move->arena, "%.8s", move->fence);
-    return session_run(move->target, "BEGIN", NULL, error) &&
-           session_run(move->target, "DELETE FROM shardring.copies WHERE move = $1", name, error) &&
+    return move_forget_copy(move, error) &&
            session_run(move->target,
-                       "INSERT INTO shardring.arrivals VALUES ($1, $2, $3)"
-                       "    ON CONFLICT (move) DO UPDATE SET fence = $2, mark = $3",
-                       PARAMS(move->plan->name, move->fence, move->mark), error) &&
-           strays_add(move->target, move->plan, error) &&
+                       "INSERT INTO shardring.arrivals VALUES ($1, $2, $3, $4, $5)"
+                       "    ON CONFLICT (move) DO UPDATE"
+                       "   SET fence = $2, mark = $3, source_started = $4, target_started = $5",
+                       PARAMS(move->plan->name, move->fence, move->mark,
+                              format_integer(&move->arena, move->source_started),
+                              format_integer(&move->arena, move->target_started)),
+                       error) &&
+           strays_add(move->target, move->plan, error);
+}
+
+static bool prepare_target(struct move *move, shardring_error **error)
+{
+    return session_run(move->target, "BEGIN", NULL, error) && move_announce_arrival(move, error) &&
            session_run(move->target, "COMMIT", NULL, error);
 }
 
@@ -60,7 +72,7 @@ bool move_mark(struct move *move, shardring_error **error)
      */
     const bool done = move_check_tenure(move, move->source, error) &&
                       guards_fit(move->source, map, sink, error) &&
-                      guards_fit(move->target, map, sink, error) && announce_arrival(move, error) &&
+                      guards_fit(move->target, map, sink, error) && prepare_target(move, error) &&
                       leaves_survey(move, error) && start_logging(move, error) &&
                       wait_for_writers(move->source, sink, error) && record_leaves(move, error);
     move->marks += done;

@@ -65,13 +65,15 @@ static bool locate_marked(struct move *move, shardring_error **error)
  * The fence comes first: after it, no earlier mover can begin a cutover, so the source's answer
  * stays true. A move that was armed is disarmed, since another may now take its epoch.
  */
-static bool locate(struct move *move, shardring_error **error)
+bool move_locate(struct move *move, shardring_error **error)
 {
     arena_free(&move->arena);
     move->leaf_count = 0;
     move->floor = 0;
     move->step = STEP_MARK;
 
+    if (move->crew->starts_over && atomic_load(&move->crew->restarted))
+        return fail(error, SHARDRING_MISUSE, MOVES_START_OVER);
     if (!move_connect_source(move, error) || !move_connect_target(move, error) ||
         !move_raise_fence(move, error))
         return false;
@@ -79,16 +81,14 @@ static bool locate(struct move *move, shardring_error **error)
     const char *set = ownership_ask_source(move, error);
     if (!set)
         return false;
-    const bool cut_over = !*set, marked = strcmp(set, "leaving") == 0;
+    set = format(&move->arena, "%s", set);
     session_rollback(move->source);
-    if (cut_over) {
-        move->step = STEP_SETTLE;
-        return true;
-    }
-    if (!ownership_assign(move->target, move->plan->tokens, "", error))
+    if (!failover_reconcile(move, set, error))
         return false;
+    if (move->step >= STEP_SETTLE)
+        return true;
     give_up_turn(move);
-    return !marked || locate_marked(move, error);
+    return strcmp(set, "leaving") != 0 || locate_marked(move, error);
 }
 
 static bool run_steps(struct move *move, enum step end, shardring_error **error)
@@ -124,6 +124,8 @@ static void diagnose(struct move *move, shardring_error **error)
     else if (tables == TABLES_GREW && error_has_sqlstate(*error, "23514"))
         /* The row's partition has yet to be made on the target. */
         (void)(move_require_same_tables(move, error) && error_recode(error, SHARDRING_TIMEOUT));
+    else if (error_has_sqlstate(*error, "23") && failover_explains_clash(move))
+        error_recode(error, SHARDRING_TIMEOUT);
     else if (error_has_sqlstate(*error, "23505"))
         conflicts_explain(move->cluster->map, move->source, move->plan->tokens, move->target,
                           error);
@@ -143,15 +145,19 @@ bool move_run(void *context, shardring_error **error)
 {
     struct move *move = context;
 
-    return finish_attempt(move, locate(move, error) && run_steps(move, move->crew->end, error),
+    return finish_attempt(move, move_locate(move, error) && run_steps(move, move->crew->end, error),
                           error);
 }
 
 bool move_recover(void *context, shardring_error **error)
 {
     struct move *move = context;
-    const bool done = locate(move, error) &&
-                      (move->step != STEP_SETTLE || run_steps(move, STEP_SETTLE + 1, error));
+    bool done = move_locate(move, error);
+
+    /* A failover may have taken back some of a move that was finished. */
+    if (move->step < STEP_COUNT)
+        journal_set(move->cluster, move->plan->note, "outcome", NULL);
+    done = done && (move->step != STEP_SETTLE || run_steps(move, STEP_SETTLE + 1, error));
 
     move_disconnect(move);
     return done;

@@ -18,6 +18,11 @@ enum step {
     STEP_COUNT
 };
 
+/* In microseconds. A failover changes it, as any restart does. */
+#define SERVER_STARTED "(extract(epoch FROM pg_postmaster_start_time()) * 1000000)::int8"
+
+#define MOVES_START_OVER "every move must be located again"
+
 /* What the moves of one change share. */
 struct crew {
     struct cluster *cluster;
@@ -26,6 +31,9 @@ struct crew {
     enum step end;          /* the step before which moves stop */
     atomic_bool turn_taken; /* from arm to settle, by one move at a time */
     atomic_bool halted;     /* a move has failed, so the others stop */
+    atomic_bool restarted;  /* a server has started anew, so it may have lost what any move did */
+    bool starts_over;       /* after that, each move fails with MOVES_START_OVER */
+    _Atomic int64_t started[MAX_SHARDS]; /* when each shard's server started, once it is known */
 };
 
 /* A relation that holds rows of a sharded table: the table itself, or a partition. */
@@ -49,6 +57,7 @@ struct move {
 
     struct session *source, *target;
     struct session *source_lookout, *target_lookout; /* see who waits for those two */
+    int64_t source_started, target_started;
     int64_t next_look;
     int64_t deadline; /* while the application waits for the cutover; else 0 */
 

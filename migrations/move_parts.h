@@ -5,6 +5,11 @@
 
 #include "migrations/move.h"
 
+/* move.c */
+
+/* Connects to both shards, and finds out from them the step to go on from. */
+MUST_CHECK bool move_locate(struct move *move, shardring_error **error);
+
 /* ends.c: the sessions on the source and the target. */
 
 MUST_CHECK bool move_connect_source(struct move *move, shardring_error **error);
@@ -18,6 +23,25 @@ MUST_CHECK bool move_check_tenure(struct move *move, struct session *session,
 MUST_CHECK bool move_raise_fence(struct move *move, shardring_error **error);
 /* Begins a transaction on the target, as the mover that holds the fence. */
 MUST_CHECK bool move_begin_target(struct move *move, shardring_error **error);
+
+/* failover.c */
+
+/*
+ * Compares what the two shards remember, given the source's answer to ownership_ask_source. If the
+ * move is past its cutover, sets its step. Otherwise disarms the target. Fails, once the shards
+ * agree again, if a failover had lost the cutover on one of them.
+ */
+MUST_CHECK bool failover_reconcile(struct move *move, const char *set, shardring_error **error);
+/* After a cutover that had to be repeated, keeps the rows that differ, and fails to tell of it. */
+MUST_CHECK bool failover_keep_diverged(struct move *move, shardring_error **error);
+/* Whether the target may have lost rounds since the mark. If so, the move is set to start again. */
+bool failover_explains_clash(struct move *move);
+
+/* mark.c: both work in the caller's transaction on the target, if there is one. */
+
+MUST_CHECK bool move_announce_arrival(struct move *move, shardring_error **error);
+/* Makes the move start again from a new mark. */
+MUST_CHECK bool move_forget_copy(struct move *move, shardring_error **error);
 
 /* progress.c */
 
@@ -66,8 +90,9 @@ MUST_CHECK bool move_require_same_tables(struct move *move, shardring_error **er
 
 /* In the caller's transaction on the source. */
 MUST_CHECK bool log_create(struct move *move, shardring_error **error);
-/* Drops the source's logs, unless a move still needs them. */
-MUST_CHECK bool log_retire(struct move *move, shardring_error **error);
+/* Drops a shard's logs, unless a move still needs them. With `in_use`, outwaits their writers. */
+MUST_CHECK bool log_retire(struct session *session, bool in_use, struct blocker_sink sink,
+                           shardring_error **error);
 
 /* copy.c */
 
@@ -125,7 +150,11 @@ MUST_CHECK bool undo_source(struct move *move, bool *cut_over, shardring_error *
 
 /* settle.c */
 
-/* The map once this move has been cut over. Only the move that has the turn may ask. */
-struct map *move_next_map(const struct move *move);
+/* The next map, in which `owner` has the move's ranges. Only the move that has the turn may ask. */
+struct map *move_next_map(const struct move *move, const char *owner);
+/* Whether the cluster's ring gives the ranges to the target. */
+bool move_is_published(const struct move *move);
+/* Takes the ring of `next`, which may be NULL, and gives the map to the shards and the catalog. */
+MUST_CHECK bool move_publish(struct move *move, struct map *next, shardring_error **error);
 /* Makes an armed target the plain owner of the ranges. */
 MUST_CHECK bool settle_target(struct move *move, shardring_error **error);

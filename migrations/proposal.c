@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "migrations/behind.h"
 #include "migrations/inspect.h"
 #include "migrations/pins.h"
 #include "migrations/placement.h"
@@ -21,7 +22,8 @@ bool cluster_require_idle(struct cluster *cluster, struct change **newest, shard
                     json_get_string(change->entry, "command"));
         error_hint(error, "Finish it with `shardctl resume`, or undo it with `shardctl abort`.");
     }
-    idle = idle && cluster_require_all(cluster, error) && cluster_follow_renames(cluster, error);
+    idle = idle && cluster_require_all(cluster, error) &&
+           behind_check_all(cluster, change, error) && cluster_follow_renames(cluster, error);
     if (newest)
         *newest = change;
     else

@@ -5,11 +5,16 @@
 
 #include "schema/sql.h"
 
-/* On the target, a mover that has lost the fence would be deleting its successor's copy. */
+/*
+ * On the target, a mover that has lost the fence would be deleting its successor's copy. On the
+ * source, the purge stops as soon as the server that showed the receipt is gone.
+ */
 static bool begin_purge(struct move *move, struct session *session, shardring_error **error)
 {
-    return session == move->target ? move_begin_target(move, error)
-                                   : session_run(session, "BEGIN; " AS_MOVER, NULL, error);
+    if (session == move->target)
+        return move_begin_target(move, error);
+    return session_run(move->target, "SELECT", NULL, error) &&
+           session_run(session, "BEGIN; " AS_MOVER, NULL, error);
 }
 
 static bool purge_blocks(struct move *move, struct session *session, const char *leaf,
@@ -96,5 +101,7 @@ bool move_purge(struct move *move, shardring_error **error)
 {
     return wait_for_standbys(move->target, move_blockers(move), error) &&
            wait_for_standbys(move->source, move_blockers(move), error) &&
+           session_run(move->source, "UPDATE shardring.receipts SET purging = true WHERE move = $1",
+                       PARAMS(move->plan->name), error) &&
            purge_shard(move, move->source, error);
 }

@@ -215,6 +215,12 @@ static bool alter(struct cluster *cluster, struct session *session, const struct
                       sequence->name, blocker_notices(cluster), error);
 }
 
+static const char *end_of_range(const struct sequence *sequence, struct arena *arena)
+{
+    return format(arena, "%s %" PRId64, sequence->sign > 0 ? "MAXVALUE" : "MINVALUE",
+                  sequence_actual(sequence, sequence->last));
+}
+
 /* The cut falls on the sequence's own grid, for programs that take a block of ids at each step. */
 static bool shrink_donor(struct cluster *cluster, const struct sequences *donor, const char *name,
                          struct grant *grant, struct arena *arena, shardring_error **error)
@@ -227,10 +233,8 @@ static bool shrink_donor(struct cluster *cluster, const struct sequences *donor,
     grant->last = sequence_end(sequence);
     sequence->last = sequence->value + sequence_room(sequence) / 2 * sequence->step;
     grant->first = sequence->last + sequence->step;
-    return alter(cluster, donor->session, sequence,
-                 format(arena, "%s %" PRId64, sequence->sign > 0 ? "MAXVALUE" : "MINVALUE",
-                        sequence_actual(sequence, sequence->last)),
-                 grant, arena, error);
+    return alter(cluster, donor->session, sequence, end_of_range(sequence, arena), grant, arena,
+                 error);
 }
 
 static bool grant_one(struct cluster *cluster, int64_t change, const struct sequences *all,
@@ -264,6 +268,36 @@ static bool grant_one(struct cluster *cluster, int64_t change, const struct sequ
                  &grant, arena, error);
 }
 
+/* A donor that has failed over may have forgotten the cut, and still reach into the grant. */
+static bool repeat_cut(struct cluster *cluster, const struct sequences *donor, const char *name,
+                       int64_t first, struct arena *arena, shardring_error **error)
+{
+    struct sequence *sequence = sequences_find(donor, name);
+
+    if (!sequence || sequence->value >= first || sequence->last < first)
+        return true;
+    sequence->last = first - sequence->step;
+    return run_gently(donor->session,
+                      format(arena, "ALTER SEQUENCE %s %s", name, end_of_range(sequence, arena)),
+                      name, blocker_notices(cluster), error);
+}
+
+static bool repeat_cuts(struct cluster *cluster, int64_t change, const struct sequences *all,
+                        struct session *receiver, struct arena *arena, shardring_error **error)
+{
+    const PGresult *grants = session_rows(
+        receiver, arena,
+        "SELECT sequence, first FROM shardring.id_grants WHERE change = $1 AND shard = $2",
+        PARAMS(format_integer(arena, change), receiver->shard), error);
+
+    for (int row = 0; row < PQntuples(grants); row++)
+        for (size_t i = 0; i < cluster->map->shard_count; i++)
+            if (!repeat_cut(cluster, &all[i], PQgetvalue(grants, row, 0),
+                            result_integer(grants, row, 1), arena, error))
+                return false;
+    return grants != NULL;
+}
+
 bool sequences_grant(struct cluster *cluster, int64_t change, shardring_error **error)
 {
     const struct map *map = cluster->map;
@@ -272,12 +306,16 @@ bool sequences_grant(struct cluster *cluster, int64_t change, shardring_error **
     bool done = all != NULL;
 
     for (size_t i = 0; done && i < map->shard_count; i++) {
-        if (!shard_is_joining(map, &map->shards[i]))
+        if (map->shards[i].weight > 0)
             continue;
 
         struct session *target = cluster_session(cluster, map->shards[i].name, error);
+        done = target && repeat_cuts(cluster, change, all, target, &arena, error);
+        if (!shard_is_joining(map, &map->shards[i]))
+            continue;
+
         struct sequences wanted = {0};
-        done = target && sequences_read(target, &arena, map, &wanted, error);
+        done = done && sequences_read(target, &arena, map, &wanted, error);
         for (size_t s = 0; done && s < wanted.count; s++)
             done = grant_one(cluster, change, all, target, &wanted.items[s], &arena, error);
 

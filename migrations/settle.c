@@ -3,42 +3,42 @@
 
 #include <string.h>
 
-struct map *move_next_map(const struct move *move)
+struct map *move_next_map(const struct move *move, const char *owner)
 {
     struct map *map = must(map_copy(move->cluster->map));
-    const uint32_t target = shard_index(map, map_shard(map, move->plan->target));
+    const uint32_t index = shard_index(map, map_shard(map, owner));
 
-    map_set_ring(map, must(ring_assign(map->ring, &move->plan->ranges, target)));
+    map_set_ring(map, must(ring_assign(map->ring, &move->plan->ranges, index)));
     map->epoch++;
     map->revision++;
     return map;
 }
 
-/* The ring that the cutover stored, unless the cluster has read it from the source since. */
-static void adopt_ring(struct move *move)
+bool move_is_published(const struct move *move)
 {
-    struct map *map = move->cluster->map;
-    const uint32_t owner = ring_lookup(map->ring, move->plan->ranges.items[0].first);
+    struct cluster *cluster = move->cluster;
 
-    if (strcmp(map->shards[owner].name, move->plan->target) == 0)
-        return;
-
-    struct map *next = move_next_map(move);
-    map_set_ring(map, next->ring);
-    next->ring = NULL;
-    map->epoch = next->epoch;
-    map->revision = next->revision;
-    map_free(next);
+    pthread_mutex_lock(&cluster->mutex);
+    const uint32_t owner = ring_lookup(cluster->map->ring, move->plan->ranges.items[0].first);
+    const bool published = strcmp(cluster->map->shards[owner].name, move->plan->target) == 0;
+    pthread_mutex_unlock(&cluster->mutex);
+    return published;
 }
 
 /* A shard that is out of reach now gets the ring when the change closes. */
-static bool publish_ring(struct move *move, shardring_error **error)
+bool move_publish(struct move *move, struct map *next, shardring_error **error)
 {
     struct cluster *cluster = move->cluster;
     struct arena arena = {0};
 
     pthread_mutex_lock(&cluster->mutex);
-    adopt_ring(move);
+    if (next) {
+        map_set_ring(cluster->map, next->ring);
+        next->ring = NULL;
+        cluster->map->epoch = next->epoch;
+        cluster->map->revision = next->revision;
+    }
+
     const char *map = json_text(&arena, map_to_json(cluster->map));
     for (size_t i = 0; i < cluster->map->shard_count; i++) {
         struct session *session = cluster_member(cluster, cluster->map->shards[i].name);
@@ -60,17 +60,14 @@ bool settle_target(struct move *move, shardring_error **error)
            move_forget(move->target, move->plan, error);
 }
 
+/* The cutover stored the next ring on the source, where the cluster may have read it since. */
 bool move_settle(struct move *move, shardring_error **error)
 {
-    const char *set = ownership_of(move->target, move->plan->tokens, error);
+    struct map *next = move_is_published(move) ? NULL : move_next_map(move, move->plan->target);
+    const bool done = move_publish(move, next, error) && settle_target(move, error) &&
+                      log_retire(move->source, false, move_blockers(move), error) &&
+                      failover_keep_diverged(move, error);
 
-    if (set && !*set) {
-        fail(error, SHARDRING_MISUSE, "neither \"%s\" nor \"%s\" owns the ranges of their move",
-             move->plan->source, move->plan->target);
-        error_detail(error, "The source has handed them over, and the target has forgotten it, as "
-                            "after a failover. The source's rows have not been deleted.");
-        return error_hint(error, "Bring back the target's former primary.");
-    }
-    return set && publish_ring(move, error) && settle_target(move, error) &&
-           log_retire(move, error);
+    map_free(next);
+    return done;
 }

@@ -7,4 +7,4 @@ COUNT ?= 100
 
 soak:
 	@SOAK=1 SEED='$(SEED)' COUNT='$(COUNT)' TIME_LIMIT="$${TIME_LIMIT:-0}" \
-	    $(MAKE) test TESTS='$(or $(TESTS),crash integration/test_whole integration/test_no_memory)'
+	    $(MAKE) test TESTS='$(or $(TESTS),crash integration/test_whole integration/test_no_memory integration/test_upgrade_stopped)'

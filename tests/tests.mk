@@ -57,3 +57,4 @@ format:
 
 include tests/soak.mk
 include tests/fuzz/fuzz.mk
+include tests/formats/released.mk

@@ -15,8 +15,8 @@ SELECT 'problem', format(message, shard), format('Tokens %s.', left(tokens::text
  WHERE NOT isempty(tokens)
 UNION ALL
 SELECT 'warning',
-       format('%s holds %s from a lost shard', oid::regclass, obj_description(oid, 'pg_class')),
-       'They may be out of date, and are not served.',
+       format('%s holds %s', oid::regclass, obj_description(oid, 'pg_class')),
+       'They may be out of date. Nothing reads this table.',
        format('Take what you need from it, then: DROP TABLE %s;', oid::regclass), NULL
   FROM pg_class
  WHERE relnamespace = 'shardring'::regnamespace AND relkind = 'r' AND relname LIKE 'salvage\_%';

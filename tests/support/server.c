@@ -194,14 +194,44 @@ static const char *superuser_dsn(const struct server *server)
     return server_dsn(server, "postgres", SUPERUSER, SUPERUSER_PASSWORD);
 }
 
+static void copy_as_standby(const struct server *primary, const char *data)
+{
+    run_unprivileged(LIST(text_of("%s/pg_basebackup", primary->bin), "--no-sync", "--no-manifest",
+                          "--checkpoint=fast", "--write-recovery-conf", "--dbname",
+                          superuser_dsn(primary), "--pgdata", data),
+                     NULL);
+}
+
+static void remove_files(void *directory)
+{
+    remove_tree(directory);
+}
+
+const char *server_lagging_standby(struct server *primary)
+{
+    static unsigned made;
+    char *data = text_of("%s/standby-%u", primary->directory, made++);
+
+    copy_as_standby(primary, data);
+    /* It must not follow whichever server has that address later. */
+    file_write(text_of("%s/postgresql.auto.conf", data), "");
+    return test_defer(remove_files, text_of("%s", data));
+}
+
+void server_fail_over(struct server *server, const char *standby)
+{
+    server_crash(server);
+    remove_tree(data_directory(server));
+    run_unprivileged(LIST("cp", "-a", standby, data_directory(server)), NULL);
+    server_start(server);
+    server_promote(server);
+}
+
 struct server *server_standby(struct server *primary)
 {
     struct server *standby = empty_server(primary->bin);
 
-    run_unprivileged(LIST(text_of("%s/pg_basebackup", primary->bin), "--no-sync",
-                          "--checkpoint=fast", "--write-recovery-conf", "--dbname",
-                          superuser_dsn(primary), "--pgdata", data_directory(standby)),
-                     NULL);
+    copy_as_standby(primary, data_directory(standby));
     server_start(standby);
     server_await_replay(standby, primary);
     return standby;

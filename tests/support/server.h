@@ -40,6 +40,10 @@ struct server *server_new(const char *bin, const char *settings);
 struct server *server_standby(struct server *primary);
 void server_await_replay(struct server *standby, struct server *primary);
 void server_promote(struct server *standby);
+/* The files of a standby that follows the server up to now, and then falls behind for good. */
+const char *server_lagging_standby(struct server *primary);
+/* Crashes the server, and promotes a copy of such a standby at the same address. */
+void server_fail_over(struct server *server, const char *standby);
 
 /* These return when it is done: a started server takes connections. */
 void server_start(struct server *server);

@@ -2,6 +2,7 @@
 #include "tools/shardctl/command.h"
 
 #include "migrations/audit.h"
+#include "migrations/behind.h"
 #include "migrations/preflight.h"
 #include "tools/shardctl/output.h"
 
@@ -27,6 +28,7 @@ int run_check(struct invocation *invocation)
     struct findings findings = {0};
     const bool looked = cluster && cluster_require_all(cluster, &invocation->error) &&
                         cluster_follow_renames(cluster, &invocation->error) &&
+                        behind_find(cluster, &findings, &invocation->error) &&
                         preflight_cluster(cluster, SEVERITY_PROBLEM, &findings, &invocation->error);
 
     if (looked && cluster->map->shard_count == 1)
@@ -45,6 +47,7 @@ int run_verify(struct invocation *invocation)
     struct findings findings = {0};
     int64_t *rows = arena_array(arena, shard_count, sizeof *rows), total = 0;
     const bool looked = cluster_follow_renames(cluster, &invocation->error) &&
+                        behind_find(cluster, &findings, &invocation->error) &&
                         audit_cluster(cluster, &findings, rows, &invocation->error);
 
     json_t *shards = json_array();

@@ -86,6 +86,8 @@ void print_metrics(const json_t *status)
 
     print_single("epoch", "The epoch of the ring.", json_get_number(status, "epoch"));
     print_each("shard_up", "Whether the shard answers.", shards, PARAMS("name"), "reachable");
+    print_each("shard_behind", "Whether the shard has gone back to an older state.", shards,
+               PARAMS("name"), "behind");
     print_each("shard_share_ratio", "The shard's part of the ring.", shards, PARAMS("name"),
                "share");
     print_each("shard_weight", "The shard's weight.", shards, PARAMS("name"), "weight");

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "migrations/journal.h"
+#include "migrations/behind.h"
 #include "tools/shardctl/ids.h"
 #include "tools/shardctl/output.h"
 #include "tools/shardctl/prometheus.h"
@@ -41,9 +41,10 @@ static void print_shards(const json_t *shards)
         grid_add_all(&grid, PARAMS(json_get_string(shard, "name"),
                                    format_share(&grid.arena, json_get_number(shard, "share")),
                                    format(&grid.arena, "%g", json_get_number(shard, "weight")),
-                                   json_object_get(shard, "error")         ? "unreachable"
-                                   : json_get_number(shard, "weight") == 0 ? "joining"
-                                                                           : "ok",
+                                   json_object_get(shard, "error")                  ? "unreachable"
+                                   : json_is_true(json_object_get(shard, "behind")) ? "behind"
+                                   : json_get_number(shard, "weight") == 0          ? "joining"
+                                                                                    : "ok",
                                    json_get_string(shard, "address")));
         for (size_t r = 0; r < json_array_size(replicas); r++)
             grid_add_all(&grid, PARAMS("", "", "", "replica",
@@ -144,6 +145,17 @@ static void print_status(struct invocation *invocation)
     print_id_warnings(json_object_get(invocation->document, "ids"));
 }
 
+/* Says in the document which shards are behind, and leaves the error of the last. */
+static void check_shards(struct invocation *invocation, const struct change *change)
+{
+    const json_t *shards = json_object_get(invocation->document, "shards");
+
+    for (size_t i = 0; i < json_array_size(shards); i++)
+        json_object_set_new(
+            json_array_get(shards, i), "behind",
+            json_boolean(!behind_check(invocation->cluster, change, i, &invocation->error)));
+}
+
 int run_status(struct invocation *invocation)
 {
     if (option(invocation, OPTION_PROMETHEUS) && option(invocation, OPTION_JSON))
@@ -159,12 +171,15 @@ int run_status(struct invocation *invocation)
         journal_describe(cluster, change);
 
     const bool as_text = set_document(invocation, status_to_json(cluster, change));
+    check_shards(invocation, change);
     if (option(invocation, OPTION_PROMETHEUS))
         print_metrics(invocation->document);
     else if (as_text)
         print_status(invocation);
     change_free(change);
-    return EXIT_DONE;
+    if (option(invocation, OPTION_PROMETHEUS))
+        error_clear(&invocation->error); /* a scraper would drop the metrics, which tell of it */
+    return invocation->error ? EXIT_FAILED : EXIT_DONE;
 }
 
 int run_history(struct invocation *invocation)

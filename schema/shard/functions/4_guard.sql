@@ -90,6 +90,9 @@ BEGIN
                   HINT = 'Route the write by that key. To give a row a key of another shard, '
                          'insert it there and delete it here.';
         END IF;
+        IF token <@ shardring.arriving() THEN
+            PERFORM shardring.record_arrival_write(token);
+        END IF;
         RETURN token <@ shardring.leaving();
     END;
 END $$;
