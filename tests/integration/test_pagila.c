@@ -10,17 +10,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tests/integration/pagila_stage.h"
 #include "tests/integration/router_stage.h"
 
-#define REFERENCE_TABLES                                                                      \
-    "actor", "address", "category", "city", "country", "film", "film_actor", "film_category", \
-        "inventory", "language", "staff", "store"
-
-enum { CLERKS = 2, CUSTOMERS = 599, REST_MICROSECONDS = 3000 };
-
-static const char mend_payments[] =
-    "UPDATE payment p SET customer_id = r.customer_id FROM rental r"
-    " WHERE r.rental_id = p.rental_id AND r.customer_id <> p.customer_id";
+enum { CLERKS = 2, REST_MICROSECONDS = 3000 };
 
 /* Each chore takes a customer, and returns the SQL that repeats its effect on the twin. */
 static const char enrol[] =
@@ -160,45 +153,6 @@ static void await_custom(struct clerk *const *clerks)
     }
 }
 
-static char *pagila_file(const char *name)
-{
-    const char *directory = getenv("PAGILA");
-    const char *path =
-        text_of("%s/%s", directory ? directory : source_path("../shared/data/pagila"), name);
-
-    if (!file_exists(path))
-        test_skip("the Pagila sample database is not here; PAGILA can name its directory");
-    return file_read(path, NULL);
-}
-
-static struct database *load_pagila(void)
-{
-    static const char ownership[] = "OWNER TO postgres";
-    char *schema = pagila_file("pagila-schema.sql");
-    struct database *database = database_new(NULL);
-
-    /* Everything is to be the operator's, so the lines that give it away become comments. */
-    for (char *line = schema; (line = strstr(line, ownership)); line++)
-        memset((char *)memrchr(schema, '\n', (size_t)(line - schema)) + 1, '-', 2);
-    database_restore(database, AS_OPERATOR,
-                     text_of("%s\nSET session_replication_role = replica;\n%s", schema,
-                             pagila_file("pagila-data.sql")));
-    database_define(database, "ANALYZE");
-    return database;
-}
-
-static struct testbed *pagila_on_one_shard(void)
-{
-    struct testbed *bed = testbed_new();
-
-    testbed_use(bed, "a", load_pagila());
-    shardctl_ok(bed, "init");
-    testbed_add(bed, "a");
-    shardctl_ok(bed, "table", "add", "customer", "rental", "payment", "--key", "customer_id");
-    shardctl_ok(bed, "table", "add", REFERENCE_TABLES, "--reference");
-    return bed;
-}
-
 static const char *checksum_in(struct database *database, const char *table)
 {
     struct testbed *alone = testbed_new();
@@ -226,12 +180,12 @@ static void assert_shards_equal(struct testbed *bed, struct database *twin)
 static void pagila_grows_to_three_shards_and_loses_its_first(void **state)
 {
     (void)state;
-    struct testbed *bed = pagila_on_one_shard();
-    struct database *twin = load_pagila();
+    struct testbed *bed = pagila_on_one_shard(NULL);
+    struct database *twin = pagila_load(NULL);
     struct clerk *clerks[CLERKS];
 
-    run_sql(as_operator(twin), mend_payments);
-    run_sql(as_application(testbed_shard(bed, "a")), mend_payments);
+    run_sql(as_operator(twin), "%s", mend_payments);
+    run_sql(as_application(testbed_shard(bed, "a")), "%s", mend_payments);
     for (int i = 0; i < CLERKS; i++)
         clerks[i] = hire_clerk(bed, i);
 
@@ -317,10 +271,10 @@ static void assert_rented_item_cannot_be_deleted(struct testbed *bed, shardring 
 static void a_weeks_work_on_three_shards_leaves_them_in_order(void **state)
 {
     (void)state;
-    struct testbed *bed = pagila_on_one_shard();
+    struct testbed *bed = pagila_on_one_shard(NULL);
     struct clerk *clerks[CLERKS];
 
-    run_sql(as_application(testbed_shard(bed, "a")), mend_payments);
+    run_sql(as_application(testbed_shard(bed, "a")), "%s", mend_payments);
     shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "c", testbed_dsn(bed, "c"));
     for (int i = 0; i < CLERKS; i++)
         clerks[i] = hire_clerk(bed, i);
@@ -367,7 +321,7 @@ static void a_weeks_work_on_three_shards_leaves_them_in_order(void **state)
 static void payments_for_another_customers_rental_stop_the_split(void **state)
 {
     (void)state;
-    struct testbed *bed = pagila_on_one_shard();
+    struct testbed *bed = pagila_on_one_shard(NULL);
     const char *dsn = testbed_dsn(bed, "b"), *before = testbed_state(bed);
 
     struct process *add = shardctl_fails(bed, "add", "b", dsn);
