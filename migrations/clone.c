@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "migrations/dump.h"
+#include "migrations/formats.h"
 #include "migrations/guards.h"
 #include "migrations/reference.h"
 #include "migrations/stream.h"
@@ -63,6 +64,7 @@ static bool restore(struct cluster *cluster, struct session *donor, struct sessi
 
     /* The lock waits for an earlier operator's restore, whose COMMIT may be in flight. */
     const bool done =
+        formats_upgrade(cluster, session, error) &&
         session_run(session, "BEGIN; SELECT pg_advisory_xact_lock(1397902919, 2)", NULL, error) &&
         clone_compare(donor, session, &arena, cluster->map, &likeness, error) &&
         (likeness.has_schema || (dump = dump_schema(&arena, donor, session, error))) &&

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "migrations/map_json.h"
+#include "migrations/shell.h"
 #include "schema/sql.h"
 
 const PGresult *inspect(struct session *session, struct arena *arena, const struct map *map,
@@ -60,7 +61,8 @@ bool inspect_shapes(struct session *session, struct arena *arena, const struct m
         if (row == PQntuples(rows)) {
             fail(error, SHARDRING_SQL, "table %s is missing on shard \"%s\"", table->name,
                  session->shard);
-            return error_hint(error, "Create it there, or: shardctl table remove %s", table->name);
+            return error_hint(error, "Create it there, or: shardctl table remove %s",
+                              shell_word(arena, table->name));
         }
         shapes->items[shapes->count++] = read_shape(table, rows, row);
     }

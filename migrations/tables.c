@@ -6,6 +6,7 @@
 #include "migrations/adopt.h"
 #include "migrations/guards.h"
 #include "migrations/preflight.h"
+#include "migrations/shell.h"
 #include "router/table_names.h"
 #include "router/token.h"
 #include "schema/sql.h"
@@ -16,13 +17,15 @@ enum { RESOLVED_NAME, RESOLVED_ROOT, RESOLVED_KEY, RESOLVED_KIND, RESOLVED_IS_OU
 static const PGresult *resolve(struct session *session, struct arena *arena, const char *name,
                                const char *key, shardring_error **error)
 {
-    const PGresult *row = NULL;
+    const PGresult *path = session_rows(
+        session, arena,
+        "BEGIN; SET LOCAL search_path TO DEFAULT; SELECT pg_catalog.current_schemas(true)", NULL,
+        error);
 
-    if (session_run(session, "BEGIN; SET LOCAL search_path TO DEFAULT", NULL, error))
-        row =
-            session_rows(session, arena, sql_inspect_resolve, PARAMS(name, key ? key : ""), error);
     session_rollback(session);
-    return row;
+    return path ? session_rows(session, arena, sql_inspect_resolve,
+                               PARAMS(name, key ? key : "", PQgetvalue(path, 0, 0)), error)
+                : NULL;
 }
 
 static int next_id(const struct map *map)
@@ -62,7 +65,9 @@ static void add_resolved(struct map *map, const PGresult *row, enum table_role r
                format(arena, "table %s is already registered as %s%s%s", name,
                       table_role_names[known->role], known->key ? " by " : "",
                       known->key ? known->key : ""),
-               NULL, format(arena, "To change that, first: shardctl table remove %s", name));
+               NULL,
+               format(arena, "To change that, first: shardctl table remove %s",
+                      shell_word(arena, name)));
 }
 
 static bool add_named(struct cluster *cluster, const char *name, enum table_role role,

@@ -27,9 +27,7 @@ needed(oid) AS (
 ),
 remedy AS (
     SELECT oid, CASE WHEN oid IN (SELECT oid FROM follower) THEN '--key COLUMN'
-                     ELSE '--reference' END AS option,
-           CASE WHEN oid::text ~ '^[a-z0-9_.]+$' THEN oid::text
-                ELSE format('''%s''', replace(oid::text, '''', '''\''''')) END AS for_shell
+                     ELSE '--reference' END AS option
       FROM (SELECT oid FROM needed UNION SELECT oid FROM follower WHERE wanted) AS unregistered
 )
 SELECT 'move',
@@ -42,10 +40,10 @@ SELECT 'move',
                            ELSE child = ANY (array_agg(r.oid))
                                 AND (parent_role = 'sharded' OR parent = ANY (array_agg(r.oid))) END
            AND (child_role <> 'unregistered' OR child IN (SELECT oid FROM remedy))),
-       format(E'%s, or drop the foreign keys:\nshardctl table add %s %s',
+       format(E'%s, or drop the foreign keys:\nshardctl table add',
               CASE option WHEN '--reference' THEN 'Keep them whole on every shard, or shard them'
-                          ELSE 'Shard them too' END,
-              string_agg(for_shell, ' ' ORDER BY oid::text), option), NULL
+                          ELSE 'Shard them too' END), NULL,
+       to_json(array_agg(oid::text ORDER BY oid::text) || string_to_array(option, ' '))
   FROM remedy r GROUP BY option
 UNION ALL
 SELECT 'move',
@@ -54,7 +52,7 @@ SELECT 'move',
        'A move would leave one side behind.',
        format('%s, or: ALTER TABLE %s DROP CONSTRAINT %I;',
               CASE WHEN parent_role = 'local' THEN format('Make %s a reference table', parent)
-                   ELSE 'Shard both tables' END, child, name), NULL
+                   ELSE 'Shard both tables' END, child, name), NULL, NULL
   FROM link
  WHERE wanted AND (child_role, parent_role) IN (('sharded', 'local'), ('local', 'sharded'),
                                                 ('reference', 'sharded'))

@@ -30,7 +30,10 @@ SELECT 'problem', refusal,
                    THEN 'That ignores case, so equal keys could get different tokens.'
                    ELSE 'Only integers, text, varchar and uuid have tokens.' END),
        format('Choose another column, or: ALTER TABLE %s ALTER %s TYPE %s;', name, label,
-              CASE WHEN base = 'numeric'::regtype THEN 'bigint' ELSE 'text' END), NULL
+              -- Through text, a fraction is refused. A plain cast would round it.
+              CASE WHEN base = 'numeric'::regtype
+                   THEN format('bigint USING trim_scale(%s)::text::bigint', label)
+                   ELSE 'text' END), NULL
   FROM key WHERE kind IS NULL
 UNION ALL
 SELECT 'problem', refusal,

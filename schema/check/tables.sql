@@ -20,7 +20,7 @@ keyless AS (
      WHERE r.role = 'sharded' AND k.attnum <> ALL ((i.indkey::int2[])[:i.indnkeyatts - 1])
 )
 SELECT 'problem', format('table %s does not exist', name), '',
-       format('Create it; or, if it was dropped or renamed: shardctl table remove %s', name), NULL
+       'Create it; or, if it was dropped or renamed, name it to `shardctl table remove`.', NULL
   FROM registered WHERE oid IS NULL
 UNION ALL
 SELECT 'problem', format('%s is not an ordinary table', name),

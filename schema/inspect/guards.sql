@@ -27,6 +27,7 @@ function AS (
 fitted AS (
     SELECT g.tgrelid AS oid, g.tgname::text AS name, f.name AS function, g.tgenabled, g.tgparentid
       FROM pg_trigger g JOIN function f ON f.oid = g.tgfoid
+     WHERE f.name <> 'reference_require_signature'
 ),
 statement(rank, relation, amiss, text) AS (
     -- Only the guard may call a trigger function, and only a partition's maker may attach it.

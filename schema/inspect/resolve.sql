@@ -1,5 +1,6 @@
 -- The table that $1 names, the table of which it is a partition, the column that $2 names, that
 -- column's kind of key, and whether the table is the system's or shardring's own.
+-- $3 is the search path.
 --
 -- to_regclass would raise an error at a malformed name, or at a schema that we may not use.
 WITH RECURSIVE spelled AS (
@@ -11,8 +12,9 @@ named AS (
     SELECT c.oid, c.relname, n.nspname
       FROM spelled, pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
      WHERE c.relname = parts[cardinality(parts)]
-       AND CASE cardinality(parts) WHEN 1 THEN pg_table_is_visible(c.oid)
+       AND CASE cardinality(parts) WHEN 1 THEN n.nspname = ANY ($3::name[])
                                    ELSE n.nspname = parts[1] END
+     ORDER BY array_position($3::name[], n.nspname) LIMIT 1
 ),
 key AS (
     SELECT a.attname, a.atttypid FROM named t JOIN pg_attribute a ON a.attrelid = t.oid
