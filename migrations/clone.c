@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "migrations/dump.h"
+#include "migrations/dumped.h"
 #include "migrations/formats.h"
 #include "migrations/guards.h"
 #include "migrations/reference.h"
@@ -61,10 +62,12 @@ static bool restore(struct cluster *cluster, struct session *donor, struct sessi
     struct arena arena = {0};
     struct likeness likeness = {0};
     const char *dump = "";
+    bool dumped;
 
     /* The lock waits for an earlier operator's restore, whose COMMIT may be in flight. */
     const bool done =
-        formats_upgrade(cluster, session, error) &&
+        dumped_find(session, &dumped, error) &&
+        (dumped || formats_upgrade(cluster, session, error)) &&
         session_run(session, "BEGIN; SELECT pg_advisory_xact_lock(1397902919, 2)", NULL, error) &&
         clone_compare(donor, session, &arena, cluster->map, &likeness, error) &&
         (likeness.has_schema || (dump = dump_schema(&arena, donor, session, error))) &&

@@ -5,6 +5,7 @@
 
 #include "migrations/clone.h"
 #include "migrations/dump.h"
+#include "migrations/dumped.h"
 #include "migrations/sequences.h"
 #include "schema/sql.h"
 
@@ -67,6 +68,10 @@ static bool check_past(struct cluster *cluster, struct session *session, enum pa
     const PGresult *was = session_query(session, sql_inspect_past, NULL, error);
     if (!was)
         return false;
+    if (PQntuples(was) == 0) {
+        *past = PAST_NONE;
+        return dumped_check(session, findings, error);
+    }
 
     /* An `add` of the first shard that was cut short has left it at the first revision. */
     const bool first_again = !cluster->map->ring && result_integer(was, 0, 3) == 1 &&
@@ -76,7 +81,7 @@ static bool check_past(struct cluster *cluster, struct session *session, enum pa
                format(arena, "It is shard \"%s\" of cluster %s.", PQgetvalue(was, 0, 1),
                       PQgetvalue(was, 0, 0)),
                "For a catalog of that cluster: shardctl join DSN. If that cluster is gone for "
-               "good: DROP SCHEMA shardring CASCADE;");
+               "good, this frees the database and keeps its rows: DELETE FROM shardring.cluster;");
     else if (!first_again && (result_bool(was, 0, 2) || !cluster->map->ring))
         refuse(findings, session,
                format(arena, "the database already serves keys as shard \"%s\"",
@@ -115,9 +120,12 @@ static bool check_clone(struct cluster *cluster, struct session *donor, struct s
                          error);
 }
 
-/* Rows that the user put there would be replaced by the cluster's. */
+/*
+ * Rows that the user put there would be replaced by the cluster's. A former shard's copy of a
+ * reference table is only out of date.
+ */
 static bool check_reference_rows(struct cluster *cluster, struct session *donor,
-                                 struct session *session, struct findings *findings,
+                                 struct session *session, enum past past, struct findings *findings,
                                  shardring_error **error)
 {
     struct arena *arena = &findings->arena;
@@ -127,6 +135,17 @@ static bool check_reference_rows(struct cluster *cluster, struct session *donor,
         return false;
     for (size_t i = 0; i < shapes.count; i++) {
         const char *name = shapes.items[i].table->name;
+        const char *was_copy =
+            past != PAST_OURS
+                ? ""
+                : session_value(session,
+                                "SELECT 1 FROM shardring.tables WHERE name = $1 AND role = 'reference'",
+                                PARAMS(name), error);
+        if (!was_copy)
+            return false;
+        if (*was_copy)
+            continue;
+
         const char *query = checksum_query(arena, &shapes.items[i], format(arena, "%s t", name));
         const PGresult *own = session_query(session, query, NULL, error);
         const PGresult *theirs = own;
@@ -137,7 +156,8 @@ static bool check_reference_rows(struct cluster *cluster, struct session *donor,
         if (!checksums_agree(own, theirs))
             refuse(findings, session,
                    format(arena, "reference table %s has other rows on the new shard", name),
-                   "They would be replaced.", "Empty it there.");
+                   "They would be replaced.",
+                   "Use an empty database; or save those rows, and then empty the table there.");
     }
     return true;
 }
@@ -156,8 +176,8 @@ static bool check_own_schema(struct cluster *cluster, struct session *donor,
                          error) &&
            preflight_run(session, cluster->map, sql_check_keys, NULL, SEVERITY_PROBLEM, findings,
                          error) &&
-           (past == PAST_OURS || findings_count(findings, SEVERITY_PROBLEM) > problems ||
-            check_reference_rows(cluster, donor, session, findings, error));
+           (findings_count(findings, SEVERITY_PROBLEM) > problems ||
+            check_reference_rows(cluster, donor, session, past, findings, error));
 }
 
 static void mention(struct findings *findings, const char *message, const char *list,

@@ -3,6 +3,7 @@
 
 #include "migrations/conflicts.h"
 #include "migrations/inspect.h"
+#include "migrations/leaver.h"
 #include "schema/sql.h"
 
 bool preflight_run(struct session *session, const struct map *map, const char *check,
@@ -152,24 +153,6 @@ static bool check_meeting(struct proposal *proposal, uint32_t target, shardring_
     return conflicts_find(map, portions, count, &proposal->findings, error);
 }
 
-static bool check_leaver(struct proposal *proposal, struct session *session,
-                         shardring_error **error)
-{
-    struct arena *arena = &proposal->arena;
-    const char *check = format(
-        arena,
-        "SELECT 'move', format('unregistered table %%s has rows', unregistered),"
-        "       'Or it may: this role cannot read it.',"
-        "       'Register it or move its rows yourself; or pass --leave-unregistered.',"
-        "       format($$SELECT 'They would be left behind.' FROM %%s LIMIT 1$$, unregistered)"
-        "  FROM (%s) AS object WHERE unregistered IS NOT NULL",
-        sql_inspect_objects);
-
-    return preflight_run(session, proposal->cluster->map, check, NULL,
-                         proposal->options.leave_unregistered ? SEVERITY_WARNING : SEVERITY_PROBLEM,
-                         &proposal->findings, error);
-}
-
 static bool check_first_split(struct proposal *proposal, shardring_error **error)
 {
     const struct map *map = proposal->cluster->map;
@@ -210,10 +193,7 @@ bool preflight_proposal(struct proposal *proposal, shardring_error **error)
         const struct shard *shard = &map->shards[i];
         shardring_error *failure = NULL;
 
-        if (shard_is_joining(map, shard)
-                ? !preflight_newcomer(cluster, shard, findings, error)
-                : proposal->target->shards[i].weight == 0 &&
-                      !check_leaver(proposal, cluster_member(cluster, shard->name), error))
+        if (shard_is_joining(map, shard) && !preflight_newcomer(cluster, shard, findings, error))
             return false;
 
         /* Tables that are amiss may not be fit to be read, and that has been reported. */
@@ -222,5 +202,9 @@ bool preflight_proposal(struct proposal *proposal, shardring_error **error)
             return error_pass(error, failure);
         shardring_error_free(failure);
     }
-    return !map->ring || check_first_split(proposal, error);
+
+    const enum severity left =
+        proposal->options.leave_unregistered ? SEVERITY_WARNING : SEVERITY_PROBLEM;
+    return !map->ring || (leaver_check(cluster, proposal->target, left, findings, error) &&
+                          check_first_split(proposal, error));
 }

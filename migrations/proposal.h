@@ -11,7 +11,7 @@
 struct proposal_options {
     bool exact;              /* count rows, rather than sample */
     bool allow_parted_rows;  /* go on although foreign keys will cross shards */
-    bool leave_unregistered; /* go on although a removed shard has unregistered rows */
+    bool leave_unregistered; /* go on although a removed shard has rows of its own */
 };
 
 struct proposal {

@@ -12,8 +12,9 @@ WITH reference AS (
       FROM pg_constraint k
       JOIN part c ON c.oid = k.conrelid JOIN registered child ON child.id = c.id
       JOIN part p ON p.oid = k.confrelid JOIN registered parent ON parent.id = p.id,
-           LATERAL (SELECT string_agg(format('c.%I OPERATOR(%s.%s) p.%I', a.attname,
-                                             o.oprnamespace::regnamespace, o.oprname, b.attname),
+           LATERAL (SELECT string_agg(format('c.%I%s OPERATOR(%s.%s) p.%I%s', a.attname,
+                                             casts.of_left, o.oprnamespace::regnamespace,
+                                             o.oprname, b.attname, casts.of_right),
                                       ' AND ') AS condition,
                            string_agg(quote_ident(a.attname), ', ') AS columns,
                            bool_or(a.attname = child.key_column AND b.attname = parent.key_column)
@@ -21,7 +22,11 @@ WITH reference AS (
                       FROM unnest(k.conkey, k.confkey, k.conffeqop) AS u(a, b, equals)
                       JOIN pg_attribute a ON (a.attrelid, a.attnum) = (k.conrelid, u.a)
                       JOIN pg_attribute b ON (b.attrelid, b.attnum) = (k.confrelid, u.b)
-                      JOIN pg_operator o ON o.oid = u.equals) AS pairs
+                      JOIN pg_operator o ON o.oid = u.equals,
+                           -- Another role's operator on a domain would be the better match.
+                           LATERAL (SELECT '::' || format_type(oprleft, -1),
+                                           '::' || format_type(oprright, -1)
+                                   ) AS casts(of_left, of_right)) AS pairs
      WHERE k.contype = 'f' AND child.hash IS NOT NULL AND parent.hash IS NOT NULL
        AND child.key_number IS NOT NULL AND parent.key_number IS NOT NULL
        AND NOT pairs.by_key AND greatest(child.id, parent.id) >= $5::int

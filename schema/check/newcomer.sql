@@ -89,7 +89,8 @@ SELECT 'warning', 'the new shard has other database settings',
 UNION ALL
 SELECT 'problem', format('table %s already has rows on the new shard', name),
        'Or it may: this role cannot read it.',
-       'A new shard starts with no sharded rows. Use an empty database, or empty the table.',
+       'A new shard starts with no sharded rows. Use an empty database; or save those rows, and '
+       'then empty the table there.',
        format($$SELECT 'They belong to no shard, and a move would delete some.'
                   FROM %s LIMIT 1$$, name)
   FROM registered WHERE role = 'sharded' AND relkind IN ('r', 'p')

@@ -34,7 +34,7 @@ statement(rank, relation, amiss, text) AS (
     SELECT 1, NULL::oid, format('%s has no trigger function', name),
            format('CREATE FUNCTION shardring.note_%s() RETURNS trigger LANGUAGE plpgsql '
                   'AS ''BEGIN RETURN NULL; END''; '
-                  'REVOKE ALL ON FUNCTION shardring.note_%1$s() FROM PUBLIC', id)
+                  'CALL shardring.permit(''shardring.note_%1$s()'', ''CURRENT_USER'')', id)
       FROM registered
      WHERE role = 'sharded' AND 'note_' || id NOT IN (SELECT name FROM function)
     UNION ALL
