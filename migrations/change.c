@@ -6,6 +6,7 @@
 #include "migrations/behind.h"
 #include "migrations/crew.h"
 #include "migrations/ddl.h"
+#include "migrations/entry.h"
 #include "migrations/fill.h"
 #include "migrations/guards.h"
 #include "migrations/lost.h"
@@ -123,18 +124,80 @@ static bool moves_finish(struct cluster *cluster, struct change *change, shardri
 const struct change_rules change_kinds[CHANGE_KIND_COUNT] = {
     [CHANGE_MOVES] = {"moves", "prepare", .needs_owner = true, .follows_renames = true,
                       .finish = moves_finish},
-    [CHANGE_LOST] = {"lost", "prepare", .finish = lost_finish},
-    [CHANGE_DDL] = {"ddl", "ddl", .needs_owner = true, .finish = ddl_finish},
+    [CHANGE_LOST] = {"lost", "prepare", .members = {{"lost", JSON_OBJECT}}, .finish = lost_finish},
+    [CHANGE_DDL] = {"ddl", "ddl", .needs_owner = true,
+                    .members = {{"sql", JSON_STRING}, {"settings", JSON_STRING}},
+                    .finish = ddl_finish},
+    [CHANGE_BACKFILL] = {"backfill", "write", .needs_owner = true,
+                         .members = {{"sql", JSON_STRING}, {"settings", JSON_STRING}}},
+    [CHANGE_LOAD] = {"load", "write", .needs_owner = true, .follows_renames = true,
+                     .members = {{"table", JSON_INTEGER},
+                                 {"columns", JSON_ARRAY},
+                                 {"chunks", JSON_OBJECT},
+                                 {"settings", JSON_STRING}}},
+    [CHANGE_REFERENCE_LOAD] = {"reference load", "write", .needs_owner = true,
+                               .members = {{"settings", JSON_STRING}}},
 };
 
-static bool go_on(struct cluster *cluster, struct change *change, shardring_error **error)
+/* The change's own value of a limit, unless it has none or this run `renews` it. */
+static void keep_limit(json_t *limits, const char *name, bool renews, int64_t *setting)
+{
+    if (renews || !json_object_get(limits, name))
+        json_object_set_new(limits, name, json_integer(*setting));
+    *setting = json_get_integer(limits, name);
+}
+
+static bool run_within_limits(struct cluster *cluster, struct change *change,
+                              struct renewed_limits renewed, shardring_error **error)
+{
+    const struct config *of_host = cluster->config;
+    struct config config = *of_host;
+
+    if (!json_object_get(change->entry, "limits"))
+        json_object_set_new(change->entry, "limits", json_object());
+
+    json_t *limits = json_object_get(change->entry, "limits");
+    keep_limit(limits, "jobs", renewed.jobs, &config.jobs);
+    keep_limit(limits, "max_rate", renewed.max_rate, &config.max_rate);
+    keep_limit(limits, "max_pause", renewed.max_pause, &config.max_pause);
+
+    cluster->config = &config;
+    const bool done = change_kinds[change->kind].finish(cluster, change, error);
+    cluster->config = of_host;
+    return done;
+}
+
+static bool go_on(struct cluster *cluster, struct change *change, struct renewed_limits renewed,
+                  shardring_error **error)
 {
     journal_set(cluster, change->entry, "error", NULL);
-    if (change_kinds[change->kind].finish(cluster, change, error))
+    journal_set(cluster, change->entry, "cause", NULL);
+    if ((!journal_catalog_is_old(cluster->catalog) || journal_upgrade_catalog(cluster, error)) &&
+        run_within_limits(cluster, change, renewed, error))
         return true;
     if (change_is_open(change))
         journal_note_error(cluster, change, *error);
     return false;
+}
+
+bool change_run(struct cluster *cluster, struct change *change, shardring_error **error)
+{
+    return go_on(cluster, change, (struct renewed_limits){0}, error);
+}
+
+bool change_check(const struct proposal *proposal, shardring_error **error)
+{
+    const struct map *target = proposal->target;
+
+    if (proposal->cluster->map->ring || target->shard_count <= 1)
+        return true;
+    fail(error, SHARDRING_MISUSE, "a cluster starts with one shard");
+    error_detail(error, "The first shard keeps its rows. Others get theirs from it, once its "
+                        "tables are registered.");
+    return error_hint(
+        error,
+        "Add \"%s\" alone, register its tables with `shardctl table add`, and then add the others.",
+        target->shards[0].name);
 }
 
 bool change_start(struct proposal *proposal, const char *command, bool keep_source,
@@ -142,7 +205,7 @@ bool change_start(struct proposal *proposal, const char *command, bool keep_sour
 {
     struct cluster *cluster = proposal->cluster;
 
-    if (!keyring_save(cluster->keyring, error))
+    if (!change_check(proposal, error) || !keyring_save(cluster->keyring, error))
         return false;
     *change = change_of(proposal, command);
     if (!cluster->map->ring)
@@ -153,7 +216,24 @@ bool change_start(struct proposal *proposal, const char *command, bool keep_sour
         return false;
     cluster->map->revision++;
     (*change)->keep_source = keep_source;
-    return go_on(cluster, *change, error);
+    return change_run(cluster, *change, error);
+}
+
+static bool fail_without_plan(const struct cluster *cluster, const struct change *change,
+                              shardring_error **error)
+{
+    /* The catalog alone may tell of a change whose plan is on the shards. */
+    if (!cluster_require_all(cluster, error))
+        return false;
+    if (entry_is_summary(change->entry)) {
+        fail(error, SHARDRING_MISUSE, "this role may not read the plan of the open change");
+        return error_hint(error, "Run this on a host whose catalog logs in as the operator.");
+    }
+    fail(error, SHARDRING_MISUSE, "no shard has the plan of the open change");
+    return error_hint(error,
+                      "Restore the column \"plan\" of the row with id %" PRId64
+                      " in shardring.journal from a backup.",
+                      change_id(change));
 }
 
 static bool find_change(void *context, shardring_error **error)
@@ -164,17 +244,13 @@ static bool find_change(void *context, shardring_error **error)
     job->change = NULL;
     if (!cluster_sync(job->cluster, error) || !journal_read(job->cluster, &job->change, error))
         return false;
-    if (job->cluster->map->shard_count == 0 ||
-        (change_is_open(job->change) && !change_kinds[job->change->kind].needs_owner))
-        return true;
 
-    /* The catalog alone may tell of a change whose plan is on the shards. */
-    if (!cluster_any(job->cluster, error))
-        return false;
-    if (change_is_open(job->change) && !job->change->plan)
-        return cluster_require_all(job->cluster, error) &&
-               fail(error, SHARDRING_MISUSE, "no shard has the plan of the open change");
-    return true;
+    const bool open = change_is_open(job->change);
+    if (open && !job->change->plan)
+        return fail_without_plan(job->cluster, job->change, error);
+    return job->cluster->map->shard_count == 0 ||
+           (open && !change_kinds[job->change->kind].needs_owner) ||
+           cluster_any(job->cluster, error);
 }
 
 /* Going forward needs every shard: one that is away may know of an abort, or of a cutover. */
@@ -187,48 +263,50 @@ static bool find_change_on_all(void *context, shardring_error **error)
             cluster_require_all(job->cluster, error));
 }
 
-static bool take_up(struct job *job, bool keep_source, struct change **change,
+/* An operator that was killed while closing a change may have left the plan on some shards. */
+static bool tidy_up(struct cluster *cluster, struct change *closed, shardring_error **error)
+{
+    const bool behind = closed && !behind_check_all(cluster, closed, NULL);
+    const bool done =
+        (!behind || behind_mend(cluster, error)) &&
+        (!closed || !(behind || closed->plan) || journal_write(cluster, closed, false, error));
+
+    catalog_offer_map(cluster->catalog->path, cluster->map);
+    return done;
+}
+
+bool change_take_up(struct cluster *cluster, struct take_up how, struct change **change,
                     shardring_error **error)
 {
-    if (change_is_open(job->change)) {
-        *change = job->change;
-        job->change->resumed = true;
-        job->change->keep_source = keep_source;
-        return (!change_kinds[job->change->kind].follows_renames ||
-                cluster_follow_renames(job->cluster, error)) &&
-               go_on(job->cluster, job->change, error);
-    }
+    struct job job = {cluster, NULL};
+    const bool found =
+        cluster_retry(cluster, how.abort ? find_change : find_change_on_all, &job, error);
 
-    /* An operator that was killed while closing it may have left the plan on some shards. */
-    const bool behind = job->change && !behind_check_all(job->cluster, job->change, NULL);
-    const bool done = (!behind || behind_mend(job->cluster, error)) &&
-                      (!job->change || !(behind || job->change->plan) ||
-                       journal_write(job->cluster, job->change, false, error));
-    catalog_offer_map(job->cluster->catalog->path, job->cluster->map);
-    change_free(job->change);
-    return done;
+    if (!found || !change_is_open(job.change)) {
+        const bool done = found && tidy_up(cluster, job.change, error);
+
+        change_free(job.change);
+        return done;
+    }
+    *change = job.change;
+    job.change->resumed = true;
+    job.change->keep_source = how.keep_source;
+    if (how.abort)
+        change_set_state(job.change, CHANGE_ABORTING);
+    return (!change_kinds[job.change->kind].follows_renames ||
+            cluster_follow_renames(cluster, error)) &&
+           go_on(cluster, job.change, how.renewed, error);
 }
 
 bool change_resume(struct cluster *cluster, bool keep_source, struct change **change,
                    shardring_error **error)
 {
-    struct job job = {cluster, NULL};
-
-    if (cluster_retry(cluster, find_change_on_all, &job, error))
-        return take_up(&job, keep_source, change, error);
-    change_free(job.change);
-    return false;
+    return change_take_up(cluster, (struct take_up){false, keep_source, {true, true, true}}, change,
+                          error);
 }
 
 bool change_abort(struct cluster *cluster, struct change **change, shardring_error **error)
 {
-    struct job job = {cluster, NULL};
-
-    if (!cluster_retry(cluster, find_change, &job, error)) {
-        change_free(job.change);
-        return false;
-    }
-    if (change_is_open(job.change))
-        change_set_state(job.change, CHANGE_ABORTING);
-    return take_up(&job, false, change, error);
+    return change_take_up(cluster, (struct take_up){true, false, {true, true, true}}, change,
+                          error);
 }

@@ -3,12 +3,29 @@
 
 #include "migrations/proposal.h"
 
+/* Refuses a proposal that no change can carry out. */
+MUST_CHECK bool change_check(const struct proposal *proposal, shardring_error **error);
+
 /*
  * Makes the proposed change. With `keep_source` it stops before the purge, and stays open. Sets
  * `change` once the change has begun, whatever becomes of it.
  */
 MUST_CHECK bool change_start(struct proposal *proposal, const char *command, bool keep_source,
                              struct change **change, shardring_error **error);
+
+/* The limits that this run takes from its settings, in place of those that the change has kept. */
+struct renewed_limits {
+    bool jobs, max_rate, max_pause;
+};
+
+struct take_up {
+    bool abort, keep_source;
+    struct renewed_limits renewed;
+};
+
+/* Resumes or aborts the open change, and sets `change` to it, if there is one. */
+MUST_CHECK bool change_take_up(struct cluster *cluster, struct take_up how, struct change **change,
+                               shardring_error **error);
 
 /* These set `change` to the one that was open, if any. */
 MUST_CHECK bool change_resume(struct cluster *cluster, bool keep_source, struct change **change,
@@ -17,6 +34,9 @@ MUST_CHECK bool change_abort(struct cluster *cluster, struct change **change,
                              shardring_error **error);
 
 /* For the engine's own files. */
+
+/* Runs a new change of any kind, which keeps this host's limits. If it stops, notes why. */
+MUST_CHECK bool change_run(struct cluster *cluster, struct change *change, shardring_error **error);
 
 /* What a change is meant to reach, as the journal keeps it, with no moves yet. */
 json_t *change_plan_for(const struct map *target);

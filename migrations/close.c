@@ -142,6 +142,12 @@ static bool tell_leavers(void *context, shardring_error **error)
     return true;
 }
 
+/* Each shard has the open change by now. One that has joined has no earlier one. */
+static bool share_history(void *cluster, shardring_error **error)
+{
+    return journal_share(cluster, error);
+}
+
 static bool tell_members(void *context, shardring_error **error)
 {
     const struct closing *closing = context;
@@ -162,9 +168,11 @@ bool change_close(struct cluster *cluster, struct change *change, enum change_st
     if (change->kind == CHANGE_LOST)
         note_dropped_pins(cluster, change);
     cluster_announce(cluster, "close", "recording the change on every shard");
-    bool done = (change->move_count == 0 || behind_mend(cluster, error)) &&
-                cluster_retry(cluster, quiet_reference, &closing, error) &&
-                cluster_retry(cluster, record_outcomes, &closing, error);
+    bool done =
+        (change->move_count == 0 ||
+         (behind_mend(cluster, error) && cluster_retry(cluster, share_history, cluster, error))) &&
+        cluster_retry(cluster, quiet_reference, &closing, error) &&
+        cluster_retry(cluster, record_outcomes, &closing, error);
     change_set_state(change, state);
     done = done && cluster_retry(cluster, tell_leavers, &closing, error);
     release_reference(&closing);

@@ -2,6 +2,7 @@
 #include "migrations/ddl_parts.h"
 
 #include "migrations/change.h"
+#include "migrations/entry.h"
 #include "router/token.h"
 #include "schema/sql.h"
 
@@ -86,6 +87,10 @@ bool ddl_muster(struct ddl *ddl, shardring_error **error)
         if (!mark)
             return false;
         leg->mark = json_loads(mark, 0, NULL);
+        if (*mark && (!json_is_object(leg->mark) ||
+                      (!is_concurrent(ddl) && tables_flaw(json_object_get(leg->mark, "tables")))))
+            return journal_fail_damaged(leg->session->shard, change_id(ddl->change), "plan", "mark",
+                                        error);
         if (leg->mark && !ddl->decided) {
             ddl->decided = true;
             ddl->outcome = json_incref(leg->mark);
@@ -225,9 +230,5 @@ bool ddl_start(struct cluster *cluster, const char *sql, const char *command, bo
         return done;
     }
     cluster->map->revision++; /* it may have followed renames */
-    if (ddl_finish(cluster, *change, error))
-        return true;
-    if (change_is_open(*change))
-        journal_note_error(cluster, *change, *error);
-    return false;
+    return change_run(cluster, *change, error);
 }

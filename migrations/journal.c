@@ -1,4 +1,4 @@
-/* Changes as the shards and the catalog record them. */
+/* The newest change: making it, reading it from the shards, and storing it there. */
 #include "migrations/journal.h"
 
 #include <inttypes.h>
@@ -8,11 +8,11 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "migrations/history.h"
+#include "migrations/pins.h"
 #include "schema/sql.h"
 
 enum { NOTED_SHARDS = 2 };
-
-static const char *const state_names[] = {"running", "aborting", "done", "aborted", NULL};
 
 static json_t *timestamp(void)
 {
@@ -33,27 +33,6 @@ static json_t *operator_name(struct arena *arena)
     return json_any_string(format(arena, "%s@%s", user ? user->pw_name : "?", host));
 }
 
-static int kind_of(const json_t *entry)
-{
-    for (int kind = 0; kind < CHANGE_KIND_COUNT; kind++)
-        if (strcmp(change_kinds[kind].name, json_get_string(entry, "kind")) == 0)
-            return kind;
-    return -1;
-}
-
-static bool check_known(const json_t *entry, shardring_error **error)
-{
-    const char *unknown = name_index(state_names, json_get_string(entry, "state")) < 0 ? "state"
-                          : kind_of(entry) < 0                                         ? "kind"
-                                                                                       : NULL;
-
-    if (!unknown)
-        return true;
-    fail(error, SHARDRING_MISUSE, "change %" PRId64 " has the unknown %s \"%s\"",
-         json_get_integer(entry, "id"), unknown, json_get_string(entry, unknown));
-    return error_hint(error, "If a newer shardctl wrote it, upgrade shardctl on this host.");
-}
-
 static struct change *assemble(json_t *entry, json_t *plan)
 {
     struct change *change = must(calloc(1, sizeof *change));
@@ -61,8 +40,8 @@ static struct change *assemble(json_t *entry, json_t *plan)
 
     change->entry = entry;
     change->plan = plan;
-    change->kind = (enum change_kind)kind_of(entry);
-    change->state = (enum change_state)name_index(state_names, json_get_string(entry, "state"));
+    change->kind = (enum change_kind)entry_kind(entry);
+    change->state = (enum change_state)entry_state(entry);
     change->move_count = json_array_size(moves);
     change->moves = arena_array(&change->arena, change->move_count, sizeof *change->moves);
     for (size_t i = 0; i < change->move_count; i++) {
@@ -77,12 +56,6 @@ static struct change *assemble(json_t *entry, json_t *plan)
         must_succeed(ranges_parse(&move->ranges, move->tokens));
     }
     return change;
-}
-
-struct change *change_new(int64_t id, const char *command, json_t *plan)
-{
-    return change_create(json_object_get(plan, "lost") ? CHANGE_LOST : CHANGE_MOVES, id, command,
-                         plan);
 }
 
 struct change *change_create(enum change_kind kind, int64_t id, const char *command, json_t *plan)
@@ -100,7 +73,7 @@ struct change *change_create(enum change_kind kind, int64_t id, const char *comm
     json_t *entry = must(
         json_pack("{sI ss so so ss so so}", "id", (json_int_t)id, "kind", change_kinds[kind].name,
                   "command", json_any_string(command), "operator", operator_name(&arena), "state",
-                  state_names[CHANGE_RUNNING], "started", timestamp(), "moves", notes));
+                  change_state_names[CHANGE_RUNNING], "started", timestamp(), "moves", notes));
     arena_free(&arena);
     return assemble(entry, plan);
 }
@@ -130,104 +103,87 @@ int64_t change_id(const struct change *change)
 void change_set_state(struct change *change, enum change_state state)
 {
     change->state = state;
-    json_object_set_new(change->entry, "state", json_string(state_names[state]));
+    json_object_set_new(change->entry, "state", json_string(change_state_names[state]));
     if (!change_is_open(change))
         json_object_set_new(change->entry, "ended", timestamp());
 }
 
-/* Of two copies of one change's entry. */
-static bool is_later(const json_t *entry, const json_t *than)
+bool journal_fail_damaged(const char *shard, int64_t id, const char *column, const char *member,
+                          shardring_error **error)
 {
-    const int ahead = name_index(state_names, json_get_string(entry, "state")) -
-                      name_index(state_names, json_get_string(than, "state"));
-
-    return ahead != 0 ? ahead > 0
-                      : json_get_integer(entry, "serial") > json_get_integer(than, "serial");
+    fail(error, SHARDRING_MISUSE, "the journal on shard \"%s\" is damaged", shard);
+    error_detail(error, "The %s of change %" PRId64 " has no valid \"%s\".", column, id, member);
+    return error_hint(error,
+                      "Restore that value in shardring.journal, in the column \"%s\" of the row "
+                      "with id %" PRId64 ", from another shard or a backup.",
+                      column, id);
 }
 
-/* Merges one copy of an entry into `entries`, which is ordered by id. */
-static void merge(json_t *entries, const char *text)
+/* Only an operator, who holds the cluster, is sure to see a plan and a map of the same moment. */
+static const char *misfit(const struct cluster *cluster, const json_t *plan, const json_t *entry)
 {
-    json_t *entry = json_loads(text, 0, NULL);
-    const int64_t id = json_get_integer(entry, "id");
-    size_t at = json_array_size(entries);
+    const struct map *map = cluster->map;
+    const json_t *notes = json_object_get(entry, "moves");
+    const bool may_move =
+        entry_state(entry) == CHANGE_RUNNING || json_is_true(json_object_get(entry, "filled"));
 
-    while (at > 0 && json_get_integer(json_array_get(entries, at - 1), "id") > id)
-        at--;
-    if (at == 0 || json_get_integer(json_array_get(entries, at - 1), "id") != id)
-        json_array_insert(entries, at, entry);
-    else if (is_later(entry, json_array_get(entries, at - 1)))
-        json_array_set(entries, at - 1, entry);
-    json_decref(entry);
-}
+    if (cluster->access != ACCESS_OPERATE || entry_state(entry) >= CHANGE_DONE)
+        return NULL;
+    for (size_t i = 0; i < map->shard_count; i++)
+        if (!json_object_get(json_object_get(plan, "weights"), map->shards[i].name))
+            return "weights";
+    for (size_t i = 0; may_move && i < json_array_size(notes); i++) {
+        const json_t *note = json_array_get(notes, i);
 
-static bool merge_catalog(struct catalog *catalog, json_t *entries, shardring_error **error)
-{
-    sqlite3_stmt *query = NULL;
-    int status = sqlite3_prepare_v2(catalog->db, "SELECT entry FROM changes", -1, &query, NULL);
-
-    while (query && (status = sqlite3_step(query)) == SQLITE_ROW)
-        merge(entries, (const char *)sqlite3_column_text(query, 0));
-
-    const bool done = status == SQLITE_DONE || catalog_fail(catalog, error);
-    sqlite3_finalize(query);
-    return done;
-}
-
-static void merge_rows(json_t *entries, const PGresult *rows)
-{
-    for (int row = 0; row < PQntuples(rows); row++)
-        merge(entries, PQgetvalue(rows, row, 0));
-}
-
-static bool merge_shards(struct cluster *cluster, json_t *entries, shardring_error **error)
-{
-    bool done = true;
-
-    for (size_t i = 0; done && i < cluster->map->shard_count; i++) {
-        struct session *session = cluster_member(cluster, cluster->map->shards[i].name);
-        const PGresult *rows = NULL;
-
-        done = !session ||
-               (rows = session_query(session, "SELECT entry FROM shardring.journal", NULL, error));
-        merge_rows(entries, rows);
+        for (const char *const *end = PARAMS("source", "target"); *end; end++)
+            if (!*json_get_string(note, "outcome") &&
+                !map_shard(map, json_get_string(note, *end)) &&
+                !json_object_get(json_object_get(plan, "lost"), json_get_string(note, *end)))
+                return "moves";
     }
-    return done;
-}
-
-json_t *journal_history(struct cluster *cluster, shardring_error **error)
-{
-    json_t *entries = json_array();
-    const bool done =
-        merge_catalog(cluster->catalog, entries, error) && merge_shards(cluster, entries, error);
-
-    /* Only giving up a lost shard starts a change while one is open, and that aborts it. */
-    for (size_t i = 0; i + 1 < json_array_size(entries); i++) {
-        json_t *entry = json_array_get(entries, i);
-
-        if (name_index(state_names, json_get_string(entry, "state")) < CHANGE_DONE)
-            json_object_set_new(entry, "state", json_string(state_names[CHANGE_ABORTED]));
-    }
-    if (done)
-        return entries;
-    json_decref(entries);
     return NULL;
 }
 
-static bool read_plan(struct cluster *cluster, int64_t id, json_t **plan, shardring_error **error)
+/* Checks this shard's copy of the plan, and sets `plan` to it unless that is set. */
+static bool read_plan(const struct cluster *cluster, struct session *session, const json_t *entry,
+                      json_t **plan, shardring_error **error)
 {
-    for (size_t i = 0; !*plan && i < cluster->map->shard_count; i++) {
-        struct session *session = cluster_member(cluster, cluster->map->shards[i].name);
+    const int64_t id = json_get_integer(entry, "id");
 
-        if (!session)
-            continue;
-        if (!session_runf(session, error,
-                          "SELECT plan - 'mark' FROM shardring.journal WHERE id = %" PRId64, id))
-            return false;
-        if (PQntuples(session->result) == 1)
-            *plan = json_loads(PQgetvalue(session->result, 0, 0), 0, NULL);
+    if (!session_runf(
+            session, error,
+            "SELECT plan FROM shardring.history WHERE id = %" PRId64 " AND plan IS NOT NULL", id))
+        return false;
+    if (PQntuples(session->result) == 0)
+        return true;
+
+    json_t *copy = json_loads(PQgetvalue(session->result, 0, 0), 0, NULL);
+    const char *flaw = plan_flaw(copy, entry);
+    if (!flaw)
+        flaw = misfit(cluster, copy, entry);
+    json_object_del(copy, "mark");
+    if (!flaw && !*plan)
+        *plan = json_incref(copy);
+    json_decref(copy);
+    return !flaw || journal_fail_damaged(session->shard, id, "plan", flaw, error);
+}
+
+static bool read_keys(struct map *map, struct session *session, shardring_error **error)
+{
+    const PGresult *keys =
+        session_query(session, "SELECT token, key FROM shardring.pin_keys", NULL, error);
+
+    for (int row = 0; row < PQntuples(keys); row++) {
+        const int64_t token = result_integer(keys, row, 0);
+
+        for (size_t i = 0; i < map->pin_count; i++) {
+            if (map->pins[i].key.token == token && pin_is_hidden(&map->pins[i])) {
+                free(map->pins[i].text);
+                map->pins[i].text = must(strdup(PQgetvalue(keys, row, 1)));
+            }
+        }
     }
-    return true;
+    return keys != NULL;
 }
 
 bool journal_read(struct cluster *cluster, struct change **change, shardring_error **error)
@@ -235,10 +191,19 @@ bool journal_read(struct cluster *cluster, struct change **change, shardring_err
     json_t *entries = journal_history(cluster, error);
     json_t *newest = json_array_get(entries, json_array_size(entries) - 1);
     json_t *plan = NULL;
+    bool done = entries != NULL;
 
-    const bool done = entries && (!newest || check_known(newest, error)) &&
-                      read_plan(cluster, json_get_integer(newest, "id"), &plan, error);
-    *change = done && newest ? assemble(json_incref(newest), plan) : NULL;
+    for (size_t i = 0; done && i < cluster->map->shard_count; i++) {
+        struct session *session = cluster_member(cluster, cluster->map->shards[i].name);
+
+        done = !session ||
+               ((!newest || read_plan(cluster, session, newest, &plan, error)) &&
+                (!pins_are_hidden(cluster->map) || read_keys(cluster->map, session, error)));
+    }
+    *change = done && newest ? assemble(json_incref(newest), json_incref(plan)) : NULL;
+    if (*change)
+        (*change)->stored = true;
+    json_decref(plan);
     json_decref(entries);
     return done;
 }
@@ -281,76 +246,22 @@ bool journal_store(const struct map *map, struct change *change, struct session 
                    shardring_error **error)
 {
     struct arena arena = {0};
+    const bool open = change_is_open(change);
     const char *document = json_text(&arena, map_to_json(map));
-    const char *plan = change_is_open(change) ? json_text(&arena, json_incref(change->plan)) : "";
+    const char *plan = open ? json_text(&arena, json_incref(change->plan)) : "";
+    const char *pins = json_text(&arena, open ? json_incref(json_object_get(change->plan, "pins"))
+                                              : pins_to_json(map));
+    const char *entry = next_entry_text(&arena, change);
+    const char *summary = json_text(&arena, entry_summary(change->entry));
 
-    const bool done = session_run(session, "BEGIN", NULL, error) &&
-                      session_run(session, "CALL shardring.store($1)", PARAMS(document), error) &&
-                      session_run(session, sql_move_store_change,
-                                  PARAMS(next_entry_text(&arena, change), plan), error) &&
-                      session_run(session, "COMMIT", NULL, error);
-    arena_free(&arena);
-    return done;
-}
-
-static bool insert_entry(struct catalog *catalog, int64_t id, const char *text,
-                         shardring_error **error)
-{
-    sqlite3_stmt *insert = NULL;
-
-    sqlite3_prepare_v2(catalog->db, "REPLACE INTO changes VALUES (?, ?)", -1, &insert, NULL);
-    const bool done = (insert && sqlite3_bind_int64(insert, 1, id) == SQLITE_OK &&
-                       sqlite3_bind_text(insert, 2, text, -1, NULL) == SQLITE_OK &&
-                       sqlite3_step(insert) == SQLITE_DONE) ||
-                      catalog_fail(catalog, error);
-
-    sqlite3_finalize(insert);
-    return done;
-}
-
-static bool store_in_catalog(struct catalog *catalog, struct change *change,
-                             shardring_error **error)
-{
-    struct arena arena = {0};
     const bool done =
-        insert_entry(catalog, change_id(change), next_entry_text(&arena, change), error);
-
-    arena_free(&arena);
-    return done;
-}
-
-static bool run_in_catalog(struct catalog *catalog, const char *sql, shardring_error **error)
-{
-    return sqlite3_exec(catalog->db, sql, NULL, NULL, NULL) == SQLITE_OK ||
-           catalog_fail(catalog, error);
-}
-
-bool journal_fetch(struct cluster *cluster, const PGresult *more, bool rewind,
-                   shardring_error **error)
-{
-    struct catalog *catalog = cluster->catalog;
-    struct arena arena = {0};
-    json_t *entries = json_array();
-
-    merge_rows(entries, more);
-    bool done = merge_shards(cluster, entries, error);
-    const char *forget =
-        format(&arena, "DELETE FROM changes WHERE id >= %" PRId64,
-               json_get_integer(json_array_get(entries, json_array_size(entries) - 1), "id"));
-
-    done = done && run_in_catalog(catalog, "BEGIN IMMEDIATE", error) &&
-           (!rewind || run_in_catalog(catalog, forget, error)) &&
-           merge_catalog(catalog, entries, error);
-    for (size_t i = 0; done && i < json_array_size(entries); i++) {
-        json_t *entry = json_array_get(entries, i);
-
-        done = insert_entry(catalog, json_get_integer(entry, "id"),
-                            json_text(&arena, json_incref(entry)), error);
-    }
-    done = done && run_in_catalog(catalog, "COMMIT", error);
-    if (!done)
-        run_in_catalog(catalog, "ROLLBACK", NULL);
-    json_decref(entries);
+        session_run(session, "BEGIN", NULL, error) &&
+        session_run(session, "CALL shardring.store($1)", PARAMS(document), error) &&
+        session_run(session, sql_move_store_change, PARAMS(entry, summary, plan), error) &&
+        session_run(session, sql_move_store_keys, PARAMS(pins), error) &&
+        session_run(session, "COMMIT", NULL, error);
+    if (done)
+        change->stored = true;
     arena_free(&arena);
     return done;
 }
@@ -369,7 +280,7 @@ bool journal_write(struct cluster *cluster, struct change *change, bool all,
             return false;
     }
     return catalog_write_map(cluster->catalog, cluster->map, error) &&
-           store_in_catalog(cluster->catalog, change, error);
+           history_keep(cluster->catalog, change->entry, error);
 }
 
 void journal_set(struct cluster *cluster, json_t *object, const char *name, json_t *value)
@@ -389,20 +300,32 @@ void journal_note(struct cluster *cluster, struct change *change)
 
     pthread_mutex_lock(&cluster->mutex);
     const char *entry = next_entry_text(&arena, change);
+    const char *summary = json_text(&arena, entry_summary(change->entry));
     for (size_t i = 0; noted < NOTED_SHARDS && i < cluster->map->shard_count; i++) {
         struct session *session = cluster_member(cluster, cluster->map->shards[i].name);
 
-        noted += session && session_run(session, sql_move_note_change, PARAMS(entry), NULL);
+        noted +=
+            session && session_run(session, sql_move_note_change, PARAMS(entry, summary), NULL);
     }
     pthread_mutex_unlock(&cluster->mutex);
     arena_free(&arena);
 }
 
+/* In words of our own, since the error's may quote a row. */
+static const char *cause_of(const struct cluster *cluster, const shardring_error *error)
+{
+    if (cluster->observer.stop && atomic_load(cluster->observer.stop))
+        return "interrupted";
+    return shardring_error_code(error) == SHARDRING_UNAVAILABLE ? "a shard was out of reach"
+                                                                : "a step failed";
+}
+
 void journal_note_error(struct cluster *cluster, struct change *change,
                         const shardring_error *error)
 {
-    /* Only the message: everyone can read the journal, and a detail may quote a row. */
     journal_set(cluster, change->entry, "error", json_any_string(shardring_error_message(error)));
+    journal_set(cluster, change->entry, "cause", json_string(cause_of(cluster, error)));
     journal_note(cluster, change);
-    store_in_catalog(cluster->catalog, change, NULL);
+    if (change->stored)
+        (void)!history_keep(cluster->catalog, change->entry, NULL);
 }

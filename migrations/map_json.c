@@ -83,11 +83,14 @@ void pins_from_json(struct map *map, const json_t *pins)
 
 json_t *map_to_json(const struct map *map)
 {
+    json_t *pins = pins_to_json(map);
+
+    for (size_t i = 0; i < json_array_size(pins); i++)
+        json_object_set_new(json_array_get(pins, i), "key", json_string(PIN_HIDDEN));
     return must(json_pack("{sI sI ss si so so so so}", "epoch", (json_int_t)map->epoch, "revision",
                           (json_int_t)map->revision, "placement", placement_names[map->placement],
                           "vnodes", map->vnodes, "shards", shards_to_json(map), "ring",
-                          ring_to_json(map->ring), "tables", tables_to_json(map), "pins",
-                          pins_to_json(map)));
+                          ring_to_json(map->ring), "tables", tables_to_json(map), "pins", pins));
 }
 
 json_t *ranges_to_json(const struct ranges *ranges)

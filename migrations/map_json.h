@@ -6,6 +6,7 @@
 #include "migrations/memory.h"
 #include "router/map.h"
 
+/* Every role can read it on the shards, so it hides the pinned keys. */
 json_t *map_to_json(const struct map *map);
 json_t *replicas_to_json(const struct shard *shard);
 json_t *tables_to_json(const struct map *map);

@@ -12,17 +12,31 @@ struct arena_item {
     PGresult *result;
 };
 
+/* Other threads may be at work, so no exit handler runs. */
+static _Noreturn void run_out(void)
+{
+    fputs("shardctl: out of memory\n"
+          "HINT:    Give it more. If a change is open, `shardctl resume` goes on with it.\n",
+          stderr);
+    _Exit(EXIT_FAILURE);
+}
+
 void must_succeed(bool allocated)
 {
     if (!allocated)
-        abort();
+        run_out();
 }
 
 void *must(void *allocated)
 {
     if (!allocated)
-        abort();
+        run_out();
     return allocated;
+}
+
+void *must_allocate(size_t size)
+{
+    return must(malloc(size));
 }
 
 static struct arena_item *add_item(struct arena *arena)

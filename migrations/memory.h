@@ -1,5 +1,5 @@
 /*
- * Memory for the operator's side. Unlike the library, it treats running out as a crash, which
+ * Memory for the operator's side. Unlike the library, it ends the program when it runs out, which
  * every change survives; so nothing here returns NULL.
  */
 #pragma once
@@ -10,6 +10,8 @@
 
 void *must(void *allocated) __attribute__((returns_nonnull));
 void must_succeed(bool allocated);
+/* For Jansson, which would otherwise leave out whatever it has no memory for. */
+void *must_allocate(size_t size);
 
 /* Things that are freed together. Starts as {0}, and can be used again after arena_free. */
 struct arena {

@@ -18,6 +18,19 @@ const struct pin *pin_at(const struct map *map, uint32_t token)
     return NULL;
 }
 
+bool pin_is_hidden(const struct pin *pin)
+{
+    return strcmp(pin->text, PIN_HIDDEN) == 0;
+}
+
+bool pins_are_hidden(const struct map *map)
+{
+    for (size_t i = 0; i < map->pin_count; i++)
+        if (pin_is_hidden(&map->pins[i]))
+            return true;
+    return false;
+}
+
 /* One spelling for each key. The text has passed key_parse, so its punctuation says little. */
 static const char *plain_spelling(struct arena *arena, const struct pin *pin)
 {
@@ -40,7 +53,8 @@ bool pin_same_key(const struct pin *one, const struct pin *other)
 {
     struct arena arena = {0};
     const bool same = one->key.kind == other->key.kind &&
-                      strcmp(plain_spelling(&arena, one), plain_spelling(&arena, other)) == 0;
+                      (pin_is_hidden(one) || pin_is_hidden(other) ||
+                       strcmp(plain_spelling(&arena, one), plain_spelling(&arena, other)) == 0);
 
     arena_free(&arena);
     return same;

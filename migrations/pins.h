@@ -6,7 +6,10 @@
 
 /* The pin that holds this token, which may be another key's; or NULL. */
 const struct pin *pin_at(const struct map *map, uint32_t token);
-/* Whether two pins are of one key, however each was spelt. */
+bool pin_is_hidden(const struct pin *pin);
+/* Whether any is. */
+bool pins_are_hidden(const struct map *map);
+/* Whether two pins of one token are of one key, however each was spelt. A hidden key may be any. */
 bool pin_same_key(const struct pin *one, const struct pin *other);
 
 /* The key as one word of a shell's command, with no control character left in it. */

@@ -50,7 +50,7 @@ bool catalog_fail(const struct catalog *catalog, shardring_error **error)
     return false;
 }
 
-static bool run(struct catalog *catalog, const char *sql, shardring_error **error)
+bool catalog_run(struct catalog *catalog, const char *sql, shardring_error **error)
 {
     return sqlite3_exec(catalog->db, sql, NULL, NULL, NULL) == SQLITE_OK ||
            catalog_fail(catalog, error);
@@ -168,7 +168,7 @@ struct catalog *catalog_open(const char *path, bool writable, shardring_error **
 {
     struct catalog *catalog = open_existing(path, PATIENT, error);
 
-    if (!catalog || writable || run(catalog, "PRAGMA query_only = on", error))
+    if (!catalog || writable || catalog_run(catalog, "PRAGMA query_only = on", error))
         return catalog;
     catalog_close(catalog);
     return NULL;
@@ -197,17 +197,17 @@ static bool replace_map(struct catalog *catalog, const struct map *map, shardrin
         fail(error, SHARDRING_MISUSE, "catalog \"%s\" belongs to another cluster", catalog->path);
         return error_hint(error, "Give each cluster a catalog of its own.");
     }
-    return revision > map->revision ||
-           (run(catalog, sql_catalog_clear, error) && catalog_insert_map(catalog, map, error));
+    return revision > map->revision || (catalog_run(catalog, sql_catalog_clear, error) &&
+                                        catalog_insert_map(catalog, map, error));
 }
 
 bool catalog_write_map(struct catalog *catalog, const struct map *map, shardring_error **error)
 {
-    if (!run(catalog, "BEGIN IMMEDIATE", error))
+    if (!catalog_run(catalog, "BEGIN IMMEDIATE", error))
         return false;
-    if (replace_map(catalog, map, error) && run(catalog, "COMMIT", error))
+    if (replace_map(catalog, map, error) && catalog_run(catalog, "COMMIT", error))
         return true;
-    run(catalog, "ROLLBACK", NULL);
+    catalog_run(catalog, "ROLLBACK", NULL);
     return false;
 }
 
@@ -223,12 +223,12 @@ struct map *catalog_peek(const char *path)
 void catalog_offer_map(const char *path, const struct map *map)
 {
     struct catalog *catalog = open_existing(path, HURRIED, NULL);
-    const bool locked = catalog && run(catalog, "BEGIN IMMEDIATE", NULL);
+    const bool locked = catalog && catalog_run(catalog, "BEGIN IMMEDIATE", NULL);
     struct map *stored = locked ? catalog_read_map(catalog, NULL) : NULL;
     struct map *copy = stored && stored->revision < map->revision ? map_copy(map) : NULL;
 
     if (copy && map_take_users(copy, stored) && replace_map(catalog, copy, NULL))
-        run(catalog, "COMMIT", NULL);
+        catalog_run(catalog, "COMMIT", NULL);
     map_free(copy);
     map_free(stored);
     catalog_close(catalog); /* rolls back what was not committed */
@@ -256,8 +256,9 @@ bool catalog_create(const char *path, const struct map *map, shardring_error **e
     char *draft = text_format("%s.%llx.new", catalog.path, suffix);
     bool ok = (draft || fail_no_memory(error)) &&
               open_database(&catalog, draft, SQLITE_OPEN_CREATE, PATIENT, error) &&
-              run(&catalog, "BEGIN", error) && run(&catalog, sql_catalog_0001_catalog, error) &&
-              catalog_insert_map(&catalog, map, error) && run(&catalog, "COMMIT", error);
+              catalog_run(&catalog, "BEGIN", error) &&
+              catalog_run(&catalog, sql_catalog_0001_catalog, error) &&
+              catalog_insert_map(&catalog, map, error) && catalog_run(&catalog, "COMMIT", error);
 
     sqlite3_close_v2(catalog.db);
     if (ok && link(draft, catalog.path) != 0)

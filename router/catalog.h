@@ -36,6 +36,7 @@ char *catalog_absolute_path(const char *path, shardring_error **error);
 bool catalog_fail(const struct catalog *catalog, shardring_error **error);
 bool catalog_fail_damaged(const struct catalog *catalog, const char *how, shardring_error **error);
 
+bool catalog_run(struct catalog *catalog, const char *sql, shardring_error **error);
 sqlite3_stmt *catalog_prepare(struct catalog *catalog, const char *sql, shardring_error **error);
 /* Into empty tables, in the caller's transaction. */
 MUST_CHECK bool catalog_insert_map(struct catalog *catalog, const struct map *map,

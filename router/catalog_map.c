@@ -172,7 +172,7 @@ bool catalog_insert_map(struct catalog *catalog, const struct map *map, shardrin
         const struct pin *pin = &map->pins[i];
 
         insert(&writer, "INSERT INTO pins VALUES (?, ?, ?, ?)", "ittt", (int64_t)pin->key.token,
-               pin->text, key_kind_name(pin->key.kind), pin->shard);
+               PIN_HIDDEN, key_kind_name(pin->key.kind), pin->shard);
     }
     sqlite3_finalize(writer.statement);
     return !writer.error || error_pass(error, writer.error);

@@ -31,10 +31,13 @@ struct table {
     uint32_t kind; /* SHARDRING_KEY_*; 0 unless sharded */
 };
 
+/* Stands for a pin's key wherever others than the operator could read it. */
+#define PIN_HIDDEN "(hidden)"
+
 /* A key that the operator has placed. The ring already gives its token to that shard. */
 struct pin {
     shardring_key key;
-    char *text; /* as typed */
+    char *text; /* as typed, or PIN_HIDDEN */
     char *shard;
 };
 

@@ -107,7 +107,7 @@ static void join_fills_an_empty_catalog_and_follows_the_shards_both_ways(void **
     /* Shard a as a restore would leave it, had the catalog been ahead of it all along. */
     run_sql(as_operator(a),
             "CALL shardring.define('revision', 0::int8); CALL shardring.store($m$%s$m$);"
-            "DELETE FROM shardring.changes WHERE id > 1",
+            "DELETE FROM shardring.journal WHERE id > 1",
             backup);
     assert_contains(shardctl_ok(host, "join", a->dsn)->err, "newer than every shard");
     assert_string_equal(routes(host), unsplit);

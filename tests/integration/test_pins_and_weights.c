@@ -124,7 +124,8 @@ static void aborted_pin_that_moves_nothing_leaves_no_pin(void **state)
     struct proposal *proposal = proposal_begin(cluster, (struct proposal_options){0}, NULL);
 
     assert_true(map_add_pin(proposal->target, shardring_key_int(7), "7", "a"));
-    struct change *change = change_new(2, "pin 7 a", change_plan_for(proposal->target));
+    struct change *change =
+        change_create(CHANGE_MOVES, 2, "pin 7 a", change_plan_for(proposal->target));
     assert_true(journal_write(cluster, change, true, NULL));
     change_free(change);
     proposal_free(proposal);

@@ -79,9 +79,13 @@ int conclude_change(struct invocation *invocation, struct change *change, bool d
         const char *hint = shardring_error_hint(invocation->error);
 
         error_hint(&invocation->error,
-                   "%s%sThe change is still open, and the shards keep serving their keys.\n"
+                   "%s%s%s\n"
                    "`shardctl resume` goes on with it, and `shardctl abort` undoes it.",
-                   hint, *hint ? "\n" : "");
+                   hint, *hint ? "\n" : "",
+                   change->stored
+                       ? "The change is still open, and the shards keep serving their keys."
+                       : "The change may not have begun. Run the command again, unless `shardctl "
+                         "status` shows it. If it does,");
     }
     change_free(change);
     return done ? EXIT_DONE : EXIT_FAILED;
@@ -138,7 +142,8 @@ static int run_proposal(struct invocation *invocation, struct proposal *proposal
 int carry_out(struct invocation *invocation, struct proposal *proposal, bool has_target,
               const char *command)
 {
-    const int status = has_target && proposal_examine(proposal, &invocation->error)
+    const int status = has_target && change_check(proposal, &invocation->error) &&
+                               proposal_examine(proposal, &invocation->error)
                            ? run_proposal(invocation, proposal, command)
                            : EXIT_FAILED;
 
@@ -146,28 +151,30 @@ int carry_out(struct invocation *invocation, struct proposal *proposal, bool has
     return status;
 }
 
-static int conclude_taken_up(struct invocation *invocation, struct change *change, bool done)
+static int take_up(struct invocation *invocation, bool abort)
 {
+    const struct take_up how = {
+        .abort = abort,
+        .keep_source = option(invocation, OPTION_KEEP_SOURCE),
+        .renewed = {.jobs = option(invocation, OPTION_JOBS),
+                    .max_rate = option(invocation, OPTION_MAX_RATE),
+                    .max_pause = option(invocation, OPTION_MAX_PAUSE)},
+    };
+    struct change *change = NULL;
+    const bool done = open_cluster(invocation, ACCESS_OPERATE) &&
+                      change_take_up(invocation->cluster, how, &change, &invocation->error) &&
+                      (abort || reference_finish(invocation->cluster, &invocation->error));
+
     set_document(invocation, json_pack("{sO?}", "change", change ? change->entry : NULL));
     return conclude_change(invocation, change, done);
 }
 
 int run_resume(struct invocation *invocation)
 {
-    struct change *change = NULL;
-    const bool done = open_cluster(invocation, ACCESS_OPERATE) &&
-                      change_resume(invocation->cluster, option(invocation, OPTION_KEEP_SOURCE),
-                                    &change, &invocation->error) &&
-                      reference_finish(invocation->cluster, &invocation->error);
-
-    return conclude_taken_up(invocation, change, done);
+    return take_up(invocation, false);
 }
 
 int run_abort(struct invocation *invocation)
 {
-    struct change *change = NULL;
-    const bool done = open_cluster(invocation, ACCESS_OPERATE) &&
-                      change_abort(invocation->cluster, &change, &invocation->error);
-
-    return conclude_taken_up(invocation, change, done);
+    return take_up(invocation, true);
 }

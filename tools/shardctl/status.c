@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "migrations/behind.h"
+#include "migrations/entry.h"
+#include "migrations/pins.h"
 #include "tools/shardctl/ids.h"
 #include "tools/shardctl/output.h"
 #include "tools/shardctl/prometheus.h"
@@ -72,6 +74,26 @@ static void print_pins(const json_t *pins)
     grid_print(&grid, stdout);
 }
 
+static void print_limits(const json_t *limits)
+{
+    struct arena arena = {0};
+    const int64_t rate = json_get_integer(limits, "max_rate"),
+                  pause = json_get_integer(limits, "max_pause");
+
+    printf("Its limits: --jobs %s, --max-rate %s, --max-pause %s%s.\n",
+           format_integer(&arena, json_get_integer(limits, "jobs")),
+           rate > 0 ? format_bytes(&arena, rate) : "0", format_integer(&arena, pause),
+           pause > 0 ? "ms" : "");
+    arena_free(&arena);
+}
+
+static void print_hidden(const struct cluster *cluster)
+{
+    printf("\nPinned keys, SQL and the words of errors are left out: %s.\n",
+           cluster_any(cluster, NULL) ? "only the operator's role can read them"
+                                      : "no shard answers");
+}
+
 static void print_change(const json_t *entry)
 {
     const json_t *moves = json_object_get(entry, "moves");
@@ -103,6 +125,8 @@ static void print_change(const json_t *entry)
                             json_get_string(move, "blocked_by")));
     }
     grid_print(&grid, stdout);
+    if (json_array_size(moves) > 0 && json_object_get(entry, "limits"))
+        print_limits(json_object_get(entry, "limits"));
     if (json_object_get(entry, "error"))
         print_line(stdout, "Last error: %s", json_get_string(entry, "error"));
     if (*json_get_string(entry, "held_by"))
@@ -142,6 +166,8 @@ static void print_status(struct invocation *invocation)
         print_pins(json_object_get(invocation->document, "pins"));
     if (json_is_object(change))
         print_change(change);
+    if (pins_are_hidden(map) || entry_is_summary(change))
+        print_hidden(invocation->cluster);
     print_id_warnings(json_object_get(invocation->document, "ids"));
 }
 
@@ -193,11 +219,13 @@ int run_history(struct invocation *invocation)
         return EXIT_DONE;
 
     struct grid grid = {.alignment = "rllllrl"};
+    bool hidden = false;
     grid_add_all(&grid,
                  PARAMS("ID", "STARTED", "ENDED", "CHANGE", "STATE", "ROWS MOVED", "OPERATOR"));
     for (size_t i = 0; i < json_array_size(entries); i++) {
         const json_t *entry = json_array_get(entries, i);
 
+        hidden = hidden || entry_is_summary(entry);
         grid_add_all(&grid,
                      PARAMS(format_integer(&grid.arena, json_get_integer(entry, "id")),
                             json_get_string(entry, "started"), json_get_string(entry, "ended"),
@@ -206,5 +234,7 @@ int run_history(struct invocation *invocation)
                             json_get_string(entry, "operator")));
     }
     grid_print(&grid, stdout);
+    if (hidden)
+        print_hidden(cluster);
     return EXIT_DONE;
 }
