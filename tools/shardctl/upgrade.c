@@ -4,8 +4,6 @@
 #include "migrations/upgrade.h"
 #include "tools/shardctl/output.h"
 
-int run_upgrade(struct invocation *invocation);
-
 static const char *const state_names[] = {
     [UPGRADE_DUE] = "due",           [UPGRADE_DONE] = "upgraded", [UPGRADE_NOT_NEEDED] = "current",
     [UPGRADE_NO_SCHEMA] = "joining", [UPGRADE_LEFT] = "left",
