@@ -1,6 +1,7 @@
 /* The shard's side of shardring: its schema, and the triggers on users' tables. */
 #include "migrations/guards.h"
 
+#include "migrations/dumped.h"
 #include "migrations/formats.h"
 #include "migrations/inspect.h"
 #include "migrations/map_json.h"
@@ -26,8 +27,8 @@ bool guards_install(struct session *session, const struct map *map, shardring_er
     struct arena arena = {0};
     const PGresult *functions = NULL;
 
-    bool done = session_run(session, sql_move_drop_copy, NULL, error) &&
-                formats_install(session, error) && take_name(session, &arena, map, error) &&
+    bool done = dumped_replace(session, error) && formats_install(session, error) &&
+                take_name(session, &arena, map, error) &&
                 session_run(session, "CALL shardring.store($1)",
                             PARAMS(json_text(&arena, map_to_json(map))), error) &&
                 (functions = inspect(session, &arena, map, sql_inspect_guards, PARAMS("t"), error));

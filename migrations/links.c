@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "migrations/formats.h"
+#include "migrations/journal.h"
 #include "router/clock.h"
 #include "router/map_rows.h"
 #include "schema/sql.h"
@@ -207,7 +208,7 @@ const shardring_error *links_try_any_format(struct cluster *cluster, const struc
 
 /*
  * `upgrade` cannot reach a shard whose address has changed, so setting the address upgrades it,
- * provided that no other shard waits for `upgrade`. The caller refuses a standby.
+ * once `upgrade` has done the catalog and the others. A standby is for `shard set` to refuse.
  */
 static bool upgrade_at_detour(struct cluster *cluster, struct session *session,
                               shardring_error **error)
@@ -243,10 +244,13 @@ static bool check_format(struct cluster *cluster, struct link *link, shardring_e
         link->member = false;
         return true;
     }
-    if (cluster->access == ACCESS_OPERATE && cluster->detour &&
-        strcmp(cluster->detour->name, link->shard) == 0)
+    if (!cluster->detour || strcmp(cluster->detour->name, link->shard) != 0 ||
+        journal_catalog_is_old(cluster->catalog))
+        return formats_accept(link->session, installed, cluster->access, error);
+    if (cluster->access == ACCESS_OPERATE)
         return upgrade_at_detour(cluster, link->session, error);
-    return formats_accept(link->session, installed, cluster->access, error);
+    return formats_accept(link->session, installed, cluster->access, error) ||
+           error_hint(error, "Without --dry-run, this command upgrades it.");
 }
 
 struct session *cluster_session(struct cluster *cluster, const char *name, shardring_error **error)

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "migrations/journal.h"
 #include "migrations/links.h"
 #include "router/map_rows.h"
 
@@ -67,7 +68,10 @@ static bool plan_shard(struct cluster *cluster, struct shard_upgrade *part, shar
 
 bool upgrade_plan(struct cluster *cluster, struct upgrade *upgrade, shardring_error **error)
 {
-    *upgrade = (struct upgrade){.cluster = cluster};
+    *upgrade = (struct upgrade){
+        .cluster = cluster,
+        .catalog = journal_catalog_is_old(cluster->catalog) ? UPGRADE_DUE : UPGRADE_NOT_NEEDED,
+    };
     if (!find_shards(cluster, error))
         return false;
 
@@ -98,6 +102,12 @@ bool upgrade_run(struct upgrade *upgrade, shardring_error **error)
         if (!watch.check(watch.context, error))
             return false;
     }
+
+    /* Even if it seems done: an upgrade that was killed may have left old text in the file. */
+    if (!journal_upgrade_catalog(cluster, error))
+        return false;
+    if (upgrade->catalog == UPGRADE_DUE)
+        upgrade->catalog = UPGRADE_DONE;
     return true;
 }
 

@@ -22,6 +22,7 @@ struct upgrade {
     struct cluster *cluster;
     struct shard_upgrade *shards; /* those of the cluster's map, in its order */
     size_t count;
+    enum upgrade_state catalog;
 };
 
 /*
@@ -30,7 +31,7 @@ struct upgrade {
  */
 MUST_CHECK bool upgrade_plan(struct cluster *cluster, struct upgrade *upgrade,
                              shardring_error **error);
-/* Upgrades each shard in one transaction. A shard that fails is left, and the others go on. */
+/* Upgrades each shard in one transaction, and then the catalog. A shard that fails is left. */
 MUST_CHECK bool upgrade_run(struct upgrade *upgrade, shardring_error **error);
 size_t upgrade_count(const struct upgrade *upgrade, enum upgrade_state state);
 void upgrade_free(struct upgrade *upgrade);

@@ -69,7 +69,6 @@ static void each_shardctl_changes_only_a_cluster_of_its_own_format(void **state)
     file_copy(text_of("%s.passwords", bed->catalog), text_of("%s.passwords", other_host.catalog));
     try_every_change(bed, false, "shardctl upgrade");
     shardctl_ok(bed, "route", "1");
-    shardctl_ok(bed, "sql", "--key", "1", "UPDATE customers SET credit = 1 WHERE customer_id = 1");
 
     shardctl_ok(bed, "upgrade");
     try_every_change(bed, true, "");

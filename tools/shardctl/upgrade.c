@@ -2,6 +2,7 @@
 #include "tools/shardctl/command.h"
 
 #include "migrations/upgrade.h"
+#include "tools/shardctl/change.h"
 #include "tools/shardctl/output.h"
 
 static const char *const state_names[] = {
@@ -22,7 +23,8 @@ static json_t *upgrade_to_json(const struct upgrade *upgrade)
                                         part->format ? json_integer(part->format) : NULL, "error",
                                         part->failure ? error_to_json(part->failure) : NULL));
     }
-    return json_pack("{si so}", "format", formats_newest(), "shards", shards);
+    return json_pack("{si ss so}", "format", formats_newest(), "catalog",
+                     state_names[upgrade->catalog], "shards", shards);
 }
 
 static const char *describe(struct arena *arena, const struct shard_upgrade *part)
@@ -47,6 +49,8 @@ static void print_plan(const struct upgrade *upgrade)
         grid_add_all(&grid,
                      PARAMS(upgrade->shards[i].shard, describe(&grid.arena, &upgrade->shards[i])));
     grid_print(&grid, stdout);
+    printf("\nThis host's catalog %s.\n",
+           upgrade->catalog == UPGRADE_DUE ? "needs an upgrade" : "is up to date");
     fflush(stdout);
 }
 
@@ -75,6 +79,8 @@ static bool carry_out_upgrade(struct invocation *invocation, struct upgrade *upg
 
     if (!option(invocation, OPTION_JSON))
         print_plan(upgrade);
+    if (!dry_run && upgrade_count(upgrade, UPGRADE_DUE) > 0 && !confirm(invocation))
+        return false;
 
     const bool done = dry_run || upgrade_run(upgrade, &invocation->error);
     const bool as_text = set_document(invocation, upgrade_to_json(upgrade));

@@ -41,7 +41,6 @@ CALL shardring.permit('shardring.functions_fingerprint()', 'PUBLIC');
 CALL shardring.seal('shardring.cluster', 'PUBLIC');
 CALL shardring.seal('shardring.strays', 'PUBLIC');
 CALL shardring.seal('shardring.turnstile', 'PUBLIC');
-CALL shardring.seal('shardring.changes', 'PUBLIC');
 CALL shardring.seal('shardring.arrivals', 'PUBLIC');
 CALL shardring.seal('shardring.copies', 'PUBLIC');
 CALL shardring.seal('shardring.id_grants', 'PUBLIC');
