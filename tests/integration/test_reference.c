@@ -162,6 +162,51 @@ static void awkward_rows_arrive_whole_and_bad_writes_change_nothing(void **state
     shardctl_ok(bed, "verify");
 }
 
+#define ENTER "SELECT shardring.reference_enter();"
+#define CAPTURE "SELECT shardring.reference_capture();"
+#define CHANGE "UPDATE plans SET n = n + 1;"
+#define SIGN "SELECT shardring.reference_sign();"
+
+static void functions_called_by_hand_cannot_make_the_shards_differ(void **state)
+{
+    (void)state;
+    static const char *const misuses[][2] = {
+        {CAPTURE CHANGE, "reference lock"},
+        {CAPTURE CHANGE SIGN, "reference lock"},
+        {ENTER CAPTURE CHANGE, "not been signed"},
+        {ENTER CAPTURE "SET CONSTRAINTS ALL IMMEDIATE;" CHANGE, "not been signed"},
+        {ENTER "SET CONSTRAINTS ALL IMMEDIATE;" CAPTURE CHANGE
+               "SET CONSTRAINTS shardring.require_signature IMMEDIATE;",
+         "not been signed"},
+        {ENTER CAPTURE CHANGE "SAVEPOINT s; SET CONSTRAINTS ALL IMMEDIATE;" SIGN "ROLLBACK TO s;",
+         "not been signed"},
+        {ENTER "SAVEPOINT s;" CAPTURE "ROLLBACK TO s;" CHANGE, "on one shard alone"},
+        {ENTER CAPTURE SIGN CHANGE, "on one shard alone"},
+        {ENTER CAPTURE CHANGE CAPTURE SIGN, "two reference writes"},
+        {ENTER CAPTURE CHANGE SIGN CAPTURE CHANGE SIGN, "two reference writes"},
+        {ENTER CAPTURE "DECLARE late CURSOR WITH HOLD FOR SELECT change();", "on one shard alone"},
+        {SIGN, "none that is open"},
+    };
+    struct testbed *bed = shop(LIST("b"));
+    PGconn *first = as_application(testbed_shard(bed, "a"));
+    shardring *router = testbed_router(bed, NULL);
+
+    run_sql(as_operator(testbed_shard(bed, "a")),
+            "CREATE FUNCTION change() RETURNS void LANGUAGE sql AS '" CHANGE "'");
+    for (size_t i = 0; i < sizeof misuses / sizeof *misuses; i++) {
+        assert_contains(expect_sqlstate(first, "SR003", "BEGIN; %s COMMIT", misuses[i][0]),
+                        misuses[i][1]);
+        run_sql(first, "ROLLBACK");
+    }
+    assert_contains(expect_sqlstate(as_application(testbed_shard(bed, "b")), "SR003",
+                                    ENTER CAPTURE CHANGE SIGN),
+                    "not the first shard");
+    write_refused(router, "DO $$ BEGIN " CHANGE " PERFORM shardring.reference_capture(); END $$");
+    write_refused(router, "DO $$ BEGIN " CHANGE " PERFORM shardring.reference_sign(); END $$");
+    write_ok(router, "DO $$ BEGIN SET CONSTRAINTS ALL IMMEDIATE; " CHANGE " END $$");
+    assert_everywhere(bed, LIST("a", "b"), "SELECT sum(n) FROM plans", "3");
+}
+
 /* Ends b's session after it has applied the write, and while c keeps the writer waiting. */
 static void interrupt(struct testbed *bed, shardring *router, const char *sql)
 {
@@ -265,6 +310,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(awkward_rows_arrive_whole_and_bad_writes_change_nothing),
+        TEST(functions_called_by_hand_cannot_make_the_shards_differ),
         TEST(half_spread_write_is_finished_or_its_conflict_named),
         TEST(half_spread_write_is_finished_before_a_shard_leaves),
         TEST(no_write_is_missed_while_shards_come_and_go),

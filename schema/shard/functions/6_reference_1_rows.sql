@@ -1,0 +1,139 @@
+-- The rows of a reference write: reading them on the first shard, and storing them on the others.
+
+DROP FUNCTION IF EXISTS shardring.spell_operator(oid);
+
+-- SQL that uses exactly this operator, or pg_catalog's "=" if there is none. Without the casts,
+-- another role's operator in the same schema could be a better match.
+CREATE OR REPLACE FUNCTION shardring.spell_comparison(one text, operator oid, other text)
+RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+RETURN coalesce((SELECT format('(%s)::%s OPERATOR(%s.%s) (%s)::%s', one, format_type(oprleft, -1),
+                               oprnamespace::regnamespace, oprname, other,
+                               format_type(oprright, -1))
+                   FROM pg_operator o WHERE o.oid = operator),
+                format('%s = %s', one, other));
+CALL shardring.permit('shardring.spell_comparison(text, oid, text)', 'CURRENT_USER');
+
+-- SQL for the name and the text of a column of "t", as jsonb_object takes them.
+CREATE OR REPLACE FUNCTION shardring.spell_pair(name text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+RETURN format('%L, CASE WHEN num_nulls(t.%1$I) = 0 THEN concat(t.%1$I) END', name);
+CALL shardring.permit('shardring.spell_pair(text)', 'CURRENT_USER');
+
+-- The columns that travel. `equals` is NULL outside the primary key, and 0 if that is no btree.
+DROP FUNCTION IF EXISTS shardring.reference_columns(regclass);
+CREATE FUNCTION shardring.reference_columns(relation regclass)
+RETURNS TABLE (name text, type text, equals oid, generated bool, fixed bool)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT a.attname::text, format_type(a.atttypid, a.atttypmod), key.equals,
+           a.attgenerated <> '', a.attidentity = 'a'
+      FROM pg_attribute a
+      LEFT JOIN (SELECT k.number, coalesce(o.amopopr, 0) AS equals
+                   FROM pg_index i
+                  CROSS JOIN unnest(i.indkey::int2[], i.indclass::oid[]) AS k(number, class)
+                   JOIN pg_opclass c ON c.oid = k.class
+                   JOIN pg_am m ON m.oid = c.opcmethod
+                   LEFT JOIN pg_amop o ON m.amname = 'btree' AND o.amopfamily = c.opcfamily
+                                      AND o.amopstrategy = 3 AND o.amoplefttype = c.opcintype
+                                      AND o.amoprighttype = c.opcintype
+                  WHERE i.indrelid = relation AND i.indisprimary) AS key ON key.number = a.attnum
+     WHERE a.attrelid = relation AND a.attnum > 0 AND NOT a.attisdropped
+       AND (a.attgenerated = '' OR key.equals IS NOT NULL)
+$$;
+CALL shardring.permit('shardring.reference_columns(regclass)', 'CURRENT_USER');
+
+-- One table's part of a write. Rows are read as they are now, since triggers fire out of order.
+CREATE OR REPLACE FUNCTION shardring.reference_collect(relation regclass, leaves regclass[])
+RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    shape  record;
+    change jsonb;
+BEGIN
+    SELECT string_agg(format('t.%I', name), ', ') FILTER (WHERE equals IS NOT NULL) AS key,
+           string_agg(shardring.spell_comparison(format('t.%I', name), equals,
+                                                 format('k.%I', name)), ' AND ')
+               FILTER (WHERE equals IS NOT NULL) AS same_key,
+           string_agg(pair, ', ') FILTER (WHERE equals IS NOT NULL) AS key_pairs,
+           string_agg(pair, ', ') AS pairs
+      INTO shape
+      FROM shardring.reference_columns(relation),
+           shardring.spell_pair(name) AS pair;
+    IF shape.key IS NULL THEN
+        RAISE object_not_in_prerequisite_state
+        USING MESSAGE = format('cannot write to reference table %s, which has no primary key',
+                               relation),
+              DETAIL = 'The other shards find the changed rows by it.',
+              HINT = format('shardctl ddl %L',
+                            format('ALTER TABLE %s ADD PRIMARY KEY (...)', relation));
+    END IF;
+    EXECUTE format(
+        $sql$ WITH k AS (SELECT DISTINCT * FROM (%s) AS touched)
+              SELECT jsonb_build_object(
+                  'table', $1::text,
+                  'keys', (SELECT jsonb_agg(jsonb_object(ARRAY[%s])) FROM k t),
+                  'rows', (SELECT coalesce(jsonb_agg(jsonb_object(ARRAY[%s])), '[]') FROM %s t
+                            WHERE EXISTS (SELECT FROM k WHERE %s))) $sql$,
+        (SELECT string_agg(format('SELECT %s FROM (SELECT image FROM shardring.captured,'
+                                  '     unnest(ARRAY[old_row, new_row]) AS image'
+                                  ' WHERE leaf = %s::oid AND image IS NOT NULL OFFSET 0) AS c,'
+                                  ' unnest(ARRAY[c.image::%s]) AS t',
+                                  shape.key, oid, reltype::regtype),
+                           ' UNION ALL ')
+           FROM pg_class WHERE oid = ANY (leaves::oid[])),
+        shape.key_pairs, shape.pairs, relation, shape.same_key)
+    INTO change USING relation;
+    RETURN change;
+END $$;
+CALL shardring.permit('shardring.reference_collect(regclass, regclass[])', 'CURRENT_USER');
+
+-- Makes one table's rows those of `change`. Returns the rows that they were, as an array.
+CREATE OR REPLACE FUNCTION shardring.reference_replace(change jsonb) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    relation regclass := change ->> 'table';
+    shape    record;
+    touched  text;
+    wanted   text;
+    before   text;
+BEGIN
+    SELECT string_agg(format('%I', name), ', ') FILTER (WHERE NOT generated) AS names,
+           string_agg(value, ', ') AS row,
+           string_agg(value, ', ') FILTER (WHERE equals IS NOT NULL) AS key,
+           string_agg(same, ' AND ') FILTER (WHERE equals IS NOT NULL) AS same_key,
+           -- No UPDATE can set a GENERATED ALWAYS identity, so a row with a new one is a new row.
+           string_agg(same, ' AND ') FILTER (WHERE equals IS NOT NULL OR fixed) AS same_row,
+           string_agg(format('%I = n.%1$I', name), ', ')
+               FILTER (WHERE NOT generated AND NOT fixed) AS assignments,
+           bool_and(coalesce(change -> 'rows' -> 0 ? name, true)) AS complete
+      INTO shape
+      FROM shardring.reference_columns(relation),
+           format('(j.value ->> %L)::%s AS %1$I', name, type) AS value,
+           shardring.spell_comparison(format('t.%I', name), equals,
+                                      format('n.%I', name)) AS same;
+    IF shape.key IS NULL OR NOT shape.complete THEN
+        RAISE object_not_in_prerequisite_state
+        USING MESSAGE = format('reference table %s is not defined alike on all shards', relation),
+              HINT = '`shardctl verify` shows the difference.';
+    END IF;
+    touched := format($sql$ %s t WHERE EXISTS (
+                                SELECT FROM (SELECT %s FROM jsonb_array_elements($1 -> 'keys') j) n
+                                 WHERE %s) $sql$, relation, shape.key, shape.same_key);
+    wanted := format($sql$ (SELECT %s FROM jsonb_array_elements($1 -> 'rows') j) n $sql$, shape.row);
+
+    EXECUTE 'SELECT array_agg(t.*)::text FROM ' || touched INTO before USING change;
+    EXECUTE format('DELETE FROM %s AND NOT EXISTS (SELECT FROM %s WHERE %s)',
+                   touched, wanted, shape.same_row) USING change;
+    -- In place, so that a child row that is being inserted still finds its parent.
+    BEGIN
+        IF shape.assignments IS NOT NULL THEN
+            EXECUTE format('UPDATE %s t SET %s FROM %s WHERE %s',
+                           relation, shape.assignments, wanted, shape.same_key) USING change;
+        END IF;
+    EXCEPTION WHEN unique_violation OR exclusion_violation THEN -- the rows traded values
+        EXECUTE 'DELETE FROM ' || touched USING change;
+    END;
+    EXECUTE format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %2$s FROM %s'
+                   ' WHERE NOT EXISTS (SELECT FROM %1$s t WHERE %4$s)',
+                   relation, shape.names, wanted, shape.same_key) USING change;
+    RETURN before;
+END $$;
+CALL shardring.permit('shardring.reference_replace(jsonb)', 'CURRENT_USER');
