@@ -18,6 +18,19 @@ struct cursor {
     int64_t hash;
 };
 
+/*
+ * Opens a cursor. Our query is parsed on the pinned search path, where no other role has overloads.
+ * Its rows are computed on the database's own, which an index's functions may need.
+ */
+static bool declare(struct session *session, const char *name, const char *query,
+                    shardring_error **error)
+{
+    return session_runf(session, error,
+                        "SET LOCAL search_path = pg_catalog, pg_temp; DECLARE %s CURSOR FOR %s;"
+                        "SET LOCAL search_path TO DEFAULT",
+                        name, query);
+}
+
 static bool advance(struct cursor *cursor, shardring_error **error)
 {
     if (cursor->next == PQntuples(cursor->hashes)) {
@@ -48,14 +61,16 @@ static struct cursor *lowest(struct cursor *cursors, size_t count, struct cursor
 static const char *describe(const struct cursor *cursor, const PGresult *indexes, int index,
                             struct arena *arena, shardring_error **error)
 {
-    const char *row =
-        session_value(cursor->session,
-                      format(arena, "SELECT %s FROM %s AND %s = %" PRId64,
-                             PQgetvalue(indexes, index, INDEX_DESCRIPTION), cursor->rows,
-                             PQgetvalue(indexes, index, INDEX_HASH), cursor->hash),
-                      NULL, error);
+    struct session *session = cursor->session;
+    const char *query = format(arena, "SELECT %s FROM %s AND %s = %" PRId64,
+                               PQgetvalue(indexes, index, INDEX_DESCRIPTION), cursor->rows,
+                               PQgetvalue(indexes, index, INDEX_HASH), cursor->hash);
+    const char *row = declare(session, "clash", query, error)
+                          ? session_value(session, "FETCH clash", NULL, error)
+                          : NULL;
+    const char *text = row ? format(arena, "%s on shard \"%s\"", row, session->shard) : NULL;
 
-    return row ? format(arena, "%s on shard \"%s\"", row, cursor->session->shard) : NULL;
+    return text && session_run(session, "CLOSE clash", NULL, error) ? text : NULL;
 }
 
 static bool merge(struct cursor *cursors, size_t count, const PGresult *indexes, int index,
@@ -96,12 +111,13 @@ static bool check_index(const struct portion *portions, size_t count, const PGre
             format(&arena, "%s t WHERE %s <@ '%s'::int8multirange AND %s",
                    PQgetvalue(indexes, index, INDEX_TABLE), PQgetvalue(indexes, index, INDEX_TOKEN),
                    portions[i].tokens, PQgetvalue(indexes, index, INDEX_CONDITION));
-        done = session_runf(cursors[i].session, error,
-                            "BEGIN ISOLATION LEVEL REPEATABLE READ;"
-                            "SET LOCAL search_path TO DEFAULT;" /* for an index's functions */
-                            "DECLARE hashes CURSOR FOR SELECT %s FROM %s ORDER BY 1",
-                            PQgetvalue(indexes, index, INDEX_HASH), cursors[i].rows) &&
-               advance(&cursors[i], error);
+        done =
+            session_run(cursors[i].session, "BEGIN ISOLATION LEVEL REPEATABLE READ", NULL, error) &&
+            declare(cursors[i].session, "hashes",
+                    format(&arena, "SELECT %s FROM %s ORDER BY 1",
+                           PQgetvalue(indexes, index, INDEX_HASH), cursors[i].rows),
+                    error) &&
+            advance(&cursors[i], error);
     }
     done = done && merge(cursors, count, indexes, index, &clashes, &arena, error);
 

@@ -2,17 +2,21 @@
 --
 -- A guard names its table's key column, and so stands in the way of retyping it. Only the guards
 -- that the server complains of are taken off, since that locks their table.
+--
+-- This runs on the application's search path, so it qualifies its names or pins the path.
 DO $$
 DECLARE
-    complaint text;
-    lift      text;
+    path      pg_catalog.text := pg_catalog.current_setting('search_path');
+    complaint pg_catalog.text;
+    lift      pg_catalog.text;
 BEGIN
     LOOP
         BEGIN
-            EXECUTE current_setting('shardring.ddl');
+            EXECUTE pg_catalog.current_setting('shardring.ddl');
             EXIT;
         EXCEPTION WHEN feature_not_supported OR dependent_objects_still_exist THEN
             GET STACKED DIAGNOSTICS complaint = PG_EXCEPTION_DETAIL;
+            SET LOCAL search_path = pg_catalog, pg_temp;
             -- The script may have renamed the table, so all are suspect if none is named.
             WITH guard AS (
                 SELECT g.*, strpos(complaint, pg_describe_object(g.tableoid, g.oid, 0)) > 0 AS named
@@ -29,6 +33,7 @@ BEGIN
                 RAISE;
             END IF;
             EXECUTE lift;
+            PERFORM set_config('search_path', path, true);
         END;
     END LOOP;
     -- What COMMIT would check must fail now, while no shard has committed.
