@@ -105,8 +105,9 @@ static bool explain(shardring_error **error)
         !strstr(shardring_error_message(*error), "EXECUTE of transaction commands"))
         return false;
     fail(error, SHARDRING_SQL, "a schema change cannot begin or end a transaction");
-    return error_hint(error, "Leave out BEGIN, COMMIT and savepoints: all its statements run in "
-                             "one transaction on each shard.");
+    return error_hint(
+        error, "All its statements run in one transaction on each shard. It may start with a plain "
+               "BEGIN if it ends with COMMIT; leave out any others, ROLLBACK and savepoints.");
 }
 
 static bool prepare(struct ddl *ddl, int64_t wait, shardring_error **error)

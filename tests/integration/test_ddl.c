@@ -77,6 +77,53 @@ static void change_that_fails_or_does_harm_changes_no_shard(void **state)
     assert_contains(shardctl_fails(bed, "verify")->out, "drift");
 }
 
+static struct process *run_file(struct testbed *bed, const char *script)
+{
+    return shardctl_launch(
+        bed, (struct launch){.arguments = LIST("ddl", "--file", "-"), .input = script});
+}
+
+static void migration_file_runs_unless_it_undoes_itself(void **state)
+{
+    (void)state;
+    struct testbed *bed = two_shards();
+
+    for (const char *const *marker =
+             LIST("-- +goose Down", "--+GOOSE\tdown ", "-- migrate:down transaction:false",
+                  "-- +migrate Down", "-- Down Migration", "-- //@UNDO", "# --- !Downs",
+                  "---- create above / drop below ----", "/* DOWN */");
+         *marker; marker++) {
+        const char *script = text_of("\xEF\xBB\xBF"
+                                     "CREATE TABLE t ();\r\n%s\r\nDROP TABLE t;",
+                                     *marker);
+
+        assert_contains(process_expect(run_file(bed, script), 1)->err, "undoes the migration");
+    }
+    assert_contains(shardctl_fails(bed, "ddl", "CREATE TABLE t (); -- migrate:down")->err,
+                    "\"-- migrate:down\"");
+
+    for (const char *const *script =
+             LIST("BEGIN; CREATE TABLE kept (); COMMIT; CREATE TABLE t (); COMMIT;",
+                  "BEGIN; CREATE TABLE kept (); ROLLBACK;", "BEGIN; CREATE TABLE kept ();",
+                  "BEGIN READ ONLY; CREATE TABLE kept (); COMMIT");
+         *script; script++)
+        assert_contains(process_expect(run_file(bed, *script), 1)->err, "cannot begin or end");
+    assert_string_equal(count_of(bed, "kept"), "0 0");
+
+    process_expect(run_file(bed, "-- +goose Up\r\nbegin;\r\nCREATE TABLE kept1 (down text DEFAULT "
+                                 "'\n-- +goose Down\n');\r\n"
+                                 "-- down to here\r\nCOMMIT WORK; -- done\r\n"),
+                   0);
+    shardctl_ok(bed, "ddl",
+                "START TRANSACTION; CREATE TABLE kept2 (); DO $$ BEGIN\n-- migrate:down\nNULL; END "
+                "$$; END");
+    assert_string_equal(count_of(bed, "kept"), "2 2");
+
+    assert_contains(shardctl_fails(bed, "ddl", "--file", "/dev/zero")->err, "not UTF-8");
+    assert_contains(process_expect(run_file(bed, text_of("%*s", 17 << 20, "SELECT")), 1)->err,
+                    "longer than 16 MB");
+}
+
 static void kill_process(struct process *process)
 {
     process_signal(process, SIGKILL);
@@ -182,6 +229,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(change_that_fails_or_does_harm_changes_no_shard),
+        TEST(migration_file_runs_unless_it_undoes_itself),
         TEST(killed_change_is_finished_once_or_closed),
         TEST(columns_are_added_and_widened_under_writers),
     };

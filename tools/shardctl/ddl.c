@@ -2,37 +2,36 @@
 #include "tools/shardctl/command.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "migrations/ddl.h"
 #include "tools/shardctl/output.h"
 #include "tools/shardctl/progress.h"
+#include "tools/shardctl/sql_text.h"
 
-enum { LONGEST_TITLE = 72 };
+enum { LONGEST_TITLE = 72, MEGABYTE = 1024 * 1024, LONGEST_SCRIPT = 16 * MEGABYTE };
 
 static const char byte_order_mark[] = "\xEF\xBB\xBF", blanks[] = " \t\r\n";
 
-static const char *read_script(struct invocation *invocation, const char *path)
+static char *read_script(struct invocation *invocation, const char *path)
 {
     FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "r");
-    char *text = NULL;
-    size_t capacity = 0;
-    const ssize_t length = file ? getdelim(&text, &capacity, '\0', file) : -1;
-    const char *script = NULL;
+    char *text = arena_array(&invocation->arena, LONGEST_SCRIPT + 1, 1), *script = NULL;
+    const size_t length = file ? fread(text, 1, LONGEST_SCRIPT + 1, file) : 0;
+    shardring_error **error = &invocation->error;
 
-    if (text)
-        arena_keep(&invocation->arena, text);
-    if (!file || ferror(file))
-        fail(&invocation->error, SHARDRING_MISUSE, "cannot read %s: %s", path, strerror(errno));
-    else if (text && length > 0 && text[length - 1] == '\0')
-        fail(&invocation->error, SHARDRING_MISUSE, "%s is not UTF-8 text", path);
-    else
-        script = length > 0 ? text : "";
+    if (!file || ferror(file)) {
+        fail(error, SHARDRING_MISUSE, "cannot read %s: %s", path, strerror(errno));
+    } else if (memchr(text, '\0', length)) {
+        fail(error, SHARDRING_MISUSE, "%s is not UTF-8 text", path);
+    } else if (length > LONGEST_SCRIPT) {
+        fail(error, SHARDRING_MISUSE, "%s is longer than %d MB", path, LONGEST_SCRIPT / MEGABYTE);
+        error_hint(error, "Split it into several changes, and add rows with `shardctl load`.");
+    } else {
+        script = text;
+    }
     if (file && file != stdin)
         fclose(file);
-    if (script && strncmp(script, byte_order_mark, strlen(byte_order_mark)) == 0)
-        script += strlen(byte_order_mark);
     return script;
 }
 
@@ -44,7 +43,29 @@ static bool check_script(const char *sql, shardring_error **error)
     json_decref(text);
     if (!is_text)
         return fail(error, SHARDRING_MISUSE, "the SQL is not UTF-8 text");
+
+    const char *marker = sql_text_find_down_marker(sql);
+    if (marker) {
+        fail(error, SHARDRING_MISUSE, "the SQL has a part that undoes the migration");
+        error_detail(error, "It starts at \"%.*s\", and would run right after the rest.",
+                     (int)strcspn(marker, "\r\n"), marker);
+        return error_hint(error, "Leave out that comment and the part that it starts.");
+    }
     return sql[strspn(sql, blanks)] || fail(error, SHARDRING_MISUSE, "there is no SQL to run");
+}
+
+/* The statements to run, from the file at `path` or else from the argument. */
+static const char *script_of(struct invocation *invocation, const char *path)
+{
+    char *sql = path ? read_script(invocation, path)
+                     : format(&invocation->arena, "%s", invocation->arguments[0]);
+
+    if (!sql)
+        return NULL;
+    if (strncmp(sql, byte_order_mark, strlen(byte_order_mark)) == 0)
+        sql += strlen(byte_order_mark);
+    sql_text_unwrap(sql);
+    return check_script(sql, &invocation->error) ? sql : NULL;
 }
 
 /* The history is for everyone to read, so the title stops short of any string. */
@@ -106,8 +127,8 @@ int run_ddl(struct invocation *invocation)
     if ((path != NULL) == (invocation->argument_count == 1))
         return wrong_usage(invocation, "give either SQL or --file");
 
-    const char *sql = path ? read_script(invocation, path) : invocation->arguments[0];
-    if (!sql || !check_script(sql, error))
+    const char *sql = script_of(invocation, path);
+    if (!sql)
         return EXIT_FAILED;
 
     /* Unlike other dry runs, this one writes before it rolls back, and so is an operator. */

@@ -106,3 +106,95 @@ struct sql_text sql_text_read(const char *sql)
     }
     return text;
 }
+
+static const char *skip_decoration(const char *at, const char *end)
+{
+    while (at < end && strchr(" \t\f\v-+=*/#@!:_[]<>", *at))
+        at++;
+    return at;
+}
+
+/* What follows `letters` at the start of a line, whatever its case and decoration; or NULL. */
+static const char *after_letters(const char *at, const char *end, const char *letters)
+{
+    for (; *letters; letters++, at++) {
+        at = skip_decoration(at, end);
+        if (at == end || tolower((unsigned char)*at) != *letters)
+            return NULL;
+    }
+    return is_letter(*at) ? NULL : skip_decoration(at, end);
+}
+
+static bool is_down_marker(const char *line, const char *end)
+{
+    static const struct {
+        const char *letters;
+        bool alone; /* otherwise, options may follow */
+    } markers[] = {
+        {"goosedown", false},           /* goose */
+        {"migratedown", false},         /* dbmate, sql-migrate */
+        {"downmigration", false},       /* node-pg-migrate */
+        {"ramblerdown", false},         /* rambler */
+        {"createabovedropbelow", true}, /* tern */
+        {"undo", true},                 /* MyBatis */
+        {"downs", true},                /* Play */
+        {"down", true},
+    };
+
+    for (size_t i = 0; i < LENGTH(markers); i++) {
+        const char *rest = after_letters(line, end, markers[i].letters);
+
+        if (rest && (!markers[i].alone || rest == end))
+            return true;
+    }
+    return false;
+}
+
+const char *sql_text_find_down_marker(const char *sql)
+{
+    for (struct token next; *sql; sql = next.end) {
+        next = token_after(sql);
+
+        /* Between two tokens there are only blanks and comments. */
+        for (const char *line = sql, *end; line < next.start; line = end + 1) {
+            for (end = line; end < next.start && *end != '\r' && *end != '\n';)
+                end++;
+            if (is_down_marker(line, end))
+                return line + strspn(line, " \t");
+        }
+    }
+    return NULL;
+}
+
+/* The end of the statement at `first`, if it is one of `verbs` and then only `words`; or NULL. */
+static const char *end_of_command(struct token first, const char *verbs, const char *words)
+{
+    if (!is_among(first, verbs))
+        return NULL;
+
+    struct token next = token_after(first.end);
+    while (is_among(next, words))
+        next = token_after(next.end);
+    return !*next.start || *next.start == ';' ? next.end : NULL;
+}
+
+void sql_text_unwrap(char *sql)
+{
+    const struct token first = token_after(sql);
+    /* Only the modes that a schema change has anyway. */
+    const char *body = end_of_command(first, "begin start",
+                                      "work transaction isolation level read committed write ,");
+    if (!body)
+        return;
+
+    struct token last = first; /* the first token of the last statement */
+    for (struct token at = first, next; *(next = token_after(at.end)).start; at = next)
+        if (*at.start == ';' && *next.start != ';')
+            last = next;
+
+    const char *end = end_of_command(last, "commit end", "work transaction and no chain");
+    if (!end)
+        return;
+    memset(sql + (first.start - sql), ' ', (size_t)(body - first.start));
+    memset(sql + (last.start - sql), ' ', (size_t)(end - last.start));
+}

@@ -21,3 +21,8 @@ struct sql_text {
 };
 
 struct sql_text sql_text_read(const char *sql);
+
+/* The comment line, if any, with which a migration tool starts the part that undoes the rest. */
+const char *sql_text_find_down_marker(const char *sql);
+/* If the SQL starts with BEGIN and ends with COMMIT, in any spelling, turns both into spaces. */
+void sql_text_unwrap(char *sql);
