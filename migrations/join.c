@@ -19,7 +19,7 @@ struct joining {
     struct address login;
 
     const char *herald;      /* the shard that the DSN leads to */
-    const PGresult *entries; /* of its journal */
+    const PGresult *entries; /* of its history; NULL on a shard of format 1 */
     struct map *known;       /* what the catalog held, or NULL if there was none */
 };
 
@@ -43,8 +43,10 @@ static bool fail_no_shard(PGconn *connection, shardring_error **error)
 
 static bool read_herald(struct joining *joining, PGconn *connection, shardring_error **error)
 {
-    const PGresult *table =
-        ask(joining, connection, "SELECT pg_catalog.to_regclass('shardring.cluster')", error);
+    const PGresult *table = ask(joining, connection,
+                                "SELECT pg_catalog.to_regclass('shardring.cluster'), "
+                                "pg_catalog.to_regclass('shardring.history')",
+                                error);
     if (!table)
         return false;
     if (PQgetisnull(table, 0, 0))
@@ -62,8 +64,9 @@ static bool read_herald(struct joining *joining, PGconn *connection, shardring_e
 
     const PGresult *map = ask(joining, connection, map_query, error);
     return map && (joining->cluster->map = map_from_result(map, error)) &&
-           (joining->entries =
-                ask(joining, connection, "SELECT entry FROM shardring.changes", error));
+           (PQgetisnull(table, 0, 1) ||
+            (joining->entries =
+                 ask(joining, connection, "SELECT entry, id FROM shardring.history", error)));
 }
 
 /* No session, since that needs the name of a shard, which only this connection can tell. */

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <float.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "tools/shardctl/output.h"
@@ -71,6 +72,8 @@ static void print_result(struct invocation *invocation, int status)
 
 int main(int count, char **words)
 {
+    json_set_alloc_funcs(must_allocate, free); /* or Jansson would leave out what does not fit */
+
     struct progress progress = {0};
     struct invocation invocation = {.observer = {.report = progress_report, .context = &progress}};
     int status = run(&invocation, count, words);
