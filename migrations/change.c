@@ -54,6 +54,8 @@ static struct change *change_of(struct proposal *proposal, const char *command)
                 target->shards[move->target].name, "tokens",
                 (const char *)arena_keep(&proposal->arena, ranges_format(&move->ranges)))));
     }
+    if (proposal->options.leave_unregistered)
+        json_object_set_new(plan, "leave_unregistered", json_true());
     return change_create(CHANGE_MOVES, id, command, plan);
 }
 
@@ -291,6 +293,8 @@ bool change_take_up(struct cluster *cluster, struct take_up how, struct change *
     *change = job.change;
     job.change->resumed = true;
     job.change->keep_source = how.keep_source;
+    if (how.leave_unregistered)
+        json_object_set_new(job.change->plan, "leave_unregistered", json_true());
     if (how.abort)
         change_set_state(job.change, CHANGE_ABORTING);
     return (!change_kinds[job.change->kind].follows_renames ||
@@ -301,12 +305,12 @@ bool change_take_up(struct cluster *cluster, struct take_up how, struct change *
 bool change_resume(struct cluster *cluster, bool keep_source, struct change **change,
                    shardring_error **error)
 {
-    return change_take_up(cluster, (struct take_up){false, keep_source, {true, true, true}}, change,
-                          error);
+    return change_take_up(cluster, (struct take_up){false, keep_source, false, {true, true, true}},
+                          change, error);
 }
 
 bool change_abort(struct cluster *cluster, struct change **change, shardring_error **error)
 {
-    return change_take_up(cluster, (struct take_up){true, false, {true, true, true}}, change,
+    return change_take_up(cluster, (struct take_up){true, false, false, {true, true, true}}, change,
                           error);
 }

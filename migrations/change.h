@@ -19,7 +19,7 @@ struct renewed_limits {
 };
 
 struct take_up {
-    bool abort, keep_source;
+    bool abort, keep_source, leave_unregistered;
     struct renewed_limits renewed;
 };
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "migrations/behind.h"
+#include "migrations/leaver.h"
 #include "migrations/reference.h"
 
 struct closing {
@@ -101,6 +102,17 @@ static bool quiet_reference(void *context, shardring_error **error)
     return false;
 }
 
+/* Rows may have reached a leaver's other tables since the preflight. */
+static bool check_leavers(void *context, shardring_error **error)
+{
+    const struct closing *closing = context;
+    const struct change *change = closing->change;
+
+    return change->kind != CHANGE_MOVES || change->state != CHANGE_RUNNING ||
+           json_object_get(change->plan, "leave_unregistered") ||
+           leaver_require_empty(closing->cluster, closing->map, error);
+}
+
 /*
  * Whoever goes on after a crash may adopt the final map from a leaver, and so forget that shard.
  * The others must be able to say that no move needs it any more.
@@ -172,6 +184,7 @@ bool change_close(struct cluster *cluster, struct change *change, enum change_st
         (change->move_count == 0 ||
          (behind_mend(cluster, error) && cluster_retry(cluster, share_history, cluster, error))) &&
         cluster_retry(cluster, quiet_reference, &closing, error) &&
+        cluster_retry(cluster, check_leavers, &closing, error) &&
         cluster_retry(cluster, record_outcomes, &closing, error);
     change_set_state(change, state);
     done = done && cluster_retry(cluster, tell_leavers, &closing, error);

@@ -156,6 +156,7 @@ static int take_up(struct invocation *invocation, bool abort)
     const struct take_up how = {
         .abort = abort,
         .keep_source = option(invocation, OPTION_KEEP_SOURCE),
+        .leave_unregistered = option(invocation, OPTION_LEAVE_UNREGISTERED),
         .renewed = {.jobs = option(invocation, OPTION_JOBS),
                     .max_rate = option(invocation, OPTION_MAX_RATE),
                     .max_pause = option(invocation, OPTION_MAX_PAUSE)},
