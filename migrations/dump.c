@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "router/address.h"
+#include "router/conninfo.h"
 
 static char *contents(struct arena *arena, FILE *file)
 {
@@ -105,21 +105,71 @@ const char *dump_find_program(struct arena *arena, const struct session *source,
     return NULL;
 }
 
-/* The password travels here, since any user can read a process's arguments. */
-static char *const *environment_for(struct arena *arena, const struct session *source)
+/* The environment, with these NAME=value settings, which end with NULL. */
+static char *const *environment_with(struct arena *arena, const char *const *settings)
 {
-    size_t count = 0;
+    size_t count = 0, added = 0;
 
     while (environ[count])
         count++;
+    while (settings[added])
+        added++;
 
-    char **environment = arena_array(arena, count + 2, sizeof *environment);
-    count = 0;
-    environment[count++] = format(arena, "PGPASSWORD=%s", PQpass(source->connection));
-    for (char **variable = environ; *variable; variable++)
-        if (strncmp(*variable, "PGPASSWORD=", strlen("PGPASSWORD=")) != 0)
+    char **environment = arena_array(arena, count + added + 1, sizeof *environment);
+    for (count = 0; count < added; count++)
+        environment[count] = format(arena, "%s", settings[count]);
+    for (char **variable = environ; *variable; variable++) {
+        bool replaced = false;
+
+        for (size_t i = 0; i < added; i++)
+            replaced |= strncmp(*variable, settings[i], strcspn(settings[i], "=") + 1) == 0;
+        if (!replaced)
             environment[count++] = *variable;
+    }
     return environment;
+}
+
+/* A service, in a file with no name, for the secrets that libpq has no variable for. */
+static bool write_service(PQconninfoOption *options, FILE **service, shardring_error **error)
+{
+    for (const PQconninfoOption *option = options; option->keyword; option++) {
+        if (conninfo_part(option) != CONNINFO_SECRETS || option->envvar || !option->val)
+            continue;
+        if ((!*service && (!(*service = tmpfile()) || fputs("[shardctl]\n", *service) < 0)) ||
+            fprintf(*service, "%s=%s\n", option->keyword, option->val) < 0 || fflush(*service) != 0)
+            return fail(error, SHARDRING_MISUSE, "cannot write a temporary file for pg_dump: %s",
+                        strerror(errno));
+    }
+    must_succeed(!*service || conninfo_set(options, "service", "shardctl"));
+    return true;
+}
+
+/* It connects as `source` did. No secret is among its arguments, which any user can read. */
+static char *run_dump(struct arena *arena, const char *program, const struct session *source,
+                      bool publications, shardring_error **error)
+{
+    PQconninfoOption *options = must(PQconninfo(source->connection));
+    FILE *service = NULL;
+    char *dump = NULL;
+
+    if (write_service(options, &service, error)) {
+        const char *dsn =
+            arena_keep(arena, conninfo_format(options, CONNINFO_ALL - CONNINFO_SECRETS));
+        const char *const *settings =
+            PARAMS(format(arena, "PGPASSWORD=%s", PQpass(source->connection)),
+                   service ? format(arena, "PGSERVICEFILE=/dev/fd/%d", fileno(service)) : NULL);
+
+        dump =
+            run(arena,
+                PARAMS(program, "--schema-only", "--no-subscriptions", "--no-password",
+                       "--exclude-schema=shardring", "--quote-all-identifiers", "--encoding=UTF8",
+                       "--dbname", dsn, publications ? NULL : "--no-publications"),
+                environment_with(arena, settings), error);
+    }
+    if (service)
+        fclose(service);
+    PQconninfoFree(options);
+    return dump;
 }
 
 /* Turns the line after `newline` into a comment. */
@@ -166,13 +216,7 @@ const char *dump_schema(struct arena *arena, struct session *source, struct sess
 
     /* Some publications only a superuser can make. */
     const bool superuser = strcmp(PQparameterStatus(target->connection, "is_superuser"), "on") == 0;
-    char *dump =
-        run(arena,
-            PARAMS(program, "--schema-only", "--no-subscriptions", "--no-password",
-                   "--exclude-schema=shardring", "--quote-all-identifiers", "--encoding=UTF8",
-                   "--dbname", arena_keep(arena, address_of_connection(source->connection)),
-                   superuser ? NULL : "--no-publications"),
-            environment_for(arena, source), error);
+    char *dump = run_dump(arena, program, source, superuser, error);
     if (!dump)
         return NULL;
     make_plain(dump);

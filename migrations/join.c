@@ -72,12 +72,19 @@ static bool read_herald(struct joining *joining, PGconn *connection, shardring_e
 /* No session, since that needs the name of a shard, which only this connection can tell. */
 static bool meet_herald(struct joining *joining, const char *dsn, shardring_error **error)
 {
+    struct keyring *keyring = joining->cluster->keyring;
     PQconninfoOption *options = conninfo_parse(dsn, error);
     if (!options)
         return false;
 
     must_succeed(conninfo_set(options, "client_encoding", "UTF8") &&
                  conninfo_default(options, "application_name", "shardctl"));
+    if (!keyring_protect(keyring, KEYRING_ANY_SHARD, joining->login.protections, error) ||
+        !keyring_secure(keyring, KEYRING_ANY_SHARD, options, error)) {
+        PQconninfoFree(options);
+        return false;
+    }
+
     PGconn *connection = dial(options, joining->cluster->config->connect_timeout);
     bool done = PQstatus(connection) == CONNECTION_OK;
 
@@ -131,8 +138,7 @@ static bool share_login(struct joining *joining, shardring_error **error)
             free(shard->user);
             shard->user = login->user ? must(strdup(login->user)) : NULL;
         }
-        if (login->secrets && !keyring_set(joining->cluster->keyring, shard->name, login->user,
-                                           login->secrets, error))
+        if (!keyring_take(joining->cluster->keyring, shard->name, login->user, login, error))
             return false;
     }
     return true;
@@ -247,8 +253,8 @@ bool cluster_join(struct cluster *cluster, const char *path, const char *dsn,
     struct joining joining = {.cluster = cluster, .warnings = warnings};
     const bool done =
         address_parse(dsn, &joining.login, error) && read_known(&joining, path, error) &&
-        meet_herald(&joining, dsn, error) && check_replaceable(&joining, error) &&
         (cluster->keyring = keyring_open(path, cluster->config, KEYRING_OPERATOR, error)) &&
+        meet_herald(&joining, dsn, error) && check_replaceable(&joining, error) &&
         find_newest(&joining, error) && save(&joining, path, error) &&
         keyring_save(cluster->keyring, error);
 

@@ -54,8 +54,7 @@ static bool take_detour(struct readdressing *work, const char *dsn, shardring_er
     shard->user = keep(work, address.user ? address.user : known->user);
     cluster->detour = shard;
 
-    const bool done = !address.secrets || keyring_set(cluster->keyring, shard->name, shard->user,
-                                                      address.secrets, error);
+    const bool done = keyring_take(cluster->keyring, shard->name, shard->user, &address, error);
     address_free(&address);
     return done;
 }
@@ -169,7 +168,7 @@ static void add_replica(struct shard *shard, char *address)
         shard->replicas[shard->replica_count++] = address;
 }
 
-/* Logs in as a router will: with the shard's own user and password. */
+/* Logs in as a router will: with the shard's own user and credentials. */
 static bool admit_replica(struct readdressing *work, const char *dsn, shardring_error **error)
 {
     struct shard replica = work->shard;
@@ -183,13 +182,20 @@ static bool admit_replica(struct readdressing *work, const char *dsn, shardring_
              "A replica is logged in to as its shard is.", NULL);
     replica.address = address.place;
 
-    struct session *session = cluster_visit(work->cluster, &replica, error);
-    const bool done = session && check_role(session, address.place, true, error);
-    if (done)
-        add_replica(&work->shard,
-                    arena_keep(&work->arena, address_complete(address.place, session->connection)));
-    else if (!session)
+    struct keyring *keyring = work->cluster->keyring;
+    struct session *session = keyring_protect(keyring, address.place, address.protections, error)
+                                  ? cluster_visit(work->cluster, &replica, error)
+                                  : NULL;
+    bool done = session && check_role(session, address.place, true, error);
+    if (done) {
+        char *shared =
+            arena_keep(&work->arena, address_complete(address.place, session->connection));
+
+        add_replica(&work->shard, shared);
+        done = keyring_protect(keyring, shared, address.protections, error);
+    } else if (!session) {
         error_context(error, "replica %s", address.place);
+    }
     session_close(session);
     address_free(&address);
     return done;

@@ -1,28 +1,50 @@
-/* Splitting a DSN into its place, its user and its secrets. */
+/* Splitting a DSN into its place, its user, its credentials and its protections. */
 #include "router/address.h"
 
 #include <stdlib.h>
 
 #include "router/conninfo.h"
+#include "router/protections.h"
 #include "router/text.h"
+
+/* A service that this host lacks is left for the connection to report. */
+static bool find_defaults(struct address *address, const PQconninfoOption *options)
+{
+    char *all = conninfo_format(options, CONNINFO_ALL);
+    char *login = conninfo_format(options, CONNINFO_LOGIN);
+    PQconninfoOption *defaults = conninfo_defaults(conninfo_get(options, "service"), NULL);
+    bool ok = all && login;
+
+    if (ok && defaults && *login && !address->user)
+        ok = text_set(&address->holder, conninfo_get(defaults, "user"));
+    if (ok)
+        address->protections =
+            defaults ? protections_of(all, NULL) : conninfo_format(options, CONNINFO_PROTECTIONS);
+    PQconninfoFree(defaults);
+    free(login);
+    free(all);
+    return address->protections != NULL;
+}
 
 bool address_parse(const char *dsn, struct address *address, shardring_error **error)
 {
     PQconninfoOption *options = conninfo_parse(dsn, error);
+    bool ok = options && conninfo_anchor(options, error);
 
     *address = (struct address){0};
-    if (!options)
-        return false;
-    address->place = conninfo_format(options, CONNINFO_PLACE);
-    address->secrets = conninfo_format(options, CONNINFO_SECRETS);
-
-    const bool ok = address->place && address->secrets &&
-                    text_set(&address->user, conninfo_get(options, "user")) &&
-                    (*address->secrets || text_set(&address->secrets, NULL));
+    if (ok) {
+        address->place = conninfo_format(options, CONNINFO_SHARED);
+        address->secrets = conninfo_format(options, CONNINFO_CREDENTIALS);
+        ok = (address->place && address->secrets &&
+              text_set(&address->user, conninfo_get(options, "user")) &&
+              (*address->secrets || text_set(&address->secrets, NULL)) &&
+              find_defaults(address, options)) ||
+             fail_no_memory(error);
+    }
     PQconninfoFree(options);
     if (!ok)
         address_free(address);
-    return ok || fail_no_memory(error);
+    return ok;
 }
 
 void address_free(struct address *address)
@@ -32,6 +54,8 @@ void address_free(struct address *address)
     free(address->place);
     free(address->user);
     free(address->secrets);
+    free(address->holder);
+    free(address->protections);
     *address = (struct address){0};
 }
 
@@ -55,17 +79,8 @@ char *address_complete(const char *place, PGconn *connection)
     /* A service is named so that each host can say for itself where that is. */
     if (options && used &&
         (conninfo_get(options, "service") || complete(options, used, connection)))
-        completed = conninfo_format(options, CONNINFO_PLACE);
+        completed = conninfo_format(options, CONNINFO_SHARED);
     PQconninfoFree(options);
     PQconninfoFree(used);
     return completed;
-}
-
-char *address_of_connection(PGconn *connection)
-{
-    PQconninfoOption *used = PQconninfo(connection);
-    char *address = used ? conninfo_format(used, CONNINFO_PLACE | CONNINFO_USER) : NULL;
-
-    PQconninfoFree(used);
-    return address;
 }

@@ -3,10 +3,13 @@
 
 #include "router/error.h"
 
+/* All but the users are libpq keywords. */
 struct address {
-    char *place;   /* libpq keywords, with no user and no secret */
-    char *user;    /* or NULL */
-    char *secrets; /* libpq keywords: password and sslpassword; or NULL */
+    char *place;       /* with no user, no credential and no file of this host */
+    char *user;        /* or NULL */
+    char *secrets;     /* the credentials, such as password and sslcert; or NULL */
+    char *holder;      /* for sslcert and the like without a user: libpq's default one; or NULL */
+    char *protections; /* such as sslmode and sslrootcert; see protections.h */
 };
 
 /* Takes anything that libpq does. No error quotes a password. */
@@ -18,6 +21,3 @@ void address_free(struct address *address);
  * or the user's name, so that it means the same to everyone. NULL if memory runs out.
  */
 char *address_complete(const char *place, PGconn *connection);
-
-/* The options of `connection` less its secrets, for another program's arguments. */
-char *address_of_connection(PGconn *connection);

@@ -130,7 +130,8 @@ static bool assign(const struct setting *setting, void *owner, const char *value
     }
     if (!hint)
         return true;
-    fail(error, SHARDRING_MISUSE, "invalid value \"%s\" for %s", value, setting->name);
+    fail(error, SHARDRING_MISUSE, "invalid value \"%s\" for %s",
+         conninfo_is_dsn(value) ? "..." : value, setting->name);
     return error_hint(error, "%s", hint);
 }
 
@@ -174,6 +175,10 @@ static struct shard_config *shard_section(struct config *config, const char *nam
     if (!*name || strlen(name) > MAX_NAME_LENGTH || strpbrk(name, " \t\"'")) {
         fail(error, SHARDRING_MISUSE, "invalid shard name in [shard %s]", name);
         error_hint(error, "Write [shard NAME], with the name as shardctl status shows it.");
+        return NULL;
+    }
+    if (config->shard_count == MAX_SHARDS) {
+        fail(error, SHARDRING_MISUSE, "there are more than %d [shard NAME] sections", MAX_SHARDS);
         return NULL;
     }
 

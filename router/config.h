@@ -6,6 +6,7 @@
 /* A [shard NAME] section. What it leaves out is NULL. */
 struct shard_config {
     char *name, *dsn, *user, *password;
+    bool dsn_unused; /* as an address; the protections in it still hold */
 };
 
 /* Times are in milliseconds, and 0 means no limit. */

@@ -13,13 +13,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "router/conninfo.h"
 #include "router/text.h"
+
+enum { MAX_FILE_BYTES = 4 << 20 };
 
 struct reader {
     struct config *config;
     FILE *file;
-    char *buffer;
-    size_t capacity;
+    size_t bytes_read;
+    char buffer[1024];
     char *line; /* the current one, trimmed, in the buffer */
     int number;
     shardring_error *error;
@@ -53,32 +56,46 @@ static bool check_line(const char *line, int room, shardring_error **error)
     return error_hint(error, "Put a long DSN in a libpq service file, and write service=NAME.");
 }
 
-static char *next_line(char *line, int size, void *context)
+/* Reads a line less its indentation, or as much as fills the buffer. Of a comment it keeps none. */
+static bool read_line(struct reader *reader)
 {
     static const char byte_order_mark[] = "\xEF\xBB\xBF";
+    size_t length = 0;
+    bool comment = false;
+    int byte = 0, last = 0;
+
+    for (; length < sizeof reader->buffer - 1 && (byte = getc(reader->file)) != EOF; last = byte) {
+        if (++reader->bytes_read > MAX_FILE_BYTES)
+            return fail(&reader->error, SHARDRING_MISUSE,
+                        "the file is too long: the limit is %d MB", MAX_FILE_BYTES >> 20);
+        if (byte == '\n')
+            break;
+        if (byte == '\0' || (last == '\r' && !isspace(byte)))
+            return fail(&reader->error, SHARDRING_MISUSE,
+                        "the file is not UTF-8 with LF or CRLF line ends");
+        comment = comment || (length == 0 && strchr(";#", byte));
+        if (!comment && (length > 0 || !isspace(byte)))
+            reader->buffer[length++] = (char)byte;
+        if (length == strlen(byte_order_mark) && !memcmp(reader->buffer, byte_order_mark, length))
+            length = 0;
+    }
+    if (ferror(reader->file))
+        return fail(&reader->error, errno == ENOMEM ? SHARDRING_NO_MEMORY : SHARDRING_MISUSE,
+                    "cannot read the file: %s", strerror(errno));
+    reader->buffer[length] = '\0';
+    reader->line = length < sizeof reader->buffer - 1 ? trim(reader->buffer) : reader->buffer;
+    return byte != EOF || length > 0;
+}
+
+static char *next_line(char *line, int size, void *context)
+{
     struct reader *reader = context;
 
     if (reader->error)
         return NULL;
-    const ssize_t length = getline(&reader->buffer, &reader->capacity, reader->file);
     reader->number++;
-    if (length < 0) {
-        if (!feof(reader->file))
-            fail(&reader->error, errno == ENOMEM ? SHARDRING_NO_MEMORY : SHARDRING_MISUSE,
-                 "cannot read the file: %s", strerror(errno));
+    if (!read_line(reader))
         return NULL;
-    }
-
-    const bool binary = strlen(reader->buffer) != (size_t)length;
-    const bool marked = strncmp(reader->buffer, byte_order_mark, strlen(byte_order_mark)) == 0;
-
-    reader->line = trim(reader->buffer + (marked ? strlen(byte_order_mark) : 0));
-    if (binary || strchr(reader->line, '\r')) {
-        fail(&reader->error, SHARDRING_MISUSE, "the file is not UTF-8 with LF or CRLF line ends");
-        return NULL;
-    }
-    if (is_comment_or_blank(reader->line))
-        reader->line[0] = '\0';
     /* inih takes a line that fills its buffer for the start of a longer one. */
     if (!check_line(reader->line, size - 1, &reader->error))
         return NULL;
@@ -137,12 +154,11 @@ bool config_read_file(struct config *config, const char *path, shardring_error *
     struct reader reader = {.config = config, .file = fopen(path, "re")};
 
     if (!reader.file)
-        return fail(error, SHARDRING_MISUSE, "cannot read settings from \"%s\": %s", path,
-                    strerror(errno));
+        return fail(error, SHARDRING_MISUSE, "cannot read settings from \"%s\": %s",
+                    conninfo_is_dsn(path) ? "..." : path, strerror(errno));
 
     const int bad_line = ini_parse_stream(next_line, &reader, take_setting, &reader);
     fclose(reader.file);
-    free(reader.buffer);
 
     if (bad_line > 0 && (!reader.error || bad_line < reader.number)) {
         reader.number = bad_line;

@@ -31,6 +31,7 @@ static PGconn *connect_within(const PQconninfoOption *options, int64_t timeout)
 
     free(dsn);
     PQsetNoticeReceiver(connection, drop_notice, NULL);
+    PQsetErrorVerbosity(connection, PQERRORS_VERBOSE); /* the only way to a login's SQLSTATE */
     while (PQstatus(connection) != CONNECTION_BAD && state != PGRES_POLLING_OK) {
         struct pollfd socket = {.fd = PQsocket(connection),
                                 .events = state == PGRES_POLLING_READING ? POLLIN : POLLOUT};
@@ -41,6 +42,7 @@ static PGconn *connect_within(const PQconninfoOption *options, int64_t timeout)
         else if (ready == 0 || errno != EINTR)
             break;
     }
+    PQsetErrorVerbosity(connection, PQERRORS_DEFAULT);
     return connection;
 }
 
@@ -102,22 +104,30 @@ PGconn *dial(PQconninfoOption *options, int64_t timeout)
     }
 }
 
-/* libpq gives no SQLSTATE for a failed connection. In another language, only the hint is lost. */
+/* A server's refusal is known by its SQLSTATE, in any language. Words only choose a hint. */
 static const struct cause {
     const char *words, *sqlstate, *hint;
 } causes[] = {
     {"no password supplied", SQLSTATE_LOGIN_REFUSED,
      "Give the password in the DSN, in ~/.pgpass or in the INI file."},
     {"authentication failed", SQLSTATE_LOGIN_REFUSED, "Check the user and the password."},
+    {":  28P01: ", SQLSTATE_LOGIN_REFUSED, "Check the user and the password."},
     {"pg_hba.conf", SQLSTATE_LOGIN_REFUSED, "Let this host and user in, in that pg_hba.conf."},
-    {"role \"", SQLSTATE_LOGIN_REFUSED, "Name another user, or CREATE ROLE ... LOGIN there."},
-    {"permission denied for database", SQLSTATE_LOGIN_REFUSED, "GRANT CONNECT to this user."},
-    {"too many", "53300", "Lower pool_size, or raise the server's limit on connections."},
-    {"connection slots", "53300", "Lower pool_size, or raise the server's max_connections."},
-    {"database system is", "57P03", "Try again once the server is up."},
-    {"\" does not exist", "3D000", "Check the database's name, or create it with createdb."},
+    {"client certificate", SQLSTATE_LOGIN_REFUSED,
+     "Give this user's own sslcert and sslkey: in the DSN, the INI file, or PGSSLCERT and "
+     "PGSSLKEY."},
+    {":  28000: ", SQLSTATE_LOGIN_REFUSED, "Name another user, or CREATE ROLE ... LOGIN there."},
+    {":  42501: ", SQLSTATE_LOGIN_REFUSED, "GRANT CONNECT to this user."},
+    {":  53300: ", "53300", "Lower pool_size, or raise the server's max_connections."},
+    {":  57P03: ", "57P03", "Try again once the server is up."},
+    {":  3D000: ", SQLSTATE_NO_DATABASE, "Check the database's name, or create it with createdb."},
     {"could not translate host name", "08001", "Check the host's name."},
     {"hot standby", "08001", "None of the hosts is a primary. Promote one, or correct the list."},
+    {"certificate", "08001",
+     "Check this host's sslrootcert: in the DSN of shardctl join, the INI file, or PGSSLROOTCERT."},
+    {"SSL", "08001",
+     "Set up TLS on that server. The strictest sslmode holds, of the address, this host's earlier "
+     "DSNs, its INI file and PGSSLMODE."},
     {"", "08001", "Check that the server is running, and that the host and port are right."},
 };
 
@@ -138,6 +148,21 @@ bool dial_was_refused(const PGconn *connection)
            strcmp(cause_of(connection)->sqlstate, SQLSTATE_LOGIN_REFUSED) == 0;
 }
 
+/* Takes out what PQERRORS_VERBOSE put in: each SQLSTATE, and each place in the server's source. */
+static void shorten(char *message)
+{
+    for (char *at = message; (at = strstr(at, "\nLOCATION:  "));) {
+        const char *end = at + 1 + strcspn(at + 1, "\n");
+
+        memmove(at, end, strlen(end) + 1);
+    }
+    for (char *at = message; (at = strstr(at, ":  "));) {
+        at += strlen(":  ");
+        if (strspn(at, "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ") == 5 && !strncmp(at + 5, ": ", 2))
+            memmove(at, at + 7, strlen(at + 7) + 1);
+    }
+}
+
 bool dial_fail(const PGconn *connection, shardring_error **error)
 {
     if (!connection)
@@ -148,7 +173,16 @@ bool dial_fail(const PGconn *connection, shardring_error **error)
         error_sqlstate(error, "08001");
         return error_hint(error, "Check the server and the network, or raise connect_timeout.");
     }
-    fail_postgres(error, connection, NULL);
+
+    char *message = strdup(PQerrorMessage(connection));
+    if (!message)
+        return fail_no_memory(error);
+    shorten(message);
+
+    const size_t length = strcspn(message, "\n");
+    fail(error, SHARDRING_UNAVAILABLE, "%.*s", (int)length, message);
+    error_detail(error, "%s", message + length + strspn(message + length, "\n\t"));
+    free(message);
     error_sqlstate(error, cause_of(connection)->sqlstate);
     return error_hint(error, "%s", cause_of(connection)->hint);
 }

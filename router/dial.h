@@ -5,6 +5,7 @@
 
 /* The server was reached, and turned the login down. */
 #define SQLSTATE_LOGIN_REFUSED "28000"
+#define SQLSTATE_NO_DATABASE "3D000"
 
 /*
  * Gives each host `timeout` milliseconds, and ends on the primary if there are several. Returns

@@ -75,26 +75,43 @@ static void append_field(sqlite3_str *text, const char *field, char end)
     sqlite3_str_appendchar(text, 1, end);
 }
 
+static int read_lines(struct password **list, char *text)
+{
+    for (int count = 0; text && *text; count++) {
+        char *line = strsep(&text, "\n");
+        const char *shard = next_field(&line), *user = next_field(&line);
+        const char *secrets = next_field(&line);
+
+        if (count == MAX_PASSWORD_LINES)
+            return EFBIG;
+        if (shard && secrets && !passwords_set(list, shard, user, secrets))
+            return ENOMEM;
+    }
+    return 0;
+}
+
+/* It is read at every login, so a pipe in its place is never waited for. */
 static int read_file(struct password **list, const char *path)
 {
-    FILE *file = fopen(path, "re");
-    char *line = NULL;
-    size_t capacity = 0;
+    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 
-    if (!file)
+    if (file < 0)
         return errno == ENOENT ? 0 : errno;
-    while (getline(&line, &capacity, file) >= 0) {
-        char *rest = line;
-        const char *shard = next_field(&rest), *user = next_field(&rest);
-        const char *secrets = next_field(&rest);
 
-        if (shard && secrets && !passwords_set(list, shard, user, secrets))
-            break;
+    char *text = malloc(MAX_PASSWORD_BYTES + 1);
+    size_t size = 0;
+    ssize_t got = 0;
+
+    while (text && (got = read(file, text + size, MAX_PASSWORD_BYTES + 1 - size)) > 0)
+        size += (size_t)got;
+
+    int problem = !text ? ENOMEM : got < 0 ? errno : size > MAX_PASSWORD_BYTES ? EFBIG : 0;
+    if (text && !problem) {
+        text[size] = '\0';
+        problem = read_lines(list, text);
     }
-
-    const int problem = ferror(file) ? EIO : feof(file) ? 0 : ENOMEM;
-    free(line);
-    fclose(file);
+    free(text);
+    close(file);
     return problem;
 }
 

@@ -3,6 +3,9 @@
 
 #include "router/error.h"
 
+/* A longer file is refused with EFBIG. */
+enum { MAX_PASSWORD_BYTES = 4 << 20, MAX_PASSWORD_LINES = 8192 };
+
 struct password {
     struct password *next;
     char *shard;

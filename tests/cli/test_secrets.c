@@ -87,9 +87,13 @@ static void errors_never_quote_a_password(void **state)
     struct testbed *bed = testbed_new();
     const struct database *a = testbed_shard(bed, "a");
     const char *wrong = server_dsn(a->server, a->name, OPERATOR_USER, "wrong-s3cret");
-    const char *const *dsns = LIST(wrong, text_of("%s?nonsense=1", a->dsn),
-                                   server_dsn(a->server, a->name, OPERATOR_USER, "s3cret%zz"),
-                                   "postgres://me:s3cret@[::1/app", "password='s3cret");
+    const char *const *dsns =
+        LIST(wrong, text_of("%s?nonsense=1", a->dsn),
+             server_dsn(a->server, a->name, OPERATOR_USER, "s3cret%zz"),
+             "postgres://me:s3cret@[::1/app", "password='s3cret",
+             text_of("host=127.0.0.1 port=%d dbname= password=s3cret", a->server->port),
+             text_of("postgres://127.0.0.1:%d/app&password=s3cret", a->server->port),
+             text_of("postgres://127.0.0.1:%d/s3cret@db/app", a->server->port));
 
     shardctl_ok(bed, "init");
     for (; *dsns; dsns++) {
@@ -99,6 +103,62 @@ static void errors_never_quote_a_password(void **state)
         assert_discreet(add);
     }
     assert_int_equal(files_with_the_password(bed), 0);
+}
+
+static void misplaced_dsn_is_never_quoted(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+
+    workload_found(bed);
+    for (const char *const *dsn = LIST(testbed_dsn(bed, "a"), "host=h sslpassword = s3cret",
+                                       "postgresql:///app?pass%77ord=s3cret");
+         *dsn; dsn++) {
+        const char *const *const mistakes[] = {
+            LIST(*dsn),
+            LIST("shard", *dsn),
+            LIST("shard", "set", *dsn, "--no-replicas"),
+            LIST("add", *dsn, "b"),
+            LIST("add", "b", *dsn, "--weight", *dsn),
+            LIST("remove", *dsn, "--json"),
+            LIST("weight", "a", *dsn),
+            LIST("route", *dsn),
+            LIST("pin", "1", *dsn),
+            LIST("ddl", *dsn),
+            LIST("sql", "--key", *dsn, "SELECT 1"),
+            LIST("table", "add", *dsn, "--local"),
+            LIST("status", "--catalog", *dsn),
+            LIST("status", text_of("--config=%s", *dsn)),
+            LIST("status", text_of("--dsn:%s", *dsn)),
+        };
+
+        for (size_t i = 0; i < sizeof mistakes / sizeof *mistakes; i++)
+            assert_discreet(
+                process_expect(shardctl_launch(bed, (struct launch){.arguments = mistakes[i]}), 2));
+    }
+    assert_contains(shardctl_ok(bed, "sql", "--key", "1", "SELECT 'password=x'")->out,
+                    "password=x");
+}
+
+static void password_is_not_among_the_arguments_of_shardctl(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+    struct database *a = testbed_shard(bed, "a");
+
+    workload_found(bed);
+    run_sql(as_operator(a), "BEGIN; LOCK shardring.cluster");
+
+    struct process *set =
+        shardctl_start(bed, "shard", "set", "a", text_of("--dsn=%s", a->dsn), "--dry-run");
+    await_true(as_superuser(a), "SELECT count(*) > 0 FROM pg_locks WHERE NOT granted");
+
+    const char *shown =
+        run_program("sh", "-c", text_of("tr '\\0' ' ' </proc/%d/cmdline", set->pid))->out;
+    assert_contains(shown, "shard set a");
+    assert_lacks(shown, "s3cret");
+    run_sql(as_operator(a), "COMMIT");
+    assert_discreet(process_expect(set, 0));
 }
 
 static void split_with_environment(struct testbed *bed, const char *variable)
@@ -145,6 +205,8 @@ int main(void)
         TEST(typed_password_is_kept_in_one_private_file),
         TEST(password_is_not_among_the_arguments_of_pg_dump),
         TEST(errors_never_quote_a_password),
+        TEST(misplaced_dsn_is_never_quoted),
+        TEST(password_is_not_among_the_arguments_of_shardctl),
         TEST(password_from_the_environment_is_not_stored),
         TEST(password_from_pgpass_is_not_stored),
     };

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "router/conninfo.h"
+
 int wrong_usage(struct invocation *invocation, const char *pattern, ...)
 {
     const struct command *command = invocation->command;
@@ -22,6 +24,12 @@ int wrong_usage(struct invocation *invocation, const char *pattern, ...)
     else
         error_hint(&invocation->error, "`shardctl --help` lists the commands.");
     return EXIT_USAGE;
+}
+
+/* Whatever took it for a name, a key or a file would quote it, password and all. */
+static bool misplaced_dsn(struct invocation *invocation)
+{
+    return !wrong_usage(invocation, "a connection string stands where none belongs");
 }
 
 /* The fewest insertions, deletions and replacements that turn one word into the other. */
@@ -81,6 +89,8 @@ static bool unknown_option(struct invocation *invocation, const char *name)
 {
     struct guess guess = {name, NULL, 3};
 
+    if (conninfo_is_dsn(name))
+        return misplaced_dsn(invocation);
     for (int id = 0; id < OPTION_COUNT; id++)
         consider(invocation, &guess, options[id].name);
     wrong_usage(invocation, "unknown option --%s", name);
@@ -128,6 +138,9 @@ static bool find_command(struct invocation *invocation)
     if (invocation->group && !second)
         return true;
 
+    if (conninfo_is_dsn(invocation->group ? both : first))
+        return misplaced_dsn(invocation);
+
     struct guess guess = {invocation->group ? both : first, NULL, 3}, longer = {both, NULL, 3};
     for (const struct command *command = commands; command->name; command++) {
         consider(invocation, &guess, command->name);
@@ -136,6 +149,37 @@ static bool find_command(struct invocation *invocation)
     wrong_usage(invocation, "unknown command \"%s\"", guess.typed);
     return (guess.best || longer.best) && error_hint(&invocation->error, "Did you mean \"%s\"?",
                                                      guess.best ? guess.best : longer.best);
+}
+
+/* SQL and keys may hold a DSN, but do not begin like one. */
+static bool begins_as_dsn(const char *text)
+{
+    const char *start = text + strspn(text, " \t\r\n");
+    const char *rest = start + strspn(start, "abcdefghijklmnopqrstuvwxyz_");
+
+    return conninfo_is_dsn(text) &&
+           (rest[strspn(rest, " ")] == '=' || (*rest == ':' && strstr(text, "postgres")));
+}
+
+static bool is_misplaced_argument(const struct invocation *invocation, size_t index)
+{
+    const struct command *command = invocation->command;
+    const char *text = invocation->arguments[index];
+
+    if (command->run == run_join || (command->run == run_add && index % 2 == 1))
+        return false;
+    if (command->run == run_sql_command || command->run == run_ddl || command->run == run_route ||
+        (index == 0 && (command->run == run_pin || command->run == run_unpin)))
+        return begins_as_dsn(text);
+    return conninfo_is_dsn(text);
+}
+
+static bool is_misplaced_value(const struct given_option *given)
+{
+    if (strcmp(given->name, "dsn") == 0 || strcmp(given->name, "replica") == 0)
+        return false;
+    return strcmp(given->name, "key") == 0 ? begins_as_dsn(given->value)
+                                           : conninfo_is_dsn(given->value);
 }
 
 static bool check_fit(struct invocation *invocation)
@@ -150,6 +194,12 @@ static bool check_fit(struct invocation *invocation)
         return !wrong_usage(invocation, "too few arguments for \"%s\"", command->name);
     if (invocation->argument_count > command->most)
         return !wrong_usage(invocation, "too many arguments for \"%s\"", command->name);
+    for (size_t i = 0; i < invocation->argument_count; i++)
+        if (is_misplaced_argument(invocation, i))
+            return misplaced_dsn(invocation);
+    for (size_t i = 0; i < invocation->given_count; i++)
+        if (is_misplaced_value(&invocation->given[i]))
+            return misplaced_dsn(invocation);
     return true;
 }
 

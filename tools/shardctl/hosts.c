@@ -1,8 +1,6 @@
 /* shardctl join and shard set: where the shards are, as this host and all the others see it. */
 #include "tools/shardctl/command.h"
 
-#include <stdlib.h>
-
 #include "migrations/join.h"
 #include "migrations/readdress.h"
 #include "tools/shardctl/output.h"
@@ -44,8 +42,7 @@ static void ignore_own_address(struct invocation *invocation, struct new_address
 
     if (!own || !own->dsn)
         return;
-    free(own->dsn);
-    config->shards[own - config->shards].dsn = NULL;
+    config->shards[own - config->shards].dsn_unused = true;
     if (wanted.primary)
         findings_add(warnings, (struct finding){
                                    SEVERITY_WARNING,

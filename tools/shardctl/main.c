@@ -6,8 +6,22 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "router/conninfo.h"
 #include "tools/shardctl/output.h"
 #include "tools/shardctl/progress.h"
+
+/* Any user can read a process's arguments. Returns copies, and overwrites what may be secret. */
+static char **hide_secrets(struct arena *arena, int count, char **words)
+{
+    char **copies = arena_array(arena, (size_t)count + 1, sizeof *copies);
+
+    for (int i = 0; i < count; i++) {
+        copies[i] = format(arena, "%s", words[i]);
+        if (i > 0 && (conninfo_is_dsn(words[i]) || strchr(words[i], '@')))
+            memset(words[i], 'x', strlen(words[i]));
+    }
+    return copies;
+}
 
 static int load_settings(struct invocation *invocation)
 {
@@ -76,7 +90,7 @@ int main(int count, char **words)
 
     struct progress progress = {0};
     struct invocation invocation = {.observer = {.report = progress_report, .context = &progress}};
-    int status = run(&invocation, count, words);
+    int status = run(&invocation, count, hide_secrets(&invocation.arena, count, words));
 
     progress_end(&progress);
     print_result(&invocation, status);

@@ -1,7 +1,7 @@
 /* shardctl route: keys to shards, from the catalog alone. */
 #include "tools/shardctl/command.h"
 
-#include <stdlib.h>
+#include <errno.h>
 #include <string.h>
 
 #include "router/table_names.h"
@@ -69,25 +69,39 @@ static bool route(const struct routing *routing, const char *text, size_t length
     return true;
 }
 
+/* Reads a line with its end, or as much as fits. Returns its length, which is 0 after the last. */
+static size_t read_line(FILE *input, char *line, size_t room)
+{
+    size_t length = 0;
+
+    for (int byte = 0; byte != '\n' && length < room - 1 && (byte = getc_unlocked(input)) != EOF;)
+        line[length++] = (char)byte;
+    line[length] = '\0';
+    return length;
+}
+
 /* A blank line is no key; the empty text can be given as an argument. */
 static bool route_lines(const struct routing *routing, FILE *input)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
-    char *line = NULL;
-    size_t room = 0;
-    bool done = true;
+    shardring_error **error = &routing->invocation->error;
+    char line[2 * MAX_KEY_BYTES];
 
-    ssize_t length;
-    for (size_t number = 1; done && (length = getline(&line, &room, input)) >= 0; number++) {
-        const ssize_t start = number == 1 && strncmp(line, byte_order_mark, 3) == 0 ? 3 : 0;
+    for (size_t number = 1, length; (length = read_line(input, line, sizeof line)) > 0; number++) {
+        const size_t start = number == 1 && strncmp(line, byte_order_mark, 3) == 0 ? 3 : 0;
 
+        if (length == sizeof line - 1) {
+            fail(error, SHARDRING_MISUSE, "line %zu: the line is too long", number);
+            return error_hint(error, "Write one key on each line, of at most %d bytes.",
+                              MAX_KEY_BYTES);
+        }
         while (length > start && (line[length - 1] == '\n' || line[length - 1] == '\r'))
             line[--length] = '\0';
-        done = length == start || route(routing, line + start, (size_t)(length - start)) ||
-               error_context(&routing->invocation->error, "line %zu", number);
+        if (length > start && !route(routing, line + start, length - start))
+            return error_context(error, "line %zu", number);
     }
-    free(line);
-    return done;
+    return !ferror(input) ||
+           fail(error, SHARDRING_MISUSE, "cannot read the keys: %s", strerror(errno));
 }
 
 int run_route(struct invocation *invocation)
