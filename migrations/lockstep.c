@@ -1,106 +1,287 @@
-/* Beginning, checking and committing on all shards together. */
+/* A write on all shards as a change in the journal: opening it, and finishing or undoing it. */
 #include "migrations/lockstep.h"
 
-#include "migrations/behind.h"
+#include "migrations/change.h"
+#include "migrations/reference.h"
 #include "schema/sql.h"
 
-const char *const outcome_names[] = {"rolled back", "failed", "in doubt", "committed"};
-
-bool part_fail(struct part *part)
+static void list_parts(struct lockstep *lockstep)
 {
-    part->outcome = OUTCOME_FAILED;
-    return false;
-}
+    const struct map *map = lockstep->cluster->map;
 
-bool lockstep_prepare(struct cluster *cluster, const char *action, shardring_error **error)
-{
-    struct change *change = NULL;
-    bool ready = cluster_sync(cluster, error) && cluster_require_all(cluster, error) &&
-                 journal_read(cluster, &change, error);
-
-    if (ready && change && change_is_open(change)) {
-        fail(error, SHARDRING_MISUSE, "cannot %s while a change is open", action);
-        error_detail(error, "`%s` has not finished.", json_get_string(change->entry, "command"));
-        ready = error_hint(error, "Run `shardctl resume` or `shardctl abort` first.");
-    }
-    ready = ready && behind_check_all(cluster, change, error);
-    change_free(change);
-    return ready;
-}
-
-bool lockstep_begin(struct lockstep *lockstep, struct cluster *cluster, struct arena *arena,
-                    shardring_error **error)
-{
-    const struct map *map = cluster->map;
-
-    *lockstep = (struct lockstep){arena_array(arena, map->shard_count, sizeof(struct part)), 0};
-    for (size_t i = 0; i < map->shard_count; i++) {
-        struct session *session = cluster_session(cluster, map->shards[i].name, error);
-
-        if (!session || !session_run(session, sql_everyday_begin, NULL, error))
-            return false;
-        lockstep->parts[lockstep->count++] = (struct part){session, -1, OUTCOME_ROLLED_BACK};
-    }
-    return true;
-}
-
-bool lockstep_check(struct lockstep *lockstep, shardring_error **error)
-{
-    struct part *const end = lockstep->parts + lockstep->count;
-
-    for (struct part *part = lockstep->parts; part < end; part++)
-        if (!session_send(part->session, "SET CONSTRAINTS ALL IMMEDIATE", NULL, error))
-            return part_fail(part);
-    for (struct part *part = lockstep->parts; part < end; part++)
-        if (!session_receive(part->session, error))
-            return part_fail(part);
-    return true;
-}
-
-static bool go_on(void *context, shardring_error **error)
-{
-    (void)context, (void)error;
-    return true;
-}
-
-static bool fail_partly(const struct lockstep *lockstep, shardring_error **error)
-{
-    struct arena arena = {0};
-    struct lines fates = {0};
-
+    lockstep->count = map->shard_count;
+    lockstep->parts = arena_array(lockstep->arena, lockstep->count, sizeof *lockstep->parts);
     for (size_t i = 0; i < lockstep->count; i++)
-        lines_add(&fates, "Shard \"%s\": %s.", lockstep->parts[i].session->shard,
-                  outcome_names[lockstep->parts[i].outcome]);
-    error_context(error, "the commit did not succeed on every shard");
-    error_detail(error, "%s", lines_finish(&fates, &arena));
-    arena_free(&arena);
-    return error_hint(error, "What is committed stays. Look at any shard that is in doubt, and "
-                             "repeat the work only for the rows that lack it.");
+        lockstep->parts[i] = (struct part){format(lockstep->arena, "%s", map->shards[i].name), NULL,
+                                           -1, OUTCOME_ROLLED_BACK, NULL};
 }
 
-bool lockstep_commit(struct lockstep *lockstep, shardring_error **error)
+bool lockstep_prepare(struct lockstep *lockstep, struct cluster *cluster, struct arena *arena,
+                      const char *action, shardring_error **error)
 {
-    struct part *const end = lockstep->parts + lockstep->count;
-    bool all = true;
+    struct change *previous = NULL;
+    const bool idle = cluster_require_idle(cluster, &previous, error);
 
-    for (struct part *part = lockstep->parts; part < end; part++) {
-        /* To stop now would leave some shards without what the others have. */
-        part->session->watch = (struct watch){go_on, NULL};
-        part->outcome = OUTCOME_IN_DOUBT;
-        all &= session_send(part->session, "COMMIT", NULL, error);
-    }
-    for (struct part *part = lockstep->parts; part < end; part++) {
-        if (part->session->connection && session_receive(part->session, error))
-            part->outcome = OUTCOME_COMMITTED;
-        else if (shardring_error_code(*error) == SHARDRING_SQL && part->session->connection)
-            part_fail(part);
-        all &= part->outcome == OUTCOME_COMMITTED;
-    }
-    return all || fail_partly(lockstep, error);
+    if (change_is_open(previous))
+        error_context(error, "cannot %s while a change is open", action);
+    *lockstep =
+        (struct lockstep){.cluster = cluster, .arena = arena, .id = change_id(previous) + 1};
+    change_free(previous);
+    list_parts(lockstep);
+    return idle;
 }
 
-void lockstep_rollback(struct lockstep *lockstep)
+/* One shard's settings hold for all, and for whoever resumes, so that the work means one thing. */
+bool lockstep_plan(struct lockstep *lockstep, enum change_kind kind, const char *command,
+                   json_t *members, json_t *settings, shardring_error **error)
+{
+    struct session *session = cluster_any(lockstep->cluster, error);
+    const char *chosen = settings ? json_text(lockstep->arena, json_incref(settings)) : "{}";
+    const char *all =
+        session ? session_value(session, sql_everyday_settings, PARAMS(chosen), error) : NULL;
+
+    if (all) {
+        json_t *plan = change_plan_for(lockstep->cluster->map);
+
+        json_object_update(plan, members);
+        json_object_set_new(plan, "settings", json_string(all));
+        lockstep->change = change_create(kind, lockstep->id, command, plan);
+    }
+    json_decref(members);
+    return all != NULL;
+}
+
+/* No shard has a mark, or can get one. A shard that is away learns of it from the others. */
+static bool undo(struct lockstep *lockstep, shardring_error **error)
+{
+    struct cluster *cluster = lockstep->cluster;
+
+    cluster->observer.stop = NULL; /* an interrupt may be the cause */
+    for (size_t i = 0; i < lockstep->count; i++)
+        (void)cluster_session(cluster, lockstep->parts[i].shard, NULL);
+    change_set_state(lockstep->change, CHANGE_ABORTED);
+    if (!cluster_any(cluster, error) || !journal_write(cluster, lockstep->change, false, error)) {
+        change_set_state(lockstep->change, CHANGE_ABORTING);
+        return false;
+    }
+    for (size_t i = 0; lockstep->work && lockstep->work->discard && i < lockstep->count; i++) {
+        struct session *session = cluster_member(cluster, lockstep->parts[i].shard);
+
+        if (session)
+            (void)!session_run(session, lockstep->work->discard, NULL, NULL);
+    }
+    return true;
+}
+
+static bool fail_and_undo(struct lockstep *lockstep, shardring_error *cause,
+                          shardring_error **error)
+{
+    journal_set(lockstep->cluster, lockstep->change->entry, "error",
+                json_any_string(shardring_error_message(cause)));
+    undo(lockstep, NULL);
+    return error_pass(error, cause);
+}
+
+static bool open_change(struct lockstep *lockstep, shardring_error **error)
+{
+    shardring_error *failure = NULL;
+
+    lockstep->cluster->map->revision++; /* it may have followed renames */
+    return journal_write(lockstep->cluster, lockstep->change, true, &failure) ||
+           fail_and_undo(lockstep, failure, error);
+}
+
+/* The part that the server refused, for a reason that will not pass by itself; or NULL. */
+static struct part *refused_part(const struct lockstep *lockstep, const shardring_error *error)
 {
     for (size_t i = 0; i < lockstep->count; i++)
-        session_rollback(lockstep->parts[i].session);
+        if (lockstep->parts[i].outcome == OUTCOME_FAILED &&
+            shardring_error_code(error) != SHARDRING_UNAVAILABLE)
+            return &lockstep->parts[i];
+    return NULL;
+}
+
+static bool leave_out(struct lockstep *lockstep, struct part *part, shardring_error **error)
+{
+    json_t *entry = lockstep->change->entry;
+
+    cluster_notice(lockstep->cluster, "%s; giving up that shard's part",
+                   shardring_error_message(*error));
+    error_clear(error);
+    if (!json_object_get(entry, "left_out"))
+        journal_set(lockstep->cluster, entry, "left_out", json_array());
+    json_array_append_new(json_object_get(entry, "left_out"), json_string(part->shard));
+    return journal_write(lockstep->cluster, lockstep->change, true, error) &&
+           lockstep_leave_out(lockstep, part, error);
+}
+
+/* Some shard has committed. With `may_give_up`, those that refuse their part go without it. */
+static bool finish_rest(struct lockstep *lockstep, bool may_give_up, shardring_error **error)
+{
+    struct cluster *cluster = lockstep->cluster;
+    struct change *change = lockstep->change;
+
+    while (!cluster_retry(cluster, lockstep_round, lockstep, error)) {
+        struct part *part = refused_part(lockstep, *error);
+
+        if (part && may_give_up) {
+            if (!leave_out(lockstep, part, error))
+                return false;
+            continue;
+        }
+        if (part) {
+            journal_set(cluster, change->entry, "refused", json_true());
+            error_hint(error,
+                       "Remove the cause, as with `shardctl sql --key`, before you resume. If you "
+                       "abort instead, shard \"%s\" goes without its part%s.",
+                       part->shard,
+                       lockstep->work->set_aside ? ", whose rows are kept in a table of their own"
+                                                 : "");
+        }
+        return error_context(error, "only some shards have the write");
+    }
+    return change_close(cluster, change,
+                        json_object_get(change->entry, "left_out") ? CHANGE_ABORTED : CHANGE_DONE,
+                        error);
+}
+
+/* Takes `failure`. Succeeds if some shard has committed in spite of it; else undoes the change. */
+static bool recover(struct lockstep *lockstep, shardring_error *failure, shardring_error **error)
+{
+    if (lockstep->committing &&
+        !cluster_retry(lockstep->cluster, lockstep_read_marks, lockstep, error)) {
+        error_clear(&failure);
+        return error_context(error, "%s",
+                             lockstep->decided ? "only some shards may have the write"
+                                               : "the write may have been committed");
+    }
+    if (!lockstep->decided)
+        return fail_and_undo(lockstep, failure, error);
+    cluster_notice(lockstep->cluster, "%s; finishing the write where it is missing",
+                   shardring_error_message(failure));
+    error_clear(&failure);
+    return true;
+}
+
+static bool go_forward(struct lockstep *lockstep, shardring_error **error)
+{
+    shardring_error *failure = NULL;
+
+    if (lockstep_round(lockstep, &failure))
+        return change_close(lockstep->cluster, lockstep->change, CHANGE_DONE, error) ||
+               error_context(error, "every shard has the write, but it is not recorded as done");
+    return recover(lockstep, failure, error) && finish_rest(lockstep, false, error);
+}
+
+static bool note_failure(struct lockstep *lockstep, shardring_error **error)
+{
+    const char *hint = shardring_error_hint(*error);
+
+    if (!change_is_open(lockstep->change))
+        return false;
+    journal_note_error(lockstep->cluster, lockstep->change, *error);
+    return error_hint(error, "%s%sDo not repeat the command: `shardctl resume` finishes it.", hint,
+                      *hint ? "\n" : "");
+}
+
+bool lockstep_run(struct lockstep *lockstep, const struct lockstep_work *work,
+                  shardring_error **error)
+{
+    lockstep->work = work;
+    return (open_change(lockstep, error) && go_forward(lockstep, error)) ||
+           note_failure(lockstep, error);
+}
+
+/* Reads the marks of a change that was stopped. One that has any is no longer aborting. */
+static bool take_up(struct lockstep *lockstep, shardring_error **error)
+{
+    list_parts(lockstep);
+    if (!cluster_retry(lockstep->cluster, lockstep_read_marks, lockstep, error))
+        return false;
+    if (lockstep->decided && lockstep->change->state == CHANGE_ABORTING) {
+        cluster_notice(lockstep->cluster, "the write has been committed on some shards, so it "
+                                          "cannot be undone; finishing it instead");
+        change_set_state(lockstep->change, CHANGE_RUNNING);
+    }
+    return true;
+}
+
+bool lockstep_finish(struct cluster *cluster, struct change *change,
+                     const struct lockstep_work *work, shardring_error **error)
+{
+    struct lockstep lockstep = {cluster, &change->arena, change_id(change), change, .work = work};
+    /* Only an operator who has been told of a refusal gives a shard up. */
+    const bool may_give_up =
+        change->state == CHANGE_ABORTING && json_object_get(change->entry, "refused");
+
+    if (!take_up(&lockstep, error))
+        return false;
+    if (change->state == CHANGE_ABORTING)
+        return undo(&lockstep, error);
+    return journal_write(cluster, change, true, error) &&
+           (lockstep.decided ? finish_rest(&lockstep, may_give_up, error)
+                             : go_forward(&lockstep, error));
+}
+
+struct reference_call {
+    struct lockstep *lockstep;
+    reference_work *work;
+    void *context;
+};
+
+static bool mark_and_work(void *context, PGconn *connection, shardring_error **error)
+{
+    struct reference_call *call = context;
+    struct cluster *cluster = call->lockstep->cluster;
+    struct session session = {cluster->map->shards[0].name, connection,
+                              .watch = cluster_watch(cluster), .borrowed = true};
+
+    call->lockstep->committing =
+        lockstep_mark(call->lockstep, &session, error) &&
+        session_run(&session, "SET LOCAL synchronous_commit = on", NULL, error) &&
+        call->work(call->context, connection, error);
+    PQclear(session.result);
+    if (call->lockstep->committing)
+        cluster->observer.stop = NULL;
+    return call->lockstep->committing;
+}
+
+static bool spread_reference(void *context, shardring_error **error)
+{
+    struct lockstep *lockstep = context;
+
+    /* reference_finish passes over shards that are not connected. */
+    return lockstep_read_marks(lockstep, error) && reference_finish(lockstep->cluster, error);
+}
+
+static bool close_reference(struct lockstep *lockstep, shardring_error **error)
+{
+    return cluster_retry(lockstep->cluster, spread_reference, lockstep, error) &&
+           change_close(lockstep->cluster, lockstep->change, CHANGE_DONE, error);
+}
+
+bool lockstep_run_reference(struct lockstep *lockstep, shardring *router, reference_work *work,
+                            void *context, shardring_error **error)
+{
+    struct reference_call call = {lockstep, work, context};
+    shardring_error *failure = NULL;
+
+    return (open_change(lockstep, error) &&
+            (reference_write(router, mark_and_work, &call, &failure) ||
+             recover(lockstep, failure, error)) &&
+            close_reference(lockstep, error)) ||
+           note_failure(lockstep, error);
+}
+
+bool lockstep_finish_reference(struct cluster *cluster, struct change *change,
+                               shardring_error **error)
+{
+    struct lockstep lockstep = {cluster, &change->arena, change_id(change), .change = change};
+
+    if (!take_up(&lockstep, error))
+        return false;
+    if (lockstep.decided)
+        return close_reference(&lockstep, error);
+    cluster_notice(cluster, "no shard had committed the load; run it again");
+    return undo(&lockstep, error);
 }

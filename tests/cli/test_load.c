@@ -62,6 +62,9 @@ static void files_as_people_save_them_load_alike(void **state)
         {",", "id,name,colour\r\n1,Ann,red\r\n2,Bo,\r\n3,\"\",red\r\n4,\"Di, \"\"Jr\"\"\",red"},
         {",", "id,name,colour\r1,Ann,red\r2,Bo,\r3,\"\",red\r4,\"Di, \"\"Jr\"\"\",red\r"},
         {",", "\n" CLEAN "\n  \n,,\n"},
+        {",", "People, by \"name\"\r\n,,\nname\n" CLEAN},
+        {":", "sep=:\nid:name:colour\n1:Ann:red\n2:Bo:\n3:\"\":red\n4:\"Di, \"\"Jr\"\"\":red\n"},
+        {"|", "id|name|colour\n1|Ann|red\n2|Bo|\n3|\"\"|red\n4|\"Di, \"\"Jr\"\"\"|red\n"},
         {",", "COLOUR, Id ,name,\nred,1,Ann,\n,2,Bo,\nred,3,\"\",\nred,4,\"Di, \"\"Jr\"\"\",\n"},
         {";", "id;name;colour\n1;Ann;red\n2;Bo;\n3;\"\";red\n4;\"Di, \"\"Jr\"\"\";red\n"},
         {"tab",
@@ -77,8 +80,11 @@ static void files_as_people_save_them_load_alike(void **state)
 
     const char *clean = testbed_checksum(bed, "people");
     for (size_t i = 0; i < sizeof files / sizeof *files; i++) {
+        const char *file = saved(files[i].text);
+
+        shardctl_ok(bed, "load", "people", file, "--delimiter", files[i].delimiter, "--dry-run");
         empty_people(bed);
-        shardctl_ok(bed, "load", "people", saved(files[i].text), "--delimiter", files[i].delimiter);
+        shardctl_ok(bed, "load", "people", file);
         assert_string_equal(testbed_checksum(bed, "people"), clean);
     }
     empty_people(bed);
@@ -148,7 +154,9 @@ static void file_that_does_not_fit_is_refused_with_the_cause(void **state)
         const char *table, *text, *cause;
     } cases[] = {
         {"people", "", "the file is empty"},
-        {"people", "id;name\n1;Ann\n", "--delimiter ';'"},
+        {"people", "id;nam\n1;Ann\n", "no column \"nam\""},
+        {"people", "People\nid,nam\n1,Ann\n", "line 2: table public.people has no column \"nam\""},
+        {"people", "1,Ann\nid,name\n2,Bo\n", "line 1 looks like a row"},
         {"people", "\xff\xfei", "UTF-16"},
         {"people", "1,Ann\n", "must name the columns"},
         {"people", "name\nAnn\n", "lacks the key column \"id\""},

@@ -154,7 +154,7 @@ static void a_backfill_commits_everywhere_or_nowhere(void **state)
     assert_int_equal(total(bed, "SELECT count(*) FROM items WHERE note = 'same'"), 0);
 }
 
-static void a_commit_that_fails_midway_is_told_shard_by_shard(void **state)
+static void a_commit_that_fails_midway_keeps_the_change_open(void **state)
 {
     (void)state;
     struct testbed *bed = two_shards();
@@ -165,7 +165,8 @@ static void a_commit_that_fails_midway_is_told_shard_by_shard(void **state)
                          " WITH HOLD FOR SELECT 1 / (id - %s) FROM items'; END $$",
                          key_on(bed, "b")));
     assert_string_equal(run->out, "a: committed\nb: failed\n");
-    assert_contains(run->err, "the commit did not succeed on every shard");
+    assert_contains(run->err, "only some shards have the write");
+    assert_contains(SQL_FAILS("--all", "DELETE FROM items")->err, "a change is open");
 }
 
 static void in_mid_move_rows_come_once_and_backfills_are_refused(void **state)
@@ -248,7 +249,7 @@ int main(void)
         TEST(values_survive_each_format),
         TEST(a_key_leads_to_its_shard_as_the_operator),
         TEST(a_backfill_commits_everywhere_or_nowhere),
-        TEST(a_commit_that_fails_midway_is_told_shard_by_shard),
+        TEST(a_commit_that_fails_midway_keeps_the_change_open),
         TEST(in_mid_move_rows_come_once_and_backfills_are_refused),
         TEST(the_schema_is_left_to_ddl_but_maintenance_runs),
         TEST(reference_writes_reach_all_shards_and_reads_need_one),

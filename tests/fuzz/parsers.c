@@ -16,6 +16,7 @@
 #include "router/text.h"
 #include "router/token.h"
 #include "tools/shardctl/command.h"
+#include "tools/shardctl/notation.h"
 #include "tools/shardctl/records.h"
 #include "tools/shardctl/sql_text.h"
 
@@ -139,24 +140,36 @@ static void parse_sql(struct input *input)
            (sql_text_read(input->text).purpose == SQL_NOTHING));
 }
 
-static bool check_record(void *last_line, const struct record *record, shardring_error **error)
+static bool check_record(void *last_line, struct record *record, shardring_error **error)
 {
     (void)error;
     assert(record->line > *(int64_t *)last_line && record->count > 0);
     *(int64_t *)last_line = record->line;
-    for (size_t i = 0; i < record->count; i++)
-        assert(record_text(record, i)[record->fields[i].length] == '\0');
+    for (size_t i = 0; i < record->count; i++) {
+        const struct notation notation = {(enum content)(i % (CONTENT_MONEY + 1)),
+                                          record->line & 1,
+                                          2,
+                                          '.',
+                                          record->line & 2 ? ',' : '\0',
+                                          false};
+        size_t length = record->fields[i].length;
+
+        assert(strlen(record_text(record, i)) == length);
+        notation_read(&notation, record_text(record, i), &length);
+        assert(length <= record->fields[i].length);
+    }
     return true;
 }
 
 static void parse_csv(struct input *input)
 {
-    FILE *file = must(fopen(path_of(input), "re"));
+    struct source *source = must(source_open(path_of(input), "UTF-8", NULL));
     int64_t last_line = 0;
 
-    if (accepted(input, read_records(file, ',', check_record, &last_line, &input->error)))
-        assert(last_line > 0);
-    fclose(file);
+    accepted(input, source_start(source, &input->error) &&
+                        read_records(source, (struct record_place){0, 1, ','}, check_record,
+                                     &last_line, &input->error));
+    source_close(source);
 }
 
 /* A line is a word. */

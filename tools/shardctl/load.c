@@ -1,62 +1,41 @@
 /* shardctl load: a CSV file into a sharded or a reference table, wholly or not at all. */
 #include "tools/shardctl/load.h"
 
-#include <errno.h>
+#include <inttypes.h>
 #include <string.h>
 #include <strings.h>
 
-#include "router/reference.h"
 #include "router/table_names.h"
 #include "schema/sql.h"
 #include "tools/shardctl/output.h"
 #include "tools/shardctl/rows.h"
 
-static int choose_delimiter(struct load *load)
+static int read_options(struct load *load)
 {
-    const char *given = option(load->invocation, OPTION_DELIMITER);
+    static const char *const orders[] = {"dmy", "mdy", NULL};
+    struct invocation *invocation = load->invocation;
+    const char *given = option(invocation, OPTION_DELIMITER);
+    int order = -1;
 
     if (given && (strcasecmp(given, "tab") == 0 || strcmp(given, "\\t") == 0))
         given = "\t";
     if (given && (strlen(given) != 1 || strchr("\"\r\n ", *given)))
-        return wrong_usage(load->invocation,
+        return wrong_usage(invocation,
                            "--delimiter takes tab, or one character other than a quote or a space");
-    load->delimiter = *(given ? given : ",");
+    load->delimiter = *(given ? given : "");
+    if (option(invocation, OPTION_DECIMAL_COMMA) && option(invocation, OPTION_DECIMAL_POINT))
+        return wrong_usage(invocation, "give --decimal-comma or --decimal-point, not both");
+    if (!option_choice(invocation, OPTION_DATE_ORDER, orders, &order))
+        return EXIT_USAGE;
+    load->settings =
+        must(order < 0 ? json_object() : json_pack("{ss}", "DateStyle", orders[order]));
     return EXIT_DONE;
-}
-
-/* A pipe is read to its end first, so that no transaction waits on the program behind it. */
-static FILE *spool(FILE *pipe)
-{
-    FILE *copy = tmpfile();
-    char block[BUFSIZ];
-
-    while (copy && !feof(pipe) && !ferror(pipe) && !ferror(copy))
-        fwrite(block, 1, fread(block, 1, sizeof block, pipe), copy);
-    if (copy && (ferror(pipe) || ferror(copy) || fflush(copy) != 0)) {
-        fclose(copy);
-        return NULL;
-    }
-    return copy;
-}
-
-static bool open_file(struct load *load, const char *path, shardring_error **error)
-{
-    FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
-
-    load->file = file && ftell(file) != 0 ? spool(file) : file;
-    if (!load->file)
-        fail(error, SHARDRING_MISUSE, "cannot read \"%s\": %s", path, strerror(errno));
-    if (file && file != load->file)
-        fclose(file);
-    return load->file != NULL;
 }
 
 static bool find_table(struct load *load, struct cluster *cluster, shardring_error **error)
 {
     struct invocation *invocation = load->invocation;
 
-    if (!cluster_follow_renames(cluster, error))
-        return false;
     load->table = table_named(cluster->map, invocation->arguments[0], error);
     if (!load->table)
         return false;
@@ -73,53 +52,6 @@ static bool find_table(struct load *load, struct cluster *cluster, shardring_err
     return load->columns != NULL;
 }
 
-static bool load_sharded(struct load *load, int64_t *rows, shardring_error **error)
-{
-    struct invocation *invocation = load->invocation;
-    struct lockstep lockstep = {0};
-    const bool ready = lockstep_begin(&lockstep, invocation->cluster, &invocation->arena, error) &&
-                       load_copy(load, &lockstep, error);
-    const bool done =
-        ready ? lockstep_commit(&lockstep, error) : error_context(error, "nothing was loaded");
-
-    lockstep_rollback(&lockstep);
-    for (size_t i = 0; i < lockstep.count; i++)
-        *rows += lockstep.parts[i].rows;
-    if (ready)
-        report_outcomes(invocation, &lockstep, stdout);
-    return done;
-}
-
-struct reference_load {
-    struct load *load;
-    int64_t rows;
-};
-
-static bool copy_reference(void *context, PGconn *connection, shardring_error **error)
-{
-    struct reference_load *work = context;
-    struct cluster *cluster = work->load->invocation->cluster;
-    struct session session = {cluster->map->shards[0].name, connection,
-                              .watch = cluster_watch(cluster), .borrowed = true};
-    struct part part = {&session, 0, OUTCOME_ROLLED_BACK};
-    const bool done = load_copy(work->load, &(struct lockstep){&part, 1}, error);
-
-    PQclear(session.result);
-    work->rows = part.rows;
-    return done || error_context(error, "nothing was loaded");
-}
-
-static bool load_reference(struct load *load, int64_t *rows, shardring_error **error)
-{
-    struct reference_load work = {load, 0};
-    shardring *router = open_router(load->invocation);
-    const bool done = router && reference_write(router, copy_reference, &work, error);
-
-    shardring_close(router);
-    *rows = work.rows;
-    return done;
-}
-
 static bool count_row(void *context, const struct record *row, uint32_t shard,
                       shardring_error **error)
 {
@@ -130,6 +62,9 @@ static bool count_row(void *context, const struct record *row, uint32_t shard,
 
 static void print_notes(const struct load *load)
 {
+    if (load->has_title)
+        print_line(stderr, "note: the header is line %" PRId64 ", and what is above it is left out",
+                   load->header.line);
     for (size_t field = 0; field < load->field_count; field++) {
         const char *name = load_column_name(load, field, COLUMN_NAME);
 
@@ -143,27 +78,43 @@ static void print_notes(const struct load *load)
     }
 }
 
+static bool load_rows(struct load *load, shardring_error **error)
+{
+    const struct lockstep *lockstep = &load->lockstep;
+    int64_t counted = 0;
+    bool done;
+
+    if (load->table->role == TABLE_SHARDED) {
+        done = load_sharded(load, error);
+        if (lockstep->decided)
+            report_outcomes(load->invocation, lockstep, stdout);
+    } else {
+        /* First to the end, so that no other reference write waits for a slow pipe. */
+        done = load_read(load, count_row, &counted, error) && load_reference(load, error);
+    }
+    if (!done && !lockstep->decided && !change_is_open(lockstep->change))
+        error_context(error, "nothing was loaded");
+    return done;
+}
+
 static bool load_file(struct load *load, shardring_error **error)
 {
     struct invocation *invocation = load->invocation;
     struct cluster *cluster = open_cluster(invocation, ACCESS_OPERATE);
     const bool dry = option(invocation, OPTION_DRY_RUN) != NULL;
-    int64_t rows = 0;
 
-    if (!cluster || !lockstep_prepare(cluster, "load rows", error) ||
+    if (!cluster ||
+        !lockstep_prepare(&load->lockstep, cluster, &invocation->arena, "load rows", error) ||
         !find_table(load, cluster, error))
         return false;
 
     const bool as_text = set_document(invocation, json_pack("{ss}", "table", load->table->name));
-    const bool done = dry ? load_read(load, NULL, count_row, &rows, error)
-                      : load->table->role == TABLE_SHARDED ? load_sharded(load, &rows, error)
-                                                           : load_reference(load, &rows, error);
-    if (!done)
+    if (!(dry ? load_read(load, count_row, &load->rows, error) : load_rows(load, error)))
         return false;
-    json_object_set_new(invocation->document, "rows", json_integer(rows));
+    json_object_set_new(invocation->document, "rows", json_integer(load->rows));
     if (as_text)
         print_line(stdout, "%s %s into %s.", dry ? "Would load" : "Loaded",
-                   format_some(&invocation->arena, rows, "row"), load->table->name);
+                   format_some(&invocation->arena, load->rows, "row"), load->table->name);
     fflush(stdout);
     print_notes(load);
     return true;
@@ -172,13 +123,17 @@ static bool load_file(struct load *load, shardring_error **error)
 int run_load(struct invocation *invocation)
 {
     struct load load = {.invocation = invocation};
+    const char *encoding = option(invocation, OPTION_ENCODING);
 
-    if (choose_delimiter(&load) != EXIT_DONE)
+    if (read_options(&load) != EXIT_DONE)
         return EXIT_USAGE;
-    if (!open_file(&load, invocation->arguments[1], &invocation->error))
-        return EXIT_FAILED;
+    load.source =
+        source_open(invocation->arguments[1], encoding ? encoding : "UTF-8", &invocation->error);
 
-    const bool done = load_file(&load, &invocation->error);
-    fclose(load.file);
+    const bool done = load.source && load_file(&load, &invocation->error);
+    if (load.source)
+        source_close(load.source);
+    change_free(load.lockstep.change);
+    json_decref(load.settings);
     return done ? EXIT_DONE : EXIT_FAILED;
 }

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SQLSTATE_NOT_UTF8 "22021"
-
 /* The server names a row either by its place among those that it got, or by some of its values. */
 struct search {
     const struct load *load;
@@ -87,11 +85,8 @@ void load_blame(struct load *load, uint32_t shard, const PGresult *failure, shar
         search.names = strchr(detail, '(') + 1;
         search.values = strstr(detail, ")=(") + 3;
     }
-    if ((search.place || search.names) && !load_read(load, NULL, look_at, &search, NULL) &&
-        search.line)
+    if ((search.place || search.names) && !load_read(load, look_at, &search, NULL) && search.line)
         error_context(error, "line %" PRId64, search.line);
     if (context && !detail && strstr(context, ", column "))
         error_detail(error, "In%s", strstr(context, ", column ") + 1);
-    if (error_has_sqlstate(*error, SQLSTATE_NOT_UTF8))
-        error_hint(error, "Save the file as UTF-8, or convert it: iconv -f WINDOWS-1252 -t UTF-8");
 }

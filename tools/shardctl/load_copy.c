@@ -1,9 +1,11 @@
-/* The rows of a load, on their way through COPY to all shards at once. */
+/* The rows of a load as input for COPY, on their way to the shards. */
 #include "tools/shardctl/load.h"
 
 #include <string.h>
 
-enum { BUFFER_BYTES = 64 * 1024 };
+#include "migrations/staged.h"
+
+enum { BUFFER_BYTES = 256 * 1024 };
 
 struct buffer {
     char bytes[BUFFER_BYTES];
@@ -12,64 +14,58 @@ struct buffer {
 
 struct feed {
     struct load *load;
-    struct lockstep *lockstep;
-    struct buffer *buffers; /* by shard */
+    struct buffer *buffers;  /* by shard */
+    struct stage *stages;    /* by shard, for a sharded table */
+    struct session *copying; /* for a reference table */
 };
 
-static bool start_copies(void *context, shardring_error **error)
+static bool drain(const struct feed *feed, uint32_t shard, shardring_error **error)
 {
-    const struct feed *feed = context;
-    const struct load *load = feed->load;
-    struct lines names = {.separator = ", "};
-
-    for (size_t field = 0; field < load->field_count; field++)
-        if (load_takes_field(load, field))
-            lines_add(&names, "%s", load_column_name(load, field, COLUMN_QUOTED));
-
-    const char *columns = lines_finish(&names, &load->invocation->arena);
-    for (size_t i = 0; i < feed->lockstep->count; i++)
-        if (!session_runf(feed->lockstep->parts[i].session, error,
-                          "COPY %s (%s) FROM STDIN (ENCODING 'UTF8')", load->table->name, columns))
-            return false;
-    return true;
-}
-
-static bool drain(struct session *session, struct buffer *buffer, shardring_error **error)
-{
+    const struct lockstep *lockstep = &feed->load->lockstep;
+    struct buffer *buffer = &feed->buffers[shard];
     const size_t size = buffer->used;
 
     buffer->used = 0;
-    return session_put(session, buffer->bytes, size, error) && session_flush(session, error) &&
-           watch_sleep(session->watch, 0, error);
+    return watch_sleep(cluster_watch(lockstep->cluster), 0, error) &&
+           (feed->stages ? staged_add(lockstep, &feed->stages[shard], buffer->bytes, size, error)
+                         : session_put(feed->copying, buffer->bytes, size, error) &&
+                               session_flush(feed->copying, error));
 }
 
-static bool put(struct session *session, struct buffer *buffer, const char *bytes, size_t size,
+static bool put(const struct feed *feed, uint32_t shard, const char *bytes, size_t size,
                 shardring_error **error)
 {
-    if (buffer->used + size > BUFFER_BYTES && !drain(session, buffer, error))
-        return false;
-    if (size > BUFFER_BYTES)
-        return session_put(session, bytes, size, error);
-    memcpy(buffer->bytes + buffer->used, bytes, size);
-    buffer->used += size;
-    return true;
+    struct buffer *buffer = &feed->buffers[shard];
+
+    for (;;) {
+        const size_t room = BUFFER_BYTES - buffer->used, taken = size < room ? size : room;
+
+        memcpy(buffer->bytes + buffer->used, bytes, taken);
+        buffer->used += taken;
+        if (taken == size)
+            return true;
+        if (!drain(feed, shard, error))
+            return false;
+        bytes += taken;
+        size -= taken;
+    }
 }
 
 /* In COPY's text format, where a row is one line; so the server's line numbers count rows. */
-static bool put_value(struct session *session, struct buffer *buffer, const char *text,
-                      size_t length, shardring_error **error)
+static bool put_value(const struct feed *feed, uint32_t shard, const char *text,
+                      shardring_error **error)
 {
-    for (const char *end = text + length;; text++) {
+    for (;; text++) {
         const size_t plain = strcspn(text, "\\\t\n\r");
 
-        if (!put(session, buffer, text, plain, error))
+        if (!put(feed, shard, text, plain, error))
             return false;
         text += plain;
-        if (text == end)
+        if (!*text)
             return true;
 
         const char escape[] = {'\\', *text == '\n' ? 'n' : *text == '\r' ? 'r' : *text};
-        if (!put(session, buffer, escape, sizeof escape, error))
+        if (!put(feed, shard, escape, sizeof escape, error))
             return false;
     }
 }
@@ -78,49 +74,87 @@ static bool put_row(void *context, const struct record *row, uint32_t shard,
                     shardring_error **error)
 {
     const struct feed *feed = context;
-    struct part *part = &feed->lockstep->parts[shard];
-    struct buffer *buffer = &feed->buffers[shard];
     bool first = true, done = true;
 
     for (size_t i = 0; done && i < row->count; i++) {
         if (!load_takes_field(feed->load, i))
             continue;
-        done = put(part->session, buffer, "\t", !first, error) &&
-               (row->fields[i].null ? put(part->session, buffer, "\\N", 2, error)
-                                    : put_value(part->session, buffer, record_text(row, i),
-                                                row->fields[i].length, error));
+        done = put(feed, shard, "\t", !first, error) &&
+               (row->fields[i].null ? put(feed, shard, "\\N", 2, error)
+                                    : put_value(feed, shard, record_text(row, i), error));
         first = false;
     }
-    return done && put(part->session, buffer, "\n", 1, error);
+    return done && put(feed, shard, "\n", 1, error);
 }
 
-static bool end_copies(const struct feed *feed, shardring_error **error)
+static bool put_file(struct feed *feed, size_t shards, shardring_error **error)
 {
-    struct lockstep *lockstep = feed->lockstep;
+    feed->buffers = arena_array(&feed->load->invocation->arena, shards, sizeof *feed->buffers);
 
-    for (size_t i = 0; i < lockstep->count; i++)
-        if (!drain(lockstep->parts[i].session, &feed->buffers[i], error) ||
-            !session_end_copy(lockstep->parts[i].session, error))
-            return false;
-    for (struct part *part = lockstep->parts; part < lockstep->parts + lockstep->count; part++) {
-        if (!session_receive(part->session, error))
-            return part_fail(part);
-        part->rows = session_affected(part->session);
+    bool done = load_read(feed->load, put_row, feed, error);
+    for (uint32_t shard = 0; done && shard < shards; shard++)
+        done = feed->buffers[shard].used == 0 || drain(feed, shard, error);
+    return done;
+}
+
+bool load_sharded(struct load *load, shardring_error **error)
+{
+    struct lockstep *lockstep = &load->lockstep;
+    struct feed feed = {load, .stages = staged_begin(lockstep, error)};
+
+    if (!feed.stages || !put_file(&feed, lockstep->count, error))
+        return false;
+
+    json_t *columns = json_array();
+    for (size_t field = 0; field < load->field_count; field++)
+        if (load_takes_field(load, field))
+            json_array_append_new(columns,
+                                  json_any_string(load_column_name(load, field, COLUMN_QUOTED)));
+
+    const bool done =
+        staged_load(lockstep, feed.stages, load->table, columns, load->settings, error);
+    for (uint32_t i = 0; i < lockstep->count; i++) {
+        load->rows += lockstep->parts[i].rows;
+        if (!done && lockstep->parts[i].outcome == OUTCOME_FAILED)
+            load_blame(load, i, lockstep->parts[i].result, error);
     }
-    return true;
+    return done;
 }
 
-bool load_copy(struct load *load, struct lockstep *lockstep, shardring_error **error)
+static bool copy_reference(void *context, PGconn *connection, shardring_error **error)
 {
-    struct feed feed = {
-        load, lockstep,
-        arena_array(&load->invocation->arena, lockstep->count, sizeof *feed.buffers)};
+    struct load *load = context;
+    struct cluster *cluster = load->invocation->cluster;
+    struct session session = {cluster->map->shards[0].name, connection,
+                              .watch = cluster_watch(cluster), .borrowed = true};
+    struct lines names = {.separator = ", "};
 
-    if (load_read(load, start_copies, put_row, &feed, error) && end_copies(&feed, error) &&
-        lockstep_check(lockstep, error))
-        return true;
-    for (uint32_t i = 0; i < lockstep->count; i++)
-        if (lockstep->parts[i].outcome == OUTCOME_FAILED)
-            load_blame(load, i, lockstep->parts[i].session->result, error);
-    return false;
+    for (size_t field = 0; field < load->field_count; field++)
+        if (load_takes_field(load, field))
+            lines_add(&names, "%s", load_column_name(load, field, COLUMN_QUOTED));
+
+    bool done = session_runf(&session, error, "COPY %s (%s) FROM STDIN (ENCODING 'UTF8')",
+                             load->table->name, lines_finish(&names, &load->invocation->arena)) &&
+                put_file(&(struct feed){load, .copying = &session}, 1, error) &&
+                session_end_copy(&session, error) && session_receive(&session, error);
+    if (done)
+        load->rows = session_affected(&session);
+    done = done && session_run(&session, "SET CONSTRAINTS ALL IMMEDIATE", NULL, error);
+    if (!done)
+        load_blame(load, 0, session.result, error);
+    PQclear(session.result);
+    return done;
+}
+
+bool load_reference(struct load *load, shardring_error **error)
+{
+    const char *command = format(&load->invocation->arena, "load %s", load->table->name);
+    shardring *router = open_router(load->invocation);
+    const bool done = router &&
+                      lockstep_plan(&load->lockstep, CHANGE_REFERENCE_LOAD, command, json_object(),
+                                    load->settings, error) &&
+                      lockstep_run_reference(&load->lockstep, router, copy_reference, load, error);
+
+    shardring_close(router);
+    return done;
 }

@@ -1,90 +1,116 @@
-/* The file of a load: matching its header to the table, and finding each row's shard. */
+/* The rows of a load's file: checking their values, and finding each one's shard. */
 #include "tools/shardctl/load.h"
 
 #include <inttypes.h>
 #include <string.h>
-#include <strings.h>
 
 #include "router/token.h"
+#include "schema/sql.h"
+
+enum { QUOTED_BYTES = 60 };
 
 struct pass {
     struct load *load;
-    bool (*start)(void *, shardring_error **);
     row_callback *take;
     void *context;
-    bool past_header;
+    bool has_point;         /* some number has shown that a point is the decimal mark */
+    shardring_error *doubt; /* about the first number that needs that to be shown */
 };
 
-const char *load_column_name(const struct load *load, size_t field, int spelling)
+/* `sample` is 7000 as the server prints money. */
+static void learn_currency(struct notation *notation, const char *sample)
 {
-    return load->column_of[field] == NO_COLUMN
-               ? ""
-               : PQgetvalue(load->columns, load->column_of[field], spelling);
+    const char *group = strchr(sample, '7') + 1, *mark = strstr(group, "00");
+
+    mark += strspn(mark, "0");
+    notation->decimals = *mark == '.' || *mark == ',' ? (int)strspn(mark + 1, "0") : 0;
+    notation->server_mark = (char)(notation->decimals ? *mark : *group == '.' ? ',' : '.');
 }
 
-bool load_takes_field(const struct load *load, size_t field)
+static bool learn_notations(struct load *load, shardring_error **error)
 {
-    return load->column_of[field] != NO_COLUMN &&
-           !result_bool(load->columns, load->column_of[field], COLUMN_GENERATED);
-}
+    struct invocation *invocation = load->invocation;
 
-static bool fail_unknown(const struct load *load, const char *name, shardring_error **error)
-{
-    struct lines names = {.separator = ", "};
+    load->notations = arena_array(&invocation->arena, load->field_count, sizeof *load->notations);
+    for (size_t field = 0; field < load->field_count; field++) {
+        struct notation *notation = &load->notations[field];
+        const int column = load->column_of[field];
 
-    for (int column = 0; column < PQntuples(load->columns); column++)
-        lines_add(&names, "%s", PQgetvalue(load->columns, column, COLUMN_NAME));
-    fail(error, SHARDRING_MISUSE, "table %s has no column \"%.63s\"", load->table->name, name);
-    error_detail(error, "Its columns are: %s.", lines_finish(&names, &load->invocation->arena));
-    return error_hint(error, "The file's first line must name the columns.");
-}
-
-/* An exact match wins, since a table may have columns that differ only in case. */
-static bool find_column(const struct load *load, const char *name, int *found,
-                        shardring_error **error)
-{
-    int matches = 0;
-
-    for (int column = 0; column < PQntuples(load->columns); column++) {
-        const char *candidate = PQgetvalue(load->columns, column, COLUMN_NAME);
-
-        if (strcasecmp(candidate, name) != 0)
+        if (!load_takes_field(load, field))
             continue;
-        *found = column;
-        matches++;
-        if (strcmp(candidate, name) == 0)
-            return true;
-    }
-    if (matches <= 1)
-        return matches == 1 || fail_unknown(load, name, error);
-    fail(error, SHARDRING_MISUSE, "\"%s\" could mean several columns", name);
-    return error_hint(error, "Write it in the letter case of the one that you mean.");
-}
+        load->needs_value |= result_bool(load->columns, column, COLUMN_NOT_NULL);
+        *notation = (struct notation){
+            .content = (enum content)name_index(content_names,
+                                                PQgetvalue(load->columns, column, COLUMN_CONTENT)),
+            .nested = result_bool(load->columns, column, COLUMN_NESTED),
+            .decimals = (int)result_integer(load->columns, column, COLUMN_DECIMALS),
+            .server_mark = '.',
+            .file_mark = (char)(option(invocation, OPTION_DECIMAL_COMMA)   ? ','
+                                : option(invocation, OPTION_DECIMAL_POINT) ? '.'
+                                                                           : '\0'),
+            .has_date_order = option(invocation, OPTION_DATE_ORDER) != NULL};
+        if (notation->content != CONTENT_MONEY)
+            continue;
 
-static bool find_key(struct load *load, shardring_error **error)
-{
-    for (load->key_field = 0; load->key_field < load->field_count; load->key_field++)
-        if (strcmp(load_column_name(load, load->key_field, COLUMN_NAME), load->table->key) == 0)
-            return true;
-    fail(error, SHARDRING_MISUSE, "the header lacks the key column \"%s\"", load->table->key);
-    return error_hint(error, "Add that column: a row's key decides its shard.");
-}
-
-static bool read_header(struct load *load, const struct record *header, shardring_error **error)
-{
-    load->field_count = header->count;
-    load->column_of = arena_array(&load->invocation->arena, header->count, sizeof(int));
-    for (size_t field = 0; field < header->count; field++) {
-        const char *name = record_text(header, field);
-
-        load->column_of[field] = NO_COLUMN;
-        if (*name && !find_column(load, name, &load->column_of[field], error))
+        struct session *session = cluster_any(invocation->cluster, error);
+        const PGresult *money =
+            session ? session_query(session, sql_everyday_currency, NULL, error) : NULL;
+        if (!money)
             return false;
-        for (size_t earlier = 0; *name && earlier < field; earlier++)
-            if (load->column_of[earlier] == load->column_of[field])
-                return fail(error, SHARDRING_MISUSE, "the header names \"%s\" twice", name);
+        json_object_set_new(load->settings, "lc_monetary", json_string(PQgetvalue(money, 0, 0)));
+        learn_currency(notation, PQgetvalue(money, 0, 1));
     }
-    return load->table->role != TABLE_SHARDED || find_key(load, error);
+    return true;
+}
+
+static bool refuse_value(const struct load *load, const struct record *row, size_t field,
+                         enum reading reading, shardring_error **error)
+{
+    const struct notation *notation = &load->notations[field];
+    const char *column = load_column_name(load, field, COLUMN_NAME);
+    const char *value = record_text(row, field);
+
+    if (reading == READING_NEEDS_ORDER) {
+        fail(error, SHARDRING_MISUSE, "the order of day, month and year in \"%.*s\" is not known",
+             QUOTED_BYTES, value);
+        error_hint(error,
+                   "Give --date-order dmy or --date-order mdy, or write dates as 2024-03-04.");
+    } else if (notation->file_mark) {
+        fail(error, SHARDRING_MISUSE, "\"%.*s\" is not a number as --decimal-%s has them",
+             QUOTED_BYTES, value, notation->file_mark == ',' ? "comma" : "point");
+        error_hint(error, "Write all of the file's numbers in one way.");
+    } else {
+        fail(error, SHARDRING_MISUSE, "the decimal mark in \"%.*s\" is not known", QUOTED_BYTES,
+             value);
+        error_hint(error, "Give --decimal-comma for numbers such as 1.234,5, or --decimal-point "
+                          "for 1,234.5.");
+    }
+    return error_detail(error, "It is in column \"%s\".", column);
+}
+
+/*
+ * 1.234 is how the server itself writes a fraction. It is in doubt where the column would round it,
+ * and in a file without commas between fields, which is how files with decimal commas are saved.
+ */
+static bool read_values(struct pass *pass, struct record *row, shardring_error **error)
+{
+    const struct load *load = pass->load;
+
+    for (size_t field = 0; field < row->count; field++) {
+        const struct notation *notation = &load->notations[field];
+        const enum reading reading =
+            notation_read(notation, record_text(row, field), &row->fields[field].length);
+
+        if (reading >= READING_NEEDS_MARK)
+            return refuse_value(load, row, field, reading, error);
+        pass->has_point |= reading == READING_POINT;
+        if (reading == READING_POINT_OR_GROUP && !pass->doubt &&
+            (load->header.delimiter != ',' || notation->decimals < 3)) {
+            refuse_value(load, row, field, reading, &pass->doubt);
+            error_context(&pass->doubt, "line %" PRId64, row->line);
+        }
+    }
+    return true;
 }
 
 static bool check_fields(const struct load *load, const struct record *row, shardring_error **error)
@@ -117,33 +143,41 @@ static bool find_shard(const struct load *load, const struct record *row, uint32
     return true;
 }
 
-static bool take_record(void *context, const struct record *record, shardring_error **error)
+/* A spreadsheet saves an empty row as its delimiters alone, and so does COPY a row of NULLs. */
+static bool is_blank(const struct load *load, const struct record *record)
+{
+    if (record->count == 1 && load->field_count > 1)
+        return strspn(record->text, " \t") == record->fields[0].length;
+    for (size_t i = 0; i < record->count; i++)
+        if (!record->fields[i].null)
+            return false;
+    return load->needs_value || record->count != load->field_count;
+}
+
+static bool take_record(void *context, struct record *record, shardring_error **error)
 {
     struct pass *pass = context;
-    struct load *load = pass->load;
+    const struct load *load = pass->load;
     uint32_t shard = 0;
 
-    if (!pass->past_header) {
-        pass->past_header = true;
-        if (!read_header(load, record, error))
-            return error_context(error, "line %" PRId64, record->line);
-        return !pass->start || pass->start(pass->context, error);
-    }
-    if (record->count == 1 && load->field_count > 1 &&
-        strspn(record->text, " \t") == record->fields[0].length)
+    if (is_blank(load, record))
         return true;
-    if (!check_fields(load, record, error) ||
+    if (!check_fields(load, record, error) || !read_values(pass, record, error) ||
         (load->table->role == TABLE_SHARDED && !find_shard(load, record, &shard, error)))
         return error_context(error, "line %" PRId64, record->line);
     return pass->take(pass->context, record, shard, error);
 }
 
-bool load_read(struct load *load, bool (*start)(void *, shardring_error **), row_callback *take,
-               void *context, shardring_error **error)
+bool load_read(struct load *load, row_callback *take, void *context, shardring_error **error)
 {
-    struct pass pass = {load, start, take, context, false};
+    struct pass pass = {load, take, context, false, NULL};
+    bool done =
+        source_start(load->source, error) &&
+        (load->notations || (load_read_header(load, error) && learn_notations(load, error))) &&
+        read_records(load->source, load->header, take_record, &pass, error);
 
-    return (fseek(load->file, 0, SEEK_SET) == 0 ||
-            fail(error, SHARDRING_MISUSE, "cannot read the file from its start")) &&
-           read_records(load->file, load->delimiter, take_record, &pass, error);
+    if (done && pass.doubt && !pass.has_point)
+        done = error_repeat(error, pass.doubt);
+    error_clear(&pass.doubt);
+    return done;
 }

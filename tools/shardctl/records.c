@@ -2,20 +2,19 @@
 #include "tools/shardctl/records.h"
 
 #include <csv.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { BLOCK_BYTES = 64 * 1024, MAX_RECORD_MB = 256 };
+enum { MAX_RECORD_MB = 256, MAX_FIELDS = 16384 };
 
 struct reader {
     struct csv_parser parser;
     struct record record;
     size_t text_room, field_room;
     bool after_return; /* the last line ended with CR, to which an LF may belong */
-    bool has_header, failed;
-    record_callback *take;
+    bool past_header, failed;
+    record_callback *take; /* or NULL, to pass over a record */
     void *context;
     shardring_error **error;
 };
@@ -32,70 +31,15 @@ static int is_value_space(unsigned char character)
     return false;
 }
 
-static void end_field(void *text, size_t length, void *context)
+static bool fail_size(struct reader *reader, const char *excess)
 {
-    struct reader *reader = context;
-    struct record *record = &reader->record;
-
-    if (record->size + length >= reader->text_room) {
-        reader->text_room = 2 * (record->size + length + 1);
-        record->text = must(realloc(record->text, reader->text_room));
-    }
-    if (record->count == reader->field_room) {
-        reader->field_room = 2 * reader->field_room + 16;
-        record->fields =
-            must(reallocarray(record->fields, reader->field_room, sizeof *record->fields));
-    }
-    record->fields[record->count++] = (struct field){record->size, length, !text};
-    if (text)
-        memcpy(record->text + record->size, text, length);
-    record->size += length;
-    record->text[record->size++] = '\0';
-}
-
-/* A spreadsheet saves an empty row as its delimiters alone. */
-static bool is_blank(const struct record *record)
-{
-    for (size_t i = 0; i < record->count; i++)
-        if (!record->fields[i].null)
-            return false;
-    return true;
-}
-
-static void end_record(int terminator, void *context)
-{
-    struct reader *reader = context;
-    struct record *record = &reader->record;
-
-    if (!reader->failed && !is_blank(record)) {
-        reader->failed = !reader->take(reader->context, record, reader->error);
-        reader->has_header = true;
-        csv_set_space_func(&reader->parser, is_value_space);
-    }
-    for (size_t i = 0; i < record->size; i++)
-        record->line += record->text[i] == '\n';
-    record->line += !(terminator == '\n' && reader->after_return && record->count == 0);
-    reader->after_return = terminator == '\r';
-    record->size = record->count = 0;
-}
-
-/* `start` is the file's first block, with a NUL after it. */
-static bool check_form(const char *start, size_t size, char delimiter, shardring_error **error)
-{
-    if (size >= 2 && (memchr(start, '\0', 2) || memcmp(start, "\xff\xfe", 2) == 0 ||
-                      memcmp(start, "\xfe\xff", 2) == 0)) {
-        fail(error, SHARDRING_MISUSE, "the file is in UTF-16, not UTF-8");
-        return error_hint(error, "Save it as UTF-8, or convert it: iconv -f UTF-16 -t UTF-8");
-    }
-
-    const char *header = start + strspn(start, "\r\n");
-    const size_t length = strcspn(header, "\r\n"), other = strcspn(header, ",;\t|");
-    if (other >= length || memchr(header, delimiter, length))
-        return true;
-
-    const char *name = header[other] == '\t' ? "tab" : (const char[]){header[other], '\0'};
-    fail(error, SHARDRING_MISUSE, "the header's fields are separated by '%s'", name);
-    return error_hint(error, "Give --delimiter '%s'.", name);
+    reader->failed = true;
+    fail(reader->error, SHARDRING_MISUSE, "line %" PRId64 ": the row %s", reader->record.line,
+         excess);
+    error_detail(reader->error, "A row has at most %d MB and %d fields.", MAX_RECORD_MB,
+                 MAX_FIELDS);
+    return error_hint(reader->error,
+                      "Look for missing line ends, or a quote that is never closed.");
 }
 
 static bool fail_quoting(const struct reader *reader, const char *flaw)
@@ -105,57 +49,141 @@ static bool fail_quoting(const struct reader *reader, const char *flaw)
     return error_hint(reader->error, "Quotes go round a whole field, and one inside is doubled.");
 }
 
+static bool make_room(struct reader *reader, size_t length)
+{
+    struct record *record = &reader->record;
+
+    if (record->count == MAX_FIELDS)
+        return fail_size(reader, "has too many fields");
+    if (record->count == reader->field_room) {
+        reader->field_room = 2 * reader->field_room + 16;
+        record->fields =
+            must(reallocarray(record->fields, reader->field_room, sizeof *record->fields));
+    }
+    if (record->size + length >= reader->text_room) {
+        reader->text_room = record->size + length + SOURCE_BLOCK_BYTES;
+
+        char *text = realloc(record->text, reader->text_room);
+        if (!text)
+            return fail_size(reader, "does not fit in memory");
+        record->text = text;
+    }
+    return true;
+}
+
+static void end_field(void *text, size_t length, void *context)
+{
+    struct reader *reader = context;
+    struct record *record = &reader->record;
+
+    if (reader->failed || !make_room(reader, length))
+        return;
+    record->fields[record->count++] = (struct field){record->size, length, !text};
+    if (text)
+        memcpy(record->text + record->size, text, length);
+    record->size += length;
+    record->text[record->size++] = '\0';
+}
+
+static void end_record(int terminator, void *context)
+{
+    struct reader *reader = context;
+    struct record *record = &reader->record;
+    const bool ended_before = terminator == '\n' && reader->after_return && record->count == 0;
+    int64_t lines = 1;
+
+    reader->after_return = terminator == '\r';
+    if (ended_before)
+        return;
+    if (record->count == 0)
+        end_field(NULL, 0, reader);
+    if (reader->failed)
+        return;
+    for (size_t i = 0; i < record->size; i++)
+        lines += record->text[i] == '\n';
+    reader->failed = reader->take && !reader->take(reader->context, record, reader->error);
+    reader->past_header = true;
+    record->line += lines;
+    record->size = record->count = 0;
+}
+
 static bool parse(struct reader *reader, const char *bytes, size_t size)
 {
     const size_t parsed = csv_parse(&reader->parser, bytes, size, end_field, end_record, reader);
 
     if (reader->failed)
         return false;
-    must_succeed(csv_error(&reader->parser) != CSV_ENOMEM);
+    if (csv_error(&reader->parser) == CSV_ENOMEM)
+        return fail_size(reader, "does not fit in memory");
     if (parsed < size)
         return fail_quoting(reader, "has a stray quote");
-    if (csv_get_buffer_size(&reader->parser) >> 20 <= MAX_RECORD_MB &&
-        reader->record.size >> 20 <= MAX_RECORD_MB)
-        return true;
-    fail(reader->error, SHARDRING_MISUSE, "line %" PRId64 ": the row is longer than %d MB",
-         reader->record.line, MAX_RECORD_MB);
-    return error_hint(reader->error, "Look for a quote that is never closed.");
+    return (csv_get_buffer_size(&reader->parser) >> 20 <= MAX_RECORD_MB &&
+            reader->record.size >> 20 <= MAX_RECORD_MB) ||
+           fail_size(reader, "is too long");
 }
 
-static bool read_blocks(struct reader *reader, FILE *file, char delimiter)
+static bool parse_end(struct reader *reader, const struct source *source)
 {
-    char block[BLOCK_BYTES + 1] = "";
-    size_t size = fread(block, 1, BLOCK_BYTES, file);
-    size_t start = strncmp(block, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-
-    if (!check_form(block + start, size - start, delimiter, reader->error))
-        return false;
-    for (; size > 0 && !ferror(file); size = fread(block, 1, BLOCK_BYTES, file), start = 0)
-        if (!parse(reader, block + start, size - start))
-            return false;
-    if (ferror(file))
-        return fail(reader->error, SHARDRING_MISUSE, "cannot read the file: %s", strerror(errno));
+    if (source->invalid) {
+        source_refuse(source, reader->error);
+        return error_context(reader->error, "line %" PRId64, reader->record.line);
+    }
     if (csv_fini(&reader->parser, end_field, end_record, reader) != 0)
         return fail_quoting(reader, "has a quote that is never closed");
-    if (reader->has_header)
-        return !reader->failed;
-    fail(reader->error, SHARDRING_MISUSE, "the file is empty");
-    return error_hint(reader->error, "Its first line must name the columns.");
+    return !reader->failed;
 }
 
-bool read_records(FILE *file, char delimiter, record_callback *take, void *context,
-                  shardring_error **error)
+/* A byte at a time, because one call of libcsv treats all spaces alike. Advances `place`. */
+static bool parse_header(struct reader *reader, const struct source *source,
+                         struct record_place *place)
 {
-    struct reader reader = {.record.line = 1, .take = take, .context = context, .error = error};
+    reader->record.line = place->line;
+    csv_init(&reader->parser, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL | CSV_EMPTY_IS_NULL);
+    csv_set_delim(&reader->parser, (unsigned char)place->delimiter);
+    csv_set_space_func(&reader->parser, is_header_space);
+    csv_set_blk_size(&reader->parser, SOURCE_BLOCK_BYTES);
 
-    csv_init(&reader.parser, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL | CSV_EMPTY_IS_NULL);
-    csv_set_delim(&reader.parser, (unsigned char)delimiter);
-    csv_set_space_func(&reader.parser, is_header_space);
-    csv_set_blk_size(&reader.parser, BLOCK_BYTES);
+    while (!reader->past_header && place->offset < source->size)
+        if (!parse(reader, source->text + place->offset++, 1))
+            return false;
+    if (reader->past_header)
+        return true;
+    if (source->last)
+        return parse_end(reader, source);
+    fail(reader->error, SHARDRING_MISUSE, "the header does not end within the first %d kB",
+         SOURCE_BLOCK_BYTES / 1024);
+    return error_hint(reader->error, "The file's first line must name the columns.");
+}
 
-    const bool done = read_blocks(&reader, file, delimiter);
-    csv_free(&reader.parser);
-    free(reader.record.text);
-    free(reader.record.fields);
+static void release(struct reader *reader)
+{
+    csv_free(&reader->parser);
+    free(reader->record.text);
+    free(reader->record.fields);
+}
+
+bool read_names(const struct source *source, struct record_place place, record_callback *take,
+                void *context, shardring_error **error)
+{
+    struct reader reader = {.take = take, .context = context, .error = error};
+    const bool done = parse_header(&reader, source, &place);
+
+    release(&reader);
+    return done;
+}
+
+bool read_records(struct source *source, struct record_place header, record_callback *take,
+                  void *context, shardring_error **error)
+{
+    struct reader reader = {.context = context, .error = error};
+    bool done = parse_header(&reader, source, &header);
+
+    reader.take = take;
+    csv_set_space_func(&reader.parser, is_value_space);
+    done = done && parse(&reader, source->text + header.offset, source->size - header.offset);
+    while (done && !source->last)
+        done = source_next(source, error) && parse(&reader, source->text, source->size);
+    done = done && parse_end(&reader, source);
+    release(&reader);
     return done;
 }

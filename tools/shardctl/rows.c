@@ -174,7 +174,7 @@ void report_outcomes(struct invocation *invocation, const struct lockstep *locks
 
     for (const struct part *part = lockstep->parts; part < lockstep->parts + lockstep->count;
          part++) {
-        const char *shard = part->session->shard, *outcome = outcome_names[part->outcome];
+        const char *shard = part->shard, *outcome = outcome_names[part->outcome];
 
         json_array_append_new(shards,
                               json_pack("{ss so ss}", "name", shard, "rows",

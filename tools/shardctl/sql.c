@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "migrations/backfill.h"
 #include "router/reference.h"
 #include "router/router.h"
 #include "router/token.h"
@@ -11,12 +12,6 @@
 #include "tools/shardctl/output.h"
 
 #define SQLSTATE_READ_ONLY "25006"
-
-bool sql_refuse_schema_change(shardring_error **error)
-{
-    fail(error, SHARDRING_MISUSE, "`sql` does not change the schema");
-    return error_hint(error, "Use `shardctl ddl`, which keeps the shards alike.");
-}
 
 void sql_print_notice(void *shard, const PGresult *notice)
 {
@@ -45,7 +40,7 @@ PGresult *sql_execute(const struct sql_job *job, PGconn *connection, shardring_e
 
     PGresult *result = query(connection, job->sql, error);
     PGresult *changed = result ? query(connection, sql_everyday_changed_schema, error) : NULL;
-    const bool done = changed && (!result_bool(changed, 0, 0) || sql_refuse_schema_change(error));
+    const bool done = changed && (!result_bool(changed, 0, 0) || refuse_schema_change(error));
 
     PQclear(changed);
     if (done)
@@ -166,7 +161,7 @@ static int check_text(struct invocation *invocation, struct sql_text text)
     if (text.purpose == SQL_NOTHING)
         return wrong_usage(invocation, "the statement is empty");
     if (text.purpose == SQL_SCHEMA) {
-        sql_refuse_schema_change(&invocation->error);
+        refuse_schema_change(&invocation->error);
         return EXIT_FAILED;
     }
     if (text.purpose == SQL_COPY)

@@ -18,7 +18,6 @@ struct sql_job {
 PGresult *sql_execute(const struct sql_job *job, PGconn *connection, shardring_error **error);
 /* Whether a read has just failed for being a write, and may start again as one. */
 bool sql_turns_to_write(struct sql_job *job);
-bool sql_refuse_schema_change(shardring_error **error);
 /* A libpq notice receiver. `shard` is a name, or NULL. */
 void sql_print_notice(void *shard, const PGresult *notice);
 

@@ -1,8 +1,8 @@
 /* shardctl sql --all: reads, backfills and maintenance on every shard. */
 #include "tools/shardctl/sql.h"
 
+#include "migrations/backfill.h"
 #include "router/fanout.h"
-#include "schema/sql.h"
 #include "tools/shardctl/output.h"
 
 static bool take_rows(void *context, const char *shard, const PGresult *result)
@@ -56,38 +56,6 @@ static bool read_all(struct sql_job *job)
     return true;
 }
 
-static bool finish_part(struct sql_job *job, struct part *part)
-{
-    shardring_error **error = &job->invocation->error;
-    struct session *session = part->session;
-
-    if (!session_receive(session, error) || !rows_add(&job->rows, session->result))
-        return false;
-    if (*PQcmdTuples(session->result))
-        part->rows = session_affected(session);
-    if (job->purpose == SQL_REFRESH)
-        return true;
-
-    const PGresult *changed = session_query(session, sql_everyday_changed_schema, NULL, error);
-    return changed && (!result_bool(changed, 0, 0) || sql_refuse_schema_change(error));
-}
-
-static bool write_parts(struct sql_job *job, struct lockstep *lockstep)
-{
-    static const char *const no_params[] = {NULL}; /* so that the server takes one statement only */
-    struct part *const end = lockstep->parts + lockstep->count;
-
-    for (struct part *part = lockstep->parts; part < end; part++) {
-        PQsetNoticeReceiver(part->session->connection, sql_print_notice, part->session->shard);
-        if (!session_send(part->session, job->sql, no_params, &job->invocation->error))
-            return part_fail(part);
-    }
-    for (struct part *part = lockstep->parts; part < end; part++)
-        if (!finish_part(job, part))
-            return part_fail(part);
-    return true;
-}
-
 static void report(struct sql_job *job, const struct lockstep *lockstep)
 {
     report_outcomes(job->invocation, lockstep,
@@ -102,13 +70,16 @@ static bool backfill(struct sql_job *job)
     struct cluster *cluster = open_cluster(job->invocation, ACCESS_OPERATE);
     struct lockstep lockstep = {0};
 
-    if (!cluster || !lockstep_prepare(cluster, "write to all shards", error))
+    if (!cluster || !lockstep_prepare(&lockstep, cluster, &job->invocation->arena,
+                                      "write to all shards", error))
         return false;
+    lockstep.notices = sql_print_notice;
 
-    const bool done = lockstep_begin(&lockstep, cluster, &job->invocation->arena, error) &&
-                      write_parts(job, &lockstep) && lockstep_check(&lockstep, error) &&
-                      lockstep_commit(&lockstep, error);
-    lockstep_rollback(&lockstep);
+    bool done = backfill_start(&lockstep, job->sql, job->purpose == SQL_REFRESH, error);
+    change_free(lockstep.change);
+    for (size_t i = 0; done && i < lockstep.count; i++)
+        done = rows_add(&job->rows, lockstep.parts[i].result) ||
+               error_context(error, "the write is committed, but its rows cannot be shown");
     if (done)
         rows_finish(&job->rows);
     report(job, &lockstep);
@@ -126,7 +97,7 @@ static bool maintain(struct sql_job *job)
 
     const struct map *map = cluster->map;
     struct lockstep visited = {
-        arena_array(&job->invocation->arena, map->shard_count, sizeof(struct part)), 0};
+        .parts = arena_array(&job->invocation->arena, map->shard_count, sizeof(struct part))};
     bool done = true;
 
     for (size_t i = 0; done && i < map->shard_count; i++) {
@@ -137,8 +108,8 @@ static bool maintain(struct sql_job *job)
             continue;
         PQsetNoticeReceiver(session->connection, sql_print_notice, session->shard);
         done = session_maintain(session, job->sql, "", error);
-        visited.parts[visited.count++] =
-            (struct part){session, -1, done ? OUTCOME_COMMITTED : OUTCOME_FAILED};
+        visited.parts[visited.count++] = (struct part){
+            map->shards[i].name, NULL, -1, done ? OUTCOME_COMMITTED : OUTCOME_FAILED, NULL};
     }
     report(job, &visited);
     return done;

@@ -1,0 +1,41 @@
+/* Dates and numbers, which people write in ways that the server would misread without a word. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* What a column holds, at the bottom of its domains, arrays and ranges. */
+enum content {
+    CONTENT_OTHER,
+    CONTENT_DATE,
+    CONTENT_ROW_WITH_DATE,
+    CONTENT_INTEGER,
+    CONTENT_DECIMAL,
+    CONTENT_MONEY
+};
+extern const char *const content_names[];
+
+struct notation {
+    enum content content;
+    bool nested;      /* a value is an array, a range or a row */
+    int decimals;     /* that the column keeps */
+    char server_mark; /* the decimal mark that the server reads */
+
+    /* What the operator has said of the file. */
+    char file_mark; /* or 0 */
+    bool has_date_order;
+};
+
+/* Of several in one value, the latest in this list counts. */
+enum reading {
+    READING_PLAIN,
+    READING_POINT_OR_GROUP, /* 1.234, which was left as it is */
+    READING_POINT,          /* 12.5, which shows that the file has decimal points */
+    /* The rest cannot be loaded. */
+    READING_NEEDS_MARK,
+    READING_OTHER_MARK, /* than the file's or the server's */
+    READING_NEEDS_ORDER
+};
+
+/* Reads a value, and writes its numbers as the server reads them. That never makes it longer. */
+enum reading notation_read(const struct notation *notation, char *text, size_t *length);
