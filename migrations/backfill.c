@@ -42,7 +42,7 @@ static bool run(struct lockstep *lockstep, shardring_error **error)
     return true;
 }
 
-static const struct lockstep_work work = {.run = run};
+const struct lockstep_work backfill_work = {.run = run};
 
 bool backfill_start(struct lockstep *lockstep, const char *sql, bool refreshes,
                     shardring_error **error)
@@ -52,10 +52,10 @@ bool backfill_start(struct lockstep *lockstep, const char *sql, bool refreshes,
     if (!members)
         return fail(error, SHARDRING_MISUSE, "the statement is not UTF-8");
     return lockstep_plan(lockstep, CHANGE_BACKFILL, "sql --all", members, NULL, error) &&
-           lockstep_run(lockstep, &work, error);
+           lockstep_run(lockstep, &backfill_work, error);
 }
 
 bool backfill_finish(struct cluster *cluster, struct change *change, shardring_error **error)
 {
-    return lockstep_finish(cluster, change, &work, error);
+    return lockstep_finish(cluster, change, &backfill_work, error);
 }

@@ -3,6 +3,8 @@
 
 #include "migrations/lockstep.h"
 
+extern const struct lockstep_work backfill_work;
+
 /*
  * Takes a lockstep that is prepared, and leaves each shard's result in its part. The statement may
  * change the schema only if it `refreshes` a materialized view.

@@ -51,6 +51,16 @@ bool lockstep_plan(struct lockstep *lockstep, enum change_kind kind, const char 
     return all != NULL;
 }
 
+static void discard(const struct lockstep *lockstep)
+{
+    for (size_t i = 0; lockstep->work && lockstep->work->discard && i < lockstep->count; i++) {
+        struct session *session = cluster_member(lockstep->cluster, lockstep->parts[i].shard);
+
+        if (session)
+            (void)!session_run(session, lockstep->work->discard, NULL, NULL);
+    }
+}
+
 /* No shard has a mark, or can get one. A shard that is away learns of it from the others. */
 static bool undo(struct lockstep *lockstep, shardring_error **error)
 {
@@ -64,12 +74,7 @@ static bool undo(struct lockstep *lockstep, shardring_error **error)
         change_set_state(lockstep->change, CHANGE_ABORTING);
         return false;
     }
-    for (size_t i = 0; lockstep->work && lockstep->work->discard && i < lockstep->count; i++) {
-        struct session *session = cluster_member(cluster, lockstep->parts[i].shard);
-
-        if (session)
-            (void)!session_run(session, lockstep->work->discard, NULL, NULL);
-    }
+    discard(lockstep);
     return true;
 }
 
@@ -111,7 +116,7 @@ static bool leave_out(struct lockstep *lockstep, struct part *part, shardring_er
     if (!json_object_get(entry, "left_out"))
         journal_set(lockstep->cluster, entry, "left_out", json_array());
     json_array_append_new(json_object_get(entry, "left_out"), json_string(part->shard));
-    return journal_write(lockstep->cluster, lockstep->change, true, error) &&
+    return journal_write(lockstep->cluster, lockstep->change, false, error) &&
            lockstep_leave_out(lockstep, part, error);
 }
 
@@ -140,9 +145,16 @@ static bool finish_rest(struct lockstep *lockstep, bool may_give_up, shardring_e
         }
         return error_context(error, "only some shards have the write");
     }
-    return change_close(cluster, change,
-                        json_object_get(change->entry, "left_out") ? CHANGE_ABORTED : CHANGE_DONE,
-                        error);
+    return true;
+}
+
+static bool close_change(struct lockstep *lockstep, shardring_error **error)
+{
+    const bool whole = !json_object_get(lockstep->change->entry, "left_out");
+
+    return change_close(lockstep->cluster, lockstep->change, whole ? CHANGE_DONE : CHANGE_ABORTED,
+                        error) ||
+           error_context(error, "the write is committed, but the change is not closed");
 }
 
 /* Takes `failure`. Succeeds if some shard has committed in spite of it; else undoes the change. */
@@ -167,10 +179,9 @@ static bool go_forward(struct lockstep *lockstep, shardring_error **error)
 {
     shardring_error *failure = NULL;
 
-    if (lockstep_round(lockstep, &failure))
-        return change_close(lockstep->cluster, lockstep->change, CHANGE_DONE, error) ||
-               error_context(error, "every shard has the write, but it is not recorded as done");
-    return recover(lockstep, failure, error) && finish_rest(lockstep, false, error);
+    return (lockstep_round(lockstep, &failure) ||
+            (recover(lockstep, failure, error) && finish_rest(lockstep, false, error))) &&
+           close_change(lockstep, error);
 }
 
 static bool note_failure(struct lockstep *lockstep, shardring_error **error)
@@ -219,8 +230,31 @@ bool lockstep_finish(struct cluster *cluster, struct change *change,
     if (change->state == CHANGE_ABORTING)
         return undo(&lockstep, error);
     return journal_write(cluster, change, true, error) &&
-           (lockstep.decided ? finish_rest(&lockstep, may_give_up, error)
-                             : go_forward(&lockstep, error));
+           (lockstep.decided
+                ? finish_rest(&lockstep, may_give_up, error) && close_change(&lockstep, error)
+                : go_forward(&lockstep, error));
+}
+
+bool lockstep_finish_on_survivors(struct cluster *cluster, struct change *change,
+                                  const struct lockstep_work *work, shardring_error **error)
+{
+    struct lockstep lockstep = {cluster, &change->arena, change_id(change), change, .work = work};
+    size_t survivors = 0;
+
+    list_parts(&lockstep);
+    for (size_t i = 0; i < lockstep.count; i++)
+        if (cluster_member(cluster, lockstep.parts[i].shard))
+            lockstep.parts[survivors++] = lockstep.parts[i];
+    lockstep.count = survivors;
+    if (!lockstep_read_marks(&lockstep, error))
+        return false;
+    cluster_notice(cluster, "`%s` was open; it is %s on the shards that are left",
+                   json_get_string(change->entry, "command"),
+                   lockstep.decided ? "finished" : "undone");
+    if (lockstep.decided)
+        return finish_rest(&lockstep, true, error);
+    discard(&lockstep);
+    return true;
 }
 
 struct reference_call {
@@ -257,7 +291,7 @@ static bool spread_reference(void *context, shardring_error **error)
 static bool close_reference(struct lockstep *lockstep, shardring_error **error)
 {
     return cluster_retry(lockstep->cluster, spread_reference, lockstep, error) &&
-           change_close(lockstep->cluster, lockstep->change, CHANGE_DONE, error);
+           close_change(lockstep, error);
 }
 
 bool lockstep_run_reference(struct lockstep *lockstep, shardring *router, reference_work *work,

@@ -61,9 +61,14 @@ MUST_CHECK bool lockstep_run(struct lockstep *lockstep, const struct lockstep_wo
 MUST_CHECK bool lockstep_finish(struct cluster *cluster, struct change *change,
                                 const struct lockstep_work *work, shardring_error **error);
 
+/* Before shards are given up as lost: all that are connected get the write, or none. */
+MUST_CHECK bool lockstep_finish_on_survivors(struct cluster *cluster, struct change *change,
+                                             const struct lockstep_work *work,
+                                             shardring_error **error);
+
 /*
- * The same two for a reference write, which `work` makes on one shard. Only that shard gets a mark,
- * since the others can have the rows from it.
+ * Running and finishing a reference write, which `work` makes on one shard. Only that shard gets a
+ * mark, since the others can have the rows from it.
  */
 MUST_CHECK bool lockstep_run_reference(struct lockstep *lockstep, shardring *router,
                                        reference_work *work, void *context,

@@ -199,7 +199,7 @@ static bool set_aside(struct lockstep *lockstep, shardring_error **error)
                         session_literal(part->session, lockstep->arena, comment));
 }
 
-static const struct lockstep_work work = {run, set_aside, discard};
+const struct lockstep_work staged_work = {run, set_aside, discard};
 
 bool staged_load(struct lockstep *lockstep, struct stage *stages, const struct table *table,
                  json_t *columns, json_t *settings, shardring_error **error)
@@ -218,10 +218,10 @@ bool staged_load(struct lockstep *lockstep, struct stage *stages, const struct t
     }
     return lockstep_plan(lockstep, CHANGE_LOAD, format(lockstep->arena, "load %s", table->name),
                          members, settings, error) &&
-           lockstep_run(lockstep, &work, error);
+           lockstep_run(lockstep, &staged_work, error);
 }
 
 bool staged_finish(struct cluster *cluster, struct change *change, shardring_error **error)
 {
-    return lockstep_finish(cluster, change, &work, error);
+    return lockstep_finish(cluster, change, &staged_work, error);
 }

@@ -6,6 +6,8 @@
 
 #include "migrations/lockstep.h"
 
+extern const struct lockstep_work staged_work;
+
 /* One shard's input for COPY, in its text format and in UTF-8. */
 struct stage {
     struct session *session;

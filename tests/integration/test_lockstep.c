@@ -148,6 +148,24 @@ static void a_server_that_crashes_between_the_commits_gets_its_rows(void **state
     assert_items(bed, ROWS, 0);
 }
 
+static void shards_that_outlive_a_lost_one_all_get_the_write(void **state)
+{
+    (void)state;
+    struct server *server = server_new(NULL, NULL);
+    struct testbed *bed = gated(server);
+
+    run_sql(on(bed, "b"), "ALTER TABLE tags ENABLE TRIGGER gate");
+    testbed_add(bed, "c");
+    kill_at(bed, "b", LOAD);
+
+    const int64_t on_a = query_integer(on(bed, "a"), "SELECT count(*) FROM items");
+    assert_int_equal(query_integer(on(bed, "c"), "SELECT count(*) FROM items"), 0);
+    server_stop(server);
+    shardctl_ok(bed, "remove", "b", "--lost", "--yes");
+    assert_int_equal(query_integer(on(bed, "a"), "SELECT count(*) FROM items"), on_a);
+    assert_true(query_bool(on(bed, "c"), "SELECT count(*) > 0 FROM items"));
+}
+
 static void rows_that_a_shard_refuses_later_are_kept(void **state)
 {
     (void)state;
@@ -188,6 +206,7 @@ int main(void)
         TEST(a_lost_connection_leaves_all_or_none),
         TEST(a_killed_write_is_finished_once_or_undone),
         TEST(a_server_that_crashes_between_the_commits_gets_its_rows),
+        TEST(shards_that_outlive_a_lost_one_all_get_the_write),
         TEST(rows_that_a_shard_refuses_later_are_kept),
         TEST(staged_rows_that_are_gone_are_not_passed_over),
     };

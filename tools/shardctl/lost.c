@@ -3,7 +3,9 @@
 
 #include <string.h>
 
+#include "migrations/backfill.h"
 #include "migrations/lost.h"
+#include "migrations/staged.h"
 #include "tools/shardctl/output.h"
 #include "tools/shardctl/report.h"
 
@@ -82,6 +84,20 @@ static void report_dropped_pins(struct invocation *invocation)
     json_object_set_new(invocation->document, "dropped_pins", pins);
 }
 
+/* Giving up a shard closes the open change, which may be a write that only some shards have. */
+static bool end_open_write(struct cluster *cluster, shardring_error **error)
+{
+    struct change *open = NULL;
+    bool done = journal_read(cluster, &open, error);
+
+    if (done && change_is_open(open) && open->plan &&
+        (open->kind == CHANGE_LOAD || open->kind == CHANGE_BACKFILL))
+        done = lockstep_finish_on_survivors(
+            cluster, open, open->kind == CHANGE_LOAD ? &staged_work : &backfill_work, error);
+    change_free(open);
+    return done;
+}
+
 static int give_up(struct invocation *invocation)
 {
     const bool dry_run = option(invocation, OPTION_DRY_RUN);
@@ -122,6 +138,11 @@ static int give_up(struct invocation *invocation)
         }
         change_free(change);
         return EXIT_DONE;
+    }
+
+    if (!end_open_write(invocation->cluster, &invocation->error)) {
+        change_free(change);
+        return EXIT_FAILED;
     }
 
     const bool done = lost_finish(invocation->cluster, change, &invocation->error);
