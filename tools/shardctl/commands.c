@@ -98,8 +98,8 @@ const struct command commands[] = {
     {"pin", "KEY SHARD", 2, 2, CHANGE | KEYS, run_pin, "move a key to a shard, and keep it there",
      "The pin holds through later adds and rebalances."},
     {"unpin", "KEY", 1, 1, CHANGE | KEYS, run_unpin, "give a pinned key back to the ring", NULL},
-    {"resume", "", 0, 0, PACE | TAKES(KEEP_SOURCE), run_resume, "finish a change that was stopped",
-     NULL},
+    {"resume", "", 0, 0, PACE | TAKES(KEEP_SOURCE) | TAKES(LEAVE_UNREGISTERED), run_resume,
+     "finish a change that was stopped", NULL},
     {"abort", "", 0, 0, PACE, run_abort, "undo a change that was stopped",
      "Takes back the moves that are not cut over, finishes the others, and says which."},
 
