@@ -54,8 +54,11 @@ static const char *list_columns(const struct lockstep *lockstep, const char *suf
     const json_t *columns = json_object_get(lockstep->change->plan, "columns");
     struct lines list = {.separator = ", "};
 
-    for (size_t i = 0; i < json_array_size(columns); i++)
-        lines_add(&list, "%s%s", json_string_value(json_array_get(columns, i)), suffix);
+    for (size_t i = 0; i < json_array_size(columns); i++) {
+        const char *name = json_string_value(json_array_get(columns, i));
+
+        lines_add(&list, "%s%s", name ? name : "\"\"", suffix); /* which the server refuses */
+    }
     return lines_finish(&list, lockstep->arena);
 }
 

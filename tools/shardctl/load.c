@@ -36,7 +36,8 @@ static bool find_table(struct load *load, struct cluster *cluster, shardring_err
 {
     struct invocation *invocation = load->invocation;
 
-    load->table = table_named(cluster->map, invocation->arguments[0], error);
+    load->map = must(map_copy(cluster->map));
+    load->table = table_named(load->map, invocation->arguments[0], error);
     if (!load->table)
         return false;
     if (load->table->role == TABLE_LOCAL) {
@@ -135,5 +136,6 @@ int run_load(struct invocation *invocation)
         source_close(load.source);
     change_free(load.lockstep.change);
     json_decref(load.settings);
+    map_free(load.map);
     return done ? EXIT_DONE : EXIT_FAILED;
 }

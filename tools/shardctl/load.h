@@ -25,6 +25,7 @@ struct load {
     struct source *source;
     char delimiter; /* as given, or 0 */
     struct lockstep lockstep;
+    struct map *map; /* a copy, since closing the change replaces the cluster's */
     const struct table *table;
     const PGresult *columns;
     json_t *settings; /* under which the server must read the values */

@@ -139,7 +139,7 @@ static bool find_shard(const struct load *load, const struct record *row, uint32
     if (!key_parse(load->table->kind, record_text(row, load->key_field), field->length, &key,
                    error))
         return false;
-    *shard = ring_lookup(load->invocation->cluster->map->ring, key.token);
+    *shard = ring_lookup(load->map->ring, key.token);
     return true;
 }
 
