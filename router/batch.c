@@ -173,6 +173,15 @@ static void send_convoy(const struct batch *batch, struct queue *queue)
     convoy_send(queue->convoy, statements, count, batch->view->map->epoch);
 }
 
+static void fail_head_in(struct batch *batch, struct queue *queue, const struct exchange *exchange)
+{
+    shardring_error *error = NULL;
+
+    exchange_fail(exchange, &error);
+    fail_head(batch, queue, error);
+    shardring_error_free(error);
+}
+
 /* The queue's head has failed in this exchange. Either that is final, or it stays at the head. */
 static void judge(struct batch *batch, struct queue *queue, const struct exchange *exchange)
 {
@@ -187,11 +196,7 @@ static void judge(struct batch *batch, struct queue *queue, const struct exchang
                exchange->failed.kind < STEP_STATEMENT) {
         queue->obstacle = UNREACHABLE;
     } else {
-        shardring_error *error = NULL;
-
-        exchange_fail(exchange, &error);
-        fail_head(batch, queue, error);
-        shardring_error_free(error);
+        fail_head_in(batch, queue, exchange);
     }
 }
 
@@ -208,7 +213,9 @@ static void unload_convoy(struct batch *batch, struct queue *queue)
         if (stopped && exchange > convoy->culprit)
             break;
         pool_count(queue->pool, SHARDRING_STATEMENTS);
-        if (exchange->committed)
+        if (exchange->listened)
+            fail_head_in(batch, queue, exchange);
+        else if (exchange->committed)
             finish(batch, pop(queue), exchange_take_result(exchange), NULL);
         else
             judge(batch, queue, exchange);

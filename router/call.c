@@ -1,6 +1,7 @@
 /* Checking a caller's statement and flags, and choosing the transaction for them. */
 #include "router/call.h"
 
+#include "router/settings.h"
 #include "router/statement.h"
 
 enum { MAX_PARAMETERS = 65535 }; /* the protocol's */
@@ -26,12 +27,12 @@ const char *begin_statement(unsigned flags)
     return isolation < LENGTH(statements) ? statements[isolation][is_read_only(flags)] : NULL;
 }
 
-/* Outside a transaction block, CALL and DO could commit, and go on without enter()'s lock. */
-const char *begin_for(const shardring_statement *statement)
+bool fail_listen(shardring_error **error)
 {
-    return statement->flags || statement_kind(statement->sql) != STATEMENT_PLAIN
-               ? begin_statement(statement->flags)
-               : NULL;
+    fail(error, SHARDRING_MISUSE, "LISTEN does not work through the router");
+    error_detail(error,
+                 "Its connections pass from caller to caller, and each hears only one shard.");
+    return error_hint(error, "Listen on a connection of your own to each shard.");
 }
 
 bool check_flags(const shardring *router, unsigned flags, shardring_error **error)
@@ -56,6 +57,14 @@ bool check_statement(const shardring *router, const shardring_statement *stateme
         fail(error, SHARDRING_MISUSE, "COPY needs a transaction");
         return error_hint(error, "Run it on the connection that shardring_begin lends.");
     }
+    if (kind == STATEMENT_LISTEN)
+        return fail_listen(error);
+    for (size_t i = 0; i < LENGTH(statement->reserved); i++) {
+        if (statement->reserved[i]) {
+            fail(error, SHARDRING_MISUSE, "the statement has a field that this library lacks");
+            return error_hint(error, "Start the struct as {0}, or upgrade libshardring.");
+        }
+    }
     if (statement->count < 0 || statement->count > MAX_PARAMETERS)
         return fail(error, SHARDRING_MISUSE, "a statement takes 0 to %d parameters, not %d",
                     MAX_PARAMETERS, statement->count);
@@ -67,5 +76,6 @@ bool check_statement(const shardring *router, const shardring_statement *stateme
         if (statement->formats[i] && statement->values[i] &&
             (!statement->lengths || statement->lengths[i] < 0))
             return fail(error, SHARDRING_MISUSE, "binary parameter $%d has no length", i + 1);
-    return check_flags(router, statement->flags, error);
+    return settings_check(statement->settings, error) &&
+           check_flags(router, statement->flags, error);
 }

@@ -7,11 +7,11 @@
 MUST_CHECK bool check_statement(const shardring *router, const shardring_statement *statement,
                                 shardring_error **error);
 MUST_CHECK bool check_flags(const shardring *router, unsigned flags, shardring_error **error);
+/* Says why a router's connection cannot LISTEN. */
+bool fail_listen(shardring_error **error);
 
 /* The BEGIN for these flags; NULL if they contradict each other. */
 const char *begin_statement(unsigned flags);
-/* The BEGIN that a checked statement needs; NULL if an implicit transaction will do. */
-const char *begin_for(const shardring_statement *statement);
 
 static inline bool is_read_only(unsigned flags)
 {

@@ -12,12 +12,13 @@
 #include <unistd.h>
 
 #include "router/clock.h"
-#include "router/exchange.h"
+#include "router/guarded.h"
 #include "router/map_rows.h"
+#include "router/text.h"
 #include "schema/sql.h"
 
 /* The columns of sql_router_identity. */
-enum { CLUSTER, SHARD, FORMAT, IN_RECOVERY, DIRECT };
+enum { CLUSTER, SHARD, FORMAT, IN_RECOVERY, DIRECT, UPGRADED, POOLER_SETTINGS };
 
 void connector_log(const struct connector *connector, shardring_log_level level, const char *shard,
                    const char *format, ...)
@@ -58,26 +59,52 @@ static bool check_identity(const PGresult *identity, const char *cluster, const 
         fail(error, SHARDRING_UNAVAILABLE, "its address leads to a standby");
         return error_hint(error, "Promote that server, or give the shard its primary's address.");
     }
-    return shard_format_check(PQgetvalue(identity, 0, FORMAT), error);
+    if (!shard_format_check(PQgetvalue(identity, 0, FORMAT), error))
+        return false;
+    if (PQgetvalue(identity, 0, UPGRADED)[0] == 't')
+        return true;
+    fail(error, SHARDRING_MISUSE, "it was set up by an older version of shardring");
+    return error_hint(error, "Run shardctl upgrade.");
+}
+
+/* Chooses the settings that outlast each cleaning. */
+static bool keep_settings(struct connection *connection, const PGresult *identity,
+                          shardring_error **error)
+{
+    const int64_t timeout = connection->config->statement_timeout;
+
+    if (!connection->prepares)
+        return text_set(&connection->kept, PQgetvalue(identity, 0, POOLER_SETTINGS)) ||
+               fail_no_memory(error);
+    if (!timeout)
+        return true;
+    if (!(connection->kept = text_format("{{statement_timeout,%" PRId64 "}}", timeout)))
+        return fail_no_memory(error);
+
+    PGresult *result = connection_query(connection, "SELECT shardring.set_all($1, false)", 1,
+                                        (const char *[]){connection->kept}, error);
+    const bool set = result != NULL;
+    PQclear(result);
+    return set;
 }
 
 static bool greet(struct connection *connection, const char *cluster, bool replica,
                   shardring_error **error)
 {
-    const struct config *config = connection->config;
-    char process[sizeof "-2147483648"], timeout[sizeof "-9223372036854775808"];
-    const char *values[] = {process, config->prepare && config->statement_timeout ? timeout : NULL};
+    char process[sizeof "-2147483648"];
     shardring_error *cause = NULL;
 
     snprintf(process, sizeof process, "%d", PQbackendPID(connection->postgres));
-    snprintf(timeout, sizeof timeout, "%" PRId64, config->statement_timeout);
 
-    PGresult *identity = connection_query(connection, sql_router_identity, 2, values, &cause);
-    const bool ok =
+    PGresult *identity =
+        connection_query(connection, sql_router_identity, 1, (const char *[]){process}, &cause);
+    bool ok =
         identity && check_identity(identity, cluster, connection->shard->name, replica, &cause);
 
     /* Through a pooler, a statement's name could lead to one that another client prepared. */
-    connection->prepares = ok && config->prepare && PQgetvalue(identity, 0, DIRECT)[0] == 't';
+    connection->direct = ok && PQgetvalue(identity, 0, DIRECT)[0] == 't';
+    connection->prepares = connection->direct && connection->config->prepare;
+    ok = ok && keep_settings(connection, identity, &cause);
     PQclear(identity);
     if (error_has_sqlstate(cause, "42P01")) {
         fail(&cause, SHARDRING_MISUSE, "its address leads to a database that is not a shard");
@@ -123,6 +150,7 @@ void connection_close(struct connection *connection)
         shutdown(PQsocket(connection->postgres), SHUT_RDWR);
     PQfinish(connection->postgres);
     statement_cache_free(&connection->statements);
+    free(connection->kept);
     free(connection);
 }
 
@@ -148,8 +176,8 @@ PGresult *connection_query(struct connection *connection, const char *sql, int c
 {
     struct exchange exchange = {.connection = connection};
 
-    exchange_statement(&exchange,
-                       &(shardring_statement){.sql = sql, .count = count, .values = values}, NULL);
+    exchange_send(&exchange, STEP_STATEMENT,
+                  &(shardring_statement){.sql = sql, .count = count, .values = values}, NULL);
     exchange_sync(&exchange);
     exchange_wait(&exchange, clock_deadline(connection->config->connect_timeout));
 
@@ -162,9 +190,22 @@ PGresult *connection_query(struct connection *connection, const char *sql, int c
 
 void connection_rollback(struct connection *connection)
 {
-    if (!connection->broken && PQtransactionStatus(connection->postgres) != PQTRANS_IDLE)
-        PQclear(connection_query(connection, "ROLLBACK", 0, NULL, NULL));
-    if (PQtransactionStatus(connection->postgres) != PQTRANS_IDLE)
+    const bool open = PQtransactionStatus(connection->postgres) != PQTRANS_IDLE;
+
+    /* Under one Sync, so that a pooler cannot pass the session on in between. */
+    if (!connection->broken && (open || connection->dirty)) {
+        struct exchange exchange = {.connection = connection};
+
+        if (open)
+            exchange_send(&exchange, STEP_STATEMENT, &(shardring_statement){.sql = "ROLLBACK"},
+                          NULL);
+        if (connection->dirty)
+            guarded_clean(&exchange);
+        exchange_sync(&exchange);
+        exchange_wait(&exchange, clock_deadline(connection->config->connect_timeout));
+        exchange_clear(&exchange);
+    }
+    if (connection->dirty || PQtransactionStatus(connection->postgres) != PQTRANS_IDLE)
         connection->broken = true;
 }
 

@@ -25,9 +25,13 @@ struct connection {
     const struct shard *shard;
     ino_t socket_inode; /* tells a forked child whether the descriptor is still this socket */
     bool broken;        /* not to be used again */
+    bool direct;        /* no pooler stands in between */
     bool prepares;      /* and may keep other state on the server between transactions */
     bool reused;        /* it has lain idle, so it may have died unseen */
     bool read_only;     /* the transaction on loan is */
+    bool sent_listen;   /* it has run a LISTEN command */
+    bool dirty;         /* a caller may have left something in the session */
+    char *kept;         /* the settings that cleaning restores, as an SQL array; or NULL */
     int64_t revision;   /* of the shard's map, when last entered */
     struct statement_cache statements;
 
@@ -51,7 +55,7 @@ bool connection_set_pipelined(struct connection *connection, bool pipelined);
 /* One of the router's own statements, within the connect timeout. */
 PGresult *connection_query(struct connection *connection, const char *sql, int count,
                            const char *const *values, shardring_error **error);
-/* Ends any transaction, or else breaks the connection, which ends it too. */
+/* Ends any transaction and cleans the session, or else breaks the connection, which does both. */
 void connection_rollback(struct connection *connection);
 
 /* In a forked child: cuts it off from the parent's server. False if it is not safe to close. */

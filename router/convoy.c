@@ -4,21 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "router/call.h"
+#include "router/guarded.h"
 
 /* libpq copies what it is to send, and all that it has is in doubt if the connection is lost. */
 enum { ENOUGH_BYTES = 1 << 20 };
 
-enum { STEPS_TO_MAKE_ROOM = 2 };
-
-struct slots {
-    struct prepared *begin, *statement, *commit;
-};
-
 struct convoy *convoy_new(struct connection *connection, size_t capacity)
 {
-    const size_t reservations = 2 * capacity + 2;
-    const size_t exchanges = reservations * STEPS_TO_MAKE_ROOM / MAX_STEPS + 1 + capacity + 1;
+    const size_t steps_for_room = 2 * (2 * capacity + OWN_STATEMENTS);
+    const size_t exchanges = steps_for_room / (MAX_STEPS - STEPS_TO_MAKE_ROOM) + 1 + capacity + 1;
     struct convoy *convoy = malloc(sizeof *convoy + exchanges * sizeof(struct exchange));
 
     if (convoy)
@@ -30,26 +24,6 @@ static struct exchange *add_exchange(struct convoy *convoy)
 {
     *convoy->end = (struct exchange){.connection = convoy->connection};
     return convoy->end++;
-}
-
-static struct prepared *reserve(struct convoy *convoy, const shardring_statement *statement)
-{
-    if (convoy->end[-1].sent + STEPS_TO_MAKE_ROOM > MAX_STEPS)
-        add_exchange(convoy);
-    return exchange_reserve(convoy->end - 1, statement);
-}
-
-/* A utility statement might be a DEALLOCATE ALL, so its COMMIT is not a prepared one. */
-static struct slots reserve_slots(struct convoy *convoy, const shardring_statement *statement)
-{
-    const shardring_statement begin = {.sql = begin_statement(statement->flags)};
-    struct slots slots = {.begin = reserve(convoy, &begin)};
-
-    if (statement_kind(statement->sql) == STATEMENT_PLAIN) {
-        slots.statement = reserve(convoy, statement);
-        slots.commit = reserve(convoy, &(shardring_statement){.sql = "COMMIT"});
-    }
-    return slots;
 }
 
 static size_t size_of(const shardring_statement *statement)
@@ -66,26 +40,23 @@ static size_t size_of(const shardring_statement *statement)
 void convoy_send(struct convoy *convoy, const shardring_statement *const *statements, size_t count,
                  int64_t epoch)
 {
-    struct slots slots[MAX_CONVOY];
+    struct guarded plans[MAX_CONVOY];
     size_t taken = 0;
 
     /* Making room takes Syncs, and one between two transactions would end the skipping. */
-    struct prepared *enter = exchange_reserve_enter(add_exchange(convoy));
+    add_exchange(convoy);
     for (size_t bytes = 0; taken < count && bytes < ENOUGH_BYTES; taken++) {
-        slots[taken] = reserve_slots(convoy, statements[taken]);
+        if (convoy->end[-1].sent + STEPS_TO_MAKE_ROOM > MAX_STEPS)
+            add_exchange(convoy);
+        plans[taken] =
+            guarded_plan(convoy->end - 1, statements[taken], statements[taken]->flags, true);
         bytes += size_of(statements[taken]);
     }
 
     convoy->transactions = convoy->end;
     convoy->count = taken;
-    for (size_t i = 0; i < taken; i++) {
-        struct exchange *exchange = add_exchange(convoy);
-
-        exchange_begin(exchange, begin_statement(statements[i]->flags), slots[i].begin);
-        exchange_guard(exchange, statements[i]->key.token, epoch, enter);
-        exchange_statement(exchange, statements[i], slots[i].statement);
-        exchange_end(exchange, slots[i].commit);
-    }
+    for (size_t i = 0; i < taken; i++)
+        guarded_send(add_exchange(convoy), &plans[i], statements[i]->key.token, epoch);
     exchange_sync(add_exchange(convoy));
 
     /* The server may keep every answer until the Sync, so the first may take as long as all. */

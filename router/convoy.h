@@ -9,8 +9,8 @@
 
 #include "router/exchange.h"
 
-/* Leaves room in the cache for the router's own statements, so that none in flight is evicted. */
-enum { MAX_CONVOY = STATEMENT_CACHE_SIZE - 16 };
+/* The cache has room for each one's guard and the router's own, so none in flight is evicted. */
+enum { OWN_STATEMENTS = 32, MAX_CONVOY = (STATEMENT_CACHE_SIZE - OWN_STATEMENTS) / 2 };
 
 struct convoy {
     struct connection *connection;

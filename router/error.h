@@ -46,3 +46,5 @@ bool error_has_sqlstate(const shardring_error *error, const char *prefix);
 /* Raised by the shardring schema. */
 #define SQLSTATE_KEY_MOVED "SR001"
 #define SQLSTATE_MISPLACED_ROW "SR002"
+/* The router's own: the transaction has committed, and then turned out to have run LISTEN. */
+#define SQLSTATE_LISTENED "SR020"

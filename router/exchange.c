@@ -4,13 +4,17 @@
 #include <endian.h>
 #include <string.h>
 
+#include "router/call.h"
 #include "router/text.h"
-
-enum { TEXT_FORMAT, BINARY_FORMAT };
 
 bool exchange_failed(const struct exchange *exchange)
 {
     return exchange->failed.kind != STEP_NONE;
+}
+
+bool exchange_served(const struct exchange *exchange)
+{
+    return (exchange->committed || !exchange_failed(exchange)) && !exchange->listened;
 }
 
 void exchange_abandon(struct exchange *exchange)
@@ -29,30 +33,24 @@ static bool add_step(struct exchange *exchange, struct step step)
     return !exchange->connection->broken;
 }
 
-static void send_query(struct exchange *exchange, enum step_kind kind,
-                       const shardring_statement *query, struct prepared *slot)
+void exchange_send(struct exchange *exchange, enum step_kind kind, const shardring_statement *query,
+                   struct prepared *slot)
 {
     PGconn *postgres = exchange->connection->postgres;
     const bool cached = slot && (slot->state == PREPARED_READY || slot->state == PREPARED_SENT);
 
-    if (slot && !cached && add_step(exchange, (struct step){STEP_PREPARE, slot, false})) {
+    if (slot && !cached && add_step(exchange, (struct step){STEP_PREPARE, false, slot})) {
         slot->state = PREPARED_SENT;
         if (!PQsendPrepare(postgres, slot->name, slot->sql, slot->type_count, slot->types))
             exchange_abandon(exchange);
     }
-    if (!add_step(exchange, (struct step){kind, slot, cached}))
+    if (!add_step(exchange, (struct step){kind, cached, slot}))
         return;
     if (!(slot ? PQsendQueryPrepared(postgres, slot->name, query->count, query->values,
                                      query->lengths, query->formats, query->result_format)
                : PQsendQueryParams(postgres, query->sql, query->count, query->types, query->values,
                                    query->lengths, query->formats, query->result_format)))
         exchange_abandon(exchange);
-}
-
-static void send_command(struct exchange *exchange, enum step_kind kind, const char *sql,
-                         struct prepared *slot)
-{
-    send_query(exchange, kind, &(shardring_statement){.sql = sql}, slot);
 }
 
 static void send_sync(struct exchange *exchange, enum step_kind kind)
@@ -77,81 +75,17 @@ struct prepared *exchange_reserve(struct exchange *exchange, const shardring_sta
         char deallocate[sizeof "DEALLOCATE " + sizeof slot->name];
 
         snprintf(deallocate, sizeof deallocate, "DEALLOCATE %s", slot->name);
-        send_command(exchange, STEP_DEALLOCATE, deallocate, NULL);
+        exchange_send(exchange, STEP_DEALLOCATE, &(shardring_statement){.sql = deallocate}, NULL);
         exchange_sync(exchange);
         slot->state = PREPARED_ABSENT;
     }
     return slot;
 }
 
-/* Behind a pooler the timeout has to be set in each transaction. */
-static shardring_statement enter_statement(const struct connection *connection)
-{
-    if (connection->prepares || !connection->config->statement_timeout)
-        return (shardring_statement){.sql = "SELECT shardring.enter($1, $2)", .count = 2};
-    return (shardring_statement){
-        .sql = "SELECT shardring.enter($1, $2), "
-               "pg_catalog.set_config('statement_timeout', $3::int8::text, true)",
-        .count = 3};
-}
-
-struct prepared *exchange_reserve_enter(struct exchange *exchange)
-{
-    const shardring_statement enter = enter_statement(exchange->connection);
-
-    return exchange_reserve(exchange, &enter);
-}
-
-void exchange_begin(struct exchange *exchange, const char *begin, struct prepared *slot)
-{
-    send_command(exchange, STEP_BEGIN, begin, slot);
-}
-
-void exchange_guard(struct exchange *exchange, int64_t token, int64_t epoch, struct prepared *slot)
-{
-    static const int lengths[] = {sizeof(uint64_t), sizeof(uint64_t), sizeof(uint64_t)};
-    static const int formats[] = {BINARY_FORMAT, BINARY_FORMAT, BINARY_FORMAT};
-    const uint64_t numbers[] = {htobe64((uint64_t)token), htobe64((uint64_t)epoch),
-                                htobe64((uint64_t)exchange->connection->config->statement_timeout)};
-    const char *const values[] = {(const char *)&numbers[0], (const char *)&numbers[1],
-                                  (const char *)&numbers[2]};
-    shardring_statement enter = enter_statement(exchange->connection);
-
-    enter.values = values;
-    enter.lengths = lengths;
-    enter.formats = formats;
-    enter.result_format = BINARY_FORMAT;
-    send_query(exchange, STEP_ENTER, &enter, slot);
-}
-
-void exchange_enter(struct exchange *exchange, const char *begin, int64_t token, int64_t epoch)
-{
-    struct prepared *slot = exchange_reserve_enter(exchange);
-
-    if (begin)
-        exchange_begin(exchange, begin, NULL);
-    exchange_guard(exchange, token, epoch, slot);
-}
-
-void exchange_statement(struct exchange *exchange, const shardring_statement *statement,
-                        struct prepared *slot)
-{
-    send_query(exchange, STEP_STATEMENT, statement, slot);
-}
-
-void exchange_end(struct exchange *exchange, struct prepared *slot)
+void exchange_commit(struct exchange *exchange)
 {
     exchange->commit_pending = !exchange->connection->broken;
-    send_command(exchange, STEP_COMMIT, "COMMIT", slot);
-}
-
-void exchange_commit(struct exchange *exchange, bool explicit)
-{
-    if (explicit)
-        exchange_end(exchange, NULL);
-    else
-        exchange->commit_pending = !exchange->connection->broken;
-    send_sync(exchange, explicit ? STEP_SYNC : STEP_COMMITTING_SYNC);
+    send_sync(exchange, STEP_COMMITTING_SYNC);
 }
 
 static bool has_sqlstate(const PGresult *result, const char *prefix)
@@ -191,8 +125,7 @@ static void take_failure(struct exchange *exchange, const struct step *step, PGr
 {
     const bool ordinary = is_ordinary_error(failure);
 
-    if (exchange_failed(exchange) || exchange->committed ||
-        (ordinary && step->kind == STEP_DEALLOCATE)) {
+    if (exchange_failed(exchange) || (ordinary && step->kind == STEP_DEALLOCATE)) {
         PQclear(failure);
     } else {
         exchange->failure = failure;
@@ -202,15 +135,26 @@ static void take_failure(struct exchange *exchange, const struct step *step, PGr
         /* Our name is taken, so the cache no longer knows what the server has. */
         if (step->kind == STEP_PREPARE && has_sqlstate(failure, "42P05"))
             step->slot->state = PREPARED_STALE;
+        /* No caller hears of a cleaning that fails, so none will have this done. */
+        if (exchange->committed)
+            statement_cache_distrust(&exchange->connection->statements);
     }
     if (!ordinary)
         exchange_abandon(exchange);
 }
 
+/* A value of eight bytes from a result in binary. */
+static uint64_t number_in(const PGresult *result, int column)
+{
+    uint64_t number = 0;
+
+    if (PQntuples(result) == 1 && PQgetlength(result, 0, column) == sizeof number)
+        memcpy(&number, PQgetvalue(result, 0, column), sizeof number);
+    return be64toh(number);
+}
+
 static void take_success(struct exchange *exchange, const struct step *step, PGresult *result)
 {
-    uint64_t revision = 0;
-
     switch (step->kind) {
     case STEP_STATEMENT:
         exchange->result = result;
@@ -219,9 +163,20 @@ static void take_success(struct exchange *exchange, const struct step *step, PGr
         step->slot->state = PREPARED_READY;
         break;
     case STEP_ENTER:
-        if (PQntuples(result) == 1 && PQgetlength(result, 0, 0) == sizeof revision)
-            memcpy(&revision, PQgetvalue(result, 0, 0), sizeof revision);
-        exchange->connection->revision = (int64_t)be64toh(revision);
+        exchange->connection->revision = (int64_t)number_in(result, 0);
+        if (exchange->guard)
+            exchange->guard->stamp = number_in(result, 1);
+        break;
+    case STEP_INSPECT:
+        if (PQntuples(result) == 1 && !PQgetisnull(result, 0, 0) &&
+            text_set(&exchange->subject->guard, PQgetvalue(result, 0, 0)))
+            exchange->subject->stateless = *PQgetvalue(result, 0, 1) == 't';
+        break;
+    case STEP_CLEAN:
+        exchange->listened = PQntuples(result) == 1 && *PQgetvalue(result, 0, 0) == 't';
+        break;
+    case STEP_COMMIT_CLEANING:
+        exchange->connection->dirty = false;
         break;
     case STEP_COMMIT:
     case STEP_COMMITTING_SYNC:
@@ -241,6 +196,8 @@ static void take_answer(struct exchange *exchange, PGresult *result)
 
     if (step->kind == STEP_PREPARE)
         step->slot->state = PREPARED_ABSENT; /* unless the answer says otherwise */
+    if (step->kind == STEP_STATEMENT && status != PGRES_PIPELINE_ABORTED)
+        exchange->connection->dirty |= exchange->dirties;
     if (status == PGRES_PIPELINE_ABORTED)
         PQclear(result);
     else if (status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK ||
@@ -311,8 +268,8 @@ bool exchange_failed_with(const struct exchange *exchange, enum step_kind kind, 
 
 bool exchange_expire_statements(const struct exchange *exchange)
 {
-    /* A result of another type, or a parameter that keeps the type that it was first given. */
-    static const char *const schema_changes[] = {"0A000", "42", "22"};
+    /* The guard's refusal or a result of another type, a name that is gone, or a wrong type. */
+    static const char *const schema_changes[] = {"0A000", "3F000", "42", "22"};
     const struct step *step = &exchange->failed;
 
     if (exchange_failed_with(exchange, STEP_PREPARE, "42P05") ||
@@ -320,9 +277,12 @@ bool exchange_expire_statements(const struct exchange *exchange)
         statement_cache_distrust(&exchange->connection->statements); /* after DEALLOCATE ALL */
         return true;
     }
-    for (size_t i = 0; step->cached && i < LENGTH(schema_changes); i++) {
+
+    const bool at_guard = exchange->guard && step->slot == exchange->guard;
+    const bool at_statement = step->cached && step->kind == STEP_STATEMENT;
+    for (size_t i = 0; (at_guard || at_statement) && i < LENGTH(schema_changes); i++) {
         if (exchange_failed_with(exchange, step->kind, schema_changes[i])) {
-            step->slot->state = PREPARED_STALE;
+            prepared_expire(exchange->subject);
             return true;
         }
     }
@@ -333,7 +293,11 @@ bool exchange_fail(const struct exchange *exchange, shardring_error **error)
 {
     const struct connection *connection = exchange->connection;
 
-    if (exchange->timed_out && !exchange->failure) {
+    if (exchange->listened) {
+        fail_listen(error);
+        error_context(error, "the transaction has committed, without its LISTEN");
+        error_sqlstate(error, SQLSTATE_LISTENED);
+    } else if (exchange->timed_out && !exchange->failure) {
         fail(error, SHARDRING_TIMEOUT, "the server did not answer in time");
     } else {
         fail_postgres(error, connection->postgres, exchange->failure);

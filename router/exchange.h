@@ -17,19 +17,24 @@ enum step_kind {
     STEP_PREPARE,
     STEP_BEGIN,
     STEP_ENTER,
+    STEP_INSPECT,
+    STEP_SETTINGS,
     STEP_STATEMENT,
+    STEP_CHECK, /* of deferred constraints */
     STEP_COMMIT,
+    STEP_CLEAN,
+    STEP_COMMIT_CLEANING,
     STEP_SYNC,
     STEP_COMMITTING_SYNC, /* ends an implicit transaction */
 };
 
 struct step {
     enum step_kind kind;
-    struct prepared *slot; /* that it fills or runs */
     bool cached;           /* it runs a statement that was prepared for an earlier step */
+    struct prepared *slot; /* that it fills or runs */
 };
 
-enum { MAX_STEPS = 12 };
+enum { MAX_STEPS = 32 };
 
 /* One past the ring: enter() with this holds no key, and any shard admits it. */
 #define NO_TOKEN (INT64_C(1) << 32)
@@ -43,12 +48,16 @@ struct exchange {
     int64_t deadline;
     int64_t silence_limit; /* when to ask whether the server is still there */
 
+    struct prepared *subject, *guard; /* the statement's slot, and its own guard's; or NULL */
+    bool dirties;                     /* the statement may leave something in the session */
+
     PGresult *result;   /* the statement's */
     PGresult *failure;  /* the first, or NULL if the connection broke without one */
     struct step failed; /* STEP_NONE while all is well */
     bool timed_out;
     bool commit_pending; /* a commit was sent, and nothing has yet said how it went */
     bool committed;      /* so a connection that breaks now fails nothing */
+    bool listened;       /* the cleaning found that the statement had run LISTEN */
 };
 
 /*
@@ -56,21 +65,12 @@ struct exchange {
  * transaction's first step, since making room is a transaction of its own.
  */
 struct prepared *exchange_reserve(struct exchange *exchange, const shardring_statement *statement);
-struct prepared *exchange_reserve_enter(struct exchange *exchange);
-
-/* `begin` is the BEGIN statement, or NULL for an implicit transaction. Then shardring.enter(). */
-void exchange_enter(struct exchange *exchange, const char *begin, int64_t token, int64_t epoch);
-void exchange_statement(struct exchange *exchange, const shardring_statement *statement,
-                        struct prepared *slot);
+/* Runs what is prepared in `slot`, with the query's values; or with no slot, the query itself. */
+void exchange_send(struct exchange *exchange, enum step_kind kind, const shardring_statement *query,
+                   struct prepared *slot);
 void exchange_sync(struct exchange *exchange);
-/* Commits, with a COMMIT if the transaction had a BEGIN. The last step. */
-void exchange_commit(struct exchange *exchange, bool explicit);
-
-/* BEGIN, enter() and COMMIT with no Sync, for transactions that follow each other in one pipeline.
- */
-void exchange_begin(struct exchange *exchange, const char *begin, struct prepared *slot);
-void exchange_guard(struct exchange *exchange, int64_t token, int64_t epoch, struct prepared *slot);
-void exchange_end(struct exchange *exchange, struct prepared *slot);
+/* The Sync that commits an implicit transaction. */
+void exchange_commit(struct exchange *exchange);
 
 struct pollfd exchange_events(const struct exchange *exchange);
 /* Sends and reads what it can. Returns whether the exchange is over. */
@@ -94,6 +94,8 @@ void exchange_wait(struct exchange *exchange, int64_t deadline);
 int64_t exchange_deadline(const struct exchange *exchange);
 
 bool exchange_failed(const struct exchange *exchange);
+/* Whether the caller got what it asked for, even if the cleaning after that failed. */
+bool exchange_served(const struct exchange *exchange);
 /* Whether the step of that kind failed, with an SQLSTATE that starts so. */
 bool exchange_failed_with(const struct exchange *exchange, enum step_kind kind, const char *prefix);
 /* Whether the failure is the server's own word, so that it ran nothing more before a Sync. */

@@ -2,6 +2,7 @@
 #include "router/fanout.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "router/call.h"
 #include "router/clock.h"
@@ -9,7 +10,7 @@
 #include "router/exchange.h"
 #include "router/fanout_legs.h"
 #include "router/refresh.h"
-#include "router/text.h"
+#include "router/settings.h"
 
 /* Milliseconds between tries at a map that some shard will not take. */
 enum { PAUSE = 20 };
@@ -18,7 +19,7 @@ enum { PAUSE = 20 };
 struct fanout {
     shardring *router;
     const shardring_statement *statement;
-    char *types;
+    char *types, *settings; /* as SQL arrays; the latter may be NULL */
     const struct view *view;
     struct legs legs; /* one for each of the view's shards */
     shardring_error *error;
@@ -30,14 +31,16 @@ struct fanout {
 
 static char *format_types(const shardring_statement *statement)
 {
-    sqlite3_str *array = sqlite3_str_new(NULL);
+    char *array = malloc((size_t)statement->count * sizeof "4294967295" + sizeof "{}");
 
-    sqlite3_str_appendall(array, "{");
+    if (!array)
+        return NULL;
+
+    char *end = stpcpy(array, "{");
     for (int i = 0; i < statement->count; i++)
-        sqlite3_str_appendf(array, "%s%u", i ? "," : "",
-                            statement->types ? statement->types[i] : 0);
-    sqlite3_str_appendall(array, "}");
-    return text_finish(array);
+        end += sprintf(end, "%s%u", i ? "," : "", statement->types ? statement->types[i] : 0);
+    stpcpy(end, "}");
+    return array;
 }
 
 static bool make_legs(struct fanout *fanout)
@@ -105,7 +108,8 @@ static bool open_leg(const struct fanout *fanout, uint32_t shard)
 
     if (sent) {
         pool_count(leg->pool, SHARDRING_STATEMENTS);
-        leg_open(leg, fanout->statement, tokens, fanout->view->map->epoch, fanout->types);
+        leg_open(leg, fanout->statement, tokens, fanout->view->map->epoch, fanout->types,
+                 fanout->settings);
     }
     free(tokens);
     ranges_free(&ranges);
@@ -253,12 +257,16 @@ bool fanout_run(shardring *router, const shardring_statement *statement, struct 
     struct fanout fanout = {.router = router,
                             .statement = statement,
                             .types = format_types(statement),
+                            .settings =
+                                statement->settings ? settings_format(statement->settings) : NULL,
                             .legs.sink = sink};
+    const bool formatted = fanout.types && (fanout.settings || !statement->settings);
 
     router_claim(router);
-    const bool done = fanout.types ? run(&fanout) : fail_no_memory(&fanout.error);
+    const bool done = formatted ? run(&fanout) : fail_no_memory(&fanout.error);
     release_legs(&fanout);
     free(fanout.types);
+    free(fanout.settings);
     error_pass(done ? NULL : error, fanout.error);
     return done;
 }

@@ -5,8 +5,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "router/call.h"
 #include "router/clock.h"
+#include "router/guarded.h"
 #include "router/pulse.h"
+#include "router/settings.h"
 #include "router/text.h"
 #include "schema/sql.h"
 
@@ -39,6 +42,14 @@ static bool send_query(const struct leg *leg, const char *sql, int count, const 
     return PQsendQueryParams(leg->connection->postgres, sql, count, NULL, values, NULL, NULL, 0);
 }
 
+static bool send_clean(const struct leg *leg)
+{
+    const struct connection *connection = leg->connection;
+
+    return send_query(leg, CLEAN_SQL, 2,
+                      (const char *[]){connection->kept, connection->direct ? "t" : "f"});
+}
+
 static void finish_sending(struct leg *leg, bool sent)
 {
     leg->busy = leg->flushing = true;
@@ -47,7 +58,7 @@ static void finish_sending(struct leg *leg, bool sent)
 }
 
 void leg_open(struct leg *leg, const shardring_statement *statement, const char *tokens,
-              int64_t epoch, const char *types)
+              int64_t epoch, const char *types, const char *settings)
 {
     const char *begin = statement->flags & SHARDRING_SERIALIZABLE
                             ? "BEGIN ISOLATION LEVEL SERIALIZABLE READ ONLY"
@@ -56,14 +67,15 @@ void leg_open(struct leg *leg, const shardring_statement *statement, const char 
 
     snprintf(timeout, sizeof timeout, "%" PRId64, leg->connection->config->statement_timeout);
     snprintf(epoch_text, sizeof epoch_text, "%" PRId64, epoch);
+    leg->connection->dirty = true;
     finish_sending(
-        leg, send_query(leg, begin, 0, NULL) &&
+        leg, send_query(leg, begin, 0, NULL) && (leg->connection->prepares || send_clean(leg)) &&
                  send_query(leg, sql_router_fanout_limits, 1, (const char *[]){timeout}) &&
+                 (!settings || send_query(leg, SETTINGS_SQL, 1, &settings)) &&
                  send_query(leg, "SELECT shardring.fanout($1, $2, $3, $4), shardring.revision()", 4,
                             (const char *[]){tokens, epoch_text, statement->sql, types}));
 }
 
-/* A rollback also undoes any setting that the query has changed. */
 void leg_stream(struct leg *leg, const shardring_statement *statement)
 {
     PGconn *postgres = leg->connection->postgres;
@@ -74,7 +86,9 @@ void leg_stream(struct leg *leg, const shardring_statement *statement)
                    PQsendQueryParams(postgres, PQgetvalue(leg->opening, 0, 0), statement->count,
                                      statement->types, statement->values, statement->lengths,
                                      statement->formats, statement->result_format) &&
-                       PQsetSingleRowMode(postgres) && send_query(leg, "ROLLBACK", 0, NULL));
+                       PQsetSingleRowMode(postgres) && send_query(leg, "ROLLBACK", 0, NULL) &&
+                       send_query(leg, begin_statement(SHARDRING_READ_COMMITTED), 0, NULL) &&
+                       send_clean(leg) && send_query(leg, "COMMIT", 0, NULL));
 }
 
 static void deliver(struct legs *legs, const struct leg *leg, shardring_row_callback *callback,
@@ -92,7 +106,8 @@ static void take_answer(struct legs *legs, struct leg *leg, PGresult *result)
         break;
     case PGRES_TUPLES_OK:
         if (leg->streaming) {
-            deliver(legs, leg, legs->sink.end, result);
+            if (once(&leg->ended))
+                deliver(legs, leg, legs->sink.end, result);
             break;
         }
         PQclear(leg->opening);
@@ -100,6 +115,7 @@ static void take_answer(struct legs *legs, struct leg *leg, PGresult *result)
         return;
     case PGRES_PIPELINE_SYNC:
         leg->busy = false;
+        leg->connection->dirty = !leg->ended || leg->error;
         break;
     case PGRES_COMMAND_OK:
     case PGRES_PIPELINE_ABORTED:

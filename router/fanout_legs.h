@@ -15,6 +15,7 @@ struct leg {
     bool busy;         /* answers are still to come */
     bool flushing;     /* libpq has yet to send something */
     bool streaming;    /* in the second round trip */
+    bool ended;        /* the query's rows have all come */
     PGresult *opening; /* the SQL to run, and the revision of the shard's map */
     shardring_error *error;
 };
@@ -27,9 +28,9 @@ struct legs {
     bool stopped; /* nothing more goes to the sink */
 };
 
-/* These only send. `tokens` and `types` are SQL literals: a multirange, and an array of oids. */
+/* These only send. `tokens`, `types` and `settings` (or NULL) are the text of SQL values. */
 void leg_open(struct leg *leg, const shardring_statement *statement, const char *tokens,
-              int64_t epoch, const char *types);
+              int64_t epoch, const char *types, const char *settings);
 void leg_stream(struct leg *leg, const shardring_statement *statement);
 
 /*

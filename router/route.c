@@ -4,6 +4,7 @@
 #include "router/call.h"
 #include "router/clock.h"
 #include "router/dial.h"
+#include "router/guarded.h"
 #include "router/refresh.h"
 #include "router/replica.h"
 #include "router/token.h"
@@ -82,19 +83,13 @@ static bool choose_pool(struct journey *journey)
 
 static void send_request(struct exchange *exchange, const struct request *request, int64_t epoch)
 {
-    const shardring_statement *statement = request->statement;
-    const char *begin = statement ? begin_for(statement) : begin_statement(request->flags);
-    const bool plain = statement && (!begin || statement_kind(statement->sql) == STATEMENT_PLAIN);
-    struct prepared *slot = plain ? exchange_reserve(exchange, statement) : NULL;
+    const struct guarded plan = guarded_plan(exchange, request->statement, request->flags, false);
 
-    exchange_enter(exchange, begin, request->shard ? NO_TOKEN : request->key.token, epoch);
-    if (statement)
-        exchange_statement(exchange, statement, slot);
-    /* After a failure the server skips to the next Sync, and would skip the COMMIT too. */
-    if (begin)
+    guarded_send(exchange, &plan, request->shard ? NO_TOKEN : request->key.token, epoch);
+    if (plan.begin)
         exchange_sync(exchange);
-    if (statement)
-        exchange_commit(exchange, begin != NULL);
+    else
+        exchange_commit(exchange);
     if (is_read_only(request->flags))
         exchange->commit_pending = false; /* there is nothing to be in doubt about */
 }
@@ -103,6 +98,8 @@ static enum outcome judge(const struct exchange *exchange)
 {
     const struct connection *connection = exchange->connection;
 
+    if (exchange->committed)
+        return FAILED;
     if (exchange_failed_with(exchange, STEP_ENTER, SQLSTATE_KEY_MOVED))
         return REFUSED;
     if (!connection->broken)
@@ -132,7 +129,7 @@ static enum outcome attempt(struct journey *journey)
     pool_count(journey->pool, SHARDRING_STATEMENTS);
     send_request(&exchange, request, view->map->epoch);
     exchange_wait(&exchange, exchange_deadline(&exchange));
-    if (!exchange_failed(&exchange)) {
+    if (exchange_served(&exchange)) {
         request->result = exchange_take_result(&exchange);
     } else {
         outcome = judge(&exchange);

@@ -19,6 +19,9 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
+/* The release of the library that is running: major * 10000 + minor * 100 + patch. */
+int shardring_version(void);
+
 /* Errors */
 
 typedef struct shardring_error shardring_error;
@@ -79,7 +82,10 @@ bool shardring_key_parse(shardring *router, const char *table, const char *text,
 /* A new id from the sequence behind that table's key column, to route its INSERT by. */
 bool shardring_next_id(shardring *router, const char *table, int64_t *id, shardring_error **error);
 
-/* Statements. Each runs in a transaction of its own, and a result is the caller's to PQclear. */
+/*
+ * Statements. Each runs in a transaction of its own, and a result is the caller's to PQclear. Every
+ * statement and every loan starts with a clean session. LISTEN is refused.
+ */
 
 /* With no isolation flag, the server's default applies. */
 enum {
@@ -90,7 +96,10 @@ enum {
     SHARDRING_REPLICA = 16 /* read-only, on a standby within the lag limit, else on the primary */
 };
 
-/* The fields from `count` to `result_format` are as for PQexecParams, and may be left zero. */
+/*
+ * Start from a designated or zero initialiser: every field but `key` and `sql` may be left zero.
+ * Those from `count` to `result_format` are as for PQexecParams.
+ */
 typedef struct {
     shardring_key key;
     const char *sql;
@@ -100,6 +109,8 @@ typedef struct {
     const int *lengths, *formats;
     int result_format;
     unsigned flags;
+    const char *const *settings; /* NULL, or name, value, ..., NULL, for this statement alone */
+    const void *reserved[6];     /* must be zero; later fields take their place */
 } shardring_statement;
 
 /* Runs a statement on its key's shard. NULL on any failure. */

@@ -33,7 +33,7 @@ static const char *first_word(const char *sql)
 }
 
 /* Folds case as SQL does, not as the locale does. */
-static bool is_keyword(const char *word, const char *keyword)
+bool sql_is_keyword(const char *word, const char *keyword)
 {
     while (*keyword && (*word | 0x20) == *keyword)
         word++, keyword++;
@@ -47,11 +47,22 @@ enum statement_kind statement_kind(const char *sql)
     const char *word = first_word(sql);
 
     for (size_t i = 0; i < LENGTH(plain); i++)
-        if (is_keyword(word, plain[i]))
+        if (sql_is_keyword(word, plain[i]))
             return STATEMENT_PLAIN;
-    if (is_keyword(word, "copy"))
+    if (sql_is_keyword(word, "copy"))
         return STATEMENT_COPY;
+    if (sql_is_keyword(word, "listen"))
+        return STATEMENT_LISTEN;
     return *word ? STATEMENT_UTILITY : STATEMENT_EMPTY;
+}
+
+void prepared_expire(struct prepared *slot)
+{
+    if (slot->state == PREPARED_READY)
+        slot->state = PREPARED_STALE;
+    free(slot->guard);
+    slot->guard = NULL;
+    slot->runs = 0;
 }
 
 static size_t least_recent(const struct statement_cache *cache)
@@ -108,8 +119,7 @@ struct prepared *statement_cache_slot(struct statement_cache *cache,
     if (!found) {
         if (!fill(slot, statement))
             return NULL;
-        if (slot->state == PREPARED_READY)
-            slot->state = PREPARED_STALE;
+        prepared_expire(slot);
         snprintf(slot->name, sizeof slot->name, "shardring_%u", (unsigned char)i);
         cache->hashes[i] = hash;
         cache->count += i == cache->count;
@@ -121,8 +131,7 @@ struct prepared *statement_cache_slot(struct statement_cache *cache,
 void statement_cache_distrust(struct statement_cache *cache)
 {
     for (size_t i = 0; i < cache->count; i++)
-        if (cache->slots[i].state == PREPARED_READY)
-            cache->slots[i].state = PREPARED_STALE;
+        prepared_expire(&cache->slots[i]);
 }
 
 void statement_cache_free(struct statement_cache *cache)
@@ -130,5 +139,6 @@ void statement_cache_free(struct statement_cache *cache)
     for (size_t i = 0; i < cache->count; i++) {
         free(cache->slots[i].sql);
         free(cache->slots[i].types);
+        free(cache->slots[i].guard);
     }
 }

@@ -7,14 +7,17 @@ enum statement_kind {
     STATEMENT_PLAIN,   /* SELECT, INSERT and their like, which cannot end a transaction */
     STATEMENT_UTILITY, /* anything else, such as a CALL that might commit */
     STATEMENT_COPY,
+    STATEMENT_LISTEN,
     STATEMENT_EMPTY,
 };
 
 enum statement_kind statement_kind(const char *sql);
 /* Past any white space and comments. */
 const char *sql_skip_blanks(const char *at);
+/* Whether the word at `word` is this keyword, which is in lower case. */
+bool sql_is_keyword(const char *word, const char *keyword);
 
-enum { STATEMENT_CACHE_SIZE = 128 };
+enum { STATEMENT_CACHE_SIZE = 256 };
 
 enum prepared_state {
     PREPARED_ABSENT, /* the server has nothing of this name */
@@ -31,7 +34,17 @@ struct prepared {
     uint64_t last_use;
     enum prepared_state state;
     char name[sizeof "shardring_000"];
+
+    /* Of a caller's statement: what shardring.inspect() has said. */
+    char *guard; /* the SQL to run before it; while NULL, it runs unprepared */
+    bool stateless;
+    unsigned runs; /* without a guard */
+
+    uint64_t stamp; /* of a guard: the one that it returned last */
 };
+
+/* Has it inspected and prepared afresh. */
+void prepared_expire(struct prepared *slot);
 
 /* One connection's. Starts as {0}. */
 struct statement_cache {

@@ -1,8 +1,21 @@
 /* Lending a connection for a transaction, and taking it back in whatever state it was left. */
+#include <libpq-events.h>
+#include <string.h>
+
 #include "router/call.h"
 #include "router/dial.h"
+#include "router/guarded.h"
 #include "router/refresh.h"
 #include "router/route.h"
+
+/* The server shows a LISTEN only after the commit, but libpq shows each command's result. */
+static int note_listen(PGEventId event, void *information, void *connection)
+{
+    if (event == PGEVT_RESULTCREATE &&
+        strcmp(PQcmdStatus(((PGEventResultCreate *)information)->result), "LISTEN") == 0)
+        ((struct connection *)connection)->sent_listen = true;
+    return true;
+}
 
 static PGconn *lend(shardring *router, struct request request, shardring_error **error)
 {
@@ -16,6 +29,11 @@ static PGconn *lend(shardring *router, struct request request, shardring_error *
         pool_release(connection);
         return NULL;
     }
+    /* This does nothing after the first loan. */
+    PQregisterEventProc(connection->postgres, note_listen, "shardring", connection);
+    connection->sent_listen = false;
+    connection->dirty = true;
+
     pthread_mutex_lock(&router->lock);
     connection->read_only = is_read_only(request.flags);
     connection->next_loan = router->loans;
@@ -101,11 +119,14 @@ static bool commit(struct connection *connection, shardring_error **error)
 {
     struct exchange exchange = {.connection = connection};
 
-    exchange_commit(&exchange, true);
+    if (connection->sent_listen)
+        return fail_listen(error);
+    guarded_commit(&exchange);
+    exchange_sync(&exchange);
     exchange.commit_pending &= !connection->read_only;
     exchange_wait(&exchange, exchange_deadline(&exchange));
 
-    const bool ok = !exchange_failed(&exchange) || exchange_fail(&exchange, error);
+    const bool ok = exchange_served(&exchange) || exchange_fail(&exchange, error);
     exchange_clear(&exchange);
     return ok;
 }

@@ -1,7 +1,17 @@
 /* What an application can see of its router: the shards, the counters and the log. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "router/router.h"
+
+int shardring_version(void)
+{
+    char *end = NULL;
+    const long major = strtol(SHARDRING_VERSION, &end, 10);
+    const long minor = strtol(end + 1, &end, 10);
+
+    return (int)(major * 10000 + minor * 100 + strtol(end + 1, NULL, 10));
+}
 
 const char *shardring_shard(shardring *router, size_t index)
 {
