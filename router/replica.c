@@ -39,7 +39,7 @@ static void measure(struct pool *replica, int64_t now, int64_t limit)
         ask(replica->primary, "SELECT pg_catalog.pg_current_wal_flush_lsn()", NULL, lag->goal);
     }
     if (*lag->goal)
-        ask(replica, "SELECT pg_catalog.pg_last_wal_replay_lsn() >= $1::pg_catalog.pg_lsn",
+        ask(replica, "SELECT pg_catalog.pg_last_wal_replay_lsn() OPERATOR(pg_catalog.>=) $1",
             lag->goal, passed);
     if (*passed == 't') {
         *lag->goal = '\0';

@@ -115,11 +115,24 @@ static bool reset_mutex(pthread_mutex_t *mutex)
     return true;
 }
 
+/* They are the whole process's, so any thread of the application may have held one at the fork. */
+static bool sqlite_is_locked(void)
+{
+    for (int id = SQLITE_MUTEX_STATIC_MAIN; id <= SQLITE_MUTEX_STATIC_VFS3; id++) {
+        sqlite3_mutex *mutex = sqlite3_mutex_alloc(id);
+
+        if (sqlite3_mutex_try(mutex) != SQLITE_OK)
+            return true;
+        sqlite3_mutex_leave(mutex);
+    }
+    return false;
+}
+
 static void take_over(shardring *router)
 {
     reset_mutex(&router->lock);
     reset_mutex(&router->survey_lock);
-    router->catalog_unsafe |= reset_mutex(&router->catalog_lock);
+    router->catalog_unsafe |= reset_mutex(&router->catalog_lock) || sqlite_is_locked();
     router->loans = NULL;
     router->revision_sought = 0;
     keyring_after_fork(router->connector.keyring);

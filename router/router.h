@@ -28,7 +28,7 @@ struct shardring {
     _Atomic int64_t revision_sought; /* the highest that a thread has set out to fetch */
 
     pthread_mutex_t catalog_lock; /* held while in SQLite */
-    bool catalog_unsafe;          /* the parent forked while it was in there */
+    bool catalog_unsafe;          /* the parent forked while some thread was in SQLite */
 
     pthread_mutex_t survey_lock; /* held through a survey, and over what follows */
     int64_t next_survey;

@@ -1,16 +1,18 @@
 -- A shard's whole map, as the rows that router/map_rows.h describes. The last column is the format
 -- of the shard's schema.
 SELECT part.*, (SELECT format FROM shardring.cluster)
-  FROM (SELECT 0, epoch, cluster::text, revision::text, placement, vnodes::text
+  FROM (SELECT 0, epoch, cluster::pg_catalog.text, revision::pg_catalog.text, placement,
+               vnodes::pg_catalog.text
           FROM shardring.map
         UNION ALL
-        SELECT 1, position, name, address, NULL, weight::text
+        SELECT 1, position, name, address, NULL, weight::pg_catalog.text
           FROM shardring.shards
         UNION ALL
-        SELECT 2, position, replica, NULL, NULL, lpad(n::text, 9)
-          FROM shardring.shards, unnest(replicas) WITH ORDINALITY AS r(replica, n)
+        SELECT 2, position, replica, NULL, NULL, pg_catalog.lpad(n::pg_catalog.text, 9)
+          FROM shardring.shards, pg_catalog.unnest(replicas) WITH ORDINALITY AS r(replica, n)
         UNION ALL
-        SELECT 3, count(*), string_agg(token || ' ' || position, ' ' ORDER BY token),
+        SELECT 3, pg_catalog.count(*),
+               pg_catalog.string_agg(pg_catalog.concat_ws(' ', token, position), ' ' ORDER BY token),
                NULL, NULL, NULL
           FROM shardring.vnodes
         UNION ALL

@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
+#include "migrations/formats.h"
 #include "migrations/map_json.h"
 #include "router/catalog.h"
-#include "schema/sql.h"
 #include "tests/support/pooler.h"
 
 static bool pooled;
@@ -24,12 +24,10 @@ struct database *stage_add(struct stage *stage, const char *name, struct server 
     database_define(shard,
                     "CREATE TABLE items (key int8, value int,"
                     "                    UNIQUE (key, value) DEFERRABLE INITIALLY DEFERRED)");
-    static const struct {
-        const char *name, *text;
-    } parts[] = {SQL_SHARD_TABLES SQL_SHARD_FUNCTIONS};
+    struct arena arena = {0};
 
-    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
-        run_sql(as_operator(shard), "%s", parts[i].text);
+    run_sql(as_operator(shard), "%s", formats_script(&arena, 0));
+    arena_free(&arena);
     run_sql(as_operator(shard), "INSERT INTO shardring.cluster VALUES ('%s', 1, '%s', '{}')",
             stage->map->cluster, name);
     assert_true(map_add_shard(stage->map, name, address, NULL, 1));

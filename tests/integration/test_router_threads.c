@@ -3,6 +3,7 @@
  * worth is in running under ThreadSanitizer and LeakSanitizer, whose reports fail a child too.
  */
 #include <pthread.h>
+#include <sqlite3.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -395,10 +396,41 @@ static void threads_and_children_work_through_adds_and_removes(void **state)
     assert_int_not_equal(crowd->log_lines, 0);
 }
 
+static bool ignore_row(void *context, const char *shard, const PGresult *row)
+{
+    (void)context, (void)shard, (void)row;
+    return true;
+}
+
+/* The new map would be saved to the catalog. */
+static void child_never_waits_for_a_lock_of_sqlite(void **state)
+{
+    (void)state;
+    struct stage *stage = stage_new(NULL, NULL);
+    shardring *router = stage_router(stage, NULL);
+    sqlite3_mutex *memory = sqlite3_mutex_alloc(SQLITE_MUTEX_STATIC_MEM);
+    int status = 0;
+
+    stage_assign(stage, LOW, "b");
+    stage_tell(stage, stage->a);
+    stage_tell(stage, stage->b);
+    sqlite3_mutex_enter(memory);
+
+    const pid_t child = fork_child();
+    if (child == 0)
+        _exit(!shardring_fanout(router, &(shardring_statement){.sql = "SELECT"}, ignore_row, NULL,
+                                NULL));
+    sqlite3_mutex_leave(memory);
+    for (int64_t deadline = test_deadline(); waitpid(child, &status, WNOHANG) == 0;)
+        test_wait(deadline, "the child to end");
+    assert_int_equal(status, 0);
+}
+
 int main(void)
 {
     static const bool direct = false, pooled = true;
     const struct CMUnitTest tests[] = {
+        TEST(child_never_waits_for_a_lock_of_sqlite),
         TEST_CASE("threads_and_children_work_through_adds_and_removes",
                   threads_and_children_work_through_adds_and_removes, &direct),
         TEST_CASE("threads_and_children_work_through_adds_and_removes_through_pgbouncer",

@@ -1,4 +1,7 @@
 -- The guard, which keeps each key on the shard that owns it.
+--
+-- It runs under the caller's search path, and a SET clause would slow every write. So the plpgsql
+-- qualifies each function, type and operator. A RETURN body is bound when it is created.
 
 CREATE OR REPLACE FUNCTION shardring.token(key int8) RETURNS int8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN hashint8(key)::int8 & 4294967295;
@@ -18,8 +21,8 @@ CALL shardring.permit('shardring.token(uuid)', 'PUBLIC');
 CREATE OR REPLACE FUNCTION shardring.is_mover() RETURNS bool
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    RETURN pg_catalog.current_setting('session_replication_role') = 'replica'
-       AND pg_catalog.current_setting('shardring.mover', true) IS NOT DISTINCT FROM 'on';
+    RETURN pg_catalog.current_setting('session_replication_role') OPERATOR(pg_catalog.=) 'replica'
+       AND (pg_catalog.current_setting('shardring.mover', true) OPERATOR(pg_catalog.=) 'on') IS TRUE;
 END $$;
 CALL shardring.permit('shardring.is_mover()', 'PUBLIC');
 
@@ -28,16 +31,18 @@ CALL shardring.permit('shardring.is_mover()', 'PUBLIC');
 CREATE OR REPLACE FUNCTION shardring.admits(token int8, epoch int8) RETURNS bool
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF token <@ shardring.leaving() THEN
-        IF pg_is_in_recovery() THEN
+    IF token OPERATOR(pg_catalog.<@) shardring.leaving() THEN
+        IF pg_catalog.pg_is_in_recovery() THEN
             RETURN false; -- a lock on a standby would stall its replay
         END IF;
         LOCK shardring.turnstile IN ACCESS SHARE MODE;
         -- The wait may have been for the cutover, so look again.
-        RETURN token <@ shardring.leaving() OR token <@ shardring.settled();
+        RETURN token OPERATOR(pg_catalog.<@) shardring.leaving()
+            OR token OPERATOR(pg_catalog.<@) shardring.settled();
     END IF;
-    RETURN token <@ shardring.settled()
-        OR (token <@ shardring.arriving() AND epoch >= shardring.arrival_epoch());
+    RETURN token OPERATOR(pg_catalog.<@) shardring.settled()
+        OR (token OPERATOR(pg_catalog.<@) shardring.arriving()
+            AND epoch OPERATOR(pg_catalog.>=) shardring.arrival_epoch());
 END $$;
 CALL shardring.permit('shardring.admits(int8, int8)', 'PUBLIC');
 
@@ -56,44 +61,52 @@ CALL shardring.permit('shardring.describe_owner(int8)', 'PUBLIC');
 CREATE OR REPLACE FUNCTION shardring.enter(token int8, epoch int8) RETURNS int8
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF token <@ shardring.settled() AND isempty(shardring.arriving()) THEN
+    IF token OPERATOR(pg_catalog.<@) shardring.settled()
+       AND pg_catalog.isempty(shardring.arriving()) THEN
         RETURN shardring.revision();
     END IF;
-    IF (token = 4294967296 OR shardring.admits(token, epoch)) IS NOT TRUE THEN
+    IF (token OPERATOR(pg_catalog.=) 4294967296 OR shardring.admits(token, epoch)) IS NOT TRUE THEN
         RAISE 'token % belongs to %', token, shardring.describe_owner(token)
         USING ERRCODE = 'SR001', HINT = 'Read shardring.ring again, and retry on the owner.';
     END IF;
-    IF NOT isempty(shardring.arriving()) THEN
-        PERFORM set_config('shardring.epoch', epoch::text, true); -- for the triggers
+    IF NOT pg_catalog.isempty(shardring.arriving()) THEN
+        -- For the triggers.
+        PERFORM pg_catalog.set_config('shardring.epoch', epoch::pg_catalog.text, true);
     END IF;
     RETURN shardring.revision();
 END $$;
 CALL shardring.permit('shardring.enter(int8, int8)', 'PUBLIC');
+
+-- The epoch that enter() has noted for this transaction, or NULL.
+CREATE OR REPLACE FUNCTION shardring.entered_epoch() RETURNS int8
+LANGUAGE sql STABLE PARALLEL SAFE RETURN nullif(current_setting('shardring.epoch', true), '')::int8;
+CALL shardring.permit('shardring.entered_epoch()', 'PUBLIC');
 
 -- The WHEN clause of a sharded table's triggers, given the hash of a written row's key. Refuses
 -- a misplaced row; otherwise says whether the trigger must fire, to note the row in the log.
 CREATE OR REPLACE FUNCTION shardring.guard(hash int4) RETURNS bool
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF hash::int8 & 4294967295 <@ shardring.settled() THEN
+    IF (hash::bigint OPERATOR(pg_catalog.&) 4294967295)
+       OPERATOR(pg_catalog.<@) shardring.settled() THEN
         RETURN false;
     END IF;
     DECLARE
-        token int8 := hash::int8 & 4294967295;
-        epoch int8 := nullif(current_setting('shardring.epoch', true), '');
+        token bigint := hash::bigint OPERATOR(pg_catalog.&) 4294967295;
+        epoch bigint := shardring.entered_epoch();
     BEGIN
         IF token IS NULL THEN
             RAISE not_null_violation USING MESSAGE = 'a shard key cannot be NULL';
         ELSIF shardring.admits(token, epoch) IS NOT TRUE THEN
             RAISE 'this row''s shard key belongs to %', shardring.describe_owner(token)
-            USING ERRCODE = 'SR002', DETAIL = format('Its token is %s.', token),
+            USING ERRCODE = 'SR002', DETAIL = pg_catalog.format('Its token is %s.', token),
                   HINT = 'Route the write by that key. To give a row a key of another shard, '
                          'insert it there and delete it here.';
         END IF;
         IF token <@ shardring.arriving() THEN
             PERFORM shardring.record_arrival_write(token);
         END IF;
-        RETURN token <@ shardring.leaving();
+        RETURN token OPERATOR(pg_catalog.<@) shardring.leaving();
     END;
 END $$;
 CALL shardring.permit('shardring.guard(int4)', 'PUBLIC');
@@ -102,11 +115,12 @@ CALL shardring.permit('shardring.guard(int4)', 'PUBLIC');
 CREATE OR REPLACE FUNCTION shardring.guard(old_hash int4, new_hash int4) RETURNS bool
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF old_hash = new_hash THEN
-        RETURN NOT new_hash::int8 & 4294967295 <@ shardring.settled()
+    IF old_hash OPERATOR(pg_catalog.=) new_hash THEN
+        RETURN NOT (new_hash::bigint OPERATOR(pg_catalog.&) 4294967295)
+                   OPERATOR(pg_catalog.<@) shardring.settled()
            AND shardring.guard(new_hash);
     END IF;
-    RETURN true IN (SELECT bool_or(shardring.guard(hash))
-                      FROM unnest(ARRAY[old_hash, new_hash]) AS hash);
+    RETURN (SELECT pg_catalog.bool_or(shardring.guard(hash))
+              FROM pg_catalog.unnest(ARRAY[old_hash, new_hash]) AS hash);
 END $$;
 CALL shardring.permit('shardring.guard(int4, int4)', 'PUBLIC');

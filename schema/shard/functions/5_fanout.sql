@@ -1,21 +1,22 @@
 -- Reading from all shards, each row once.
 --
--- None of this pins a search path, since the caller's query must be read on the caller's own.
+-- The caller's query must be read on the caller's own search path. So what reads it, or runs for
+-- each row, pins none: plpgsql qualifies each name, and RETURN and BEGIN ATOMIC bodies are bound
+-- when they are created.
 
 -- The tokens that count here: in a fan-out the caller's, otherwise those that this shard serves.
 -- Were it IMMUTABLE, a prepared plan would keep one caller's answer for the next.
 CREATE OR REPLACE FUNCTION shardring.scope() RETURNS int8multirange
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 DECLARE
-    tokens text := current_setting('shardring.tokens', true);
+    tokens pg_catalog.text := pg_catalog.current_setting('shardring.tokens', true);
 BEGIN
-    IF tokens <> '' THEN
-        RETURN tokens::int8multirange;
-    ELSIF isempty(shardring.arriving()) THEN
+    IF tokens OPERATOR(pg_catalog.<>) '' THEN
+        RETURN tokens::pg_catalog.int8multirange;
+    ELSIF pg_catalog.isempty(shardring.arriving()) THEN
         RETURN shardring.served(0);
     END IF;
-    RETURN shardring.served(coalesce(nullif(current_setting('shardring.epoch', true), '')::int8,
-                                     (SELECT epoch FROM shardring.map)));
+    RETURN shardring.served(coalesce(shardring.entered_epoch(), (SELECT epoch FROM shardring.map)));
 END $$;
 CALL shardring.permit('shardring.scope()', 'PUBLIC');
 
@@ -23,8 +24,9 @@ CALL shardring.permit('shardring.scope()', 'PUBLIC');
 CREATE OR REPLACE FUNCTION shardring.served(epoch int8) RETURNS int8multirange
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
-    RETURN shardring.settled() + shardring.leaving()
-         + CASE WHEN epoch >= shardring.arrival_epoch() THEN shardring.arriving() ELSE '{}' END;
+    RETURN shardring.settled() OPERATOR(pg_catalog.+) shardring.leaving() OPERATOR(pg_catalog.+)
+           CASE WHEN epoch OPERATOR(pg_catalog.>=) shardring.arrival_epoch()
+                THEN shardring.arriving() ELSE '{}' END;
 END $$;
 CALL shardring.permit('shardring.served(int8)', 'PUBLIC');
 
@@ -42,7 +44,7 @@ CALL shardring.permit('shardring.owns(uuid)', 'PUBLIC');
 
 -- The length of the rest of a comment, string or quoted name; NULL if it never ends.
 CREATE OR REPLACE FUNCTION shardring.span(opener text, rest text) RETURNS int
-LANGUAGE plpgsql IMMUTABLE AS $body$
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $body$
 DECLARE
     taken int := 0;
     depth int := 1;
@@ -64,7 +66,7 @@ CALL shardring.permit('shardring.span(text, text)', 'PUBLIC');
 
 -- SQL with spaces in place of its comments and apostrophes in place of its strings.
 CREATE OR REPLACE FUNCTION shardring.code_of(rest text) RETURNS text
-LANGUAGE plpgsql IMMUTABLE AS $body$
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $body$
 DECLARE
     openers CONSTANT text := $re$--|/\*|["']|(?<![\w$]|[^[:ascii:]])$re$
                           || $re$(?:[eE]'|\$(?!\d)(?:\w|[^[:ascii:]])*\$)$re$;
@@ -104,7 +106,7 @@ CALL shardring.permit('shardring.calls_owns(text)', 'PUBLIC');
 
 -- The sharded tables. A guard follows its table and its key column through a rename.
 CREATE OR REPLACE FUNCTION shardring.sharded() RETURNS TABLE (relation oid, key_column name)
-LANGUAGE sql STABLE AS $$
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT coalesce(guard.attrelid, c.oid), coalesce(guard.attname, t.key_column::name)
       FROM shardring.tables t
       LEFT JOIN pg_namespace n ON n.nspname = (parse_ident(t.name))[1]::name
@@ -123,7 +125,8 @@ CALL shardring.permit('shardring.sharded()', 'PUBLIC');
 -- The query, under a CTE for each sharded table that it names: one that keeps to the tokens, or
 -- with NULL one that has the table's columns and reads nothing.
 CREATE OR REPLACE FUNCTION shardring.shadow(query text, code text, tokens int8multirange) RETURNS text
-LANGUAGE sql STABLE AS $$
+LANGUAGE sql STABLE
+BEGIN ATOMIC
     SELECT coalesce('WITH ' || string_agg(format('%I AS NOT MATERIALIZED (SELECT %s)', c.relname,
                                                  body), ', ')
                             || E' SELECT * FROM (\n' || query || E'\n) AS query', query)
@@ -132,34 +135,41 @@ LANGUAGE sql STABLE AS $$
            SELECT CASE WHEN tokens IS NULL
                   THEN string_agg(format('NULL::%s AS %I', format_type(atttypid, atttypmod),
                                          attname), ', ' ORDER BY attnum)
-                  ELSE format('%s FROM %s.%I WHERE shardring.token(%I) <@ %L::int8multirange',
+                  ELSE format('%s FROM %s.%I WHERE shardring.token(%I) '
+                              'OPERATOR(pg_catalog.<@) %L::pg_catalog.int8multirange',
                               string_agg(quote_ident(attname), ', ' ORDER BY attnum),
                               c.relnamespace::regnamespace, c.relname, s.key_column, tokens) END
              FROM pg_attribute
             WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
               AND has_column_privilege(c.oid, attnum, 'SELECT')) AS cte(body)
-     WHERE pg_table_is_visible(c.oid) AND c.relname IN (SELECT word FROM shardring.names_in(code))
-$$;
+     WHERE pg_table_is_visible(c.oid) AND c.relname IN (SELECT word FROM shardring.names_in(code));
+END;
 CALL shardring.permit('shardring.shadow(text, text, int8multirange)', 'PUBLIC');
+
+-- The list of types for a PREPARE, in which 0 stands for one to infer; NULL if there are none.
+CREATE OR REPLACE FUNCTION shardring.type_list(types oid[]) RETURNS text
+LANGUAGE sql STABLE
+RETURN (SELECT '(' || string_agg(coalesce(format_type(nullif(t, 0), -1), 'pg_catalog.unknown'),
+                                 ', ' ORDER BY n) || ')'
+          FROM unnest(types) WITH ORDINALITY AS p(t, n));
+CALL shardring.permit('shardring.type_list(oid[])', 'PUBLIC');
 
 -- The relations that a query reads, views' tables included: preparing it locks them all.
 CREATE OR REPLACE FUNCTION shardring.probe(query text, types oid[]) RETURNS oid[]
 LANGUAGE plpgsql AS $$
 DECLARE
-    locked oid[];
+    locked pg_catalog.oid[];
 BEGIN
     -- A rollback does not undo PREPARE, so a probe that was cancelled may have left its own.
-    IF EXISTS (SELECT FROM pg_prepared_statements WHERE name = 'shardring_probe') THEN
+    IF EXISTS (SELECT FROM pg_catalog.pg_prepared_statements
+                WHERE name OPERATOR(pg_catalog.=) 'shardring_probe') THEN
         DEALLOCATE shardring_probe;
     END IF;
-    EXECUTE format('PREPARE shardring_probe %s AS %s',
-                   (SELECT '(' || string_agg(coalesce(format_type(nullif(t, 0), -1), 'unknown'),
-                                             ', ' ORDER BY n) || ')'
-                      FROM unnest(types) WITH ORDINALITY AS p(t, n)),
-                   query);
+    EXECUTE pg_catalog.format('PREPARE shardring_probe %s AS %s', shardring.type_list(types), query);
     DEALLOCATE shardring_probe;
-    locked := ARRAY(SELECT relation FROM pg_locks
-                     WHERE pid = pg_backend_pid() AND locktype = 'relation');
+    locked := ARRAY(SELECT relation FROM pg_catalog.pg_locks
+                     WHERE pid OPERATOR(pg_catalog.=) pg_catalog.pg_backend_pid()
+                       AND locktype OPERATOR(pg_catalog.=) 'relation');
     RAISE SQLSTATE 'SR000'; -- lets go of the locks, for the next probe's sake
 EXCEPTION WHEN SQLSTATE 'SR000' THEN
     RETURN locked;
@@ -169,7 +179,8 @@ CALL shardring.permit('shardring.probe(text, oid[])', 'PUBLIC');
 -- How a query could come by rows that its CTEs do not filter, given its code and what the probe
 -- locked; NULL if it cannot. A view or function that calls owns() answers for what it reads.
 CREATE OR REPLACE FUNCTION shardring.leaks(code text, locked oid[]) RETURNS text
-LANGUAGE sql STABLE AS $$
+LANGUAGE sql STABLE SET jit = off
+BEGIN ATOMIC
     WITH RECURSIVE
     uses(view, class, object) AS (
         SELECT r.ev_class, d.refclassid, d.refobjid
@@ -214,27 +225,28 @@ LANGUAGE sql STABLE AS $$
                              coalesce(pg_get_function_sqlbody(f.oid), f.prosrc))) END
     )
     SELECT string_agg(what, ' ' ORDER BY what) FROM leak
-     WHERE (class, object) NOT IN (SELECT class, object FROM vouched)
-$$ SET jit = off;
+     WHERE (class, object) NOT IN (SELECT class, object FROM vouched);
+END;
 CALL shardring.permit('shardring.leaks(text, oid[])', 'PUBLIC');
 
 -- The query, made to read only the rows of those tokens. Refuses one for which that is uncertain.
 CREATE OR REPLACE FUNCTION shardring.confine(query text, types oid[], tokens int8multirange) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
-    code   text := rtrim(shardring.code_of(query), E'; \t\n\r\f');
-    locked oid[];
-    reason text;
+    code   pg_catalog.text := pg_catalog.rtrim(shardring.code_of(query), E'; \t\n\r\f');
+    locked pg_catalog.oid[];
+    reason pg_catalog.text;
 BEGIN
-    IF strpos(regexp_replace(code, '"[^"]*"', '', 'g'), ';') > 0 THEN
+    IF pg_catalog.regexp_like(pg_catalog.regexp_replace(code, '"[^"]*"', '', 'g'), ';') THEN
         RAISE syntax_error USING MESSAGE = 'a fan-out takes a single statement';
     END IF;
-    query := left(query, length(code));
+    query := pg_catalog.left(query, pg_catalog.length(code));
     PERFORM shardring.probe(query, types); -- the query's own mistakes come out as they are
     BEGIN
         locked := shardring.probe(shardring.shadow(query, code, NULL), types);
     EXCEPTION WHEN syntax_error_or_access_rule_violation OR feature_not_supported THEN
-        reason := format('It needs more of a table than a filtered subquery has: %s.', SQLERRM);
+        reason := pg_catalog.format('It needs more of a table than a filtered subquery has: %s.',
+                                    SQLERRM);
     END;
 
     IF shardring.calls_owns(code) THEN
@@ -257,29 +269,32 @@ CREATE OR REPLACE FUNCTION shardring.fanout(tokens int8multirange, epoch int8, q
                                  types oid[] DEFAULT '{}') RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
-    has_strays bool;
-    seen       int8;
-    served     int8multirange;
+    has_strays boolean;
+    seen       bigint;
+    served     pg_catalog.int8multirange;
 BEGIN
-    IF current_setting('transaction_isolation') NOT IN ('repeatable read', 'serializable') THEN
+    IF pg_catalog.current_setting('transaction_isolation')
+       OPERATOR(pg_catalog.<>) ALL ('{repeatable read,serializable}') THEN
         RAISE invalid_transaction_state USING MESSAGE = 'a fan-out needs one snapshot throughout',
               HINT = 'Start with BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY.';
     END IF;
 
     -- Locking these tables also refreshes the token sets, so none is older than the snapshot.
-    SELECT EXISTS (SELECT FROM shardring.strays), (map ->> 'revision')::int8
+    SELECT EXISTS (SELECT FROM shardring.strays), (map OPERATOR(pg_catalog.->>) 'revision')::bigint
       INTO has_strays, seen FROM shardring.cluster;
     served := shardring.served(epoch);
 
     -- They may be newer, though. Tokens leave together with a new map, which gives that away.
-    IF (tokens <@ served AND seen = shardring.revision()) IS NOT TRUE THEN
+    IF (tokens OPERATOR(pg_catalog.<@) served
+        AND seen OPERATOR(pg_catalog.=) shardring.revision()) IS NOT TRUE THEN
         RAISE 'the ring has changed'
         USING ERRCODE = 'SR001', HINT = 'Read shardring.ring again, and start over on every shard.';
     END IF;
-    PERFORM set_config('shardring.tokens', tokens::text, true);
+    PERFORM pg_catalog.set_config('shardring.tokens', tokens::pg_catalog.text, true);
 
     -- Without strays it may still have gained rows, which the caller reads from their last owner.
-    IF has_strays OR tokens <> served + shardring.arriving() THEN
+    IF has_strays
+       OR tokens OPERATOR(pg_catalog.<>) (served OPERATOR(pg_catalog.+) shardring.arriving()) THEN
         RETURN shardring.confine(query, types, tokens);
     END IF;
     RETURN (query); -- not RETURN QUERY
