@@ -168,12 +168,12 @@ static void functions_are_replaced_only_by_newer_ones(void **state)
     PGconn *b = as_operator(testbed_shard(bed, "b"));
 
     shardctl_ok(bed, "upgrade");
-    const char *upgraded = testbed_state(bed);
+    const char *upgraded = database_dump(testbed_shard(bed, "b"));
 
     pretend(b, "0,1,10");
     assert_refused(bed, LIST("resume"), "shardctl upgrade");
     assert_string_equal(states_of(shardctl_json(bed, "upgrade")), "current upgraded");
-    assert_string_equal(testbed_state(bed), upgraded);
+    assert_string_equal(database_dump(testbed_shard(bed, "b")), upgraded);
 
     pretend(b, "100,0,0");
     assert_refused(bed, LIST("upgrade"), "newer shardring");

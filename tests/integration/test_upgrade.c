@@ -182,7 +182,8 @@ static void killed_upgrade_leaves_a_working_cluster_and_runs_again(void **state)
     test_release(holder);
     assert_string_equal(states_of(shardctl_json(bed, "upgrade", "--dry-run")), "due due");
 
-    holder = hold_up(bed, "b", "TABLE shardring.tables", &upgrade);
+    holder = hold_up(bed, "b", "TABLE shardring.own", &upgrade);
+    run_sql(holder, "TABLE shardring.ranges"); /* which the upgrade locks first: a deadlock */
     kill_upgrade(upgrade);
     test_release(holder);
     application_await(application);
