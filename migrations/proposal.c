@@ -116,7 +116,10 @@ bool proposal_add(struct proposal *proposal, const char *name, const char *dsn, 
 
     if (check_new_name(cluster->map, name, error) && placement_check_weight(name, weight, error) &&
         address_parse(dsn, &address, error) &&
-        keyring_set(cluster->keyring, name, address.user, address.secrets, error)) {
+        keyring_set(cluster->keyring, name, NULL, NULL, error) && /* of an earlier shard so named */
+        keyring_take(cluster->keyring, name, address.user, &address, error) &&
+        (cluster->map->shard_count > 0 ||
+         keyring_protect(cluster->keyring, KEYRING_ANY_SHARD, address.protections, error))) {
         must_succeed(map_add_shard(cluster->map, name, address.place, address.user, 0));
         session = cluster_session(cluster, name, error);
     }
