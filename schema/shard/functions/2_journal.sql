@@ -19,4 +19,15 @@ SELECT token, key
  WHERE has_table_privilege('shardring.pinned_keys'::regclass, 'SELECT');
 CALL shardring.seal('shardring.pin_keys', 'PUBLIC');
 
-CREATE OR REPLACE VIEW shardring.changes AS SELECT * FROM shardring.history;
+-- The shardctl of format 1 reads shardring.changes before it changes anything, and stops here.
+CREATE OR REPLACE FUNCTION shardring.refuse_old_shardctl(OUT id int8, OUT entry jsonb, OUT plan jsonb)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE feature_not_supported
+    USING MESSAGE = 'this cluster has been upgraded; upgrade shardctl on this host',
+          HINT = 'The journal is now shardring.history.';
+END $$;
+CALL shardring.permit('shardring.refuse_old_shardctl()', 'PUBLIC');
+
+CREATE OR REPLACE VIEW shardring.changes AS SELECT * FROM shardring.refuse_old_shardctl();
+CALL shardring.seal('shardring.changes', 'PUBLIC');
