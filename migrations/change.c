@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "migrations/backfill.h"
 #include "migrations/behind.h"
 #include "migrations/crew.h"
 #include "migrations/ddl.h"
@@ -10,6 +11,7 @@
 #include "migrations/fill.h"
 #include "migrations/guards.h"
 #include "migrations/lost.h"
+#include "migrations/staged.h"
 
 /* The argument of a phase, which cluster_retry repeats. */
 struct job {
@@ -131,14 +133,17 @@ const struct change_rules change_kinds[CHANGE_KIND_COUNT] = {
                     .members = {{"sql", JSON_STRING}, {"settings", JSON_STRING}},
                     .finish = ddl_finish},
     [CHANGE_BACKFILL] = {"backfill", "write", .needs_owner = true,
-                         .members = {{"sql", JSON_STRING}, {"settings", JSON_STRING}}},
+                         .members = {{"sql", JSON_STRING}, {"settings", JSON_STRING}},
+                         .finish = backfill_finish},
     [CHANGE_LOAD] = {"load", "write", .needs_owner = true, .follows_renames = true,
                      .members = {{"table", JSON_INTEGER},
                                  {"columns", JSON_ARRAY},
                                  {"chunks", JSON_OBJECT},
-                                 {"settings", JSON_STRING}}},
+                                 {"settings", JSON_STRING}},
+                     .finish = staged_finish},
     [CHANGE_REFERENCE_LOAD] = {"reference load", "write", .needs_owner = true,
-                               .members = {{"settings", JSON_STRING}}},
+                               .members = {{"settings", JSON_STRING}},
+                               .finish = lockstep_finish_reference},
 };
 
 /* The change's own value of a limit, unless it has none or this run `renews` it. */

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "router/conninfo.h"
 #include "router/text.h"
 #include "schema/sql.h"
 
@@ -83,6 +84,13 @@ static sqlite3_stmt *select_row(struct catalog *catalog, const char *sql, shardr
 
 char *catalog_absolute_path(const char *path, shardring_error **error)
 {
+    /* Errors quote the path, and this one may hold a password. */
+    if (conninfo_is_dsn(path)) {
+        fail(error, SHARDRING_MISUSE, "the catalog's path is a connection string");
+        error_hint(error, "Name a file. To make one from a shard: shardctl join DSN");
+        return NULL;
+    }
+
     char *directory = path[0] == '/' ? NULL : getcwd(NULL, 0);
 
     if (path[0] != '/' && !directory) {

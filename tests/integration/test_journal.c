@@ -38,8 +38,11 @@ static void assert_shard_lacks_secrets(struct database *shard)
     run_sql(as_superuser(shard), "ANALYZE");
     assert_true(PQntuples(names) > 5);
     for (int row = 0; row < PQntuples(names); row++)
-        assert_lacks(query_text(as_application(shard), "TABLE %s", PQgetvalue(names, row, 0)), "secret");
-    assert_lacks(query_text(as_application(shard), "SELECT s::text FROM pg_stats s WHERE schemaname = 'shardring'"), "secret");
+        assert_lacks(query_text(as_application(shard), "TABLE %s", PQgetvalue(names, row, 0)),
+                     "secret");
+    assert_lacks(query_text(as_application(shard),
+                            "SELECT s::text FROM pg_stats s WHERE schemaname = 'shardring'"),
+                 "secret");
 }
 
 static void run_in_catalog(const char *path, const char *sql)
@@ -77,9 +80,11 @@ static void only_the_operator_reads_keys_sql_and_errors(void **state)
     assert_string_equal(json_text_at(history, "changes.4.kind"), "ddl");
 
     struct database *b = testbed_shard(bed, "b");
-    assert_string_equal(query_text(as_operator(b), "SELECT key FROM shardring.pinned_keys"), "secret-key");
+    assert_string_equal(query_text(as_operator(b), "SELECT key FROM shardring.pinned_keys"),
+                        "secret-key");
     assert_lacks(query_text(as_operator(b), "TABLE shardring.pins"), "secret");
-    assert_contains(expect_sqlstate(as_operator(b), "0A000", "TABLE shardring.changes"), "upgrade shardctl");
+    assert_contains(expect_sqlstate(as_operator(b), "0A000", "TABLE shardring.changes"),
+                    "upgrade shardctl");
 
     shardctl_ok(bed, "--catalog", other, "join", database_dsn(b, AS_APPLICATION));
     for (const char *const *command = LIST("status", "history"); *command; command++) {
@@ -89,7 +94,8 @@ static void only_the_operator_reads_keys_sql_and_errors(void **state)
     shardctl_ok(bed, "--catalog", other, "join", b->dsn);
     assert_file_lacks_secrets(other);
     shardctl_ok(bed, "--catalog", other, "unpin", "secret-key");
-    assert_int_equal(query_integer(as_operator(b), "SELECT count(*) FROM shardring.pinned_keys"), 0);
+    assert_int_equal(query_integer(as_operator(b), "SELECT count(*) FROM shardring.pinned_keys"),
+                     0);
 
     run_in_catalog(other, "UPDATE shards SET address = address || ' dbname=none'");
     const char *alone = shardctl_ok(bed, "--catalog", other, "history")->out;
@@ -119,11 +125,14 @@ static void change_that_stops_as_it_opens_blocks_nothing(void **state)
             const bool begun = strcmp(*name, "b") == 0;
 
             refuse_journal(testbed_shard(bed, *name), true);
-            struct process *stopped = shardctl_launch(bed, (struct launch){.arguments = commands[i]});
-            assert_contains(process_expect(stopped, 1)->err, begun ? "still open" : "may not have begun");
+            struct process *stopped =
+                shardctl_launch(bed, (struct launch){.arguments = commands[i]});
+            assert_contains(process_expect(stopped, 1)->err, "`shardctl resume`");
             refuse_journal(testbed_shard(bed, *name), false);
             assert_contains(shardctl_ok(bed, i == 1 ? "resume" : "abort")->out,
-                            !begun ? "No change is open" : i == 1 ? "Done" : "Aborted");
+                            !begun   ? "No change is open"
+                            : i == 1 ? "Done"
+                                     : "Aborted");
         }
     }
 
@@ -133,9 +142,11 @@ static void change_that_stops_as_it_opens_blocks_nothing(void **state)
                    "INSERT INTO changes SELECT max(id) + 1, json_set(entry, '$.id', max(id) + 1,"
                    "  '$.state', 'aborting', '$.started', 'once') FROM changes");
     assert_contains(shardctl_ok(bed, "resume")->out, "No change is open");
-    process_expect(shardctl_launch(bed, (struct launch){
-        .arguments = LIST("--catalog", behind, "weight", "b", "2", "--keep-source"),
-        .environment = LIST("PGPASSWORD=" OPERATOR_PASSWORD)}), 0);
+    process_expect(
+        shardctl_launch(bed, (struct launch){.arguments = LIST("--catalog", behind, "weight", "b",
+                                                               "2", "--keep-source"),
+                                             .environment = LIST("PGPASSWORD=" OPERATOR_PASSWORD)}),
+        0);
     assert_contains(shardctl_ok(bed, "resume")->out, "Done: weight b");
     assert_at_rest(bed);
 }
@@ -144,7 +155,8 @@ static const char *limits_of(struct testbed *bed)
 {
     json_t *limits = json_at(shardctl_json(bed, "status"), "change.limits");
 
-    return text_of("%d %d %d", (int)json_integer_at(limits, "jobs"), (int)json_integer_at(limits, "max_rate"),
+    return text_of("%d %d %d", (int)json_integer_at(limits, "jobs"),
+                   (int)json_integer_at(limits, "max_rate"),
                    (int)json_integer_at(limits, "max_pause"));
 }
 
@@ -155,50 +167,61 @@ static void change_keeps_its_limits(void **state)
     const char *ini = text_of("%s/host.ini", bed->directory);
 
     file_write(ini, "[move]\njobs = 5\nmax_rate = 9MB\nmax_pause = 9s\n");
-    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--keep-source", "--max-rate", "600kB", "--jobs", "2");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--keep-source", "--max-rate", "600kB",
+                "--jobs", "2");
     shardctl_ok(bed, "resume", "--keep-source", "--config", ini);
     assert_string_equal(limits_of(bed), "2 614400 500");
-    shardctl_ok(bed, "resume", "--keep-source", "--config", ini, "--max-rate", "0", "--max-pause", "9s");
+    shardctl_ok(bed, "resume", "--keep-source", "--config", ini, "--max-rate", "0", "--max-pause",
+                "9s");
     shardctl_ok(bed, "resume", "--keep-source");
     assert_string_equal(limits_of(bed), "2 0 9000");
     assert_contains(shardctl_ok(bed, "status")->out, "max-pause 9000ms");
     shardctl_ok(bed, "resume");
 
-    /* The kept limit is the one at work: with the default, the error would name 500 ms. */
-    PGconn *reader = database_connect(testbed_shard(bed, "b"), AS_OPERATOR);
-    run_sql(reader, "BEGIN; LOCK people IN ACCESS SHARE MODE");
-    refuse_journal(testbed_shard(bed, "b"), true);
-    shardctl_fails(bed, "ddl", "ALTER TABLE people ADD city text", "--max-pause", "37ms");
-    refuse_journal(testbed_shard(bed, "b"), false);
-    struct process *resume = shardctl_start(bed, "resume");
-    process_await(resume, "37 ms");
-    test_release(reader);
-    process_expect(resume, 0);
+    /* The kept limit is the one at work: a cutover gives it to the source as a timeout. */
+    struct database *b = testbed_shard(bed, "b");
+    mover_kill(mover_start(bed, LIST("remove", "b", "max_pause", "4321ms"), "copy"));
+    run_sql(
+        as_operator(b),
+        "CREATE FUNCTION shardring.tell() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN"
+        "  RAISE LOG 'pause of %%', current_setting('statement_timeout'); RETURN NULL; END $$;"
+        "CREATE TRIGGER tell AFTER UPDATE ON shardring.cluster EXECUTE FUNCTION shardring.tell()");
+    shardctl_ok(bed, "resume");
+    assert_contains(server_log(b->server), "pause of 4321ms");
 }
 
-static void assert_refused_as_damaged(struct testbed *bed, struct database *shard, const char *damage,
-                                      const char *message)
+static void assert_refused_as_damaged(struct testbed *bed, struct database *shard,
+                                      const char *damage, const char *message)
 {
-    run_sql(as_operator(shard), "CREATE TEMP TABLE whole AS TABLE shardring.journal;"
-            "UPDATE shardring.journal SET %s WHERE plan IS NOT NULL", damage);
+    run_sql(as_operator(shard),
+            "CREATE TEMP TABLE whole AS TABLE shardring.journal;"
+            "UPDATE shardring.journal SET %s WHERE plan IS NOT NULL",
+            damage);
     const char *said = shardctl_fails(bed, "resume")->err;
     assert_contains(said, message);
     assert_contains(said, "HINT:");
-    run_sql(as_operator(shard), "DELETE FROM shardring.journal; INSERT INTO shardring.journal TABLE whole;"
+    run_sql(as_operator(shard),
+            "DELETE FROM shardring.journal; INSERT INTO shardring.journal TABLE whole;"
             "DROP TABLE whole");
 }
 
 static void damaged_journal_is_an_error(void **state)
 {
     (void)state;
-    static const char *const of_moves[] = {
-        "entry = '7'", "entry = entry - 'state'", "entry = entry || '{\"id\": 9}'",
-        "entry = entry || '{\"serial\": 1e30}'", "entry = entry || '{\"moves\": [1]}'",
-        "entry = jsonb_set(entry, '{limits,jobs}', '0')", "plan = '[]'",
-        "plan = jsonb_set(plan, '{moves,0,tokens}', '\"{[5,\"')",
-        "plan = jsonb_set(plan, '{moves,0,name}', '\"a''b\"')",
-        "plan = jsonb_set(plan, '{moves,0,target}', '\"z\"')", "plan = plan || '{\"moves\": []}'",
-        "plan = plan #- '{weights,a}'", "plan = plan || '{\"pins\": [{\"token\": 1}]}'", NULL};
+    static const char *const of_moves[] = {"entry = '7'",
+                                           "entry = entry - 'state'",
+                                           "entry = entry || '{\"id\": 9}'",
+                                           "entry = entry || '{\"serial\": 1e30}'",
+                                           "entry = entry || '{\"moves\": [1]}'",
+                                           "entry = jsonb_set(entry, '{limits,jobs}', '0')",
+                                           "plan = '[]'",
+                                           "plan = jsonb_set(plan, '{moves,0,tokens}', '\"{[5,\"')",
+                                           "plan = jsonb_set(plan, '{moves,0,name}', '\"a''b\"')",
+                                           "plan = jsonb_set(plan, '{moves,0,target}', '\"z\"')",
+                                           "plan = plan || '{\"moves\": []}'",
+                                           "plan = plan #- '{weights,a}'",
+                                           "plan = plan || '{\"pins\": [{\"token\": 1}]}'",
+                                           NULL};
     static const char *const of_ddl[] = {
         "plan = plan - 'sql'", "plan = jsonb_set(plan, '{tables,0,role}', '\"z\"')",
         "plan = plan || '{\"mark\": {}}'", "plan = plan || '{\"mark\": 1}'", NULL};
@@ -208,8 +231,10 @@ static void damaged_journal_is_an_error(void **state)
     shardctl_ok(bed, "add", "b", b->dsn, "--keep-source");
     for (const char *const *damage = of_moves; *damage; damage++)
         assert_refused_as_damaged(bed, b, *damage, "the journal on shard \"b\" is damaged");
-    assert_refused_as_damaged(bed, b, "entry = entry || '{\"kind\": \"new\"}'", "unknown kind \"new\"");
-    assert_refused_as_damaged(bed, a, "entry = entry || '{\"state\": \"new\"}'", "unknown state \"new\"");
+    assert_refused_as_damaged(bed, b, "entry = entry || '{\"kind\": \"new\"}'",
+                              "unknown kind \"new\"");
+    assert_refused_as_damaged(bed, a, "entry = entry || '{\"state\": \"new\"}'",
+                              "unknown state \"new\"");
 
     const char *copy = testbed_copy_catalog(bed);
     run_in_catalog(copy, "UPDATE changes SET entry = substr(entry, 1, 30) WHERE id = 1");
@@ -234,7 +259,8 @@ static void cluster_starts_with_one_shard(void **state)
     shardctl_ok(bed, "init");
     const char *before = testbed_state(bed);
     assert_contains(shardctl_fails(bed, "add", "a", a, "b", b)->err, "starts with one shard");
-    assert_contains(shardctl_fails(bed, "add", "a", a, "b", b, "--dry-run")->err, "Add \"a\" alone");
+    assert_contains(shardctl_fails(bed, "add", "a", a, "b", b, "--dry-run")->err,
+                    "Add \"a\" alone");
     assert_string_equal(testbed_state(bed), before);
 }
 

@@ -80,7 +80,7 @@ int conclude_change(struct invocation *invocation, struct change *change, bool d
 
         error_hint(&invocation->error,
                    "%s%s%s\n"
-                   "`shardctl resume` goes on with it, and `shardctl abort` undoes it.",
+                   "`shardctl resume` goes on with it, and `shardctl abort` undoes what it can.",
                    hint, *hint ? "\n" : "",
                    change->stored
                        ? "The change is still open, and the shards keep serving their keys."

@@ -133,7 +133,7 @@ static void print_change(const json_t *entry)
         print_line(stdout, "At work: %s.", json_get_string(entry, "held_by"));
     else
         puts("No one is working on it: `shardctl resume` finishes it, and `shardctl abort` undoes "
-             "it.");
+             "what it can.");
 }
 
 static json_t *status_to_json(struct cluster *cluster, struct change *change)
