@@ -7,6 +7,17 @@
 #include "migrations/links.h"
 #include "router/map_rows.h"
 
+/*
+ * Format 1 kept TLS settings and the paths of credentials in the map. They become this host's own.
+ * The stored map keeps them too, since routers of that release may log in with them.
+ */
+static bool take_logins(struct cluster *cluster, shardring_error **error)
+{
+    bool changed = false;
+
+    return keyring_take_from_map(cluster->keyring, cluster->map, &changed, error);
+}
+
 /* Reads the map as a router does, which is the one way that every format has. */
 static bool adopt_newer_map(struct cluster *cluster, const struct shard *shard,
                             struct session *session, shardring_error **error)
@@ -23,7 +34,7 @@ static bool adopt_newer_map(struct cluster *cluster, const struct shard *shard,
     must_succeed(map_inherit_users(map, cluster->map, shard->user));
     map_free(cluster->map);
     cluster->map = map;
-    return true;
+    return take_logins(cluster, error);
 }
 
 /* The catalog may not know all shards. This takes the operator's lock on each that answers. */
@@ -72,7 +83,7 @@ bool upgrade_plan(struct cluster *cluster, struct upgrade *upgrade, shardring_er
         .cluster = cluster,
         .catalog = journal_catalog_is_old(cluster->catalog) ? UPGRADE_DUE : UPGRADE_NOT_NEEDED,
     };
-    if (!find_shards(cluster, error))
+    if (!take_logins(cluster, error) || !find_shards(cluster, error))
         return false;
 
     upgrade->shards = must(calloc(cluster->map->shard_count + 1, sizeof *upgrade->shards));
@@ -91,6 +102,8 @@ bool upgrade_run(struct upgrade *upgrade, shardring_error **error)
     struct cluster *cluster = upgrade->cluster;
     const struct watch watch = cluster_watch(cluster);
 
+    if (!keyring_save(cluster->keyring, error))
+        return false;
     for (size_t i = 0; i < upgrade->count; i++) {
         struct shard_upgrade *part = &upgrade->shards[i];
 

@@ -1,5 +1,6 @@
 /* `upgrade`, on clusters that the released shardctl left in mid-change, or that lack a shard. */
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "tests/formats/released.h"
 
@@ -163,6 +164,29 @@ static void host_without_a_catalog_joins_and_then_upgrades(void **state)
     assert_shop_is_whole(bed, SHOP_CUSTOMERS);
 }
 
+static void credentials_in_the_map_become_this_hosts_own(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+    const char *passfile = text_of("%s/pgpass", scratch_directory());
+
+    file_write(passfile, "*:*:*:" OPERATOR_USER ":" OPERATOR_PASSWORD "\n");
+    assert_int_equal(chmod(passfile, 0600), 0);
+    for (const char *const *name = LIST("a", "b"); *name; name++) {
+        struct database *shard = testbed_shard(bed, *name);
+
+        shard->dsn = text_of("%s?passfile=%s",
+                             server_dsn(shard->server, shard->name, OPERATOR_USER, NULL), passfile);
+    }
+    shardctl_ok(released_shop(bed), "upgrade");
+    assert_shop_is_whole(bed, SHOP_CUSTOMERS);
+
+    shardctl_ok(bed, "shard", "set", "b", "--dsn", testbed_dsn(bed, "b"));
+    assert_lacks(query_text(as_application(testbed_shard(bed, "a")),
+                            "SELECT address FROM shardring.shards WHERE name = 'b'"),
+                 passfile);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -178,6 +202,7 @@ int main(void)
         TEST_CASE("former_shard_comes_back_renamed", former_shard_of_format_1_comes_back, "z"),
         TEST(upgrade_finds_the_shards_that_its_catalog_lacks),
         TEST(host_without_a_catalog_joins_and_then_upgrades),
+        TEST(credentials_in_the_map_become_this_hosts_own),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
