@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "migrations/access.h"
 #include "migrations/dump.h"
 #include "migrations/dumped.h"
 #include "migrations/formats.h"
@@ -55,7 +56,10 @@ bool clone_compare(struct session *donor, struct session *newcomer, struct arena
     return true;
 }
 
-/* The dump keeps the guard triggers, so shardring's schema goes first, owning nothing. */
+/*
+ * The dump keeps the guard triggers, so shardring's schema goes first, owning nothing. The grants
+ * commit with the schema, and so before any row arrives.
+ */
 static bool restore(struct cluster *cluster, struct session *donor, struct session *session,
                     shardring_error **error)
 {
@@ -71,7 +75,9 @@ static bool restore(struct cluster *cluster, struct session *donor, struct sessi
         session_run(session, "BEGIN; SELECT pg_advisory_xact_lock(1397902919, 2)", NULL, error) &&
         clone_compare(donor, session, &arena, cluster->map, &likeness, error) &&
         (likeness.has_schema || (dump = dump_schema(&arena, donor, session, error))) &&
+        access_prepare(donor, session, error) &&
         guards_install(session, cluster->map, error) && session_run(session, dump, NULL, error) &&
+        access_copy(donor, session, error) &&
         session_run(session, "COMMIT", NULL, error);
 
     arena_free(&arena);

@@ -17,7 +17,10 @@ MUST_CHECK bool clone_compare(struct session *donor, struct session *newcomer, s
                               const struct map *map, struct likeness *likeness,
                               shardring_error **error);
 
-/* Gives a joining shard the shardring schema and, unless it has one, the donor's. Repeatable. */
+/*
+ * Gives a joining shard the shardring schema, the donor's schema unless it has one, and the donor's
+ * grants. Repeatable.
+ */
 MUST_CHECK bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **error);
 
 /*

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "migrations/access.h"
 #include "migrations/clone.h"
 #include "migrations/dump.h"
 #include "migrations/dumped.h"
@@ -40,7 +41,7 @@ static bool find_twin(struct cluster *cluster, struct session *session, const ch
     return own != NULL;
 }
 
-enum past { PAST_NONE, PAST_OURS, PAST_REFUSED };
+enum past { PAST_NONE, PAST_DUMPED, PAST_OURS, PAST_REFUSED };
 
 /* What the database has been so far. A former shard of this cluster may come back. */
 static bool check_past(struct cluster *cluster, struct session *session, enum past *past,
@@ -69,7 +70,7 @@ static bool check_past(struct cluster *cluster, struct session *session, enum pa
     if (!was)
         return false;
     if (PQntuples(was) == 0) {
-        *past = PAST_NONE;
+        *past = PAST_DUMPED;
         return dumped_check(session, findings, error);
     }
 
@@ -168,7 +169,7 @@ static bool check_own_schema(struct cluster *cluster, struct session *donor,
 {
     const size_t problems = findings_count(findings, SEVERITY_PROBLEM);
 
-    if (!preflight_compare(donor, session, cluster->map, SEVERITY_PROBLEM, findings, error))
+    if (!preflight_compare_tables(donor, session, cluster->map, SEVERITY_PROBLEM, findings, error))
         return false;
     if (findings_count(findings, SEVERITY_PROBLEM) > problems)
         return true;
@@ -178,6 +179,25 @@ static bool check_own_schema(struct cluster *cluster, struct session *donor,
                          error) &&
            (findings_count(findings, SEVERITY_PROBLEM) > problems ||
             check_reference_rows(cluster, donor, session, past, findings, error));
+}
+
+/* A dump of a shard that was made without privileges says nothing of them, so it is given them. */
+static bool check_access(struct session *donor, struct session *session, enum past past,
+                         bool cloning, struct findings *findings, shardring_error **error)
+{
+    const char *lacks_grants =
+        past == PAST_DUMPED
+            ? session_value(session,
+                            "SELECT 1 WHERE NOT has_schema_privilege('public', 'shardring', 'USAGE')",
+                            NULL, error)
+            : "";
+
+    if (!lacks_grants)
+        return false;
+
+    const enum access_gift ready_made = *lacks_grants ? GIFT_GRANTS : GIFT_COMMON;
+    return access_compare(donor, session, cloning ? GIFT_SCHEMA : ready_made, SEVERITY_PROBLEM,
+                          findings, error);
 }
 
 static void mention(struct findings *findings, const char *message, const char *list,
@@ -216,6 +236,7 @@ bool preflight_newcomer(struct cluster *cluster, const struct shard *shard,
         mention(findings, "the schema that the new shard already has lacks some objects",
                 likeness.missing, "Create them there if the application needs them.");
     return check_needs(cluster, donor, session, !likeness.has_schema, findings, error) &&
+           check_access(donor, session, past, !likeness.has_schema, findings, error) &&
            sequences_check_room(cluster, findings, error) &&
            (likeness.has_schema ? check_own_schema(cluster, donor, session, past, findings, error)
                                 : check_clone(cluster, donor, session, findings, error));

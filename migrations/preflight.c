@@ -1,6 +1,7 @@
 /* The checks of the existing shards, and of what a plan does to their rows. */
 #include "migrations/preflight.h"
 
+#include "migrations/access.h"
 #include "migrations/conflicts.h"
 #include "migrations/inspect.h"
 #include "migrations/leaver.h"
@@ -68,7 +69,7 @@ static bool check_shard(struct cluster *cluster, struct session *session, uint32
                scope->parted, findings, error);
 }
 
-bool preflight_compare(struct session *one, struct session *other, const struct map *map,
+bool preflight_compare_tables(struct session *one, struct session *other, const struct map *map,
                        enum severity severity, struct findings *findings, shardring_error **error)
 {
     struct arena *arena = &findings->arena;
@@ -81,6 +82,13 @@ bool preflight_compare(struct session *one, struct session *other, const struct 
                                           one->shard, other->shard),
                                    differences, "Make them the same.", NULL});
     return differences != NULL;
+}
+
+bool preflight_compare(struct session *one, struct session *other, const struct map *map,
+                       enum severity severity, struct findings *findings, shardring_error **error)
+{
+    return preflight_compare_tables(one, other, map, severity, findings, error) &&
+           access_compare(one, other, GIFT_NONE, severity, findings, error);
 }
 
 static bool check_shards(struct cluster *cluster, const struct scope *scope,

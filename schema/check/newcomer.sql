@@ -5,6 +5,8 @@ role AS (
     SELECT r.*, a.oid, a.rolsuper
       FROM need, jsonb_to_recordset(donor -> 'roles') AS r(name text, owns bool, example text)
       LEFT JOIN pg_roles a ON a.rolname = r.name
+     -- A ready-made schema may have this shard's operator in place of the donor's.
+     WHERE $4 OR r.name IS DISTINCT FROM donor ->> 'operator'
 ),
 extension AS (
     SELECT name, home ->> 'schema' AS schema, home ->> 'owner' AS owner,
@@ -35,7 +37,7 @@ SELECT 'problem',
        format('It owns %s, for one.', example),
        CASE WHEN rolsuper THEN 'Give them a plain owner, or make the schema there yourself.'
             ELSE format('There: GRANT %I TO %I;', name, current_user) END, NULL
-  FROM role WHERE $4 AND owns AND NOT pg_has_role(oid, 'MEMBER')
+  FROM role WHERE $4 AND owns AND NOT pg_has_role(oid, 'USAGE')
 UNION ALL
 SELECT 'problem', 'only a superuser can clone this schema',
        format('It has %s.', donor ->> 'privileged'),

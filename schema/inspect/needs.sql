@@ -5,6 +5,10 @@ WITH tie(role, class, oid, owns) AS (
       FROM pg_shdepend JOIN pg_database d ON d.oid = dbid AND d.datname = current_database()
      WHERE refclassid = 'pg_authid'::regclass AND classid <> 'pg_extension'::regclass
     UNION
+    SELECT grantee, d.tableoid, d.oid, false FROM pg_database d, aclexplode(datacl)
+     WHERE datname = current_database() AND grantee NOT IN (0, datdba)
+       AND NOT EXISTS (SELECT FROM pg_roles WHERE oid = grantee AND rolsuper)
+    UNION
     -- Nothing is recorded of what the first superuser owns.
     SELECT *, true
       FROM (SELECT relowner, tableoid, oid FROM pg_class
@@ -27,6 +31,7 @@ SELECT json_build_object(
                                       WHERE (classid, objid, objsubid) = (class, oid, 0)
                                         AND deptype IN ('e', 'i') AND refobjid <> objid)
                    GROUP BY 1) AS r),
+    'operator', (SELECT pg_get_userbyid(nspowner) FROM pg_namespace WHERE nspname = 'shardring'),
     'extensions', (SELECT json_object_agg(extname, json_build_object(
                               'schema', nspname, 'owner', pg_get_userbyid(nspowner)))
                      FROM pg_extension e JOIN pg_namespace n ON n.oid = e.extnamespace),

@@ -1,0 +1,15 @@
+-- This shard's operator; the array $1 with that name added; and the roles whose attributes matter
+-- here: those that own something or are named in a grant or a policy, and their plain members.
+WITH RECURSIVE operator(name) AS (
+    SELECT coalesce((SELECT pg_get_userbyid(nspowner) FROM pg_namespace WHERE nspname = 'shardring'),
+                    current_user)
+),
+named(oid) AS (
+    SELECT refobjid FROM pg_shdepend JOIN pg_database d ON d.oid = dbid
+     WHERE d.datname = current_database() AND refclassid = 'pg_authid'::regclass
+    UNION
+    SELECT r.oid FROM named JOIN pg_auth_members m ON m.roleid = named.oid
+      JOIN pg_roles r ON r.oid = m.member AND NOT r.rolsuper AND NOT r.rolcreaterole
+     WHERE NOT pg_has_role((TABLE operator), named.oid, 'MEMBER')
+)
+SELECT name, $1::name[] || name, ARRAY(SELECT pg_get_userbyid(oid) FROM named) FROM operator;
