@@ -59,12 +59,7 @@ static bool check_identity(const PGresult *identity, const char *cluster, const 
         fail(error, SHARDRING_UNAVAILABLE, "its address leads to a standby");
         return error_hint(error, "Promote that server, or give the shard its primary's address.");
     }
-    if (!shard_format_check(PQgetvalue(identity, 0, FORMAT), error))
-        return false;
-    if (PQgetvalue(identity, 0, UPGRADED)[0] == 't')
-        return true;
-    fail(error, SHARDRING_MISUSE, "it was set up by an older version of shardring");
-    return error_hint(error, "Run shardctl upgrade.");
+    return shard_format_check(PQgetvalue(identity, 0, FORMAT), error);
 }
 
 /* Chooses the settings that outlast each cleaning. */
@@ -104,7 +99,8 @@ static bool greet(struct connection *connection, const char *cluster, bool repli
     /* Through a pooler, a statement's name could lead to one that another client prepared. */
     connection->direct = ok && PQgetvalue(identity, 0, DIRECT)[0] == 't';
     connection->prepares = connection->direct && connection->config->prepare;
-    ok = ok && keep_settings(connection, identity, &cause);
+    connection->outdated = ok && PQgetvalue(identity, 0, UPGRADED)[0] == 'f';
+    ok = ok && (connection->outdated || keep_settings(connection, identity, &cause));
     PQclear(identity);
     if (error_has_sqlstate(cause, "42P01")) {
         fail(&cause, SHARDRING_MISUSE, "its address leads to a database that is not a shard");

@@ -25,6 +25,7 @@ struct connection {
     const struct shard *shard;
     ino_t socket_inode; /* tells a forked child whether the descriptor is still this socket */
     bool broken;        /* not to be used again */
+    bool outdated;      /* the shard lacks this release's functions, so only its map can be read */
     bool direct;        /* no pooler stands in between */
     bool prepares;      /* and may keep other state on the server between transactions */
     bool reused;        /* it has lain idle, so it may have died unseen */

@@ -196,8 +196,8 @@ static struct connection *fill_place(struct pool *pool, shardring_error **error)
     return connection;
 }
 
-struct connection *pool_acquire(struct pool *pool, int64_t patience, bool *full,
-                                shardring_error **error)
+struct connection *pool_acquire_for_map(struct pool *pool, int64_t patience, bool *full,
+                                        shardring_error **error)
 {
     struct connection *connection = NULL;
 
@@ -221,13 +221,29 @@ struct connection *pool_acquire(struct pool *pool, int64_t patience, bool *full,
     return connection;
 }
 
+struct connection *pool_acquire(struct pool *pool, int64_t patience, bool *full,
+                                shardring_error **error)
+{
+    struct connection *connection = pool_acquire_for_map(pool, patience, full, error);
+
+    if (!connection || !connection->outdated)
+        return connection;
+    pool->outdated = true;
+    pool_release(connection);
+    fail(error, SHARDRING_MISUSE, "shard \"%s\" was set up by an older version of shardring",
+         pool->shard->name);
+    error_hint(error, "Run shardctl upgrade.");
+    error_shard(error, pool->shard->name);
+    return NULL;
+}
+
 void pool_release(struct connection *connection)
 {
     struct pool *pool = connection->pool;
 
     connection_rollback(connection);
     connection->reused = true;
-    if (connection->broken || !leave_place(pool, connection)) {
+    if (connection->broken || connection->outdated || !leave_place(pool, connection)) {
         discard(pool, connection);
         leave_place(pool, NULL);
     }

@@ -27,6 +27,7 @@ struct pool {
     const char *replica;  /* that one's address */
     struct lag lag;
     _Atomic size_t next_replica;
+    _Atomic bool outdated; /* a caller has been refused for want of an upgrade */
     _Atomic uint64_t counts[COUNTERS];
 
     pthread_mutex_t lock; /* over the rest; never held during I/O */
@@ -57,6 +58,9 @@ void pool_free(struct pool *pool);
  */
 struct connection *pool_acquire(struct pool *pool, int64_t patience, bool *full,
                                 shardring_error **error);
+/* The same, even on a shard that has not been upgraded. */
+struct connection *pool_acquire_for_map(struct pool *pool, int64_t patience, bool *full,
+                                        shardring_error **error);
 /* Rolls back any transaction. Closes a broken connection. */
 void pool_release(struct connection *connection);
 

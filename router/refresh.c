@@ -21,6 +21,7 @@ static struct map *read_catalog(shardring *router)
         return NULL;
     pthread_mutex_lock(&router->catalog_lock);
     struct map *map = catalog_peek(router->catalog);
+    keyring_reread(router->connector.keyring);
     pthread_mutex_unlock(&router->catalog_lock);
     return map;
 }
@@ -89,7 +90,7 @@ void release_and_keep_up(shardring *router, struct connection *connection)
 static bool ask(shardring *router, struct pool *pool, int64_t known)
 {
     bool full = false;
-    struct connection *connection = pool_acquire(pool, POOL_PATIENCE, &full, NULL);
+    struct connection *connection = pool_acquire_for_map(pool, POOL_PATIENCE, &full, NULL);
 
     if (!connection)
         return full;
@@ -113,7 +114,9 @@ static void survey(shardring *router, const struct view *stale, const struct poo
     for (size_t i = 0; i < count && answers < ENOUGH_ANSWERS && router_view(router) == stale; i++) {
         struct pool *pool = stale->pools[router->survey_start++ % count];
 
-        if (pool != suspect && !pool_has_outage(pool))
+        /* A shard that was removed before an upgrade never gets it, but knows where its keys went.
+         */
+        if ((pool != suspect || pool->outdated) && !pool_has_outage(pool))
             answers += ask(router, pool, stale->map->revision);
     }
     router->survey_answered = answers > 0;

@@ -256,11 +256,21 @@ static void wrong_settings_and_unknown_fields_run_nothing(void **state)
         assert_null(shardring_run(scene.router, &statements[i], NULL));
     assert_string_equal(exec_ok(scene.router, LOW, "SELECT count(*) FROM items"), "0");
     assert_true(shardring_version() >= 200);
+}
 
-    run_sql(as_operator(scene.stage->b), "DROP FUNCTION shardring.clean");
-    assert_contains(
-        shardring_error_hint(exec_fails(scene.router, HIGH, "SELECT", SHARDRING_MISUSE)),
-        "shardctl upgrade");
+static void shard_without_the_upgrade_only_redirects(void **state)
+{
+    (void)state;
+    struct stage *stage = stage_new(NULL, NULL);
+    shardring *router = stage_router(stage, NULL);
+
+    run_sql(as_operator(stage->a), "DROP FUNCTION shardring.clean");
+    assert_contains(shardring_error_hint(exec_fails(router, LOW, "SELECT", SHARDRING_MISUSE)),
+                    "shardctl upgrade");
+    stage_assign(stage, LOW, "b");
+    stage_tell(stage, stage->a);
+    run_sql(as_operator(stage->b), "CALL shardring.assign('{[0,4294967296)}', 'settled')");
+    exec_ok(stage_router(stage, NULL), LOW, "SELECT");
 }
 
 #define BOTH_WAYS(test) TEST(test), TEST_CASE(#test "_through_pgbouncer", test, "pooled")
@@ -273,6 +283,7 @@ int main(void)
         BOTH_WAYS(listen_is_refused),
         BOTH_WAYS(settings_hold_for_their_statement_alone),
         TEST(function_that_a_statement_does_not_name_is_cleaned_up_after),
+        TEST(shard_without_the_upgrade_only_redirects),
         TEST(wrong_settings_and_unknown_fields_run_nothing),
     };
 
