@@ -201,6 +201,8 @@ void connection_rollback(struct connection *connection)
         exchange_wait(&exchange, clock_deadline(connection->config->connect_timeout));
         exchange_clear(&exchange);
     }
+    for (PGnotify *notification; (notification = PQnotifies(connection->postgres));)
+        PQfreemem(notification);
     if (connection->dirty || PQtransactionStatus(connection->postgres) != PQTRANS_IDLE)
         connection->broken = true;
 }

@@ -272,6 +272,8 @@ bool exchange_expire_statements(const struct exchange *exchange)
     static const char *const schema_changes[] = {"0A000", "3F000", "42", "22"};
     const struct step *step = &exchange->failed;
 
+    if (step->kind == STEP_INSPECT)
+        return true; /* the next run does without */
     if (exchange_failed_with(exchange, STEP_PREPARE, "42P05") ||
         (step->cached && exchange_failed_with(exchange, step->kind, "26000"))) {
         statement_cache_distrust(&exchange->connection->statements); /* after DEALLOCATE ALL */

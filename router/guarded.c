@@ -13,7 +13,7 @@ enum { TEXT_FORMAT, BINARY_FORMAT };
 enum {
     FIRST_INSPECTION = 2,      /* the run; a statement that runs once is not worth it */
     INSPECTION_INTERVAL = 128, /* runs, while a statement has no guard */
-    LONGEST_INSPECTED = 16384, /* bytes; a longer statement is never kept prepared */
+    LONGEST_INSPECTED = 8192,  /* bytes; a longer statement is never kept prepared */
 };
 
 static const char enter_sql[] = "SELECT shardring.enter($1, $2)";

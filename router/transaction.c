@@ -83,8 +83,6 @@ static PGTransactionStatusType reclaim(struct connection *connection)
     while (PQtransactionStatus(postgres) == PQTRANS_INTRANS && connection_has_input(connection))
         if (!PQconsumeInput(postgres))
             break;
-    for (PGnotify *notification; (notification = PQnotifies(postgres));)
-        PQfreemem(notification);
 
     PGTransactionStatusType state = PQtransactionStatus(postgres);
     if (state != PQTRANS_UNKNOWN && !PQexitPipelineMode(postgres))
