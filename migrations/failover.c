@@ -45,7 +45,7 @@ static const char *label_of(struct move *move)
     return format(&move->arena, "%s_%.8s", move->plan->name, move->fence);
 }
 
-/* Begins a transaction on `keeper`, and in it keeps the rows that the move's other shard lacks. */
+/* Keeps the rows of `keeper` that the other shard lacks, in a transaction that stays open. */
 static bool keep_unmatched(struct move *move, struct session *keeper, bool served, const char *mark,
                            shardring_error **error)
 {
@@ -55,7 +55,8 @@ static bool keep_unmatched(struct move *move, struct session *keeper, bool serve
         format(&move->arena, "that shard \"%s\" did not have alike after a failover (%s)",
                other->shard, served ? "this version is served" : "not served")};
 
-    return session_run(keeper, "BEGIN", NULL, error) &&
+    return (keeper == move->target && *move->mark ? move_begin_target(move, error)
+                                                  : session_run(keeper, "BEGIN", NULL, error)) &&
            salvage_unmatched(&salvage, keeper, other, mark, error);
 }
 
@@ -180,24 +181,28 @@ static bool fail_purged(const struct move *move, shardring_error **error)
         move->plan->source);
 }
 
+/* What the target has left is then a stray copy, which a new mark or `abort` deletes. */
+static bool clear_target(struct move *move, bool keep, shardring_error **error)
+{
+    return (keep ? keep_unmatched(move, move->target, false, "", error)
+                 : move_begin_target(move, error)) &&
+           forget_receipt(move, move->target, error) && move_forget_copy(move, error) &&
+           session_runf(move->target, error,
+                        "DELETE FROM shardring.arrival_writes WHERE token <@ '%s'::int8multirange;"
+                        "COMMIT",
+                        move->plan->tokens);
+}
+
 /* The target lacks the last round, so the source takes the ranges back. */
 static bool give_back(struct move *move, bool keep, bool served, shardring_error **error)
 {
-    if (served && !keep_owners_rows(move, move->source, error))
-        return false;
-    if (keep && !(keep_unmatched(move, move->target, false, "", error) &&
-                  session_run(move->target, "COMMIT", NULL, error)))
-        return false;
-
-    /* Whatever the target still has is a stray copy, which a new mark or `abort` deletes. */
-    const bool done =
-        session_run(move->target, "BEGIN", NULL, error) &&
-        forget_receipt(move, move->target, error) && move_forget(move->target, move->plan, error) &&
-        move_announce_arrival(move, error) && session_run(move->target, "COMMIT", NULL, error) &&
-        session_run(move->source, "BEGIN", NULL, error) &&
-        forget_receipt(move, move->source, error) && move_forget(move->source, move->plan, error) &&
-        commit_owner(move, move->plan->source, "settled", error);
-    return done && stop(move, move->plan->target, move->plan->source, error);
+    return (!served || keep_owners_rows(move, move->source, error)) &&
+           (!*move->mark || clear_target(move, keep, error)) &&
+           session_run(move->source, "BEGIN", NULL, error) &&
+           forget_receipt(move, move->source, error) &&
+           move_forget(move->source, move->plan, error) &&
+           commit_owner(move, move->plan->source, "settled", error) &&
+           stop(move, move->plan->target, move->plan->source, error);
 }
 
 /* The target may have the only copy of the writes that the source lost. */
@@ -222,12 +227,13 @@ static bool go_on(struct move *move, const char *set, const struct evidence *tar
 {
     const bool restarted = target->source_started && target->source_started != move->source_started;
 
+    if (!*move->mark)
+        return true;
     if (restarted && *target->receipt &&
         !(session_run(move->source, "BEGIN", NULL, error) &&
           commit_owner(move, move->plan->source, set, error)))
         return false;
-    if (!(restarted ? keep_lost_writes(move, error)
-                    : session_run(move->target, "BEGIN", NULL, error)))
+    if (!(restarted ? keep_lost_writes(move, error) : move_begin_target(move, error)))
         return false;
 
     /* An abort is about to drop the log, without which a later comparison would be all noise. */
@@ -239,14 +245,33 @@ static bool go_on(struct move *move, const char *set, const struct evidence *tar
                         move->plan->name);
 }
 
-/* A write that has passed the guard may commit later, and only then shows in the evidence. */
+/* A target that has settled gets a fence again, and evidence that outlasts the disarming. */
+static bool unsettle(struct move *move, shardring_error **error)
+{
+    return session_run(move->target, "BEGIN", NULL, error) && move_announce_arrival(move, error) &&
+           session_runf(move->target, error,
+                        "INSERT INTO shardring.arrival_writes VALUES (%" PRIu32 "); COMMIT",
+                        move->plan->ranges.items[0].first);
+}
+
 static bool disarm(struct move *move, struct evidence *target, bool suspect,
                    shardring_error **error)
 {
-    return ownership_assign(move->target, move->plan->tokens, "", error) &&
-           (!suspect || !*target->receipt || target->served ||
-            (wait_for_writers(move->target, move_blockers(move), error) &&
-             evidence_read(move, move->target, target, error)));
+    if (target->settled && !unsettle(move, error))
+        return false;
+    if (!*move->mark)
+        return true;
+
+    /* Under the fence, or a mover that was away would disarm its successor's target. */
+    if (!move_begin_target(move, error) ||
+        !ownership_assign(move->target, move->plan->tokens, "", error) ||
+        !session_run(move->target, "COMMIT", NULL, error))
+        return false;
+
+    /* A write that has passed the guard may commit later, and only then shows in the evidence. */
+    return !suspect || !*target->receipt ||
+           (wait_for_writers(move->target, move_blockers(move), error) &&
+            evidence_read(move, move->target, target, error));
 }
 
 bool failover_reconcile(struct move *move, const char *set, shardring_error **error)

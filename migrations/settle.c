@@ -54,6 +54,8 @@ bool move_publish(struct move *move, struct map *next, shardring_error **error)
 
 bool settle_target(struct move *move, shardring_error **error)
 {
+    move->mark = ""; /* the arrival and its fence go */
+
     /* A snapshot from before the last round would read the arrived rows as they used to be. */
     return wait_for_transactions(move->target, move_blockers(move), error) &&
            ownership_assign(move->target, move->plan->tokens, "settled", error) &&

@@ -1,9 +1,13 @@
-# The long tests: make soak SEED=7 COUNT=100. SOAK tells a program to run all that it has.
+# The model, and the long tests: make soak SEED=7 COUNT=100. SOAK tells a program to run all that it has.
 
 SEED  ?= 1
 COUNT ?= 100
 
-.PHONY: soak
+.PHONY: soak model
+
+model:
+	@CC='$(CC)' tools/setup.sh model
+	@CC='$(CC)' tests/model/check.sh $(BUILD)/model
 
 soak:
 	@SOAK=1 SEED='$(SEED)' COUNT='$(COUNT)' TIME_LIMIT="$${TIME_LIMIT:-0}" \

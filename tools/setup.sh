@@ -1,7 +1,7 @@
 #!/bin/sh
 # Finds out what is missing for a job, and on Debian or Ubuntu installs it.
 #   setup.sh build                              only names what is missing
-#   setup.sh demo | test | bench | fuzz | deb   installs it too
+#   setup.sh demo | test | model | bench | ...   installs it too
 set -eu
 
 job=$1
@@ -62,6 +62,7 @@ survey() {
         env time --version >/dev/null 2>&1 || lack time "GNU time"
         need_server
         ;;
+    model) need_program spin spin ;;
     demo) need_server ;;
     deb) need_program dpkg-shlibdeps dpkg-dev ;;
     fuzz)

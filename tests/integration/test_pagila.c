@@ -10,8 +10,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tests/integration/pagila_stage.h"
 #include "tests/integration/router_stage.h"
+
+#include "tests/integration/pagila_stage.h"
 
 enum { CLERKS = 2, REST_MICROSECONDS = 3000 };
 
