@@ -306,16 +306,3 @@ bool change_take_up(struct cluster *cluster, struct take_up how, struct change *
             cluster_follow_renames(cluster, error)) &&
            go_on(cluster, job.change, how.renewed, error);
 }
-
-bool change_resume(struct cluster *cluster, bool keep_source, struct change **change,
-                   shardring_error **error)
-{
-    return change_take_up(cluster, (struct take_up){false, keep_source, false, {true, true, true}},
-                          change, error);
-}
-
-bool change_abort(struct cluster *cluster, struct change **change, shardring_error **error)
-{
-    return change_take_up(cluster, (struct take_up){true, false, false, {true, true, true}}, change,
-                          error);
-}

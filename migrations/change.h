@@ -27,12 +27,6 @@ struct take_up {
 MUST_CHECK bool change_take_up(struct cluster *cluster, struct take_up how, struct change **change,
                                shardring_error **error);
 
-/* These set `change` to the one that was open, if any. */
-MUST_CHECK bool change_resume(struct cluster *cluster, bool keep_source, struct change **change,
-                              shardring_error **error);
-MUST_CHECK bool change_abort(struct cluster *cluster, struct change **change,
-                             shardring_error **error);
-
 /* For the engine's own files. */
 
 /* Runs a new change of any kind, which keeps this host's limits. If it stops, notes why. */

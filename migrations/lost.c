@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "migrations/change.h"
+#include "migrations/gone.h"
 #include "migrations/move_parts.h"
 #include "migrations/placement.h"
 #include "migrations/salvage.h"
@@ -13,24 +14,6 @@
 static bool is_lost(const struct change *change, const char *shard)
 {
     return json_object_get(json_object_get(change->plan, "lost"), shard) != NULL;
-}
-
-/* A wrong password is no proof that a shard is gone; a dropped database is. */
-static bool check_gone(struct cluster *cluster, const struct shard *shard, shardring_error **error)
-{
-    const shardring_error *failure = cluster_failure(cluster, shard->name);
-    const char *why = shardring_error_message(failure);
-
-    if (failure && (strstr(why, "is not that shard") ||
-                    (strstr(why, "database \"") && strstr(why, "does not exist")) ||
-                    PQpingParams(PARAMS("dbname", "connect_timeout"), PARAMS(shard->address, "5"),
-                                 1) == PQPING_NO_RESPONSE))
-        return true;
-    fail(error, SHARDRING_MISUSE, "shard \"%s\" still answers", shard->name);
-    error_detail(error, "%s", why);
-    return error_hint(
-        error, "To keep its rows: shardctl remove %s. To give them up, stop its server first.",
-        shard->name);
 }
 
 static bool reach_survivors(struct cluster *cluster, const struct change *change,
@@ -161,7 +144,7 @@ struct proposal *lost_propose(struct cluster *cluster, const char *const *names,
     for (size_t i = 0; done && i < count; i++) {
         const struct shard *shard = require_shard(cluster->map, names[i], error);
 
-        done = shard && check_gone(cluster, shard, error);
+        done = shard && gone_check(cluster, shard, error);
     }
     if (done)
         *change = change_for(cluster->map, proposal->previous, names, count);

@@ -51,6 +51,7 @@ survey() {
         need_library cmocka libcmocka-dev
         need_program pgbouncer pgbouncer
         need_program zsh zsh
+        need_program openssl openssl
         PATH=/usr/bin:$PATH python3 -c 'import psycopg2' 2>/dev/null ||
             lack python3-psycopg2 "Python 3 with psycopg2"
         need_server

@@ -94,8 +94,10 @@ static bool obey(char *catalog, char *order_path, char **command, shardring_erro
     if (losing)
         return lost_propose(cluster, LIST(command[1]), 1, &change, error) &&
                lost_finish(cluster, change, error);
-    return strcmp(*command, "abort") == 0 ? change_abort(cluster, &change, error)
-                                          : change_resume(cluster, false, &change, error);
+    return change_take_up(
+        cluster,
+        (struct take_up){.abort = strcmp(*command, "abort") == 0, .renewed = {true, true, true}},
+        &change, error);
 }
 
 /* Takes the place of main. A mere fork would inherit the locks of the test's writer threads. */
