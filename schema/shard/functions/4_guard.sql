@@ -103,7 +103,7 @@ BEGIN
                   HINT = 'Route the write by that key. To give a row a key of another shard, '
                          'insert it there and delete it here.';
         END IF;
-        IF token <@ shardring.arriving() THEN
+        IF token OPERATOR(pg_catalog.<@) shardring.arriving() THEN
             PERFORM shardring.record_arrival_write(token);
         END IF;
         RETURN token OPERATOR(pg_catalog.<@) shardring.leaving();
