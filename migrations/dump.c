@@ -159,12 +159,12 @@ static char *run_dump(struct arena *arena, const char *program, const struct ses
             PARAMS(format(arena, "PGPASSWORD=%s", PQpass(source->connection)),
                    service ? format(arena, "PGSERVICEFILE=/dev/fd/%d", fileno(service)) : NULL);
 
-        dump =
-            run(arena,
-                PARAMS(program, "--schema-only", "--no-subscriptions", "--no-password",
-                       "--exclude-schema=shardring", "--quote-all-identifiers", "--encoding=UTF8",
-                       "--dbname", dsn, publications ? NULL : "--no-publications"),
-                environment_with(arena, settings), error);
+        dump = run(arena,
+                   PARAMS(program, "--schema-only", "--no-subscriptions", "--no-password",
+                          "--no-privileges", "--exclude-schema=shardring",
+                          "--quote-all-identifiers", "--encoding=UTF8", "--dbname", dsn,
+                          publications ? NULL : "--no-publications"),
+                   environment_with(arena, settings), error);
     }
     if (service)
         fclose(service);
