@@ -122,8 +122,12 @@ static bool build_on(struct ddl *ddl, struct ddl_leg *leg, json_t *made, shardri
 bool ddl_run_concurrent(void *context, shardring_error **error)
 {
     struct ddl *ddl = context;
-    bool done = ddl_muster(ddl, error);
 
+    if (kind_of(ddl) < 0)
+        return journal_fail_damaged(ddl->cluster->map->shards[0].name, change_id(ddl->change),
+                                    "entry", "concurrent", error);
+
+    bool done = ddl_muster(ddl, error);
     for (struct ddl_leg *leg = ddl->legs; done && leg < ddl->legs + ddl->count; leg++) {
         if (json_object_get(leg->mark, "made"))
             continue;

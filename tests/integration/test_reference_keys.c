@@ -158,6 +158,25 @@ static void keys_are_followed_across_partitions_and_spellings(void **state)
     compare(&trial, "b", "of_one", "'x'", writes);
 }
 
+static void keys_of_many_types_and_rows_are_compared(void **state)
+{
+    (void)state;
+    const struct trial trial =
+        prepare("CREATE TYPE mood AS ENUM ('calm'); CREATE TYPE pair AS (x int, y int);"
+                "CREATE TABLE parent (step int, m mood, p pair, l int[], r int4range, c char(3),"
+                "    v varchar(9) COLLATE \"C\", PRIMARY KEY (step, m, p, l, r, c, v));"
+                "CREATE TABLE child (k int NOT NULL, step int8, m mood, p pair, l int[], r "
+                "int4range, c char(3),"
+                "    v text COLLATE \"POSIX\", FOREIGN KEY (step, m, p, l, r, c, v) REFERENCES "
+                "parent ON DELETE CASCADE)",
+                "INSERT INTO parent SELECT i, 'calm', '(1,2)', '{1}', '[1,2)', 'ab', 'v' FROM "
+                "generate_series(2, 2000, 2) i");
+
+    compare(&trial, "b", "child", "2, 'calm', '(1,2)', '{1}', '[1,2)', 'ab', 'v'",
+            LIST("UPDATE parent SET v = 'w' WHERE step > 2", "UPDATE parent SET c = 'abc'",
+                 "WITH d AS (DELETE FROM parent RETURNING *) INSERT INTO parent TABLE d"));
+}
+
 static void period_that_a_row_needs_stays_covered(void **state)
 {
     (void)state;
@@ -191,6 +210,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(every_action_has_one_databases_result_or_is_refused),
         TEST(keys_are_followed_across_partitions_and_spellings),
+        TEST(keys_of_many_types_and_rows_are_compared),
         TEST(period_that_a_row_needs_stays_covered),
     };
 

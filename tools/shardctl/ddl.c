@@ -68,7 +68,7 @@ static const char *script_of(struct invocation *invocation, const char *path)
     return check_script(sql, &invocation->error) ? sql : NULL;
 }
 
-/* The history is for everyone to read, so the title stops short of any string. */
+/* The history keeps the title for good, so it stops short of any string, such as a password. */
 static const char *title_of(struct arena *arena, const char *sql)
 {
     sql += strspn(sql, blanks);
