@@ -22,7 +22,8 @@ BEGIN
          GROUP BY 1, 2
     LOOP
         EXECUTE format(
-            $sql$ WITH c AS MATERIALIZED (SELECT * FROM shardring.captured WHERE leaf = $1),
+            $sql$ WITH c AS (SELECT *, count(old_row) OVER (PARTITION BY step) > 0 AS takes_keys
+                               FROM shardring.captured WHERE leaf = $1),
                   change AS MATERIALIZED (
                       SELECT leaf::text, step,
                              (SELECT jsonb_object(ARRAY[%1$s])
@@ -31,7 +32,7 @@ BEGIN
                              (SELECT jsonb_object(ARRAY[%1$s])
                                 FROM unnest(ARRAY[c.new_row::%2$s]) t
                                WHERE c.new_row IS NOT NULL) AS new
-                        FROM c WHERE step IN (SELECT step FROM c WHERE old_row IS NOT NULL))
+                        FROM c WHERE takes_keys)
                   SELECT coalesce(jsonb_agg(change), '[]') FROM change
                    WHERE old IS DISTINCT FROM new $sql$, part.pairs, part.type)
         INTO changes USING part.leaf;
