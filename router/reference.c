@@ -10,6 +10,7 @@
 #include "router/call.h"
 #include "router/clock.h"
 #include "router/refresh.h"
+#include "router/settings.h"
 
 enum { BINARY = 1, RETRY_PAUSE = 10 /* milliseconds */ };
 
@@ -262,7 +263,9 @@ static bool spread(struct round *round, const PGresult *write)
     for (size_t i = 1; i < count; i++)
         if (!apply(round, &round->parties[i], write))
             return false;
-    if (!commit(round, round->parties))
+
+    const bool clean = commit(round, round->parties);
+    if (!clean && !error_has_sqlstate(round->error, SQLSTATE_LISTENED)) /* which has committed */
         return false;
 
     const char *missed = NULL;
@@ -270,7 +273,7 @@ static bool spread(struct round *round, const PGresult *write)
         if (!commit(round, &round->parties[i]))
             missed = round->parties[i].shard;
     if (!missed)
-        return true;
+        return clean;
     error_context(&round->error, "the reference write is committed, but shard \"%s\" may lack it",
                   missed);
     error_hint(
@@ -304,6 +307,8 @@ static bool run_statement(void *context, PGconn *connection, shardring_error **e
     struct call *call = context;
     const shardring_statement *statement = call->statement;
 
+    if (!settings_apply(connection, statement->settings, error))
+        return false;
     call->result = checked(connection,
                            PQexecParams(connection, statement->sql, statement->count,
                                         statement->types, statement->values, statement->lengths,

@@ -207,6 +207,25 @@ static void functions_called_by_hand_cannot_make_the_shards_differ(void **state)
     assert_everywhere(bed, LIST("a", "b"), "SELECT sum(n) FROM plans", "3");
 }
 
+static void write_reaches_every_shard_whatever_its_session_has(void **state)
+{
+    (void)state;
+    struct testbed *bed = shop(LIST("b"));
+    shardring *router = testbed_router(bed, NULL);
+    const shardring_statement statement = {
+        .sql = "INSERT INTO perks (plan, at) VALUES (current_setting('app.plan')::int, '4.3.2024')",
+        .settings = LIST("app.plan", "2", "DateStyle", "German", "TimeZone", "UTC")};
+
+    PQclear(shardring_write_reference(router, &statement, NULL));
+    assert_everywhere(bed, LIST("a", "b"), "SELECT plan, at = '2024-03-04 00:00Z' FROM perks",
+                      "2|t");
+
+    assert_contains(
+        finish(start(router, "DO $$ BEGIN LISTEN news; " CHANGE " END $$"), SHARDRING_MISUSE),
+        "has committed");
+    assert_everywhere(bed, LIST("a", "b"), "SELECT sum(n) FROM plans", "3");
+}
+
 /* Ends b's session after it has applied the write, and while c keeps the writer waiting. */
 static void interrupt(struct testbed *bed, shardring *router, const char *sql)
 {
@@ -311,6 +330,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(awkward_rows_arrive_whole_and_bad_writes_change_nothing),
         TEST(functions_called_by_hand_cannot_make_the_shards_differ),
+        TEST(write_reaches_every_shard_whatever_its_session_has),
         TEST(half_spread_write_is_finished_or_its_conflict_named),
         TEST(half_spread_write_is_finished_before_a_shard_leaves),
         TEST(no_write_is_missed_while_shards_come_and_go),

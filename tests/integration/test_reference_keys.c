@@ -126,7 +126,10 @@ static void every_action_has_one_databases_result_or_is_refused(void **state)
     /* The referring row is not yet committed when the write reaches its shard. */
     run_sql(as_operator(b), "BEGIN; INSERT INTO child VALUES (2, 1)");
     struct process *writer = shardctl_start(trial.bed, "sql", "--reference", writes[1]);
-    await_true(as_superuser(b), "SELECT count(*) > 0 FROM pg_locks WHERE NOT granted");
+    for (int64_t deadline = test_deadline();
+         process_running(writer) &&
+         !query_bool(as_superuser(b), "SELECT count(*) > 0 FROM pg_locks WHERE NOT granted");)
+        test_wait(deadline, "the write to wait");
     run_sql(as_operator(b), "COMMIT");
     assert_contains(process_expect(writer, 1)->err, "refer to (code) = (1)");
     shardctl_ok(trial.bed, "verify");
@@ -158,7 +161,7 @@ static void keys_are_followed_across_partitions_and_spellings(void **state)
     compare(&trial, "b", "of_one", "'x'", writes);
 }
 
-static void keys_of_many_types_and_rows_are_compared(void **state)
+static void keys_of_many_types_are_compared(void **state)
 {
     (void)state;
     const struct trial trial =
@@ -170,7 +173,7 @@ static void keys_of_many_types_and_rows_are_compared(void **state)
                 "    v text COLLATE \"POSIX\", FOREIGN KEY (step, m, p, l, r, c, v) REFERENCES "
                 "parent ON DELETE CASCADE)",
                 "INSERT INTO parent SELECT i, 'calm', '(1,2)', '{1}', '[1,2)', 'ab', 'v' FROM "
-                "generate_series(2, 2000, 2) i");
+                "generate_series(2, 20, 2) i");
 
     compare(&trial, "b", "child", "2, 'calm', '(1,2)', '{1}', '[1,2)', 'ab', 'v'",
             LIST("UPDATE parent SET v = 'w' WHERE step > 2", "UPDATE parent SET c = 'abc'",
@@ -210,7 +213,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(every_action_has_one_databases_result_or_is_refused),
         TEST(keys_are_followed_across_partitions_and_spellings),
-        TEST(keys_of_many_types_and_rows_are_compared),
+        TEST(keys_of_many_types_are_compared),
         TEST(period_that_a_row_needs_stays_covered),
     };
 

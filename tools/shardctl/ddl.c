@@ -108,14 +108,22 @@ static void print_outcome(struct invocation *invocation, const json_t *entry, bo
         puts("This was a dry run; nothing was changed.");
 }
 
-static void explain_failure(shardring_error **error, bool open)
+static const char *describe_failure(const struct change *change)
+{
+    if (!change_is_open(change))
+        return "No shard was changed.";
+    if (!change->stored)
+        return "The change may not have begun. Run the command again, unless `shardctl status` "
+               "shows it; then `shardctl resume` finishes it.";
+    return "The change is still open. `shardctl resume` finishes it, and `shardctl abort` closes "
+           "it if no shard has made it.";
+}
+
+static void explain_failure(shardring_error **error, const struct change *change)
 {
     const char *hint = shardring_error_hint(*error);
 
-    error_hint(error, "%s%s%s", hint, *hint ? "\n" : "",
-               open ? "The change is still open. `shardctl resume` finishes it, and `shardctl "
-                      "abort` closes it if no shard has made it."
-                    : "No shard was changed.");
+    error_hint(error, "%s%s%s", hint, *hint ? "\n" : "", describe_failure(change));
 }
 
 int run_ddl(struct invocation *invocation)
@@ -153,7 +161,7 @@ int run_ddl(struct invocation *invocation)
         done)
         print_outcome(invocation, change->entry, dry_run);
     if (!done)
-        explain_failure(error, change_is_open(change));
+        explain_failure(error, change);
     change_free(change);
     return done ? EXIT_DONE : EXIT_FAILED;
 }
