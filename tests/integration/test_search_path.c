@@ -72,6 +72,8 @@ static void commands_run_no_double(void **state)
     const char *csv = text_of("%s/rows.csv", bed->directory);
 
     database_define(a, schema);
+    if (PQserverVersion(as_operator(a)) >= 170000) /* whose ANALYZE ignores the path */
+        run_sql(as_operator(a), "ALTER FUNCTION fold SET search_path = pg_catalog, public");
     run_sql(database_connect(a, AS_OPERATOR), "%s", doubles);
     run_sql(as_operator(a), "ALTER DATABASE %s SET search_path = public, pg_catalog", a->name);
     run_sql(as_operator(b), "ALTER DATABASE %s SET search_path = public, pg_catalog", b->name);
