@@ -30,8 +30,7 @@ static bool merge_rows(json_t *entries, const PGresult *rows, const char *shard,
 
     for (int row = 0; done && row < PQntuples(rows); row++) {
         json_t *entry = json_loads(PQgetvalue(rows, row, 0), 0, NULL);
-        const int64_t id =
-            PQnfields(rows) > 1 ? result_integer(rows, row, 1) : json_get_integer(entry, "id");
+        const int64_t id = result_integer(rows, row, 1);
         const char *flaw = entry_flaw(entry, id);
 
         done = flaw ? journal_fail_damaged(shard, id, entry_is_summary(entry) ? "summary" : "entry",

@@ -2,6 +2,7 @@
 #include <sqlite3.h>
 #include <string.h>
 
+#include "tests/formats/released.h"
 #include "tests/support/mover.h"
 
 /* The keys are text. Every value that must stay private contains "secret". */
@@ -86,6 +87,12 @@ static void only_the_operator_reads_keys_sql_and_errors(void **state)
     assert_contains(expect_sqlstate(as_operator(b), "0A000", "TABLE shardring.changes"),
                     "upgrade shardctl");
 
+    struct database *restored = database_new(NULL);
+    database_restore(restored, AS_OPERATOR, database_dump(b));
+    assert_string_equal(query_text(as_operator(restored), "SELECT key FROM shardring.pin_keys"),
+                        "secret-key");
+    assert_shard_lacks_secrets(restored);
+
     shardctl_ok(bed, "--catalog", other, "join", database_dsn(b, AS_APPLICATION));
     for (const char *const *command = LIST("status", "history"); *command; command++) {
         assert_contains(shardctl_ok(bed, "--catalog", other, *command)->out, "only the operator");
@@ -101,6 +108,35 @@ static void only_the_operator_reads_keys_sql_and_errors(void **state)
     const char *alone = shardctl_ok(bed, "--catalog", other, "history")->out;
     assert_contains(alone, "remove a");
     assert_contains(alone, "no shard answers");
+}
+
+static void upgrade_hides_what_format_1_showed(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+    struct database *b = testbed_shard(bed, "b");
+
+    database_define(testbed_shard(bed, "a"), people);
+    released_ok(bed, "init");
+    released_ok(bed, "add", "a", testbed_dsn(bed, "a"));
+    released_ok(bed, "table", "add", "people", "--key", "name");
+    process_expect(
+        released_start(bed, "ddl", "ALTER TABLE people ALTER age TYPE int USING age::int"), 1);
+    released_ok(bed, "add", "b", b->dsn);
+    released_ok(bed, "pin", "secret-key", "b");
+    released_ok(bed, "remove", "a");
+    process_expect(released_start(bed, "ddl", "/* secret */ SELECT age::int FROM people"), 1);
+    run_in_catalog(bed->catalog, "PRAGMA secure_delete = off; CREATE TABLE freed AS SELECT * FROM "
+                                 "changes; DROP TABLE freed");
+
+    shardctl_ok(bed, "upgrade");
+    assert_file_lacks_secrets(bed->catalog);
+    assert_shard_lacks_secrets(b);
+    assert_contains(shardctl_ok(bed, "status")->out, "secret-key");
+    /* Only the catalog had this entry. */
+    assert_contains(json_text_at(shardctl_json(bed, "history"), "changes.1.error"), "secret-age");
+    assert_contains(process_expect(released_start(bed, "unpin", "secret-key"), 1)->err,
+                    "upgrade shardctl");
 }
 
 static void refuse_journal(struct database *shard, bool refuse)
@@ -135,6 +171,17 @@ static void change_that_stops_as_it_opens_blocks_nothing(void **state)
                                      : "Aborted");
         }
     }
+
+    PGconn *holder = database_connect(testbed_shard(bed, "a"), AS_OPERATOR);
+    run_sql(holder, "BEGIN; LOCK shardring.journal IN SHARE MODE");
+    struct process *add = shardctl_launch(bed, (struct launch){.arguments = commands[0]});
+    await_true(
+        holder,
+        "SELECT true FROM pg_locks WHERE relation = 'shardring.journal'::regclass AND NOT granted");
+    process_signal(add, SIGINT);
+    assert_contains(process_expect(add, 1)->err, "may not have begun");
+    test_release(holder);
+    assert_contains(shardctl_ok(bed, "abort")->out, "No change is open");
 
     /* A catalog may tell of a change that no shard kept, while another host uses its id. */
     const char *behind = testbed_copy_catalog(bed);
@@ -181,11 +228,11 @@ static void change_keeps_its_limits(void **state)
     /* The kept limit is the one at work: a cutover gives it to the source as a timeout. */
     struct database *b = testbed_shard(bed, "b");
     mover_kill(mover_start(bed, LIST("remove", "b", "max_pause", "4321ms"), "copy"));
-    run_sql(
-        as_operator(b),
-        "CREATE FUNCTION shardring.tell() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN"
-        "  RAISE LOG 'pause of %%', current_setting('statement_timeout'); RETURN NULL; END $$;"
-        "CREATE TRIGGER tell AFTER UPDATE ON shardring.cluster EXECUTE FUNCTION shardring.tell()");
+    run_sql(as_operator(b),
+            "CREATE FUNCTION shardring.tell() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN"
+            "  RAISE LOG 'pause of %%', current_setting('statement_timeout'); RETURN NULL; END $$;"
+            "CREATE CONSTRAINT TRIGGER tell AFTER UPDATE ON shardring.cluster INITIALLY DEFERRED"
+            "   FOR EACH ROW EXECUTE FUNCTION shardring.tell()");
     shardctl_ok(bed, "resume");
     assert_contains(server_log(b->server), "pause of 4321ms");
 }
@@ -268,6 +315,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(only_the_operator_reads_keys_sql_and_errors),
+        TEST(upgrade_hides_what_format_1_showed),
         TEST(change_that_stops_as_it_opens_blocks_nothing),
         TEST(change_keeps_its_limits),
         TEST(damaged_journal_is_an_error),

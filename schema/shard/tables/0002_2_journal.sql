@@ -37,4 +37,3 @@ UPDATE shardring.cluster
                        (SELECT jsonb_agg(pin || '{"key": "(hidden)"}' ORDER BY n)
                           FROM jsonb_array_elements(map -> 'pins') WITH ORDINALITY AS p(pin, n)))
  WHERE jsonb_array_length(map -> 'pins') > 0;
-CREATE VIEW shardring.changes AS SELECT id, summary AS entry FROM shardring.journal;
