@@ -11,9 +11,18 @@ static void released_application_keeps_writing_through_upgrade_resume_and_add(vo
 
     /* Keys are leaving, so a write that the log missed from here on would be lost. */
     released_kill_at(bed, LIST("add", "c", testbed_dsn(bed, "c")), "verify");
+    PGconn *writer = database_connect(testbed_shard(bed, "a"), AS_APPLICATION);
+    const char *pay = "UPDATE customers SET credit = credit + 7 WHERE name = 'leaving'";
+    run_sql(writer, "UPDATE customers SET name = 'leaving' WHERE name <> 'first'"
+                    "   AND shardring.token(customer_id) <@ shardring.leaving()");
+    run_sql(writer, "BEGIN ISOLATION LEVEL REPEATABLE READ; %s", pay);
     assert_string_equal(states_of(shardctl_json(bed, "upgrade")), "upgraded upgraded upgraded");
+    run_sql(writer, "%s; COMMIT", pay);
     application_await(application);
     assert_lacks(shardctl_ok(bed, "resume")->err, "again");
+    assert_string_equal(query_text(as_operator(testbed_shard(bed, "c")),
+                                   "SELECT DISTINCT credit FROM customers WHERE name = 'leaving'"),
+                        "14");
     testbed_add(bed, "d");
 
     int64_t customers = SHOP_CUSTOMERS + application_stop(application);
