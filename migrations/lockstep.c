@@ -148,13 +148,23 @@ static bool finish_rest(struct lockstep *lockstep, bool may_give_up, shardring_e
     return true;
 }
 
+static bool record(void *context, shardring_error **error)
+{
+    const struct lockstep *lockstep = context;
+
+    return journal_write(lockstep->cluster, lockstep->change, true, error);
+}
+
+/* The map stays as it is, so routers have nothing to learn. */
 static bool close_change(struct lockstep *lockstep, shardring_error **error)
 {
     const bool whole = !json_object_get(lockstep->change->entry, "left_out");
 
-    return change_close(lockstep->cluster, lockstep->change, whole ? CHANGE_DONE : CHANGE_ABORTED,
-                        error) ||
-           error_context(error, "the write is committed, but the change is not closed");
+    change_set_state(lockstep->change, whole ? CHANGE_DONE : CHANGE_ABORTED);
+    if (cluster_retry(lockstep->cluster, record, lockstep, error))
+        return true;
+    change_set_state(lockstep->change, CHANGE_RUNNING);
+    return error_context(error, "the write is committed, but the change is not closed");
 }
 
 /* Takes `failure`. Succeeds if some shard has committed in spite of it; else undoes the change. */
@@ -229,7 +239,7 @@ bool lockstep_finish(struct cluster *cluster, struct change *change,
         return false;
     if (change->state == CHANGE_ABORTING)
         return undo(&lockstep, error);
-    return journal_write(cluster, change, true, error) &&
+    return record(&lockstep, error) &&
            (lockstep.decided
                 ? finish_rest(&lockstep, may_give_up, error) && close_change(&lockstep, error)
                 : go_forward(&lockstep, error));

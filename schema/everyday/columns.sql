@@ -27,9 +27,12 @@ WITH RECURSIVE part(attnum, type, modifier, nested, in_row, not_null) AS (
 )
 SELECT a.attname, quote_ident(a.attname), a.attgenerated <> '',
        a.attidentity <> '' OR coalesce(pg_get_expr(d.adbin, d.adrelid) LIKE 'nextval(%', false),
-       c.relname, k.not_null, coalesce(k.name, 'other'), k.nested, coalesce(k.decimals, 1000)
+       c.relname, k.not_null,
+       t.typcategory IN ('B', 'D', 'I', 'N', 'R', 'T') OR 'uuid'::regtype IN (t.oid, t.typbasetype),
+       coalesce(k.name, 'other'), k.nested, coalesce(k.decimals, 1000)
   FROM pg_class c
   JOIN pg_attribute a ON a.attrelid = c.oid
+  JOIN pg_type t ON t.oid = a.atttypid
   JOIN content k USING (attnum)
   LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (c.oid, a.attnum)
  WHERE c.oid = $1::regclass

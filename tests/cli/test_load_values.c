@@ -149,6 +149,10 @@ static void ambiguous_values_need_their_option(void **state)
                    "SELECT day, amount, price FROM t WHERE id IN (60, 61) ORDER BY id"),
         "2024-03-04|1.234|$1,234.50\n2024-03-04|0.5|$7.00");
 
+    shardctl_ok(bed, "load", "t", saved("id,name,price,n\n\"62\",\"\",\"\", \n"));
+    assert_string_equal(query_text(on(bed, "a"), "SELECT name, price, n FROM t WHERE id = 62"),
+                        "|NULL|NULL");
+
     const char wide[] = "\xff\xfei\0d\0\t\0n\0\r\0\n\0007\0000\0\t\0005\0";
     file_write_bytes(file, wide, sizeof wide - 1);
     shardctl_ok(bed, "load", "t", file, "--encoding", "UTF-16");

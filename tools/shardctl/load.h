@@ -14,7 +14,8 @@ enum {
     COLUMN_SERIAL, /* a sequence fills it */
     COLUMN_TABLE,  /* the table's own bare name */
     COLUMN_NOT_NULL,
-    COLUMN_CONTENT, /* this and the rest as in struct notation */
+    COLUMN_NEVER_BLANK, /* no value of its type is written as "" */
+    COLUMN_CONTENT,     /* this and the rest as in struct notation */
     COLUMN_NESTED,
     COLUMN_DECIMALS
 };

@@ -98,9 +98,12 @@ static bool read_values(struct pass *pass, struct record *row, shardring_error *
 
     for (size_t field = 0; field < row->count; field++) {
         const struct notation *notation = &load->notations[field];
-        const enum reading reading =
-            notation_read(notation, record_text(row, field), &row->fields[field].length);
+        char *text = record_text(row, field);
+        const enum reading reading = notation_read(notation, text, &row->fields[field].length);
 
+        if (!text[strspn(text, " ")] && load_takes_field(load, field))
+            row->fields[field].null |=
+                result_bool(load->columns, load->column_of[field], COLUMN_NEVER_BLANK);
         if (reading >= READING_NEEDS_MARK)
             return refuse_value(load, row, field, reading, error);
         pass->has_point |= reading == READING_POINT;
