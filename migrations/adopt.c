@@ -1,9 +1,9 @@
 /* Making tables fit to be registered on several shards: their rows and their ids. */
 #include "migrations/adopt.h"
 
-#include "migrations/audit.h"
 #include "migrations/clone.h"
 #include "migrations/ids.h"
+#include "migrations/misplaced.h"
 #include "schema/sql.h"
 
 static struct session *session_at(const struct cluster *cluster, size_t index,
@@ -25,31 +25,6 @@ static struct map *only_table(const struct map *map, const struct table *table)
         if (one->tables[i].id != table->id)
             map_remove_table(one, &one->tables[i]);
     return one;
-}
-
-static bool check_placed(struct cluster *cluster, const struct map *one, struct findings *findings,
-                         shardring_error **error)
-{
-    const size_t known = findings->count;
-    const char *name = one->tables[0].name;
-    struct session *first = cluster_any(cluster, error);
-    struct shapes shapes;
-
-    if (!first ||
-        !inspect_shapes(first, &findings->arena, one, TABLE_SHARDED, "", &shapes, error) ||
-        !audit_rows(cluster, one, findings, NULL, error))
-        return false;
-    for (size_t i = known; i < findings->count; i++)
-        findings->items[i].hint =
-            format(&findings->arena,
-                   "Stop the table's writers. Then, with psql on each shard that has rows:\n"
-                   "  \\copy (SELECT %s FROM %s) TO 'SHARD.csv' CSV HEADER\n"
-                   "  TRUNCATE %s;\n"
-                   "Repeat this command, and then `shardctl load` each file into the table.\n"
-                   "Or, with no stop: `shardctl remove` every shard but the one with the rows,\n"
-                   "repeat this command, and add them again as empty databases.",
-                   shapes.items->columns, name, name);
-    return true;
 }
 
 /* What the shards hold of a table that is kept whole. */
@@ -111,8 +86,8 @@ static bool spread(struct cluster *cluster, const struct map *one, bool copy,
                                       format(arena, "%s table %s differs between shards",
                                              table_role_names[table->role], table->name),
                                       copies.difference,
-                                      "Gather the rows that you want on one shard, and empty the "
-                                      "table on the others.",
+                                      "Give each shard that has rows all that the others have. Empty "
+"copies are then filled.",
                                       NULL});
         return true;
     }
@@ -132,13 +107,12 @@ static bool spread(struct cluster *cluster, const struct map *one, bool copy,
 static bool settle_rows(struct cluster *cluster, const struct map *added, bool copy,
                         struct findings *findings, shardring_error **error)
 {
-    bool done = true;
+    bool done = misplaced_check(cluster, added, findings, error);
 
     for (size_t i = 0; done && i < added->table_count; i++) {
         struct map *one = only_table(added, &added->tables[i]);
 
-        done = added->tables[i].role == TABLE_SHARDED ? check_placed(cluster, one, findings, error)
-                                                      : spread(cluster, one, copy, findings, error);
+        done = added->tables[i].role == TABLE_SHARDED || spread(cluster, one, copy, findings, error);
         map_free(one);
     }
     return done;

@@ -114,9 +114,9 @@ static void each_difference_is_named_and_its_hint_mends_it(void **state)
     run_sql(as_superuser(b), "DROP VIEW leak");
     assert_string_equal(grants_of(b), grants_of(a));
 
-    run_sql(as_operator(b), "GRANT ALL ON ALL TABLES IN SCHEMA public TO app_user, PUBLIC;"
+    run_sql(as_operator(b), "GRANT ALL ON ALL TABLES IN SCHEMA public TO app_user, PUBLIC, pg_monitor;"
                             "GRANT ALL ON ALL SEQUENCES IN SCHEMA public TO app_user, PUBLIC");
-    expect_problems(findings_of(1, bed, "remove", "a"), CAUSES({DIFFER, "and 2 more", NULL}));
+    expect_problems(findings_of(1, bed, "remove", "a"), CAUSES({DIFFER, "and 4 more", NULL}));
 }
 
 static void clone_gets_exactly_the_donors_grants(void **state)

@@ -89,7 +89,7 @@ static void misplaced_rows_are_refused_with_a_way_out(void **state)
         race(bed, "a", "INSERT INTO tags (owner) SELECT generate_series(1, 20)", "COMMIT",
              LIST("table", "add", "tags", "--key", "owner"));
     assert_int_equal(refused->status, 1);
-    assert_contains(refused->err, "TRUNCATE public.tags");
+    assert_contains(refused->err, "shardctl load -- public.tags");
     run_sql(on(bed, "a"), "UPDATE tags SET id = id"); /* no guard is left behind */
 
     database_restore(

@@ -101,9 +101,7 @@ static const struct page pages[] = {
                 {"--local", "shardctl ddl 'CREATE TABLE schema_migrations (version text);"
                             "              CREATE TABLE ar_internal_metadata (key text)'"}}},
     {"docs/settings.md", .stage = two_shards},
-    {"docs/splitting.md", .stage = one_database,
-     .givens = {{"tags.csv", "shardctl ddl 'CREATE TABLE tags (customer_id bigint PRIMARY KEY)'\n"
-                             "psql \"$DB1\" -c 'INSERT INTO tags SELECT generate_series(1, 9)'"}}},
+    {"docs/splitting.md", .stage = one_database},
     {"docs/sql.md", .stage = two_shards},
 };
 
