@@ -53,8 +53,8 @@ static bool audit_sharded(struct session *session, const struct map *tables, con
                         arena,
                         "Shard \"%s\" does not own their keys, such as %s. Routed reads miss them.",
                         session->shard, PQgetvalue(count, 0, 2)),
-                    "Copy them out to a file, delete them, and write each to "
-                    "the shard that `shardctl route` names.",
+                    "Write each to the shard that `shardctl route` names, unless that has a newer "
+                    "one. Delete a row here only once it is there.",
                     session->shard});
     }
     return true;
@@ -85,7 +85,8 @@ static bool audit_reference(struct cluster *cluster, struct session *first,
                     format(arena, "Its %s rows on \"%s\" are not the same as its %s on \"%s\".",
                            PQgetvalue(expected, 0, CHECKSUM_ROWS), first->shard,
                            PQgetvalue(actual, 0, CHECKSUM_ROWS), session->shard),
-                    "Unregister it, make it the same on every shard, and register it again.",
+                    "Unregister it, give each shard the rows that only the others have, and "
+                    "register it again.",
                     session->shard});
     }
     return expected != NULL;
@@ -118,12 +119,12 @@ static bool audit_references(struct cluster *cluster, struct session *first,
     return true;
 }
 
-bool audit_rows(struct cluster *cluster, const struct map *tables, struct findings *findings,
-                int64_t *rows, shardring_error **error)
+static bool audit_rows(struct cluster *cluster, struct findings *findings, int64_t *rows,
+                       shardring_error **error)
 {
     struct session *first = cluster_any(cluster, error);
     struct shapes references;
-    int64_t uncounted = 0;
+    const struct map *tables = cluster->map;
 
     if (!first ||
         !inspect_shapes(first, &findings->arena, tables, TABLE_REFERENCE, "", &references, error))
@@ -133,7 +134,7 @@ bool audit_rows(struct cluster *cluster, const struct map *tables, struct findin
 
         if (session &&
             !audit_sharded(session, tables, shard_tokens(&findings->arena, cluster->map->ring, i),
-                           findings, rows ? &rows[i] : &uncounted, error))
+                           findings, &rows[i], error))
             return false;
     }
     if (references.count == 0)
@@ -196,7 +197,7 @@ bool audit_cluster(struct cluster *cluster, struct findings *findings, int64_t *
             return false;
     if (!first || !sequences_audit(cluster, findings, error))
         return false;
-    if (audit_rows(cluster, cluster->map, findings, rows, &failure))
+    if (audit_rows(cluster, findings, rows, &failure))
         return true;
     if (shardring_error_code(failure) != SHARDRING_SQL)
         return error_pass(error, failure);

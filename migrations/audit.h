@@ -7,7 +7,3 @@
 /* Checks everything. `rows` gets the number of sharded rows that each shard owns, by its index. */
 MUST_CHECK bool audit_cluster(struct cluster *cluster, struct findings *findings, int64_t *rows,
                               shardring_error **error);
-
-/* Only the rows of the tables in `tables`: sharded ones in place, reference ones identical. */
-MUST_CHECK bool audit_rows(struct cluster *cluster, const struct map *tables,
-                           struct findings *findings, int64_t *rows, shardring_error **error);
