@@ -46,7 +46,7 @@ CREATE TABLE pins (
     shard    TEXT NOT NULL
 );
 
--- The journal's entries as JSON, the running change included. The shards' copies are the truth.
+-- The summaries of the journal's entries, as JSON. The shards have the whole entries.
 CREATE TABLE changes (
     id    INTEGER PRIMARY KEY,
     entry TEXT NOT NULL

@@ -75,7 +75,7 @@ int conclude_change(struct invocation *invocation, struct change *change, bool d
             print_outcome(invocation, change);
         else
             puts("No change is open.");
-    } else if (!done && change_is_open(change)) {
+    } else if (!done && change && change_is_open(change)) {
         const char *hint = shardring_error_hint(invocation->error);
 
         error_hint(&invocation->error,
