@@ -15,4 +15,4 @@ $(RELEASED)/application: tests/formats/application.c $(RELEASED)/build/shardctl
 	@[ ! -d $(RELEASED) ] || $(CC) -pthread -I$(RELEASED)/router $(shell pkg-config --cflags libpq) \
 	    -o $@ $< $(RELEASED)/build/public/libshardring.a $(call libraries,$(LIBRARY_PACKAGES))
 
-$(filter $(BUILD)/tests/integration/test_upgrade%,$(TEST_PROGRAMS)): | $(RELEASED)/application
+$(filter $(BUILD)/tests/integration/test_upgrade% %/test_journal,$(TEST_PROGRAMS)): | $(RELEASED)/application

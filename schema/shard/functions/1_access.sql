@@ -41,9 +41,9 @@ CALL shardring.permit('shardring.functions_fingerprint()', 'PUBLIC');
 CALL shardring.seal('shardring.cluster', 'PUBLIC');
 CALL shardring.seal('shardring.strays', 'PUBLIC');
 CALL shardring.seal('shardring.turnstile', 'PUBLIC');
-CALL shardring.seal('shardring.arrivals', 'PUBLIC');
-CALL shardring.seal('shardring.copies', 'PUBLIC');
-CALL shardring.seal('shardring.id_grants', 'PUBLIC');
+CALL shardring.seal('shardring.arrivals', 'CURRENT_USER');
+CALL shardring.seal('shardring.copies', 'CURRENT_USER');
+CALL shardring.seal('shardring.id_grants', 'CURRENT_USER');
 CALL shardring.seal('shardring.followers', 'PUBLIC');
 
 -- A sharded table's trigger function is made when the table is registered. Only the table's owner
