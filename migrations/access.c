@@ -98,13 +98,16 @@ static void list_differences(const struct comparison *comparison, const PGresult
                              enum access_gift gift, struct listing *listing)
 {
     for (int row = 0; row < PQntuples(rows); row++) {
-        const enum access_gift needed = result_bool(rows, row, IS_COMMON) ? GIFT_COMMON : GIFT_GRANTS;
+        const enum access_gift needed =
+            result_bool(rows, row, IS_COMMON) ? GIFT_COMMON : GIFT_GRANTS;
         const struct session *holder =
             result_bool(rows, row, IS_LACKING) ? comparison->model : comparison->other;
 
-        if ((result_bool(rows, row, IS_SETTABLE) && gift >= needed) || ++listing->count > MOST_SHOWN)
+        if ((result_bool(rows, row, IS_SETTABLE) && gift >= needed) ||
+            ++listing->count > MOST_SHOWN)
             continue;
-        lines_add(&listing->texts, "Only on \"%s\": %s", holder->shard, PQgetvalue(rows, row, TEXT));
+        lines_add(&listing->texts, "Only on \"%s\": %s", holder->shard,
+                  PQgetvalue(rows, row, TEXT));
         lines_add(&listing->fixes, "%s", PQgetvalue(rows, row, FIX));
     }
 }
@@ -133,7 +136,8 @@ bool access_compare(struct session *model, struct session *other, enum access_gi
                 format(arena, "shards \"%s\" and \"%s\" differ in who may do what", model->shard,
                        other->shard),
                 lines_finish(&listing.texts, arena),
-                format(arena, "To make \"%s\" like \"%s\", run there, as the owner or a superuser:\n%s",
+                format(arena,
+                       "To make \"%s\" like \"%s\", run there, as the owner or a superuser:\n%s",
                        other->shard, model->shard, lines_finish(&listing.fixes, arena)),
                 NULL});
     arena_free(arena);

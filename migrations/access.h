@@ -3,7 +3,8 @@
 
 #include "migrations/findings.h"
 
-/* What the shard that is compared will be given, as far as the operator may, and so need not have. */
+/* What the shard that is compared will be given, as far as the operator may, and so need not have.
+ */
 enum access_gift {
     GIFT_NONE,
     GIFT_COMMON, /* the grants on the database and on schema public, and default privileges */

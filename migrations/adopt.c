@@ -81,14 +81,14 @@ static bool spread(struct cluster *cluster, const struct map *one, bool copy,
     if (!compare_copies(cluster, one, arena, &copies, error))
         return false;
     if (copies.difference && (table->role == TABLE_REFERENCE || copies.empty_count > 0)) {
-        findings_add(findings,
-                     (struct finding){SEVERITY_PROBLEM,
-                                      format(arena, "%s table %s differs between shards",
-                                             table_role_names[table->role], table->name),
-                                      copies.difference,
-                                      "Give each shard that has rows all that the others have. Empty "
-"copies are then filled.",
-                                      NULL});
+        findings_add(findings, (struct finding){
+                                   SEVERITY_PROBLEM,
+                                   format(arena, "%s table %s differs between shards",
+                                          table_role_names[table->role], table->name),
+                                   copies.difference,
+                                   "Give each shard that has rows all that the others have. Empty "
+                                   "copies are then filled.",
+                                   NULL});
         return true;
     }
     for (size_t i = 0; copies.source && i < copies.empty_count; i++) {
@@ -112,7 +112,8 @@ static bool settle_rows(struct cluster *cluster, const struct map *added, bool c
     for (size_t i = 0; done && i < added->table_count; i++) {
         struct map *one = only_table(added, &added->tables[i]);
 
-        done = added->tables[i].role == TABLE_SHARDED || spread(cluster, one, copy, findings, error);
+        done =
+            added->tables[i].role == TABLE_SHARDED || spread(cluster, one, copy, findings, error);
         map_free(one);
     }
     return done;

@@ -75,9 +75,8 @@ static bool restore(struct cluster *cluster, struct session *donor, struct sessi
         session_run(session, "BEGIN; SELECT pg_advisory_xact_lock(1397902919, 2)", NULL, error) &&
         clone_compare(donor, session, &arena, cluster->map, &likeness, error) &&
         (likeness.has_schema || (dump = dump_schema(&arena, donor, session, error))) &&
-        access_prepare(donor, session, error) &&
-        guards_install(session, cluster->map, error) && session_run(session, dump, NULL, error) &&
-        access_copy(donor, session, error) &&
+        access_prepare(donor, session, error) && guards_install(session, cluster->map, error) &&
+        session_run(session, dump, NULL, error) && access_copy(donor, session, error) &&
         session_run(session, "COMMIT", NULL, error);
 
     arena_free(&arena);

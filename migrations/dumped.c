@@ -24,14 +24,13 @@ bool dumped_check(struct session *session, struct findings *findings, shardring_
 
     for (int row = 0; row < PQntuples(dependents); row++)
         if (PQgetisnull(dependents, row, DEPENDENT_STATEMENT))
-            findings_add(
-                findings,
-                (struct finding){SEVERITY_PROBLEM,
-                                 format(arena, "%s depends on a dumped shardring schema",
-                                        PQgetvalue(dependents, row, DEPENDENT_NAME)),
-                                 "That schema is made afresh, which would drop it.",
-                                 "Use an empty database, and shardctl clones the schema.",
-                                 session->shard});
+            findings_add(findings,
+                         (struct finding){SEVERITY_PROBLEM,
+                                          format(arena, "%s depends on a dumped shardring schema",
+                                                 PQgetvalue(dependents, row, DEPENDENT_NAME)),
+                                          "That schema is made afresh, which would drop it.",
+                                          "Use an empty database, and shardctl clones the schema.",
+                                          session->shard});
     return dependents &&
            findings_collect(findings, session,
                             session_rows(session, arena, sql_check_dumped, NULL, error),

@@ -19,7 +19,7 @@ struct search {
     struct findings *findings;
 };
 
-/* Like session_value, but a shard that lacks the table or may not read it answers `otherwise`. */
+/* Like session_value, but a shard that lacks the table or cannot read it answers `otherwise`. */
 static const char *ask(struct session *session, struct arena *arena, const char *sql,
                        const char *const *params, const char *otherwise, shardring_error **error)
 {
@@ -28,7 +28,7 @@ static const char *ask(struct session *session, struct arena *arena, const char 
 
     if (answer)
         return format(arena, "%s", answer);
-    if (!error_has_sqlstate(failure, "42") && !error_has_sqlstate(failure, "3F")) {
+    if (shardring_error_code(failure) != SHARDRING_SQL) {
         error_pass(error, failure);
         return NULL;
     }
@@ -36,13 +36,14 @@ static const char *ask(struct session *session, struct arena *arena, const char 
     return otherwise;
 }
 
-/* Sets `unique` if the hashes that `own` lists are not all among those that `all` lists elsewhere. */
+/* Sets `unique` if the hashes that `own` lists are not all among those that `all` lists elsewhere.
+ */
 static bool match_hashes(const struct search *search, const char *own, const char *all,
                          bool *unique, shardring_error **error)
 {
     struct arena arena = {0};
-    const char *subtract = format(
-        &arena, "SELECT ARRAY(SELECT unnest($1::int8[]) EXCEPT ALL %s)", all);
+    const char *subtract =
+        format(&arena, "SELECT ARRAY(SELECT unnest($1::int8[]) EXCEPT ALL %s)", all);
     const char *hashes =
         session_value(search->leaver, format(&arena, "SELECT ARRAY(%s)", own), NULL, error);
 

@@ -21,8 +21,9 @@ static const char *psql(struct arena *arena, const struct session *session, cons
                  conninfo_set(options, "fallback_application_name", NULL));
     const char *dsn = arena_keep(arena, conninfo_format(options, CONNINFO_ALL - CONNINFO_SECRETS));
     PQconninfoFree(options);
-    return format(arena, "psql -qX -d %s -c %s", shell_word(arena, dsn),
-                  shell_word(arena, format(arena, "SET search_path = pg_catalog, pg_temp; %s", sql)));
+    return format(
+        arena, "psql -qX -d %s -c %s", shell_word(arena, dsn),
+        shell_word(arena, format(arena, "SET search_path = pg_catalog, pg_temp; %s", sql)));
 }
 
 /*
@@ -42,10 +43,11 @@ static void add_commands(struct script *script, const struct session *session,
         "CALL shardring.seal('shardring.%s', 'CURRENT_USER'); COMMENT ON TABLE shardring.%s IS %s",
         name, table, shape->token, shape->columns, name, name,
         session_literal(session, arena, format(arena, "rows of %s that were to be loaded", table)));
-    const char *export = format(arena,
-                                "SET DateStyle = ISO; SET extra_float_digits = 3; "
-                                "SET client_encoding = UTF8; COPY shardring.%s TO STDOUT CSV HEADER",
-                                name);
+    const char *export =
+        format(arena,
+               "SET DateStyle = ISO; SET extra_float_digits = 3; "
+               "SET client_encoding = UTF8; COPY shardring.%s TO STDOUT CSV HEADER",
+               name);
 
     lines_add(&script->before, "  %s &&", psql(arena, session, set_aside));
     lines_add(&script->after, "  (set -C; umask 77; %s >%s.csv) && shardctl load -- %s %s.csv",
@@ -59,23 +61,23 @@ static bool check_table(struct session *session, const struct shape *shape, cons
     struct arena *arena = script->arena;
     const PGresult *found = session_rows(
         session, arena,
-        format(arena,
-               "SELECT count(*), min(%s::text), 'salvage_' || left(md5(gen_random_uuid()::text), 12)"
-               "  FROM %s t WHERE NOT %s <@ $1::int8multirange",
-               shape->key, shape->table->name, shape->token),
+        format(
+            arena,
+            "SELECT count(*), min(%s::text), 'salvage_' || left(md5(gen_random_uuid()::text), 12)"
+            "  FROM %s t WHERE NOT %s <@ $1::int8multirange",
+            shape->key, shape->table->name, shape->token),
         PARAMS(tokens), error);
 
     if (!found || result_integer(found, 0, COUNT) == 0)
         return found != NULL;
     add_commands(script, session, shape, PQgetvalue(found, 0, NAME));
     findings_add(findings,
-                 (struct finding){
-                     SEVERITY_PROBLEM,
-                     format(arena, "%s rows of %s are on the wrong shard",
-                            PQgetvalue(found, 0, COUNT), shape->table->name),
-                     format(arena, "Shard \"%s\" does not own their keys, such as %s.",
-                            session->shard, PQgetvalue(found, 0, EXAMPLE)),
-                     "Run the commands in the hint below.", session->shard});
+                 (struct finding){SEVERITY_PROBLEM,
+                                  format(arena, "%s rows of %s are on the wrong shard",
+                                         PQgetvalue(found, 0, COUNT), shape->table->name),
+                                  format(arena, "Shard \"%s\" does not own their keys, such as %s.",
+                                         session->shard, PQgetvalue(found, 0, EXAMPLE)),
+                                  "Run the commands in the hint below.", session->shard});
     return true;
 }
 

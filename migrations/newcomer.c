@@ -139,9 +139,10 @@ static bool check_reference_rows(struct cluster *cluster, struct session *donor,
         const char *was_copy =
             past != PAST_OURS
                 ? ""
-                : session_value(session,
-                                "SELECT 1 FROM shardring.tables WHERE name = $1 AND role = 'reference'",
-                                PARAMS(name), error);
+                : session_value(
+                      session,
+                      "SELECT 1 FROM shardring.tables WHERE name = $1 AND role = 'reference'",
+                      PARAMS(name), error);
         if (!was_copy)
             return false;
         if (*was_copy)
@@ -187,9 +188,10 @@ static bool check_access(struct session *donor, struct session *session, enum pa
 {
     const char *lacks_grants =
         past == PAST_DUMPED
-            ? session_value(session,
-                            "SELECT 1 WHERE NOT has_schema_privilege('public', 'shardring', 'USAGE')",
-                            NULL, error)
+            ? session_value(
+                  session,
+                  "SELECT 1 WHERE NOT has_schema_privilege('public', 'shardring', 'USAGE')", NULL,
+                  error)
             : "";
 
     if (!lacks_grants)

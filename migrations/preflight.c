@@ -70,7 +70,8 @@ static bool check_shard(struct cluster *cluster, struct session *session, uint32
 }
 
 bool preflight_compare_tables(struct session *one, struct session *other, const struct map *map,
-                       enum severity severity, struct findings *findings, shardring_error **error)
+                              enum severity severity, struct findings *findings,
+                              shardring_error **error)
 {
     struct arena *arena = &findings->arena;
     const char *differences = inspect_differences(one, other, arena, map, false, error);

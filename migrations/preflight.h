@@ -26,9 +26,9 @@ MUST_CHECK bool preflight_run(struct session *session, const struct map *map, co
                               struct findings *findings, shardring_error **error);
 MUST_CHECK bool preflight_newcomer(struct cluster *cluster, const struct shard *shard,
                                    struct findings *findings, shardring_error **error);
-MUST_CHECK bool preflight_compare_tables(struct session *one, struct session *other, const struct map *map,
-                                  enum severity severity, struct findings *findings,
-                                  shardring_error **error);
+MUST_CHECK bool preflight_compare_tables(struct session *one, struct session *other,
+                                         const struct map *map, enum severity severity,
+                                         struct findings *findings, shardring_error **error);
 /* That, and who may do what. */
 MUST_CHECK bool preflight_compare(struct session *one, struct session *other, const struct map *map,
                                   enum severity severity, struct findings *findings,

@@ -114,9 +114,10 @@ static void each_difference_is_named_and_its_hint_mends_it(void **state)
     run_sql(as_superuser(b), "DROP VIEW leak");
     assert_string_equal(grants_of(b), grants_of(a));
 
-    run_sql(as_operator(b), "GRANT ALL ON ALL TABLES IN SCHEMA public TO app_user, PUBLIC, pg_monitor;"
-                            "GRANT ALL ON ALL SEQUENCES IN SCHEMA public TO app_user, PUBLIC");
-    expect_problems(findings_of(1, bed, "remove", "a"), CAUSES({DIFFER, "and 4 more", NULL}));
+    run_sql(as_operator(b),
+            "GRANT ALL ON ALL TABLES IN SCHEMA public TO app_user, PUBLIC, pg_monitor;"
+            "GRANT ALL ON ALL SEQUENCES IN SCHEMA public TO app_user, PUBLIC");
+    expect_problems(findings_of(1, bed, "remove", "a"), CAUSES({DIFFER, "and 5 more", NULL}));
 }
 
 static void clone_gets_exactly_the_donors_grants(void **state)
@@ -133,10 +134,11 @@ static void clone_gets_exactly_the_donors_grants(void **state)
             "ALTER DEFAULT PRIVILEGES IN SCHEMA \"In'ner\" GRANT SELECT ON TABLES TO app_user",
             a->name, a->name);
     run_sql(as_application(a), "GRANT USAGE ON SCHEMA \"In'ner\" TO guest");
-    run_sql(as_operator(b), "ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO guest, app_user;"
-                            "ALTER DEFAULT PRIVILEGES GRANT ALL ON SCHEMAS TO guest;"
-                            "ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT ALL ON SEQUENCES TO PUBLIC;"
-                            "GRANT CREATE ON SCHEMA public TO PUBLIC");
+    run_sql(as_operator(b),
+            "ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO guest, app_user;"
+            "ALTER DEFAULT PRIVILEGES GRANT ALL ON SCHEMAS TO guest;"
+            "ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT ALL ON SEQUENCES TO PUBLIC;"
+            "GRANT CREATE ON SCHEMA public TO PUBLIC");
 
     /* The operator may change neither another role's defaults nor another's database. */
     run_sql(as_superuser(b),
@@ -158,8 +160,8 @@ static void clone_gets_exactly_the_donors_grants(void **state)
     struct mover *mover = mover_add(bed, "b", "reference");
     assert_string_equal(grants_of(b), before);
     mover_finish(mover);
-    assert_false(query_bool(as_operator(b),
-                            "SELECT has_schema_privilege('guest', 'shardring', 'CREATE')"));
+    assert_false(
+        query_bool(as_operator(b), "SELECT has_schema_privilege('guest', 'shardring', 'CREATE')"));
     shardctl_ok(bed, "ddl", "CREATE TABLE later (); CREATE FUNCTION later() RETURNS int RETURN 1");
     assert_string_equal(grants_of(b), grants_of(a));
     shardctl_ok(bed, "verify");
@@ -183,7 +185,8 @@ static void another_server_and_operator_make_no_difference(void **state)
             b->name, guarded);
 
     json_t *findings = findings_of(1, bed, "add", "c", c->dsn);
-    expect_problems(findings, CAUSES({DIFFER, "app_user has BYPASSRLS", "REVOKE pg_read_all_data"}));
+    expect_problems(findings,
+                    CAUSES({DIFFER, "app_user has BYPASSRLS", "REVOKE pg_read_all_data"}));
     mend(c, findings);
     shardctl_ok(bed, "add", "b", dsn, "c", c->dsn);
     shardctl_ok(bed, "verify");
@@ -207,8 +210,9 @@ static void dump_of_a_shards_schema_is_used(void **state)
         database_restore(copy, AS_OPERATOR, run_program(pg_dump, "-s", *option, a->dsn)->out);
         run_sql(as_operator(copy), "CREATE TABLE shardring.salvage_1 AS SELECT 1;"
                                    "CREATE MATERIALIZED VIEW kept AS SELECT shardring.token(1)");
-        expect_problems(findings_of(1, bed, "add", name, copy->dsn),
-                        CAUSES({"salvage_1 has rows", NULL, NULL}, {"view public.kept", NULL, NULL}));
+        expect_problems(
+            findings_of(1, bed, "add", name, copy->dsn),
+            CAUSES({"salvage_1 has rows", NULL, NULL}, {"view public.kept", NULL, NULL}));
         run_sql(as_operator(copy), "DELETE FROM shardring.salvage_1; DROP MATERIALIZED VIEW kept");
 
         testbed_add(bed, name);
@@ -234,6 +238,30 @@ static void dump_of_a_shards_schema_is_used(void **state)
                      query_integer(as_operator(a), "SELECT count(*) FROM notes"));
 }
 
+/* psql goes on past the guards, which the dump has without their functions. */
+static void dump_without_the_shardring_schema_or_of_format_1_is_used(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+    struct database *old = database_new(NULL);
+    const char *pg_dump = text_of("%s/pg_dump", old->server->bin);
+
+    database_restore(old, AS_OPERATOR, file_read(source_path("tests/formats/1/a.sql"), NULL));
+    const char *schema = run_program(pg_dump, "-s", old->dsn)->out;
+    database_restore(testbed_shard(bed, "a"), AS_OPERATOR, schema);
+    database_restore(testbed_shard(bed, "b"), AS_OPERATOR, schema);
+    database_restore(testbed_shard(bed, "c"), AS_OPERATOR,
+                     text_of("\\unset ON_ERROR_STOP\n%s",
+                             run_program(pg_dump, "-s", "-N", "shardring", old->dsn)->out));
+
+    shardctl_ok(bed, "init");
+    testbed_add(bed, "a");
+    shardctl_ok(bed, "table", "add", "customers", "orders", "--key", "customer_id");
+    shardctl_ok(bed, "table", "add", "products", "--reference");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "c", testbed_dsn(bed, "c"));
+    shardctl_ok(bed, "verify");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -241,6 +269,7 @@ int main(void)
         TEST(clone_gets_exactly_the_donors_grants),
         TEST(another_server_and_operator_make_no_difference),
         TEST(dump_of_a_shards_schema_is_used),
+        TEST(dump_without_the_shardring_schema_or_of_format_1_is_used),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

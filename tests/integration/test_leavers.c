@@ -45,14 +45,14 @@ static void rows_of_every_kind_hold_a_shard(void **state)
             "ALTER EXTENSION citext ADD TABLE settings");
 
     const char *before = testbed_state(bed), *flag = "--leave-unregistered";
-    expect_problems(
-        findings_of(1, bed, "remove", "b"),
-        CAUSES({"sharded table public.notes", NULL, flag}, {"reference table public.units", NULL, flag},
-               {"local table public.twice", NULL, flag}, {"public.fleeting", NULL, flag},
-               {"public.parted", NULL, flag}, {"public.heir", NULL, flag},
-               {"public.hidden", "cannot read", flag}, {"public.private", "cannot read", flag},
-               {"public.settings", NULL, flag}, {"large objects", NULL, flag},
-               {"shardring.salvage_1", NULL, flag}));
+    expect_problems(findings_of(1, bed, "remove", "b"),
+                    CAUSES({"sharded table public.notes", NULL, flag},
+                           {"reference table public.units", NULL, flag},
+                           {"local table public.twice", NULL, flag},
+                           {"public.fleeting", NULL, flag}, {"public.parted", NULL, flag},
+                           {"public.heir", NULL, flag}, {"public.hidden", "cannot read", flag},
+                           {"public.private", "cannot read", flag}, {"public.settings", NULL, flag},
+                           {"large objects", NULL, flag}, {"shardring.salvage_1", NULL, flag}));
     assert_string_equal(testbed_state(bed), before);
     assert_int_equal(count_findings(findings_of(0, bed, "remove", "b", flag), "problem"), 0);
 
@@ -75,13 +75,13 @@ static int run_commands(struct testbed *bed, json_t *findings)
 
     for (const char *line = hint; (line = strstr(line, "\n  ")); line++)
         script = text_of("%s\n%.*s", script, (int)strcspn(line + 1, "\n"), line + 1);
-    return process_wait(
-               process_start((struct launch){
-                   .arguments = LIST("sh", "-c", text_of("PATH=%s:$PATH; %s", postgres_bin(), script)),
-                   .directory = bed->directory,
-                   .environment = LIST(text_of("SHARDRING_CATALOG=%s", bed->catalog),
-                                       text_of("SHARDCTL=%s", build_path("shardctl")),
-                                       "PGPASSWORD=" OPERATOR_PASSWORD)}))
+    return process_wait(process_start((struct launch){
+                            .arguments = LIST("sh", "-c",
+                                              text_of("PATH=%s:$PATH; %s", postgres_bin(), script)),
+                            .directory = bed->directory,
+                            .environment = LIST(text_of("SHARDRING_CATALOG=%s", bed->catalog),
+                                                text_of("SHARDCTL=%s", build_path("shardctl")),
+                                                "PGPASSWORD=" OPERATOR_PASSWORD)}))
         ->status;
 }
 
@@ -102,7 +102,8 @@ static void hint_for_misplaced_rows_loses_none(void **state)
                 "INSERT INTO users SELECT i, 1.0 / i, '2024-03-04' FROM generate_series(%d, %d) i;"
                 "INSERT INTO %s SELECT k, E' two\\nlines ' FROM users;"
                 "ALTER DATABASE %s SET extra_float_digits = -3",
-                child, child, 20 * i + 1, 20 * i + 20, child, testbed_shard(bed, i ? "b" : "a")->name);
+                child, child, 20 * i + 1, 20 * i + 20, child,
+                testbed_shard(bed, i ? "b" : "a")->name);
 
     json_t *findings = findings_of(1, bed, "table", "add", child, "users", "--key", "k");
     assert_int_equal(count_findings(findings, "problem"), 4);

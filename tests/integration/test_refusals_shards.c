@@ -109,9 +109,9 @@ static void every_difference_of_a_ready_made_schema_is_listed(void **state)
 
     database_define(b, "ALTER TABLE notes DROP extra, ALTER body TYPE text;"
                        "CREATE INDEX ON notes (body); CREATE TABLE tags (k int NOT NULL)");
-    expect_problems(
-        findings_of(1, bed, "add", "b", b->dsn),
-        CAUSES({"notes already has rows", NULL, NULL}, {"units has other rows", NULL, "save those rows"}));
+    expect_problems(findings_of(1, bed, "add", "b", b->dsn),
+                    CAUSES({"notes already has rows", NULL, NULL},
+                           {"units has other rows", NULL, "save those rows"}));
 
     /* Its columns are still in another order. */
     run_sql(as_operator(b), "TRUNCATE notes, units");

@@ -231,9 +231,27 @@ static void warnings_concern_only_the_tables_named(void **state)
     }
 }
 
+static void another_roles_overloads_never_run(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+
+    testbed_found(bed, "CREATE EXTENSION citext; CREATE DOMAIN nick AS citext;"
+                       "CREATE TABLE users (k int NOT NULL, name nick UNIQUE,"
+                       "                    friend nick REFERENCES users (name));"
+                       "INSERT INTO users VALUES (1, 'a', NULL), (2, 'b', 'a')");
+    run_sql(as_operator(testbed_shard(bed, "a")),
+            "CREATE FUNCTION format(text, name, name) RETURNS text RETURN 1 / (random() * 0);"
+            "CREATE FUNCTION same(nick, nick) RETURNS bool RETURN 1 / (random() * 0) = 1;"
+            "CREATE OPERATOR = (LEFTARG = nick, RIGHTARG = nick, FUNCTION = same)");
+    expect_finding(findings_of(0, bed, "table", "add", "users", "--key", "k"), "warning",
+                   (struct cause){"point through (friend)", "1 in all", NULL});
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        TEST(another_roles_overloads_never_run),
         TEST(unfit_keys_are_refused_together),
         TEST(wrong_names_are_refused_together),
         TEST(spoilt_tables_stop_a_move_until_the_hints_are_followed),
