@@ -198,7 +198,7 @@ static bool take_from_address(struct keyring *keyring, const struct shard *shard
     *changed = *changed || address.secrets;
 
     bool ok = !address.secrets || strip_credentials(text);
-    const char *name = text == &shard->address ? shard->name : *text;
+    const char *name = text == &shard->address ? shard->name : address.place;
     const char *holder = shard->user ? shard->user : address.holder;
 
     pthread_mutex_lock(&keyring->lock);

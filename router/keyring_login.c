@@ -169,9 +169,12 @@ PGconn *keyring_connect_at(struct keyring *keyring, const struct shard *shard, c
     if (!options)
         return NULL;
     conninfo_keep(options, CONNINFO_SHARED);
-    if (keyring_raise(keyring, address, NULL, options, error) &&
+
+    char *place = conninfo_format(options, CONNINFO_SHARED);
+    if ((place || fail_no_memory(error)) && keyring_raise(keyring, place, NULL, options, error) &&
         keyring_secure(keyring, shard->name, options, error))
         connection = log_in(keyring, shard, options, application, error);
+    free(place);
     PQconninfoFree(options);
     return connection;
 }
