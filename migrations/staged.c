@@ -62,39 +62,42 @@ static const char *list_columns(const struct lockstep *lockstep, const char *suf
     return lines_finish(&list, lockstep->arena);
 }
 
-/* Passes a chunk on to each shard in turn, so that all are busy. Closes a reader at its end. */
+static bool ask_for_chunk(const struct lockstep *lockstep, struct stage *reader,
+                          shardring_error **error)
+{
+    return send_for_chunk(lockstep, reader,
+                          "SELECT chunk FROM shardring.staged WHERE change = $1 AND position = $2",
+                          NULL, 0, error);
+}
+
+/* The next chunk is fetched while this one is written. Closes the reader at its end. */
+static bool pass_chunk(const struct lockstep *lockstep, struct stage *reader,
+                       struct session *writer, shardring_error **error)
+{
+    const PGresult *chunk = session_receive(reader->session, error);
+
+    if (!chunk)
+        return false;
+    if (PQntuples(chunk) == 0) {
+        session_close(reader->session);
+        *reader = (struct stage){NULL, reader->chunks - 1};
+        return true;
+    }
+    return session_put(writer, PQgetvalue(chunk, 0, 0), (size_t)PQgetlength(chunk, 0, 0), error) &&
+           ask_for_chunk(lockstep, reader, error) && session_flush(writer, error);
+}
+
+/* A chunk to each shard in turn, so that all are busy. */
 static bool pump(struct lockstep *lockstep, struct stage *readers, shardring_error **error)
 {
-    static const char fetch[] =
-        "SELECT chunk FROM shardring.staged WHERE change = $1 AND position = $2";
-
     for (bool more = true; more;) {
         more = false;
         FOR_EACH_PART(part, lockstep) {
             struct stage *reader = &readers[part - lockstep->parts];
 
-            if (reader->session && !send_for_chunk(lockstep, reader, fetch, NULL, 0, error))
+            if (reader->session && !pass_chunk(lockstep, reader, part->session, error))
                 return false;
-        }
-        FOR_EACH_PART(part, lockstep) {
-            struct stage *reader = &readers[part - lockstep->parts];
-
-            if (!reader->session)
-                continue;
-
-            const PGresult *chunk = session_receive(reader->session, error);
-            if (!chunk)
-                return false;
-            if (PQntuples(chunk) == 0) {
-                session_close(reader->session);
-                *reader = (struct stage){NULL, reader->chunks - 1};
-                continue;
-            }
-            if (!session_put(part->session, PQgetvalue(chunk, 0, 0),
-                             (size_t)PQgetlength(chunk, 0, 0), error) ||
-                !session_flush(part->session, error))
-                return false;
-            more = true;
+            more |= reader->session != NULL;
         }
     }
     return true;
@@ -113,8 +116,8 @@ static bool copy_into(struct lockstep *lockstep, const char *table, struct stage
     FOR_EACH_PART(part, lockstep) {
         struct stage *reader = &readers[part - lockstep->parts];
 
-        if (!(reader->session =
-                  cluster_connect(cluster, part->shard, cluster_watch(cluster), error)))
+        reader->session = cluster_connect(cluster, part->shard, cluster_watch(cluster), error);
+        if (!reader->session || !ask_for_chunk(lockstep, reader, error))
             return false;
         if (!session_runf(part->session, error, "%s; COPY %s (%s) FROM STDIN (ENCODING 'UTF8')",
                           discard, table, columns))
