@@ -148,7 +148,7 @@ static uint64_t number_in(const PGresult *result, int column)
 {
     uint64_t number = 0;
 
-    if (PQntuples(result) == 1 && PQgetlength(result, 0, column) == sizeof number)
+    if (PQgetlength(result, 0, column) == sizeof number)
         memcpy(&number, PQgetvalue(result, 0, column), sizeof number);
     return be64toh(number);
 }
@@ -163,6 +163,8 @@ static void take_success(struct exchange *exchange, const struct step *step, PGr
         step->slot->state = PREPARED_READY;
         break;
     case STEP_ENTER:
+        if (PQntuples(result) == 0)
+            break; /* the guard has nothing new to say */
         exchange->connection->revision = (int64_t)number_in(result, 0);
         if (exchange->guard)
             exchange->guard->stamp = number_in(result, 1);

@@ -13,7 +13,8 @@ SELECT pg_catalog.nextval(CASE
                   WHERE (f.adrelid, f.adnum) OPERATOR(pg_catalog.=) (a.attrelid, a.attnum)
                     AND d.refclassid OPERATOR(pg_catalog.=) 'pg_catalog.pg_class'::pg_catalog.regclass
                     AND pg_catalog.pg_get_expr(f.adbin, f.adrelid) OPERATOR(pg_catalog.~)
-                        '^[(]?nextval[(](''[^'']*'')+::regclass[)]([)]::[^()]+)?$'
+                        '^[(]?(pg_catalog[.])?nextval[(](''[^'']*'')+'
+                        '::(pg_catalog[.])?regclass[)]([)]::[^()]+)?$'
                   LIMIT 1)
        END)
   FROM pg_catalog.pg_attribute a

@@ -132,6 +132,12 @@ static void plain_read_stays_prepared_and_needs_no_cleaning(void **state)
                                 " FROM pg_prepared_statements WHERE statement LIKE 'SELECT $1%'"),
                         "3");
 
+    stage_add(stage, "c", NULL);
+    stage_tell(stage, stage->a);
+    run(&call);
+    assert_answer(call.result, "2024-03-04");
+    assert_string_equal(shardring_shard(call.router, 2), "c");
+
     stage_assign(stage, LOW, "b");
     stage_tell(stage, stage->a);
     stage_tell(stage, stage->b);

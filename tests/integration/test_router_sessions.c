@@ -131,6 +131,8 @@ static void every_kind_of_call_leaves_a_clean_session(void **state)
     assert_clean(&scene);
     value_of(shardring_read_reference(router, &mark, NULL));
     assert_clean(&scene);
+    value_of(shardring_write_reference(router, &mark, NULL));
+    assert_clean(&scene);
     assert_string_equal(exec_ok(router, LOW, "SELECT pg_backend_pid()"), backend);
 
     if (scene.neighbour) {
@@ -230,6 +232,7 @@ static void settings_hold_for_their_statement_alone(void **state)
         assert_clean(&scene);
     }
     assert_string_equal(value_of(shardring_read_reference(router, &read, NULL)), awkward);
+    assert_string_equal(value_of(shardring_write_reference(router, &read, NULL)), awkward);
     assert_true(shardring_fanout(router, &read, note_value, &value, NULL));
     assert_string_equal(value, awkward);
     assert_clean(&scene);

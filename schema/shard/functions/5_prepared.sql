@@ -33,18 +33,18 @@ BEGIN
 END $$;
 CALL shardring.permit('shardring.enter_prepared(int8, int8, bool, regclass[], text)', 'PUBLIC');
 
--- The SQL of a guard. $1 and $2 are as for enter(). $3 is the stamp, its second column, that it
--- returned last. The server reads 'now' when it analyses the guard, so the stamp changes whenever
--- one of the relations may have. The CTE never runs: it has the relations locked and watched.
+-- The SQL of a guard, which returns the map's revision and a stamp, or no row if neither is new and
+-- the token is settled. $1 and $2 are as for enter(), and $3 is the last stamp. The server reads
+-- 'now' when it analyses the guard, so the stamp changes whenever anything that the guard names
+-- may have. The CTE never runs: it only names things, which also locks the relations.
 CREATE OR REPLACE FUNCTION shardring.guard_over(relations regclass[]) RETURNS text
 LANGUAGE sql STABLE
 RETURN format(
-    'WITH watched AS (SELECT %1$s) '
-    'SELECT CASE WHEN $3 OPERATOR(pg_catalog.=) %2$s '
-    'AND $1::bigint OPERATOR(pg_catalog.<@) shardring.settled() '
-    'AND pg_catalog.isempty(shardring.arriving()) THEN shardring.revision() '
-    'ELSE shardring.enter_prepared($1, $2, $3 OPERATOR(pg_catalog.=) %2$s, %3$L, %4$L) END, %2$s',
-    (SELECT string_agg(format('EXISTS (SELECT FROM ONLY %s)', r), ', ') FROM unnest(relations) r),
+    'WITH watched AS (SELECT shardring.revision()%1$s) '
+    'SELECT shardring.enter_prepared($1, $2, $3 OPERATOR(pg_catalog.=) %2$s, %3$L, %4$L), %2$s '
+    'WHERE $3 OPERATOR(pg_catalog.<>) %2$s OR NOT pg_catalog.isempty(shardring.arriving()) '
+    'OR NOT $1::bigint OPERATOR(pg_catalog.<@) shardring.settled()',
+    (SELECT string_agg(format(', (SELECT 1 FROM ONLY %s)', r), '') FROM unnest(relations) r),
     '''now''::pg_catalog.timestamptz', relations, shardring.fingerprint(relations));
 CALL shardring.permit('shardring.guard_over(regclass[])', 'PUBLIC');
 
