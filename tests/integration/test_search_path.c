@@ -59,7 +59,7 @@ static const char schema[] =
     "CREATE FUNCTION fold(v text) RETURNS text IMMUTABLE LANGUAGE plpgsql"
     "    AS 'BEGIN RETURN inner_fold(v); END';"
     "CREATE TABLE plans (id int PRIMARY KEY, code text UNIQUE);"
-    "CREATE TABLE users (k int PRIMARY KEY, id serial, email text, plan int REFERENCES plans);"
+    "CREATE TABLE users (k serial PRIMARY KEY, email text, plan int REFERENCES plans);"
     "CREATE UNIQUE INDEX ON users (fold(lower(email)));"
     "INSERT INTO plans VALUES (1, 'one'), (2, 'two');"
     "INSERT INTO users (k, email, plan) SELECT i, i, 1 FROM generate_series(3, 40) i";
@@ -89,6 +89,11 @@ static void commands_run_no_double(void **state)
     shardctl_ok(host, "join", testbed_dsn(bed, "b"));
     shardctl_ok(bed, "ddl", "ALTER TABLE users ALTER k TYPE bigint, ADD n serial");
     shardctl_ok(bed, "ddl", "CREATE INDEX CONCURRENTLY ON users (plan)");
+
+    int64_t id;
+    shardring_error *error = NULL;
+    if (!shardring_next_id(testbed_router(bed, NULL), "users", &id, &error))
+        test_fail("%s", shardring_error_message(error));
 
     file_write(csv, "k,email\n1,same\n");
     shardctl_ok(bed, "load", "users", csv);

@@ -62,8 +62,8 @@ BEGIN
         USING MESSAGE = format('cannot write to reference table %s, which has no primary key',
                                relation),
               DETAIL = 'The other shards find the changed rows by it.',
-              HINT = format('shardctl ddl %L',
-                            format('ALTER TABLE %s ADD PRIMARY KEY (...)', relation));
+              HINT = format('Run this with `shardctl ddl`: ALTER TABLE %s ADD PRIMARY KEY (...)',
+                            relation);
     END IF;
     EXECUTE format(
         $sql$ WITH k AS (SELECT DISTINCT * FROM (%s) AS touched)
