@@ -74,7 +74,8 @@ entry AS (
            option, bool_or(held) AS held,
            max(e.grantor) FILTER (WHERE held AND e.grantor <> l.owner) AS grantor,
            bool_or(CASE WHEN l.origin = 'common'
-                        THEN l.acl @> makeaclitem(0, l.owner, e.privilege_type, false) END) AS is_public
+                        THEN l.acl @> makeaclitem(0, l.owner, e.privilege_type, false) END
+           ) AS is_public
       FROM list l, LATERAL (VALUES (true, acl), (false, start)) AS side(held, items),
            aclexplode(CASE WHEN cardinality(items) > 0 THEN items END) AS e,
            (VALUES (false), (true)) AS options(option)

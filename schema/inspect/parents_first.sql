@@ -1,4 +1,4 @@
--- The registered tables' ids, each after those that its foreign keys lead to, unless they form a ring.
+-- The tables' ids, each after those that its foreign keys lead to, unless they form a cycle.
 WITH RECURSIVE link(child, parent) AS (
     SELECT c.id, p.id FROM pg_constraint k
       JOIN part c ON c.oid = k.conrelid JOIN part p ON p.oid = k.confrelid

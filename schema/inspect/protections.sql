@@ -1,12 +1,13 @@
--- All but grants that decides which rows a role can reach, as JSON for schema/check/protections.sql.
--- The operators $1 count as one role, which is named $2 in statements. $3 lists the roles that
--- matter, and $4 says whether both servers print a query alike.
+-- What else than grants decides which rows a role can reach, as JSON for
+-- schema/check/protections.sql. The operators $1 count as one role, which is named $2 in
+-- statements. $3 lists the roles that matter, and $4 says whether both servers print a query alike.
 --
 -- Each fact has its object, a gist to compare, and the statements that make and unmake it.
 WITH relation AS (
     SELECT c.*, c.oid::regclass::text AS name
       FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-     WHERE c.relkind IN ('r', 'p', 'v', 'm') AND n.nspname !~ '^(pg_|information_schema$|shardring$)'
+     WHERE c.relkind IN ('r', 'p', 'v', 'm')
+       AND n.nspname !~ '^(pg_|information_schema$|shardring$)'
        AND NOT EXISTS (SELECT FROM pg_depend
                         WHERE (classid, objid, deptype) = (c.tableoid, c.oid, 'e')
                           AND c.relkind IN ('v', 'm'))
@@ -101,15 +102,17 @@ fact(object, text, code, make, unmake, is_lending) AS (
     SELECT name, format('role %s has %s', name, attribute), '',
            format('ALTER ROLE %s %s;', name, attribute),
            format('ALTER ROLE %s NO%s;', name, attribute), false
-      FROM role, LATERAL (VALUES (rolsuper, 'SUPERUSER'), (rolbypassrls AND NOT rolsuper, 'BYPASSRLS'))
+      FROM role, LATERAL (VALUES (rolsuper, 'SUPERUSER'),
+                                 (rolbypassrls AND NOT rolsuper, 'BYPASSRLS'))
                  AS flag(is_set, attribute)
      WHERE is_set
     UNION ALL
     SELECT r.name, format('role %s is a member of %I', r.name, meant), '',
-           format('GRANT %I TO %s;', meant, r.name), format('REVOKE %I FROM %s;', g.rolname, r.name),
-           false
+           format('GRANT %I TO %s;', meant, r.name),
+           format('REVOKE %I FROM %s;', g.rolname, r.name), false
       FROM role r JOIN pg_auth_members m ON m.member = r.oid JOIN pg_roles g ON g.oid = m.roleid,
-           LATERAL (SELECT CASE WHEN g.rolname = ANY ($1) THEN $2 ELSE g.rolname::text END) AS n(meant)
+           LATERAL (SELECT CASE WHEN g.rolname = ANY ($1) THEN $2 ELSE g.rolname::text END
+           ) AS n(meant)
      WHERE NOT r.rolsuper AND NOT r.rolcreaterole
        AND g.rolname = ANY ($3 || $1 || '{pg_read_all_data,pg_write_all_data}')
 )

@@ -1,6 +1,6 @@
--- All that may hold rows which no move takes from this shard; those of the tokens $2 will move. Each
--- has its name, whether it is a reference table, a query for a hash of each row, the same for only
--- the rows that would stay, and what to do about those.
+-- All that may hold rows which no move takes from this shard; those of the tokens $2 will move.
+-- Each has its name, whether it is a reference table, a query for a hash of each row, the same for
+-- only the rows that would stay, and what to do about those.
 WITH holder(oid, name, role, condition) AS (
     SELECT c.oid, CASE c.relkind WHEN 'r' THEN 'ONLY ' ELSE '' END || c.oid::regclass,
            coalesce(t.role, CASE n.nspname WHEN 'shardring' THEN 'salvage' ELSE 'unregistered' END),

@@ -1,8 +1,8 @@
 -- This shard's operator; the array $1 with that name added; and the roles whose attributes matter
 -- here: those that own something or are named in a grant or a policy, and their plain members.
 WITH RECURSIVE operator(name) AS (
-    SELECT coalesce((SELECT pg_get_userbyid(nspowner) FROM pg_namespace WHERE nspname = 'shardring'),
-                    current_user)
+    SELECT coalesce((SELECT pg_get_userbyid(nspowner) FROM pg_namespace
+                      WHERE nspname = 'shardring'), current_user)
 ),
 named(oid) AS (
     SELECT refobjid FROM pg_shdepend JOIN pg_database d ON d.oid = dbid
