@@ -10,7 +10,7 @@ enum {
     FIX,         /* the SQL for the other shard */
     IS_SETTABLE, /* it is a grant, and the operator may run that SQL */
     IS_COMMON,   /* it is about what every database has */
-    IS_EARLY     /* it bears on the objects that are made after it */
+    IS_EARLY     /* it is a GRANT that making the schema may need */
 };
 
 enum { MOST_SHOWN = 10, MOST_ROUNDS = 4, FIRST_WITH_MAINTAIN = 17 };

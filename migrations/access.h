@@ -17,7 +17,10 @@ MUST_CHECK bool access_compare(struct session *model, struct session *other, enu
                                enum severity severity, struct findings *findings,
                                shardring_error **error);
 
-/* In the caller's transaction, gives `other` what must come before new objects are made there. */
+/*
+ * In the caller's transaction, gives `other` the grants that it lacks on the database and on schema
+ * public. A role can only be made an owner where it may create objects.
+ */
 MUST_CHECK bool access_prepare(struct session *model, struct session *other,
                                shardring_error **error);
 /* In the caller's transaction, gives `other` exactly the model's grants, or fails. */

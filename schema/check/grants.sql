@@ -50,8 +50,7 @@ grouped AS (
                 ELSE kind || ' ' || name END AS target,
            CASE WHEN origin = 'default'
                 THEN format('FOR ROLE %s%s', owner, ' IN SCHEMA ' || nullif(name, '')) END AS scope,
-           CASE WHEN origin = 'default' THEN name = '' OR to_regnamespace(name) IS NOT NULL
-                ELSE origin = 'common' AND is_lacking END AS is_early
+           origin = 'common' AND is_lacking AS is_early
       FROM difference GROUP BY kind, name, origin, option, is_lacking, owner, role, grantor
 ),
 line(rank, is_lacking, text, fix, settable, is_common, is_early) AS (

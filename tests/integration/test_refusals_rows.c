@@ -165,7 +165,8 @@ static void verify_finds_every_kind_of_damage(void **state)
                {"\"a\" claims tokens", NULL, NULL}, {"\"b\" refuses tokens", NULL, NULL},
                {"tags lacks the trigger", NULL, NULL}, {"disabled on public.notes", NULL, NULL},
                {"schemas of shards", "index on public.tags", NULL}, {"units differs", NULL, NULL},
-               {"notes_id_seq gives the same ids", NULL, NULL}));
+               {"notes_id_seq gives the same ids", NULL, NULL}, {"\"a\" is behind", NULL, NULL},
+               {"\"b\" is behind", NULL, NULL}));
 }
 
 int main(void)

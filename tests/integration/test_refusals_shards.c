@@ -152,7 +152,6 @@ static void hints_equip_a_bare_server(void **state)
     follow_hints(as_superuser(b), findings);
     follow_hint(as_superuser(b),
                 expect_finding(findings, "warning", (struct cause){"settings", "work_mem", NULL}));
-    run_sql(as_superuser(b), "GRANT CREATE ON SCHEMA public TO keeper");
 
     assert_lacks(testbed_add(bed, "b")->err, "database settings");
     assert_int_equal(testbed_assert_placed(bed, "notes", "k"), 100);
