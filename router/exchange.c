@@ -65,11 +65,13 @@ void exchange_sync(struct exchange *exchange)
     send_sync(exchange, STEP_SYNC);
 }
 
-struct prepared *exchange_reserve(struct exchange *exchange, const shardring_statement *statement)
+struct prepared *exchange_reserve(struct exchange *exchange, const shardring_statement *statement,
+                                  const struct prepared *guess)
 {
     struct connection *connection = exchange->connection;
-    struct prepared *slot =
-        connection->prepares ? statement_cache_slot(&connection->statements, statement) : NULL;
+    struct prepared *slot = connection->prepares
+                                ? statement_cache_slot(&connection->statements, statement, guess)
+                                : NULL;
 
     if (slot && slot->state == PREPARED_STALE) {
         char deallocate[sizeof "DEALLOCATE " + sizeof slot->name];

@@ -62,9 +62,10 @@ struct exchange {
 
 /*
  * The slot in which it is or will be prepared; NULL if it is to run unprepared. Comes before the
- * transaction's first step, since making room is a transaction of its own.
+ * transaction's first step, since making room is a transaction of its own. `guess` may be NULL.
  */
-struct prepared *exchange_reserve(struct exchange *exchange, const shardring_statement *statement);
+struct prepared *exchange_reserve(struct exchange *exchange, const shardring_statement *statement,
+                                  const struct prepared *guess);
 /* Runs what is prepared in `slot`, with the query's values; or with no slot, the query itself. */
 void exchange_send(struct exchange *exchange, enum step_kind kind, const shardring_statement *query,
                    struct prepared *slot);

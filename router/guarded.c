@@ -26,7 +26,7 @@ static const char shared_enter_sql[] =
 
 static struct prepared *reserve(struct exchange *exchange, const char *sql)
 {
-    return exchange_reserve(exchange, &(shardring_statement){.sql = sql});
+    return exchange_reserve(exchange, &(shardring_statement){.sql = sql}, NULL);
 }
 
 static void send_command(struct exchange *exchange, enum step_kind kind, const char *sql,
@@ -38,10 +38,12 @@ static void send_command(struct exchange *exchange, enum step_kind kind, const c
 /* A statement runs unprepared until the shard has inspected it, and given it a guard. */
 static void plan_statement(struct exchange *exchange, struct guarded *plan)
 {
-    struct prepared *subject = plan->subject = exchange_reserve(exchange, plan->statement);
+    struct prepared *subject = plan->subject = exchange_reserve(exchange, plan->statement, NULL);
 
     if (subject && subject->guard) {
-        plan->slots.guard = reserve(exchange, subject->guard);
+        plan->slots.guard = exchange_reserve(
+            exchange, &(shardring_statement){.sql = subject->guard}, subject->guard_slot);
+        subject->guard_slot = plan->slots.guard;
         plan->prepared = plan->slots.guard != NULL;
     } else if (subject) {
         plan->inspects = ++subject->runs % INSPECTION_INTERVAL == FIRST_INSPECTION &&

@@ -103,10 +103,14 @@ static bool fill(struct prepared *slot, const shardring_statement *statement)
 }
 
 struct prepared *statement_cache_slot(struct statement_cache *cache,
-                                      const shardring_statement *statement)
+                                      const shardring_statement *statement,
+                                      const struct prepared *guess)
 {
-    const uint32_t hash = shardring_key_text(statement->sql, strlen(statement->sql)).token;
-    size_t i = 0;
+    const bool guessed = guess && holds(guess, statement);
+    size_t i = guessed ? (size_t)(guess - cache->slots) : 0;
+    const uint32_t hash = guessed
+                              ? cache->hashes[i]
+                              : shardring_key_text(statement->sql, strlen(statement->sql)).token;
 
     while (i < cache->count && (cache->hashes[i] != hash || !holds(&cache->slots[i], statement)))
         i++;

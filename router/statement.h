@@ -37,6 +37,7 @@ struct prepared {
 
     /* Of a caller's statement: what shardring.inspect() has said. */
     char *guard; /* the SQL to run before it; while NULL, it runs unprepared */
+    const struct prepared *guard_slot; /* where that was last */
     bool stateless;
     unsigned runs; /* without a guard */
 
@@ -54,9 +55,13 @@ struct statement_cache {
     uint64_t uses;
 };
 
-/* The statement's slot, taken from the one unused for longest if need be. NULL without memory. */
+/*
+ * The statement's slot, taken from the one unused for longest if need be. NULL without memory.
+ * `guess` may be NULL, and if it is right spares the search.
+ */
 struct prepared *statement_cache_slot(struct statement_cache *cache,
-                                      const shardring_statement *statement);
+                                      const shardring_statement *statement,
+                                      const struct prepared *guess);
 /* Has every statement prepared afresh before its next use. */
 void statement_cache_distrust(struct statement_cache *cache);
 void statement_cache_free(struct statement_cache *cache);

@@ -17,13 +17,14 @@ BEGIN
 END $$;
 CALL shardring.permit('shardring.fingerprint(regclass[])', 'PUBLIC');
 
--- enter(), for a statement that was prepared when its relations had that fingerprint. `unchanged`
--- is true if they are known to have it still.
-CREATE OR REPLACE FUNCTION shardring.enter_prepared(token int8, epoch int8, unchanged bool,
+-- enter(), for a statement that was prepared when its relations had that fingerprint. They have it
+-- still if the guard's stamp is the one that it had last.
+CREATE OR REPLACE FUNCTION shardring.enter_prepared(token int8, epoch int8,
+                                                    last_stamp timestamptz, stamp timestamptz,
                                                     relations regclass[], fingerprint text)
 RETURNS int8 LANGUAGE plpgsql AS $$
 BEGIN
-    IF unchanged IS NOT TRUE THEN
+    IF stamp OPERATOR(pg_catalog.<>) last_stamp THEN
         IF shardring.fingerprint(relations) OPERATOR(pg_catalog.<>) fingerprint THEN
             RAISE feature_not_supported
             USING MESSAGE = 'a table has changed since this statement was prepared';
@@ -31,7 +32,8 @@ BEGIN
     END IF;
     RETURN shardring.enter(token, epoch);
 END $$;
-CALL shardring.permit('shardring.enter_prepared(int8, int8, bool, regclass[], text)', 'PUBLIC');
+CALL shardring.permit(
+    'shardring.enter_prepared(int8, int8, timestamptz, timestamptz, regclass[], text)', 'PUBLIC');
 
 -- The SQL of a guard, which returns the map's revision and a stamp, or no row if neither is new and
 -- the token is settled. $1 and $2 are as for enter(), and $3 is the last stamp. The server reads
@@ -41,7 +43,7 @@ CREATE OR REPLACE FUNCTION shardring.guard_over(relations regclass[]) RETURNS te
 LANGUAGE sql STABLE
 RETURN format(
     'WITH watched AS (SELECT shardring.revision()%1$s) '
-    'SELECT shardring.enter_prepared($1, $2, $3 OPERATOR(pg_catalog.=) %2$s, %3$L, %4$L), %2$s '
+    'SELECT shardring.enter_prepared($1, $2, $3, %2$s, %3$L, %4$L), %2$s '
     'WHERE $3 OPERATOR(pg_catalog.<>) %2$s OR NOT pg_catalog.isempty(shardring.arriving()) '
     'OR NOT $1::bigint OPERATOR(pg_catalog.<@) shardring.settled()',
     (SELECT string_agg(format(', (SELECT 1 FROM ONLY %s)', r), '') FROM unnest(relations) r),
