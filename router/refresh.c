@@ -116,7 +116,7 @@ static void survey(shardring *router, const struct view *stale, const struct poo
 
         /* A shard that was removed before an upgrade never gets it, but knows where its keys went.
          */
-        if ((pool != suspect || pool->outdated) && !pool_has_outage(pool))
+        if ((pool->outdated || pool != suspect) && !pool_has_outage(pool))
             answers += ask(router, pool, stale->map->revision);
     }
     router->survey_answered = answers > 0;
