@@ -68,6 +68,11 @@ static bool fail_behind(const char *shard, const struct standing *standing, shar
                       "this one into line; then run `shardctl verify`.");
 }
 
+bool behind_fail_lacking(const char *shard, shardring_error **error)
+{
+    return fail_behind(shard, &(struct standing){.lacks_tokens = true}, error);
+}
+
 bool behind_check(struct cluster *cluster, const struct change *newest, size_t index,
                   shardring_error **error)
 {

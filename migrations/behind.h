@@ -12,7 +12,9 @@ MUST_CHECK bool behind_check(struct cluster *cluster, const struct change *newes
                              shardring_error **error);
 MUST_CHECK bool behind_check_all(struct cluster *cluster, const struct change *newest,
                                  shardring_error **error);
-/* The same, as findings, by the journal as it is now. */
+/* Fails as those do, for a shard that is known to lack tokens. */
+bool behind_fail_lacking(const char *shard, shardring_error **error);
+/* The checks as findings, by the journal as it is now. */
 MUST_CHECK bool behind_find(struct cluster *cluster, struct findings *findings,
                             shardring_error **error);
 

@@ -7,6 +7,7 @@
 
 #include <string.h>
 
+#include "migrations/behind.h"
 #include "migrations/salvage.h"
 #include "schema/sql.h"
 
@@ -14,8 +15,8 @@
 struct evidence {
     const char *receipt; /* or "" */
     bool purging, diverged;
-    bool settled;
-    bool served; /* it has settled the ranges, or taken writes while they were arriving */
+    bool settled; /* it owns some of the ranges */
+    bool served;  /* it has settled the ranges, or taken writes while they were arriving */
     bool strays;
     int64_t source_started, target_started; /* as the target has noted them, or 0 */
 };
@@ -221,6 +222,18 @@ static bool keep_lost_writes(struct move *move, shardring_error **error)
     return move_forget_copy(move, error);
 }
 
+/* A target from before it gave the ranges away has served them beside the source. */
+static bool keep_rival_writes(struct move *move, shardring_error **error)
+{
+    const char *kept = clear_target(move, true, error) ? describe_kept(move, error) : NULL;
+
+    if (kept)
+        cluster_notice(move->cluster,
+                       "shard \"%s\" claimed keys that it had given away, as after a restore. %s",
+                       move->plan->target, kept);
+    return kept != NULL;
+}
+
 /* No cutover has taken effect, and the move goes on. */
 static bool go_on(struct move *move, const char *set, const struct evidence *target,
                   shardring_error **error)
@@ -229,6 +242,8 @@ static bool go_on(struct move *move, const char *set, const struct evidence *tar
 
     if (!*move->mark)
         return true;
+    if (target->served)
+        return keep_rival_writes(move, error);
     if (restarted && *target->receipt &&
         !(session_run(move->source, "BEGIN", NULL, error) &&
           commit_owner(move, move->plan->source, set, error)))
@@ -269,7 +284,7 @@ static bool disarm(struct move *move, struct evidence *target, bool suspect,
         return false;
 
     /* A write that has passed the guard may commit later, and only then shows in the evidence. */
-    return !suspect || !*target->receipt ||
+    return !(target->served || (suspect && *target->receipt)) ||
            (wait_for_writers(move->target, move_blockers(move), error) &&
             evidence_read(move, move->target, target, error));
 }
@@ -286,8 +301,12 @@ bool failover_reconcile(struct move *move, const char *set, shardring_error **er
         move->step = target.settled && !source.strays ? STEP_COUNT : STEP_SETTLE;
         return true;
     }
-    if (!cut_over && *target.receipt && (published || target.served))
+    if (!*source.receipt && *target.receipt && (published || target.served))
         return repeat_cutover(move, target.receipt, error);
+    /* The source has neither the ranges nor a receipt for them, so it is from before it got them.
+     */
+    if (cut_over && !*source.receipt)
+        return behind_fail_lacking(move->plan->source, error);
     if (source.purging && move->crew->change->state == CHANGE_RUNNING)
         return fail_purged(move, error);
 

@@ -11,11 +11,19 @@ bool move_forget_copy(struct move *move, shardring_error **error)
                        PARAMS(move->plan->name), error);
 }
 
+/* A write that overlapped the end of an earlier arrival has left its token behind. */
+static bool forget_writes(struct move *move, shardring_error **error)
+{
+    return session_run(move->target,
+                       "DELETE FROM shardring.arrival_writes WHERE token <@ $1::int8multirange",
+                       PARAMS(move->plan->tokens), error);
+}
+
 /* Forgets any earlier copy before the source forgets its log. */
 bool move_announce_arrival(struct move *move, shardring_error **error)
 {
     move->mark = format(&move->arena, "%.8s", move->fence);
-    return move_forget_copy(move, error) &&
+    return move_forget_copy(move, error) && forget_writes(move, error) &&
            session_run(move->target,
                        "INSERT INTO shardring.arrivals VALUES ($1, $2, $3, $4, $5)"
                        "    ON CONFLICT (move) DO UPDATE"

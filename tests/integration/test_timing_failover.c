@@ -289,6 +289,72 @@ static void older_backup_is_refused_until_it_is_brought_into_line(void **state)
     assert_contains(shardctl_fails(bed, "resume")->err, "remove b --lost");
 }
 
+/* A write that overlaps the settling of an earlier move to this shard leaves its token behind. */
+static void writes_during_an_earlier_arrival_do_not_pass_for_a_lost_cutover(void **state)
+{
+    (void)state;
+    const struct split split = split_begin(NULL, plain_notes, "mark");
+    const int key = moving_key(&split, 0);
+
+    run_sql(as_operator(split.b),
+            "INSERT INTO shardring.arrival_writes VALUES (shardring.token(%d))", key);
+    mover_run_to(split.mover, "cut-over");
+    mover_kill(split.mover);
+    run_sql(
+        as_operator(split.b),
+        "INSERT INTO shardring.receipts SELECT move, gen_random_uuid() FROM shardring.arrivals");
+    write_note(new_router(&split), key, "late");
+
+    assert_finishes(&split);
+    assert_string_equal(served_body(&split, key), "late");
+}
+
+static void older_backups_in_a_move_back_lose_no_row(void **state)
+{
+    (void)state;
+    const struct split split = split_before("mark");
+    const char *old_a = server_lagging_standby(split.a->server),
+               *old_b = server_lagging_standby(split.b->server);
+    const int key = moving_key(&split, 0);
+    shardring *stale = new_router(&split);
+
+    mover_finish(split.mover);
+    mover_kill(mover_start(split.bed, LIST("remove", "b"), "mark"));
+    const char *new_b = server_lagging_standby(split.b->server);
+
+    /* A source from before it had the keys is not given them. */
+    server_fail_over(split.b->server, old_b);
+    assert_contains(shardctl_fails(split.bed, "resume")->err, "lacks keys");
+    expect_sqlstate(as_application(split.b), "SR001",
+                    "SELECT shardring.enter(shardring.token(%d), 2)", key);
+    server_fail_over(split.b->server, new_b);
+
+    /* A target from before it gave them away takes writes. */
+    server_fail_over(split.a->server, old_a);
+    write_note(stale, key, "on a");
+    struct mover *mover = mover_start(split.bed, LIST("resume"), "settle");
+    assert_string_equal(kept_on(split.a), text_of("%d|on a", key));
+    assert_contains(mover_finish(mover), "salvage_");
+    assert_at_rest(split.bed);
+    assert_string_equal(served_body(&split, key), "old");
+}
+
+static void target_keeps_its_keys_if_the_source_never_had_them(void **state)
+{
+    (void)state;
+    const struct split split = split_before("mark");
+    const char *old_b = server_lagging_standby(split.b->server);
+    const int key = moving_key(&split, 0);
+
+    mover_finish(split.mover);
+    mover_kill(mover_start(split.bed, LIST("remove", "b"), "purge"));
+    server_fail_over(split.b->server, old_b);
+
+    assert_contains(shardctl_fails(split.bed, "resume")->err, "forgotten its cutover to \"a\"");
+    assert_string_equal(served_body(&split, key), "old");
+    assert_finishes(&split);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -308,6 +374,9 @@ int main(void)
         TEST(shards_that_lost_the_fill_are_filled_again),
         TEST(purge_waits_for_a_standby_that_is_away_and_an_unknown_one_stops_the_change),
         TEST(older_backup_is_refused_until_it_is_brought_into_line),
+        TEST(writes_during_an_earlier_arrival_do_not_pass_for_a_lost_cutover),
+        TEST(older_backups_in_a_move_back_lose_no_row),
+        TEST(target_keeps_its_keys_if_the_source_never_had_them),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
