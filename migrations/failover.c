@@ -90,8 +90,7 @@ static bool stop(struct move *move, const char *forgetful, const char *owner,
     fail(error, SHARDRING_MISUSE,
          "shard \"%s\" has forgotten its cutover %s \"%s\", as after a failover", forgetful,
          forgetful == move->plan->source ? "to" : "from", owner);
-    error_detail(error,
-                 "Shard \"%s\" now serves the keys of that move, and no row was deleted.%s%s",
+    error_detail(error, "Shard \"%s\" now serves the keys of that move. That deleted no row.%s%s",
                  owner, *kept ? "\n" : "", kept);
     return *kept && error_hint(error, "Write back what you need of the rows that were kept, and "
                                       "then drop those tables.");
@@ -309,6 +308,11 @@ bool failover_reconcile(struct move *move, const char *set, shardring_error **er
         return behind_fail_lacking(move->plan->source, error);
     if (source.purging && move->crew->change->state == CHANGE_RUNNING)
         return fail_purged(move, error);
+    if (source.purging)
+        cluster_notice(move->cluster,
+                       "shard \"%s\" had begun to purge the keys that it takes back, so rows are "
+                       "missing there",
+                       move->plan->source);
 
     const bool restarted = target.source_started != move->source_started;
     if (!disarm(move, &target, cut_over || restarted, error))

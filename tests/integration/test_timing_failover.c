@@ -247,6 +247,9 @@ static void purge_waits_for_a_standby_that_is_away_and_an_unknown_one_stops_the_
     assert_contains(mover_fails(split.mover), "is behind the cluster");
     assert_contains(shardctl_fails(split.bed, "resume")->err, "begun to delete");
     assert_string_equal(moving_notes(&split, split.b), notes);
+    assert_contains(shardctl_fails(split.bed, "abort")->err, "rows are missing");
+    shardctl_ok(split.bed, "abort");
+    assert_contains(kept_on(split.b), text_of("%d|old", moving_key(&split, 0)));
 }
 
 static void older_backup_is_refused_until_it_is_brought_into_line(void **state)
