@@ -20,7 +20,7 @@ static const char *moving_tokens(const struct change *change, struct arena *aren
     struct lines ranges = {.separator = ","};
 
     /* A multirange's ranges may come in any order. */
-    for (size_t i = 0; change_is_open(change) && i < change->move_count; i++)
+    for (size_t i = 0; change && change_is_open(change) && i < change->move_count; i++)
         lines_add(&ranges, "%.*s", (int)strlen(change->moves[i].tokens) - 2,
                   change->moves[i].tokens + 1);
     return format(arena, "{%s}", lines_finish(&ranges, arena));

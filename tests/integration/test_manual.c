@@ -208,8 +208,9 @@ static char **all_pages(void)
 {
     glob_t *found = test_defer(free_glob, test_memory(sizeof *found));
 
-    assert_int_equal(glob(source_path("{README,CHANGELOG,router/README,docs/*}.md"), GLOB_BRACE, NULL, found),
-                     0);
+    assert_int_equal(
+        glob(source_path("{README,CHANGELOG,router/README,docs/*}.md"), GLOB_BRACE, NULL, found),
+        0);
     return found->gl_pathv;
 }
 
