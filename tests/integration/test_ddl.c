@@ -117,7 +117,8 @@ static void migration_file_runs_unless_it_undoes_itself(void **state)
     shardctl_ok(bed, "ddl",
                 "START TRANSACTION; CREATE TABLE kept2 (); DO $$ BEGIN\n-- migrate:down\nNULL; END "
                 "$$; END");
-    assert_string_equal(count_of(bed, "kept"), "2 2");
+    shardctl_ok(bed, "ddl", "CREATE TABLE kept3 (\n  ups int, -- up\n  downs int -- down\n)");
+    assert_string_equal(count_of(bed, "kept"), "3 3");
 
     assert_contains(shardctl_fails(bed, "ddl", "--file", "/dev/zero")->err, "not UTF-8");
     assert_contains(process_expect(run_file(bed, text_of("%*s", 17 << 20, "SELECT")), 1)->err,

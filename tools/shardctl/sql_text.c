@@ -125,7 +125,8 @@ static const char *after_letters(const char *at, const char *end, const char *le
     return is_letter(*at) ? NULL : skip_decoration(at, end);
 }
 
-static bool is_down_marker(const char *line, const char *end)
+/* Beside a part of a statement, a plain word such as "down" is a remark on that part. */
+static bool is_down_marker(const char *line, const char *end, bool beside_sql)
 {
     static const struct {
         const char *letters;
@@ -144,7 +145,7 @@ static bool is_down_marker(const char *line, const char *end)
     for (size_t i = 0; i < LENGTH(markers); i++) {
         const char *rest = after_letters(line, end, markers[i].letters);
 
-        if (rest && (!markers[i].alone || rest == end))
+        if (rest && (!markers[i].alone || (rest == end && !beside_sql)))
             return true;
     }
     return false;
@@ -152,14 +153,19 @@ static bool is_down_marker(const char *line, const char *end)
 
 const char *sql_text_find_down_marker(const char *sql)
 {
+    const char *const start = sql;
+
     for (struct token next; *sql; sql = next.end) {
+        const bool in_statement =
+            sql > start && !strchr(";#", sql[-1]); /* # starts Play's marker */
+
         next = token_after(sql);
 
         /* Between two tokens there are only blanks and comments. */
         for (const char *line = sql, *end; line < next.start; line = end + 1) {
             for (end = line; end < next.start && *end != '\r' && *end != '\n';)
                 end++;
-            if (is_down_marker(line, end))
+            if (is_down_marker(line, end, line == sql && in_statement))
                 return line + strspn(line, " \t");
         }
     }
