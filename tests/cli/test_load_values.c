@@ -38,7 +38,7 @@ static void an_export_loads_back_to_the_byte(void **state)
     testbed_found(
         bed, "CREATE TABLE notes (key text PRIMARY KEY, a text, b text, day date,"
              "    amount numeric, price money, days tstzrange[], prices money[]);"
-             "CREATE TABLE words (id serial PRIMARY KEY, word text);"
+             "CREATE TABLE words (id serial PRIMARY KEY, word text, \" word \" text);"
              "CREATE FUNCTION awkward() RETURNS text LANGUAGE sql RETURN ("
              "    SELECT string_agg((ARRAY['', ' ', '  ', '\"', ',', ';', '|', E'\\t', E'\\r',"
              "        E'\\n', E'\\r\\n', '\\', '\\.', '\\N', 'NULL', U&'\\20AC', U&'\\FEFF',"
@@ -71,6 +71,11 @@ static void an_export_loads_back_to_the_byte(void **state)
     assert_string_equal(
         query_text(on(bed, "b"), "SELECT quote_nullable(word) FROM words ORDER BY id"),
         query_text(on(bed, "a"), "SELECT quote_nullable(word) FROM (%s) w", words));
+
+    /* COPY puts no quotes round a name that has spaces at its ends. */
+    assert_export_loads_back(bed, "words", "SELECT 0 AS id, 'x' AS \" word \"", "");
+    assert_string_equal(query_text(on(bed, "b"), "SELECT word, \" word \" FROM words WHERE id = 0"),
+                        "NULL|x");
 }
 
 static struct testbed *one_of_each_type(void)

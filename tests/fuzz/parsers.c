@@ -167,8 +167,8 @@ static void parse_csv(struct input *input)
     int64_t last_line = 0;
 
     accepted(input, source_start(source, &input->error) &&
-                        read_records(source, (struct record_place){0, 1, ','}, check_record,
-                                     &last_line, &input->error));
+                        read_records(source, (struct record_place){.line = 1, .delimiter = ','},
+                                     check_record, &last_line, &input->error));
     source_close(source);
 }
 

@@ -112,17 +112,32 @@ static bool count_names(void *context, struct record *names, shardring_error **e
     return true;
 }
 
-/* The delimiter that yields the most names of columns, or else the most fields. */
+static struct candidate try_split(const struct load *load, struct record_place place)
+{
+    struct candidate candidate = {load, place, 0, 0};
+
+    if (!read_names(load->source, place, count_names, &candidate, NULL))
+        candidate.unknown = 1;
+    return candidate;
+}
+
+/*
+ * The delimiter that yields the most names of columns, or else the most fields. Spaces round names
+ * are dropped, unless the columns have them too.
+ */
 static struct candidate try_line(const struct load *load, struct record_place place,
                                  const char *delimiters)
 {
     struct candidate best = {0};
 
     for (; *delimiters; delimiters++) {
-        struct candidate next = {load, {place.offset, place.line, *delimiters}, 0, 0};
+        const struct candidate exact =
+            try_split(load, (struct record_place){place.offset, place.line, *delimiters, true});
+        const struct candidate next =
+            exact.unknown == 0 ? exact
+                               : try_split(load, (struct record_place){place.offset, place.line,
+                                                                       *delimiters, false});
 
-        if (!read_names(load->source, next.place, count_names, &next, NULL))
-            next.unknown = 1;
         if (!best.load || next.known > best.known ||
             (next.known == best.known && next.unknown > best.unknown && best.known == 0))
             best = next;
@@ -161,7 +176,7 @@ static struct candidate find_header(const struct load *load)
     if (given)
         snprintf(delimiters, sizeof delimiters, "%c", given);
 
-    for (struct record_place place = {0, 1, 0};
+    for (struct record_place place = {.line = 1};
          place.offset < source->size && tried <= MAX_TITLE_LINES; pass_line(source, &place)) {
         if (strchr("\r\n", source->text[place.offset]))
             continue;
@@ -221,12 +236,13 @@ bool load_read_header(struct load *load, shardring_error **error)
         fail(error, SHARDRING_MISUSE, "the file is empty");
         return error_hint(error, "Its first line must name the columns.");
     }
-    load->header = header.load ? header.place : (struct record_place){load->source->size, 1, ','};
+    load->header =
+        header.load ? header.place : (struct record_place){load->source->size, 1, ',', false};
     if (!read_names(load->source, load->header, read_header, load, error))
         return load->source->invalid && header.known == 0 ? source_refuse(load->source, error)
                                                           : false;
 
-    for (struct record_place place = {0, 1, load->header.delimiter};
+    for (struct record_place place = {0, 1, load->header.delimiter, false};
          place.offset < load->header.offset; pass_line(load->source, &place))
         if (!strchr("\r\n", load->source->text[place.offset]) &&
             !read_names(load->source, place, check_title, &titles, NULL))

@@ -19,7 +19,7 @@ struct reader {
     shardring_error **error;
 };
 
-/* Spaces round a column's name mean nothing, but in a value they are data, as they are to COPY. */
+/* Spaces round a name may be padding, but in a value they are data, as they are to COPY. */
 static int is_header_space(unsigned char character)
 {
     return character == ' ';
@@ -99,8 +99,9 @@ static void end_record(int terminator, void *context)
         end_field(NULL, 0, reader);
     if (reader->failed)
         return;
-    for (size_t i = 0; i < record->size; i++)
-        lines += record->text[i] == '\n';
+    for (const char *at = record->text, *end = at + record->size;
+         (at = memchr(at, '\n', (size_t)(end - at))); at++)
+        lines++;
     reader->failed = reader->take && !reader->take(reader->context, record, reader->error);
     reader->past_header = true;
     record->line += lines;
@@ -140,7 +141,7 @@ static bool parse_header(struct reader *reader, const struct source *source,
     reader->record.line = place->line;
     csv_init(&reader->parser, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL | CSV_EMPTY_IS_NULL);
     csv_set_delim(&reader->parser, (unsigned char)place->delimiter);
-    csv_set_space_func(&reader->parser, is_header_space);
+    csv_set_space_func(&reader->parser, place->exact ? is_value_space : is_header_space);
     csv_set_blk_size(&reader->parser, SOURCE_BLOCK_BYTES);
 
     while (!reader->past_header && place->offset < source->size)

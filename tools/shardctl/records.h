@@ -30,9 +30,10 @@ struct record_place {
     size_t offset;
     int64_t line;
     char delimiter;
+    bool exact; /* spaces round a name are part of it */
 };
 
-/* Gives `take` that record alone, as names: spaces round them are dropped. Reads no more input. */
+/* Gives `take` that record alone, as names. Reads no more input. */
 MUST_CHECK bool read_names(const struct source *source, struct record_place place,
                            record_callback *take, void *context, shardring_error **error);
 /* Gives it all the records after that one, to the byte, or until it fails. */
