@@ -1,4 +1,5 @@
 /* A reference write that takes a key from a row has one database's result, or is refused. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "tests/support/testbed.h"
@@ -180,6 +181,42 @@ static void keys_of_many_types_are_compared(void **state)
                  "WITH d AS (DELETE FROM parent RETURNING *) INSERT INTO parent TABLE d"));
 }
 
+/*
+ * A domain's check runs each time that a key is read from the write, and so counts the work. With
+ * one row to a page, the planner treats the table as a large one.
+ */
+static void assert_linear(const char *last_column, const char *last_value, const char *period,
+                          const char *write)
+{
+    enum { ROWS = 1200, MOST_READS_OF_A_ROW = 60 };
+    const struct trial trial =
+        prepare(text_of("CREATE EXTENSION btree_gist; CREATE SEQUENCE reads;"
+                        "CREATE DOMAIN counted AS numeric CHECK (nextval('reads') > 0);"
+                        "CREATE TABLE parent (a counted, b counted, c %s, pad char(500) DEFAULT '',"
+                        "    PRIMARY KEY (a, b, c %s)) WITH (fillfactor = 10);"
+                        "CREATE TABLE child (k int NOT NULL, LIKE parent,"
+                        "    FOREIGN KEY (a, b, %s c) REFERENCES parent)",
+                        last_column, *period ? "WITHOUT OVERLAPS" : "", period),
+                text_of("INSERT INTO parent SELECT i, i, %s FROM generate_series(1, %d) i",
+                        last_value, ROWS));
+    PGconn *b = as_operator(testbed_shard(trial.bed, "b"));
+
+    run_sql(b, "INSERT INTO child SELECT 2, a, b, c FROM parent; ANALYZE parent, child");
+
+    const char *before = query_text(b, "SELECT nextval('reads')");
+    assert_string_equal(try_write(trial.router, write), "");
+    assert_in_range(atoll(query_text(b, "SELECT nextval('reads') - %s", before)), ROWS,
+                    ROWS * MOST_READS_OF_A_ROW);
+}
+
+static void bulk_write_reads_each_key_a_few_times(void **state)
+{
+    (void)state;
+    assert_linear("counted", "i", "", "UPDATE parent SET c = c + 0.0");
+    if (PQserverVersion(as_operator(database_new(NULL))) >= 180000)
+        assert_linear("int4range", "'[0,5)'", "PERIOD", "UPDATE parent SET c = '[0,9)'");
+}
+
 static void period_that_a_row_needs_stays_covered(void **state)
 {
     (void)state;
@@ -214,6 +251,7 @@ int main(void)
         TEST(every_action_has_one_databases_result_or_is_refused),
         TEST(keys_are_followed_across_partitions_and_spellings),
         TEST(keys_of_many_types_are_compared),
+        TEST(bulk_write_reads_each_key_a_few_times),
         TEST(period_that_a_row_needs_stays_covered),
     };
 

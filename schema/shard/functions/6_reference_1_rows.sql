@@ -24,8 +24,10 @@ DROP FUNCTION IF EXISTS shardring.reference_columns(regclass);
 CREATE FUNCTION shardring.reference_columns(relation regclass)
 RETURNS TABLE (name text, type text, equals oid, generated bool, fixed bool)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT a.attname::text, format_type(a.atttypid, a.atttypmod), key.equals,
-           a.attgenerated <> '', a.attidentity = 'a'
+    SELECT a.attname::text,
+           concat(format_type(a.atttypid, a.atttypmod),
+                  ' COLLATE ' || nullif(a.attcollation, 0)::regcollation),
+           key.equals, a.attgenerated <> '', a.attidentity = 'a'
       FROM pg_attribute a
       LEFT JOIN (SELECT k.number, coalesce(o.amopopr, 0) AS equals
                    FROM pg_index i
@@ -91,6 +93,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     relation regclass := change ->> 'table';
     shape    record;
+    keys     text;
     touched  text;
     wanted   text;
     before   text;
@@ -100,7 +103,7 @@ BEGIN
            string_agg(value, ', ') FILTER (WHERE equals IS NOT NULL) AS key,
            string_agg(same, ' AND ') FILTER (WHERE equals IS NOT NULL) AS same_key,
            -- No UPDATE can set a GENERATED ALWAYS identity, so a row with a new one is a new row.
-           string_agg(same, ' AND ') FILTER (WHERE equals IS NOT NULL OR fixed) AS same_row,
+           string_agg(same, ' AND ') FILTER (WHERE equals IS NULL AND fixed) AS same_identity,
            string_agg(format('%I = n.%1$I', name), ', ')
                FILTER (WHERE NOT generated AND NOT fixed) AS assignments,
            bool_and(coalesce(change -> 'rows' -> 0 ? name, true)) AS complete
@@ -114,14 +117,22 @@ BEGIN
         USING MESSAGE = format('reference table %s is not defined alike on all shards', relation),
               HINT = '`shardctl verify` shows the difference.';
     END IF;
-    touched := format($sql$ %s t WHERE EXISTS (
-                                SELECT FROM (SELECT %s FROM jsonb_array_elements($1 -> 'keys') j) n
-                                 WHERE %s) $sql$, relation, shape.key, shape.same_key);
+    keys := format($sql$ (SELECT %s FROM jsonb_array_elements($1 -> 'keys') j) $sql$, shape.key);
+    touched := format('%s t WHERE EXISTS (SELECT FROM %s n WHERE %s)',
+                      relation, keys, shape.same_key);
     wanted := format($sql$ (SELECT %s FROM jsonb_array_elements($1 -> 'rows') j) n $sql$, shape.row);
 
     EXECUTE 'SELECT array_agg(t.*)::text FROM ' || touched INTO before USING change;
-    EXECUTE format('DELETE FROM %s AND NOT EXISTS (SELECT FROM %s WHERE %s)',
-                   touched, wanted, shape.same_row) USING change;
+    -- The keys meet the rows first. The planner may expect one row of a join on several columns,
+    -- and would then read all of the JSON for each.
+    EXECUTE format('WITH gone AS MATERIALIZED ('
+                   '    SELECT * FROM %s t WHERE NOT EXISTS (SELECT FROM %s WHERE %s))'
+                   ' DELETE FROM %s t USING gone n WHERE %3$s',
+                   keys, wanted, shape.same_key, relation) USING change;
+    IF shape.same_identity IS NOT NULL THEN
+        EXECUTE format('DELETE FROM %s t USING %s WHERE %s AND NOT (%s)',
+                       relation, wanted, shape.same_key, shape.same_identity) USING change;
+    END IF;
     -- In place, so that a child row that is being inserted still finds its parent.
     BEGIN
         IF shape.assignments IS NOT NULL THEN

@@ -86,26 +86,29 @@ CREATE OR REPLACE FUNCTION shardring.reference_refuse_orphans(link record, lost 
                                                               argument anyelement) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    keepers  text := format('(%s) AS p(step, %s) WHERE p.step = o.step AND %s', kept, link.aliases,
-                            link.is_parent);
-    is_gone  text := format('NOT EXISTS (SELECT FROM %s)', keepers);
+    losses   text := format('(%s) AS o(step, %s)', lost, link.aliases);
+    keepers  text := format('(%s) AS p(step, %s)', kept, link.aliases);
+    keeps_it text := 'p.step = o.step AND ' || link.is_parent;
+    gone     text := format('SELECT * FROM %s WHERE NOT EXISTS (SELECT FROM %s WHERE %s)',
+                            losses, keepers, keeps_it);
     needs_it text := link.is_child;
     orphans  text;
 BEGIN
     -- A period can be lost in part, and several rows can keep it together.
     IF link.period IS NOT NULL THEN
-        is_gone := 'true';
-        needs_it := format(
-            '%s AND (o.%s * c.%I <@ (SELECT range_agg(p.%2$s) FROM %4$s)) IS NOT TRUE',
-            link.is_child, link.period, link.child_period, keepers);
+        gone := format('SELECT o.*, range_agg(p.%s) AS covered FROM %s LEFT JOIN %s ON %s'
+                       ' GROUP BY o.step, o.%s',
+                       link.period, losses, keepers, keeps_it, replace(link.aliases, ', ', ', o.'));
+        needs_it := format('%s AND (o.%s * c.%I <@ o.covered) IS NOT TRUE',
+                           link.is_child, link.period, link.child_period);
     END IF;
     EXECUTE format(
-        $sql$ WITH gone AS MATERIALIZED (SELECT * FROM (%s) AS o(step, %s) WHERE %s)
+        $sql$ WITH gone AS MATERIALIZED (%s)
               SELECT string_agg(DISTINCT key, ', ')
-                FROM (SELECT ROW(%2$s)::text AS key FROM gone o
+                FROM (SELECT ROW(%s)::text AS key FROM gone o
                        WHERE EXISTS (SELECT FROM gone)
-                         AND EXISTS (SELECT FROM %4$s c WHERE %5$s) LIMIT 10) AS used $sql$,
-        lost, link.aliases, is_gone, link.child, needs_it)
+                         AND EXISTS (SELECT FROM %s c WHERE %s) LIMIT 10) AS used $sql$,
+        gone, link.aliases, link.child, needs_it)
     INTO orphans USING argument;
     IF orphans IS NOT NULL THEN
         RAISE foreign_key_violation
