@@ -205,7 +205,7 @@ static void assert_linear(const char *last_column, const char *last_value, const
 
     const char *before = query_text(b, "SELECT nextval('reads')");
     assert_string_equal(try_write(trial.router, write), "");
-    assert_in_range(atoll(query_text(b, "SELECT nextval('reads') - %s", before)), ROWS,
+    assert_in_range(strtoll(query_text(b, "SELECT nextval('reads') - %s", before), NULL, 10), ROWS,
                     ROWS * MOST_READS_OF_A_ROW);
 }
 
