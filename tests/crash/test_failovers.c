@@ -292,35 +292,60 @@ static void run_all(struct testbed *bed, bool merge, struct tally *tally)
     }
 }
 
-static void no_write_that_a_surviving_server_acknowledged_is_lost(void **state)
+static struct testbed *pagila_on_two_servers(void)
 {
-    (void)state;
-    static const struct trial quick[] = {
-        {.target_fails = true, .standby_from = CUT_OVER, .before = SETTLE},
-        {.killed = true, .standby_from = CUT_OVER, .before = SETTLE},
-        {.standby_from = SCHEMA, .before = CUT_OVER},
-    };
     struct testbed *bed = pagila_on_one_shard(server_new(NULL, NULL));
-    struct tally tally = {0};
 
     testbed_use(bed, "b", database_new(server_new(NULL, NULL)));
     run_sql(as_application(testbed_shard(bed, "a")), "%s", mend_payments);
-    if (getenv("SOAK")) {
-        run_all(bed, false, &tally);
-        run_all(bed, true, &tally);
-    } else {
-        const struct start start = save(bed);
+    return bed;
+}
 
-        for (size_t i = 0; i < sizeof quick / sizeof *quick; i++)
-            run_trial(bed, &start, quick[i], &tally);
-    }
-    print_message("%d failovers; of %d writes that had to survive, %d were kept and the rest served\n",
-                  tally.trials, tally.required, tally.kept);
+static void print_tally(const struct tally *tally)
+{
+    print_message(
+        "%d failovers; of %d writes that had to survive, %d were kept and the rest served\n",
+        tally->trials, tally->required, tally->kept);
+}
+
+static void failovers_at_the_cutover_lose_no_write(void **state)
+{
+    (void)state;
+    static const struct trial trials[] = {
+        {.target_fails = true, .standby_from = CUT_OVER, .before = SETTLE},
+        {.killed = true, .standby_from = CUT_OVER, .before = SETTLE},
+    };
+    struct testbed *bed = pagila_on_two_servers();
+    const struct start start = save(bed);
+    struct tally tally = {0};
+
+    for (size_t i = 0; i < sizeof trials / sizeof *trials; i++)
+        run_trial(bed, &start, trials[i], &tally);
+    print_tally(&tally);
+}
+
+static void failovers_at_every_step_lose_no_write(void **state)
+{
+    const bool merge = strcmp(*state, "remove") == 0;
+    struct tally tally = {0};
+
+    if (!getenv("SOAK"))
+        test_skip("it is part of make soak");
+
+    struct testbed *bed = pagila_on_two_servers();
+    if (merge)
+        testbed_add(bed, "b");
+    run_all(bed, merge, &tally);
+    print_tally(&tally);
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {TEST(no_write_that_a_surviving_server_acknowledged_is_lost)};
+    const struct CMUnitTest tests[] = {
+        TEST(failovers_at_the_cutover_lose_no_write),
+        TEST_CASE("failovers_in_an_add", failovers_at_every_step_lose_no_write, "add"),
+        TEST_CASE("failovers_in_a_remove", failovers_at_every_step_lose_no_write, "remove"),
+    };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
