@@ -40,9 +40,9 @@ MAKEFLAGS += --no-print-directory
 PARALLEL   = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
 SQL        := $(sort $(wildcard schema/*/*.sql schema/*/*/*.sql))
-ROUTER     := $(call objects,router/*.c schema/catalog/*.sql schema/router/*.sql)
-MIGRATIONS := $(filter-out $(ROUTER),$(call objects,migrations/*.c $(SQL)))
-SHARDCTL   := $(call objects,tools/shardctl/*.c)
+ROUTER     := $(call objects,router/*/*.c schema/catalog/*.sql schema/router/*.sql)
+MIGRATIONS := $(filter-out $(ROUTER),$(call objects,migrations/*/*.c $(SQL)))
+SHARDCTL   := $(call objects,tools/shardctl/*.c tools/shardctl/*/*.c)
 DEMO       := $(call objects,tools/demo/*.c)
 
 .PHONY: all demo clean FORCE
@@ -96,4 +96,4 @@ include tools/packaging/packaging.mk
 include tools/bench/bench.mk
 include tests/tests.mk
 
--include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d)
+-include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d $(BUILD)/*/*/*/*.d)

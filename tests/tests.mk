@@ -37,7 +37,7 @@ ALLOCATORS := malloc calloc reallocarray strdup vasprintf getcwd getline __getde
               PQconnectStart PQconninfo PQconninfoParse
 $(BUILD)/tests/integration/test_no_memory: private override LDFLAGS += $(ALLOCATORS:%=-Wl,--wrap=%)
 
-C_FILES := $(wildcard $(addsuffix /*.[ch],router migrations tools/* tests/*))
+C_FILES := $(wildcard $(addsuffix /*.[ch],router router/* migrations/* tools/* tools/*/* tests/* tests/*/*))
 SCRIPTS := $(wildcard .ci/run tools/*.sh tools/*/*.sh tools/*/*.bash tests/*/*.sh)
 TIDY    := $(addprefix tidy/,$(filter %.c,$(C_FILES)))
 

@@ -1,4 +1,4 @@
--- The catalog's whole map, as the rows that router/map_rows.h describes, but with only the size of
+-- The catalog's whole map, as the rows that router/map/map_rows.h describes, but with only the size of
 -- the ring. The last column of the first row is its checksum. quote() prints a real number without loss.
 SELECT 0, epoch, id, revision, placement, vnodes, checksum FROM cluster
 UNION ALL

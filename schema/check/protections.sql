@@ -1,6 +1,6 @@
 -- How this database's protections differ from a model's. $1 is the model's result of
 -- schema/inspect/protections.sql, and $2 this database's own. The columns are those of
--- migrations/access.c.
+-- migrations/provision/grants.c.
 WITH side(is_model, facts) AS (VALUES (true, $1::json), (false, $2::json)),
 object AS (
     SELECT object, count(DISTINCT is_model) = 2 AS on_both, bool_or(lends AND NOT is_model) AS lends

@@ -1,4 +1,4 @@
--- A shard's whole map, as the rows that router/map_rows.h describes. The last column is the format
+-- A shard's whole map, as the rows that router/map/map_rows.h describes. The last column is the format
 -- of the shard's schema.
 SELECT part.*, (SELECT format FROM shardring.cluster)
   FROM (SELECT 0, epoch, cluster::pg_catalog.text, revision::pg_catalog.text, placement,

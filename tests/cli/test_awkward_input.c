@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "migrations/shell.h"
+#include "migrations/base/shell.h"
 #include "tests/support/testbed.h"
 
 static const char *const shells[] = {"sh", "bash", NULL};

@@ -1,7 +1,7 @@
 /* An operator's mistakes are refused in plain words, with nothing changed. */
 #include <string.h>
 
-#include "router/map.h"
+#include "router/map/map.h"
 #include "tests/support/workload.h"
 
 #define assert_refused(bed, status, mention, ...) \

@@ -1,7 +1,7 @@
 /* shardctl simulate, which needs no catalog and no server. */
 #include <math.h>
 
-#include "migrations/simulation.h"
+#include "migrations/placement/simulation.h"
 #include "tests/support/testbed.h"
 
 static void assert_near(json_t *document, const char *path, double expected, double slack)

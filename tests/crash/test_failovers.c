@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "migrations/memory.h"
+#include "migrations/base/arena.h"
 #include "tests/integration/pagila_stage.h"
 #include "tests/support/mover.h"
 
@@ -59,7 +59,8 @@ static void *serve(void *argument)
     struct clerk *clerk = argument;
 
     for (; !clerk->stopping && clerk->tries < MOST_WRITES; clerk->tries++) {
-        struct write write = {.customer = 1 + clerk->index + CLERKS * (clerk->tries % BUSY_CUSTOMERS),
+        struct write write = {.customer =
+                                  1 + clerk->index + CLERKS * (clerk->tries % BUSY_CUSTOMERS),
                               .number = 1000000 + clerk->index + CLERKS * clerk->tries,
                               .began = *clerk->phase};
         char customer[16], number[16];
@@ -110,7 +111,8 @@ static void await_custom(const struct clerk *clerks)
     }
 }
 
-/* An array of a column's values, in the table or in the rows that were kept of it, on all shards. */
+/* An array of a column's values, in the table or in the rows that were kept of it, on all shards.
+ */
 static const char *values_of(struct testbed *bed, const char *table, const char *value, bool kept,
                              const char *report)
 {
@@ -127,9 +129,10 @@ static const char *values_of(struct testbed *bed, const char *table, const char 
         for (int row = 0; row < PQntuples(names); row++) {
             if (kept)
                 assert_contains(report, PQgetvalue(names, row, 0));
-            all = text_of("%s || '%s'::text[]", all,
-                          query_text(shard, "SELECT ARRAY(SELECT %s FROM %s WHERE customer_id <= %d)",
-                                     value, PQgetvalue(names, row, 0), CLERKS * BUSY_CUSTOMERS));
+            all =
+                text_of("%s || '%s'::text[]", all,
+                        query_text(shard, "SELECT ARRAY(SELECT %s FROM %s WHERE customer_id <= %d)",
+                                   value, PQgetvalue(names, row, 0), CLERKS * BUSY_CUSTOMERS));
         }
     }
     return all;
@@ -151,14 +154,14 @@ static void check_writes(struct testbed *bed, const struct clerk *clerks, int fa
             if (w->port != failed_port || w->ended == ON_THE_STANDBY ||
                 w->began == ON_THE_NEW_PRIMARY)
                 lines_add(&required, "(%d, %d)", w->customer, w->number);
-    run_sql(judge, "CREATE TEMP TABLE required(customer, number) AS VALUES %s", lines_finish(&required, &arena));
+    run_sql(judge, "CREATE TEMP TABLE required(customer, number) AS VALUES %s",
+            lines_finish(&required, &arena));
     arena_free(&arena);
     tally->required += (int)query_integer(judge, "SELECT count(*) FROM required");
 
     for (const char *const *table = LIST("rental", "payment"); *table; table++) {
-        const char *unserved =
-            text_of("SELECT number::text FROM required EXCEPT SELECT unnest(%s)",
-                    values_of(bed, *table, "rental_id", false, report));
+        const char *unserved = text_of("SELECT number::text FROM required EXCEPT SELECT unnest(%s)",
+                                       values_of(bed, *table, "rental_id", false, report));
 
         assert_string_equal(query_text(judge, "%s EXCEPT SELECT unnest(%s)", unserved,
                                        values_of(bed, *table, "rental_id", true, report)),
@@ -210,7 +213,8 @@ static struct start save(struct testbed *bed)
 {
     return (struct start){server_lagging_standby(testbed_shard(bed, "a")->server),
                           server_lagging_standby(testbed_shard(bed, "b")->server),
-                          testbed_copy_catalog(bed), file_read(text_of("%s.passwords", bed->catalog), NULL)};
+                          testbed_copy_catalog(bed),
+                          file_read(text_of("%s.passwords", bed->catalog), NULL)};
 }
 
 static void run_trial(struct testbed *bed, const struct start *start, struct trial trial,

@@ -8,17 +8,17 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "router/address.h"
-#include "router/map_rows.h"
-#include "router/passwords.h"
-#include "router/statement.h"
-#include "router/table_names.h"
-#include "router/text.h"
-#include "router/token.h"
-#include "tools/shardctl/command.h"
-#include "tools/shardctl/notation.h"
-#include "tools/shardctl/records.h"
-#include "tools/shardctl/sql_text.h"
+#include "router/base/text.h"
+#include "router/host/address.h"
+#include "router/host/passwords.h"
+#include "router/map/map_rows.h"
+#include "router/map/table_names.h"
+#include "router/map/token.h"
+#include "router/statement/prepared.h"
+#include "tools/shardctl/cli/command.h"
+#include "tools/shardctl/data/notation.h"
+#include "tools/shardctl/data/records.h"
+#include "tools/shardctl/data/sql_text.h"
 
 struct input {
     char *text; /* a copy, with a NUL after it */

@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-#include "migrations/formats.h"
-#include "migrations/map_json.h"
-#include "router/catalog.h"
+#include "migrations/base/map_json.h"
+#include "migrations/shard/formats.h"
+#include "router/host/catalog.h"
 #include "tests/support/pooler.h"
 
 static bool pooled;

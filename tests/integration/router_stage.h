@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "router/map.h"
+#include "router/map/map.h"
 #include "tests/support/testbed.h"
 
 /* Their tokens lie in the lower and the upper half of the ring. */

@@ -1,5 +1,5 @@
 /* Promoting a standby, and `shard set`: what running routers and open changes make of them. */
-#include "migrations/session.h"
+#include "migrations/shard/session.h"
 #include "tests/integration/router_stage.h"
 #include "tests/integration/timing_stage.h"
 

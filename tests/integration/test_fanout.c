@@ -10,7 +10,7 @@
 
 #undef fail /* cmocka's macro has the name of one of the product's functions */
 
-#include "router/fanout.h"
+#include "router/api/fanout.h"
 
 enum { ROWS = 200, SUM = ROWS * (ROWS + 1) / 2 };
 

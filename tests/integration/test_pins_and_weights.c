@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "migrations/change.h"
+#include "migrations/change/change.h"
 #include "tests/support/workload.h"
 
 static const char *owner(struct testbed *bed, const char *key)

@@ -1,10 +1,10 @@
 /* A router whose map is out of date, and the logins that it needs to catch up. */
 #include <sqlite3.h>
 
-#include "router/catalog.h"
-#include "router/keyring.h"
-#include "router/map_rows.h"
-#include "router/text.h"
+#include "router/base/text.h"
+#include "router/host/catalog.h"
+#include "router/login/keyring.h"
+#include "router/map/map_rows.h"
 #include "tests/integration/router_stage.h"
 
 static const char where[] = "SELECT shard FROM shardring.cluster";

@@ -1,7 +1,7 @@
 /* Prepared statements store and find what unprepared ones would, whatever the schema has become. */
 #include <pthread.h>
 
-#include "router/error.h"
+#include "router/base/error.h"
 #include "tests/integration/router_stage.h"
 
 /* Enough for a statement to be inspected, prepared and run from the cache. */

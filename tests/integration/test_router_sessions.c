@@ -1,5 +1,5 @@
 /* What a caller leaves in a session, LISTEN, and a statement's own settings. */
-#include "router/error.h"
+#include "router/base/error.h"
 #include "tests/integration/router_stage.h"
 #include "tests/support/pooler.h"
 

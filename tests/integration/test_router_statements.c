@@ -1,7 +1,7 @@
 /* Statements and transactions on a cluster that is healthy and stands still. */
 #include <stdlib.h>
 
-#include "router/statement.h"
+#include "router/statement/prepared.h"
 #include "tests/integration/router_stage.h"
 
 static const char backend[] = "SELECT pg_backend_pid()";

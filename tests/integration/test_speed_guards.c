@@ -1,5 +1,5 @@
 /* What the means of being quick must not cost. The speeds themselves are for `make bench`. */
-#include "router/map_rows.h"
+#include "router/map/map_rows.h"
 #include "tests/integration/timing_stage.h"
 #include "tests/support/workload.h"
 

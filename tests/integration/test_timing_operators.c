@@ -1,5 +1,5 @@
 /* Operators who stop a change, lose their connection, or meet each other. */
-#include "router/clock.h"
+#include "router/base/clock.h"
 #include "tests/integration/timing_stage.h"
 #include "tests/support/workload.h"
 

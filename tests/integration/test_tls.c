@@ -2,8 +2,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "router/keyring.h"
-#include "router/map.h"
+#include "router/login/keyring.h"
+#include "router/map/map.h"
 #include "tests/integration/router_stage.h"
 
 static const char notes[] = "CREATE TABLE notes (owner bigint PRIMARY KEY)";

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "router/token.h"
+#include "router/map/token.h"
 #include "tests/support/database.h"
 
 enum { KEY_COUNT = 100000 };

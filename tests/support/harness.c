@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "router/clock.h"
+#include "router/base/clock.h"
 
 enum { PATIENCE_MS = 120000, POLL_MICROSECONDS = 2000 };
 

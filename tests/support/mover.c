@@ -9,8 +9,8 @@
 
 #undef fail /* cmocka's macro has the name of one of the product's functions */
 
-#include "migrations/change.h"
-#include "migrations/lost.h"
+#include "migrations/change/change.h"
+#include "migrations/change/lost_shard.h"
 
 #define MOVER_FLAG "--be-the-mover"
 

@@ -1,6 +1,6 @@
 /* Splitting DSNs, and keeping passwords out of what is shared or shown. */
-#include "router/address.h"
-#include "router/conninfo.h"
+#include "router/base/conninfo.h"
+#include "router/host/address.h"
 #include "tests/support/harness.h"
 
 static void dsn_splits_into_place_user_and_secrets(void **state)

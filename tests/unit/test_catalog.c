@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "router/catalog.h"
-#include "router/text.h"
+#include "router/base/text.h"
+#include "router/host/catalog.h"
 #include "tests/support/files.h"
 
 static void free_map(void *map)

@@ -1,7 +1,7 @@
 /* The INI file and the values of settings. */
 #include <stdlib.h>
 
-#include "router/config.h"
+#include "router/host/config.h"
 #include "tests/support/files.h"
 
 static void free_config(void *config)

@@ -1,8 +1,8 @@
 /* The password file. The router's tests cover logging in. */
 #include <sys/stat.h>
 
-#include "router/keyring.h"
-#include "router/passwords.h"
+#include "router/host/passwords.h"
+#include "router/login/keyring.h"
 #include "tests/support/files.h"
 
 static void close_keyring(void *keyring)

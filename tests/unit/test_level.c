@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "migrations/level.h"
+#include "migrations/placement/by_load.h"
 #include "tests/support/harness.h"
 
 struct scene {

@@ -1,5 +1,5 @@
 /* Editing a map, and reading one from rows that cannot be trusted. */
-#include "router/map_rows.h"
+#include "router/map/map_rows.h"
 #include "tests/support/harness.h"
 
 static struct map *three_shards(void)

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "migrations/placement.h"
-#include "migrations/plan.h"
+#include "migrations/placement/placement.h"
+#include "migrations/placement/ring_diff.h"
 #include "tests/support/harness.h"
 
 enum { MANY = 256 };

@@ -1,7 +1,7 @@
 /* A plan is exactly the difference between two rings. */
 #include <stdlib.h>
 
-#include "migrations/plan.h"
+#include "migrations/placement/ring_diff.h"
 #include "tests/support/harness.h"
 
 /* On a coarse grid, so that two rings share many boundaries. */

@@ -1,7 +1,7 @@
 /* Sets of tokens, and their way to and from int8multirange. */
 #include <stdlib.h>
 
-#include "router/ranges.h"
+#include "router/map/ranges.h"
 #include "tests/support/harness.h"
 
 static void assert_spelled(const struct ranges *ranges, const char *expected)

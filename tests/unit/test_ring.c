@@ -1,7 +1,7 @@
 /* The ring's normal form, and its lookup against a linear scan. */
 #include <stdlib.h>
 
-#include "router/ring.h"
+#include "router/map/ring.h"
 #include "tests/support/harness.h"
 
 static void assert_vnodes(const struct ring *ring, const struct vnode *expected, size_t count)

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "router/token.h"
+#include "router/map/token.h"
 #include "tests/support/harness.h"
 
 static uint32_t parsed(uint32_t kind, const char *text)

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "migrations/memory.h"
-#include "migrations/placement.h"
-#include "router/catalog.h"
+#include "migrations/base/arena.h"
+#include "migrations/placement/placement.h"
+#include "router/host/catalog.h"
 
 static bool grow(struct map *map, size_t count, shardring_error **error)
 {

@@ -1,14 +1,14 @@
 /* shardctl: from the command line to a command, and from its result to the exit status. */
-#include "tools/shardctl/command.h"
+#include "tools/shardctl/cli/command.h"
 
 #include <errno.h>
 #include <float.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "router/conninfo.h"
-#include "tools/shardctl/output.h"
-#include "tools/shardctl/progress.h"
+#include "router/base/conninfo.h"
+#include "tools/shardctl/output/output.h"
+#include "tools/shardctl/output/progress.h"
 
 /* Any user can read a process's arguments. Returns copies, and overwrites what may be secret. */
 static char **hide_secrets(struct arena *arena, int count, char **words)

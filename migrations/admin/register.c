@@ -1,0 +1,196 @@
+/* Which tables are sharded, reference or local. */
+#include "migrations/admin/register.h"
+
+#include <string.h>
+
+#include "migrations/admin/register_late.h"
+#include "migrations/base/shell.h"
+#include "migrations/check/preflight.h"
+#include "migrations/shard/install.h"
+#include "router/map/table_names.h"
+#include "router/map/token.h"
+#include "schema/sql.h"
+
+enum { RESOLVED_NAME, RESOLVED_ROOT, RESOLVED_KEY, RESOLVED_KIND, RESOLVED_IS_OURS };
+
+/* A name is looked up as the application would, on the database's own search path. */
+static const PGresult *resolve(struct session *session, struct arena *arena, const char *name,
+                               const char *key, shardring_error **error)
+{
+    const PGresult *path = session_rows(
+        session, arena,
+        "BEGIN; SET LOCAL search_path TO DEFAULT; SELECT pg_catalog.current_schemas(true)", NULL,
+        error);
+
+    session_rollback(session);
+    return path ? session_rows(session, arena, sql_inspect_resolve,
+                               PARAMS(name, key ? key : "", PQgetvalue(path, 0, 0)), error)
+                : NULL;
+}
+
+static int next_id(const struct map *map)
+{
+    int highest = 0;
+
+    for (size_t i = 0; i < map->table_count; i++)
+        if (map->tables[i].id > highest)
+            highest = map->tables[i].id;
+    return highest + 1;
+}
+
+static void refuse(struct findings *findings, const char *message, const char *detail,
+                   const char *hint)
+{
+    findings_add(findings, (struct finding){SEVERITY_PROBLEM, message, detail, hint, NULL});
+}
+
+static void add_resolved(struct map *map, const PGresult *row, enum table_role role,
+                         struct findings *findings)
+{
+    struct arena *arena = &findings->arena;
+    const char *name = PQgetvalue(row, 0, RESOLVED_NAME), *root = PQgetvalue(row, 0, RESOLVED_ROOT);
+    const char *key = role == TABLE_SHARDED ? PQgetvalue(row, 0, RESOLVED_KEY) : NULL;
+    const struct table *known = map_table(map, name);
+
+    if (result_bool(row, 0, RESOLVED_IS_OURS))
+        refuse(findings, format(arena, "%s is not the application's table", name), NULL, NULL);
+    else if (strcmp(name, root) != 0)
+        refuse(findings, format(arena, "%s is a partition", name), "Partitions follow their table.",
+               format(arena, "Register %s instead.", root));
+    else if (!known)
+        must_succeed(map_add_table(map, next_id(map), name, role, key,
+                                   key ? key_kind_named(PQgetvalue(row, 0, RESOLVED_KIND)) : 0));
+    else if (known->role != role || (key && strcmp(known->key, key) != 0))
+        refuse(findings,
+               format(arena, "table %s is already registered as %s%s%s", name,
+                      table_role_names[known->role], known->key ? " by " : "",
+                      known->key ? known->key : ""),
+               NULL,
+               format(arena, "To change that, first: shardctl table remove %s",
+                      shell_word(arena, name)));
+}
+
+static bool add_named(struct cluster *cluster, const char *name, enum table_role role,
+                      const char *key, struct findings *findings, shardring_error **error)
+{
+    struct arena *arena = &findings->arena;
+    const PGresult *found = NULL;
+    const char *lacking = NULL;
+
+    for (size_t i = 0; i < cluster->map->shard_count; i++) {
+        struct session *session = cluster_session(cluster, cluster->map->shards[i].name, error);
+        const PGresult *row = session ? resolve(session, arena, name, key, error) : NULL;
+
+        if (!row)
+            return false;
+        if (PQntuples(row) == 1 && !found)
+            found = row;
+        else if (PQntuples(row) != 1 && !lacking)
+            lacking = session->shard;
+    }
+    if (!lacking)
+        add_resolved(cluster->map, found, role, findings);
+    else
+        refuse(findings, format(arena, "table %s does not exist on shard \"%s\"", name, lacking),
+               NULL,
+               found ? "Every shard needs it: shardctl ddl 'CREATE TABLE IF NOT EXISTS ...'"
+                     : "Spell it as SQL does: with its schema if that is not on the search path, "
+                       "and in double quotes if it has capitals.");
+    return true;
+}
+
+/* The tables of `map` from the index `first` on. */
+static struct map *tables_from(const struct map *map, size_t first)
+{
+    struct map *some = must(map_copy(map));
+
+    while (first-- > 0)
+        map_remove_table(some, &some->tables[0]);
+    return some;
+}
+
+static bool fit_guards(struct cluster *cluster, shardring_error **error)
+{
+    for (size_t i = 0; i < cluster->map->shard_count; i++) {
+        struct session *session = cluster_session(cluster, cluster->map->shards[i].name, error);
+
+        if (!session || !guards_fit(session, cluster->map, blocker_notices(cluster), error))
+            return false;
+    }
+    return true;
+}
+
+/*
+ * The map is published last, so that a table is never registered with its rows amiss. Guards that a
+ * kill leaves behind serve the retry, or are dropped by the next change.
+ */
+static bool adopt(struct cluster *cluster, size_t known, struct findings *findings,
+                  shardring_error **error)
+{
+    struct map *map = cluster->map, *added = tables_from(map, known);
+    bool done = adopt_check(cluster, added, findings, error);
+
+    if (done && cluster->access == ACCESS_OPERATE &&
+        findings_count(findings, SEVERITY_PROBLEM) == 0) {
+        /* Fitting a guard waits out the table's writers, so all that they wrote is seen. */
+        done = fit_guards(cluster, error) && adopt_tables(cluster, added, findings, error);
+        if (!done || findings_count(findings, SEVERITY_PROBLEM) > 0) {
+            while (map->table_count > known)
+                map_remove_table(map, &map->tables[known]);
+            done = fit_guards(cluster, done ? error : NULL) && done;
+        }
+    }
+    map_free(added);
+    return done;
+}
+
+bool tables_add(struct cluster *cluster, const char *const *names, size_t count,
+                enum table_role role, const char *key, struct findings *findings,
+                shardring_error **error)
+{
+    if (!cluster_require_idle(cluster, NULL, error))
+        return false;
+
+    const size_t known = cluster->map->table_count;
+    for (size_t i = 0; i < count; i++)
+        if (!add_named(cluster, names[i], role, key, findings, error))
+            return false;
+    if (!preflight_cluster(cluster, SEVERITY_WARNING, findings, error))
+        return false;
+    if (findings_count(findings, SEVERITY_PROBLEM) > 0)
+        return true;
+    if (role == TABLE_SHARDED && known == 0)
+        preflight_explain(findings);
+    return cluster->map->shard_count == 1 || adopt(cluster, known, findings, error);
+}
+
+bool tables_remove(struct cluster *cluster, const char *const *names, size_t count,
+                   struct findings *findings, shardring_error **error)
+{
+    if (!cluster_require_idle(cluster, NULL, error))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        const struct table *table = table_named(cluster->map, names[i], error);
+
+        if (!table)
+            return false;
+        if (table->role == TABLE_SHARDED && cluster->map->shard_count > 1)
+            findings_add(
+                findings,
+                (struct finding){
+                    SEVERITY_WARNING,
+                    format(&findings->arena, "the rows of %s stay spread over the shards",
+                           table->name),
+                    "They are no longer guarded, and will not follow their keys in a move.", NULL,
+                    NULL});
+        map_remove_table(cluster->map, table);
+    }
+    return true;
+}
+
+/* The map goes first: a guard that is missing then is fitted by the next change, or by a retry. */
+bool tables_commit(struct cluster *cluster, shardring_error **error)
+{
+    cluster->map->revision++;
+    return cluster_publish(cluster, error) && fit_guards(cluster, error);
+}

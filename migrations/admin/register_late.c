@@ -1,0 +1,169 @@
+/* Making tables fit to be registered on several shards: their rows and their ids. */
+#include "migrations/admin/register_late.h"
+
+#include "migrations/check/misplaced.h"
+#include "migrations/provision/clone.h"
+#include "migrations/provision/refill.h"
+#include "schema/sql.h"
+
+static struct session *session_at(const struct cluster *cluster, size_t index,
+                                  shardring_error **error)
+{
+    struct session *session = cluster_member(cluster, cluster->map->shards[index].name);
+
+    if (!session)
+        fail(error, SHARDRING_UNAVAILABLE, "shard \"%s\" does not answer",
+             cluster->map->shards[index].name);
+    return session;
+}
+
+static struct map *only_table(const struct map *map, const struct table *table)
+{
+    struct map *one = must(map_copy(map));
+
+    for (size_t i = one->table_count; i-- > 0;)
+        if (one->tables[i].id != table->id)
+            map_remove_table(one, &one->tables[i]);
+    return one;
+}
+
+/* What the shards hold of a table that is kept whole. */
+struct copies {
+    struct session *source; /* the first that has rows */
+    struct session **empty;
+    size_t empty_count;
+    const char *difference; /* between two that have rows, or NULL */
+};
+
+static bool compare_copies(struct cluster *cluster, const struct map *one, struct arena *arena,
+                           struct copies *copies, shardring_error **error)
+{
+    const size_t count = cluster->map->shard_count;
+    const struct table *table = &one->tables[0];
+    struct session *first = cluster_any(cluster, error);
+    const PGresult *expected = NULL;
+    struct shapes shapes;
+
+    *copies = (struct copies){.empty = arena_array(arena, count, sizeof(struct session *))};
+    if (!first || !inspect_shapes(first, arena, one, table->role, "", &shapes, error))
+        return false;
+
+    const char *query = checksum_query(arena, shapes.items, format(arena, "%s t", table->name));
+    for (size_t i = 0; i < count; i++) {
+        struct session *session = session_at(cluster, i, error);
+        const PGresult *sum = session ? session_rows(session, arena, query, NULL, error) : NULL;
+
+        if (!sum)
+            return false;
+        if (result_integer(sum, 0, CHECKSUM_ROWS) == 0) {
+            copies->empty[copies->empty_count++] = session;
+        } else if (!copies->source) {
+            copies->source = session;
+            expected = sum;
+        } else if (!checksums_agree(expected, sum)) {
+            copies->difference =
+                format(arena, "Its %s rows on \"%s\" are not the same as its %s on \"%s\".",
+                       PQgetvalue(expected, 0, CHECKSUM_ROWS), copies->source->shard,
+                       PQgetvalue(sum, 0, CHECKSUM_ROWS), session->shard);
+        }
+    }
+    return true;
+}
+
+/* Local tables may differ, as long as no shard needs one of them chosen for it. */
+static bool spread(struct cluster *cluster, const struct map *one, bool copy,
+                   struct findings *findings, shardring_error **error)
+{
+    struct arena *arena = &findings->arena;
+    const struct table *table = &one->tables[0];
+    struct copies copies;
+
+    if (!compare_copies(cluster, one, arena, &copies, error))
+        return false;
+    if (copies.difference && (table->role == TABLE_REFERENCE || copies.empty_count > 0)) {
+        findings_add(findings, (struct finding){
+                                   SEVERITY_PROBLEM,
+                                   format(arena, "%s table %s differs between shards",
+                                          table_role_names[table->role], table->name),
+                                   copies.difference,
+                                   "Give each shard that has rows all that the others have. Empty "
+                                   "copies are then filled.",
+                                   NULL});
+        return true;
+    }
+    for (size_t i = 0; copies.source && i < copies.empty_count; i++) {
+        if (!copy)
+            findings_add(findings, (struct finding){.severity = SEVERITY_NOTE,
+                                                    .message = format(
+                                                        arena, "%s gets its rows from shard \"%s\"",
+                                                        table->name, copies.source->shard),
+                                                    .shards = copies.empty[i]->shard});
+        else if (!clone_tables(cluster, copies.source, copies.empty[i], one, error))
+            return false;
+    }
+    return true;
+}
+
+static bool settle_rows(struct cluster *cluster, const struct map *added, bool copy,
+                        struct findings *findings, shardring_error **error)
+{
+    bool done = misplaced_check(cluster, added, findings, error);
+
+    for (size_t i = 0; done && i < added->table_count; i++) {
+        struct map *one = only_table(added, &added->tables[i]);
+
+        done =
+            added->tables[i].role == TABLE_SHARDED || spread(cluster, one, copy, findings, error);
+        map_free(one);
+    }
+    return done;
+}
+
+/* A migration that ran straight at each shard gave all of them the whole of its sequences. */
+static bool settle_ids(struct cluster *cluster, const struct map *added, bool divide,
+                       struct findings *findings, shardring_error **error)
+{
+    struct arena *arena = &findings->arena;
+    const size_t count = cluster->map->shard_count;
+    struct session *first = cluster_any(cluster, error);
+    const PGresult *columns =
+        first ? inspect(first, arena, added, sql_inspect_id_columns, NULL, error) : NULL;
+    struct sequences *all = columns ? sequences_read_all(cluster, arena, error) : NULL;
+    struct refill *refills = NULL;
+
+    for (int row = 0; all && row < PQntuples(columns); row++) {
+        const char *name = PQgetvalue(columns, row, ID_SEQUENCE);
+        bool overlaps = false;
+
+        for (size_t i = 0; i < count && result_bool(columns, row, ID_IS_LISTED); i++) {
+            const struct sequence *sequence = sequences_find(&all[i], name);
+
+            overlaps |= sequence && sequence_overlaps(all, count, sequence);
+        }
+        if (overlaps && divide && !ids_refill(cluster, all, name, &refills, findings, error))
+            return false;
+        if (overlaps && !divide)
+            findings_add(
+                findings,
+                (struct finding){
+                    SEVERITY_NOTE,
+                    format(arena, "sequence %s gets a range of its own on each shard", name),
+                    "Until now the shards could give the same ids.", NULL, NULL});
+    }
+    return all != NULL;
+}
+
+bool adopt_check(struct cluster *cluster, const struct map *added, struct findings *findings,
+                 shardring_error **error)
+{
+    return settle_rows(cluster, added, false, findings, error) &&
+           settle_ids(cluster, added, false, findings, error);
+}
+
+bool adopt_tables(struct cluster *cluster, const struct map *added, struct findings *findings,
+                  shardring_error **error)
+{
+    return settle_rows(cluster, added, true, findings, error) &&
+           (findings_count(findings, SEVERITY_PROBLEM) > 0 ||
+            settle_ids(cluster, added, true, findings, error));
+}

@@ -1,9 +1,0 @@
-/* The audit behind `shardctl verify`: is every row where the ring says, and every shard alike? */
-#pragma once
-
-#include "migrations/cluster.h"
-#include "migrations/findings.h"
-
-/* Checks everything. `rows` gets the number of sharded rows that each shard owns, by its index. */
-MUST_CHECK bool audit_cluster(struct cluster *cluster, struct findings *findings, int64_t *rows,
-                              shardring_error **error);

@@ -1,0 +1,179 @@
+/* Each shard sorts the hashes of its values, and a merge of those streams finds the equal ones. */
+#include "migrations/check/unique_conflicts.h"
+
+#include <inttypes.h>
+
+#include "migrations/shard/inspect.h"
+#include "schema/sql.h"
+
+enum { INDEX_NAME, INDEX_TABLE, INDEX_TOKEN, INDEX_HASH, INDEX_CONDITION, INDEX_DESCRIPTION };
+enum { MOST_NAMED = 5 };
+
+struct cursor {
+    struct session *session;
+    const char *rows; /* a FROM and WHERE clause */
+    struct arena batch;
+    const PGresult *hashes; /* empty at the end */
+    int next;
+    int64_t hash;
+};
+
+/*
+ * Opens a cursor. Our query is parsed on the pinned search path, where no other role has overloads.
+ * Its rows are computed on the database's own, which an index's functions may need.
+ */
+static bool declare(struct session *session, const char *name, const char *query,
+                    shardring_error **error)
+{
+    return session_runf(session, error,
+                        "SET LOCAL search_path = pg_catalog, pg_temp; DECLARE %s CURSOR FOR %s;"
+                        "SET LOCAL search_path TO DEFAULT",
+                        name, query);
+}
+
+static bool advance(struct cursor *cursor, shardring_error **error)
+{
+    if (cursor->next == PQntuples(cursor->hashes)) {
+        arena_free(&cursor->batch);
+        cursor->hashes =
+            session_rows(cursor->session, &cursor->batch, "FETCH 20000 hashes", NULL, error);
+        cursor->next = 0;
+    }
+    if (cursor->next < PQntuples(cursor->hashes))
+        cursor->hash = result_integer(cursor->hashes, cursor->next++, 0);
+    return cursor->hashes != NULL;
+}
+
+/* The cursor at the lowest hash, and another at the same one if there is any. */
+static struct cursor *lowest(struct cursor *cursors, size_t count, struct cursor **equal)
+{
+    struct cursor *low = NULL;
+
+    for (struct cursor *cursor = cursors; cursor < cursors + count; cursor++) {
+        if (PQntuples(cursor->hashes) == 0 || (low && cursor->hash > low->hash))
+            continue;
+        *equal = low && cursor->hash == low->hash ? low : NULL;
+        low = cursor;
+    }
+    return low;
+}
+
+static const char *describe(const struct cursor *cursor, const PGresult *indexes, int index,
+                            struct arena *arena, shardring_error **error)
+{
+    struct session *session = cursor->session;
+    const char *query = format(arena, "SELECT %s FROM %s AND %s = %" PRId64,
+                               PQgetvalue(indexes, index, INDEX_DESCRIPTION), cursor->rows,
+                               PQgetvalue(indexes, index, INDEX_HASH), cursor->hash);
+    const char *row = declare(session, "clash", query, error)
+                          ? session_value(session, "FETCH clash", NULL, error)
+                          : NULL;
+    const char *text = row ? format(arena, "%s on shard \"%s\"", row, session->shard) : NULL;
+
+    return text && session_run(session, "CLOSE clash", NULL, error) ? text : NULL;
+}
+
+static bool merge(struct cursor *cursors, size_t count, const PGresult *indexes, int index,
+                  struct lines *clashes, struct arena *arena, shardring_error **error)
+{
+    struct cursor *low, *equal = NULL;
+
+    while ((low = lowest(cursors, count, &equal))) {
+        if (equal && clashes->count == MOST_NAMED) {
+            lines_add(clashes, "There are more.");
+            break;
+        }
+        if (equal) {
+            const char *one = describe(equal, indexes, index, arena, error);
+            const char *other = one ? describe(low, indexes, index, arena, error) : NULL;
+
+            if (!other)
+                return false;
+            lines_add(clashes, "%s, and %s.", one, other);
+        }
+        if (!advance(low, error))
+            return false;
+    }
+    return true;
+}
+
+static bool check_index(const struct portion *portions, size_t count, const PGresult *indexes,
+                        int index, struct findings *findings, shardring_error **error)
+{
+    struct arena arena = {0};
+    struct cursor *cursors = arena_array(&arena, count, sizeof *cursors);
+    struct lines clashes = {0};
+    bool done = true;
+
+    for (size_t i = 0; done && i < count; i++) {
+        cursors[i].session = portions[i].session;
+        cursors[i].rows =
+            format(&arena, "%s t WHERE %s <@ '%s'::int8multirange AND %s",
+                   PQgetvalue(indexes, index, INDEX_TABLE), PQgetvalue(indexes, index, INDEX_TOKEN),
+                   portions[i].tokens, PQgetvalue(indexes, index, INDEX_CONDITION));
+        done =
+            session_run(cursors[i].session, "BEGIN ISOLATION LEVEL REPEATABLE READ", NULL, error) &&
+            declare(cursors[i].session, "hashes",
+                    format(&arena, "SELECT %s FROM %s ORDER BY 1",
+                           PQgetvalue(indexes, index, INDEX_HASH), cursors[i].rows),
+                    error) &&
+            advance(&cursors[i], error);
+    }
+    done = done && merge(cursors, count, indexes, index, &clashes, &arena, error);
+
+    const char *detail = lines_finish(&clashes, &arena);
+    if (*detail)
+        findings_add(
+            findings,
+            (struct finding){SEVERITY_PROBLEM,
+                             format(&arena, "a value of unique index %s on %s is on two shards",
+                                    PQgetvalue(indexes, index, INDEX_NAME),
+                                    PQgetvalue(indexes, index, INDEX_TABLE)),
+                             detail,
+                             "Change or delete one row of each pair: they cannot end on one shard.",
+                             NULL});
+    for (size_t i = 0; i < count; i++) {
+        session_rollback(cursors[i].session);
+        arena_free(&cursors[i].batch);
+    }
+    arena_free(&arena);
+    return done;
+}
+
+bool conflicts_find(const struct map *map, const struct portion *portions, size_t count,
+                    struct findings *findings, shardring_error **error)
+{
+    if (count < 2)
+        return true;
+
+    struct arena arena = {0};
+    const PGresult *indexes =
+        inspect(portions[0].session, &arena, map, sql_inspect_uniques, NULL, error);
+    bool done = indexes != NULL;
+
+    for (int i = 0; done && i < PQntuples(indexes); i++)
+        done = check_index(portions, count, indexes, i, findings, error);
+    arena_free(&arena);
+    return done;
+}
+
+void conflicts_explain(const struct map *map, struct session *source, const char *tokens,
+                       struct session *target, shardring_error **error)
+{
+    struct findings findings = {0};
+    const PGresult *others =
+        session_rows(target, &findings.arena, "SELECT '{[0,4294967296)}' - $1::int8multirange",
+                     PARAMS(tokens), NULL);
+
+    if (others) {
+        const struct portion portions[] = {{source, tokens}, {target, PQgetvalue(others, 0, 0)}};
+
+        if (conflicts_find(map, portions, LENGTH(portions), &findings, NULL) &&
+            findings.count > 0) {
+            fail(error, SHARDRING_SQL, "%s", findings.items[0].message);
+            error_detail(error, "%s", findings.items[0].detail);
+            error_hint(error, "%s", findings.items[0].hint);
+        }
+    }
+    findings_free(&findings);
+}

@@ -1,0 +1,132 @@
+/* Holding off reference writes, finishing one, and bringing a new shard into step with them. */
+#include "migrations/cluster/reference.h"
+
+#include "router/api/reference.h"
+
+bool reference_hold(struct session *session, shardring_error **error)
+{
+    return session_run(session, "SELECT pg_advisory_lock(1397902919, 3)", NULL, error);
+}
+
+void reference_release(struct session *session)
+{
+    session_rollback(session);
+    if (session->connection)
+        (void)!session_run(session, "SELECT pg_advisory_unlock(1397902919, 3)", NULL, NULL);
+}
+
+/* A joining shard counts once a member lists it. One that is away is left to a later writer. */
+static bool find_party(struct cluster *cluster, const struct shard *shard, struct session **party,
+                       shardring_error **error)
+{
+    *party = cluster_member(cluster, shard->name);
+    if (!*party || !shard_is_joining(cluster->map, shard))
+        return true;
+
+    struct session *first = cluster_any(cluster, error);
+    const char *listed =
+        first ? session_value(first, "SELECT true FROM shardring.followers WHERE shard = $1",
+                              PARAMS(shard->name), error)
+              : NULL;
+    if (listed && !*listed)
+        *party = NULL;
+    return listed != NULL;
+}
+
+bool reference_survey(struct cluster *cluster, struct arena *arena, struct reference_lag *lag,
+                      shardring_error **error)
+{
+    const size_t count = cluster->map->shard_count;
+    struct session **parties = (struct session **)arena_array(arena, count, sizeof *parties);
+    const PGresult **standings = (const PGresult **)arena_array(arena, count, sizeof *standings);
+    const PGresult *ahead = NULL;
+
+    *lag = (struct reference_lag){.behind = parties};
+    for (size_t i = 0; i < count; i++) {
+        if (!find_party(cluster, &cluster->map->shards[i], &parties[i], error))
+            return false;
+        if (!parties[i])
+            continue;
+        if (!(standings[i] = session_rows(parties[i], arena, REFERENCE_ENTER, NULL, error)))
+            return false;
+        if (!ahead || result_integer(standings[i], 0, STANDING_SERIAL) >
+                          result_integer(ahead, 0, STANDING_SERIAL)) {
+            ahead = standings[i];
+            lag->ahead = parties[i];
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        bool behind = false;
+
+        if (parties[i] &&
+            !reference_in_step(ahead, standings[i], parties[i]->shard, &behind, error))
+            return false;
+        if (behind)
+            lag->behind[lag->count++] = parties[i];
+    }
+    return true;
+}
+
+static bool catch_up(struct cluster *cluster, struct session *ahead, struct session *behind,
+                     shardring_error **error)
+{
+    const char *write =
+        session_value(ahead, "SELECT last_write FROM shardring.reference", NULL, error);
+
+    if (!write ||
+        !session_run(behind, "SELECT shardring.reference_apply($1)", PARAMS(write), error))
+        return error_context(error, "cannot finish a reference write on shard \"%s\"",
+                             behind->shard);
+    cluster_notice(cluster, "finished a reference write on shard \"%s\"", behind->shard);
+    return true;
+}
+
+bool reference_finish(struct cluster *cluster, shardring_error **error)
+{
+    if (cluster->map->shard_count < 2)
+        return true;
+
+    struct session *first = cluster_any(cluster, error);
+    if (!first || !reference_hold(first, error))
+        return false;
+
+    struct arena arena = {0};
+    struct reference_lag lag;
+    bool done = reference_survey(cluster, &arena, &lag, error);
+
+    for (size_t i = 0; done && i < lag.count; i++)
+        done = catch_up(cluster, lag.ahead, lag.behind[i], error);
+    reference_release(first);
+    arena_free(&arena);
+    return done;
+}
+
+bool reference_copy_standing(struct session *source, struct session *target,
+                             shardring_error **error)
+{
+    const PGresult *row = session_query(
+        source, "SELECT secret, serial, last_write FROM shardring.reference", NULL, error);
+
+    return row &&
+           session_run(
+               target, "UPDATE shardring.reference SET secret = $1, serial = $2, last_write = $3",
+               PARAMS(PQgetvalue(row, 0, 0), PQgetvalue(row, 0, 1), PQgetvalue(row, 0, 2)), error);
+}
+
+bool reference_admit(struct cluster *cluster, struct session *holder, const char *shard,
+                     shardring_error **error)
+{
+    static const char list[] = "INSERT INTO shardring.followers VALUES ($1) ON CONFLICT DO NOTHING";
+    const struct map *map = cluster->map;
+
+    /* The holder goes first: if it has lost its session, a write may have slipped past the copy. */
+    bool done = session_run(holder, list, PARAMS(shard), error);
+    for (size_t i = 0; done && i < map->shard_count; i++) {
+        if (shard_is_joining(map, &map->shards[i]))
+            continue;
+
+        struct session *session = cluster_session(cluster, map->shards[i].name, error);
+        done = session && session_run(session, list, PARAMS(shard), error);
+    }
+    return done;
+}

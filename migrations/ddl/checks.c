@@ -1,0 +1,189 @@
+/* What a schema change has done to the registered tables, judged before it commits. */
+#include "migrations/ddl/internal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "migrations/check/preflight.h"
+#include "migrations/shard/inspect.h"
+#include "migrations/shard/install.h"
+#include "schema/sql.h"
+
+static const char keep_the_key[] =
+    "Rows are placed by their keys. A key column may be renamed, and retyped among smallint, int "
+    "and bigint or between varchar and text, if its values stay as they are.";
+
+bool ddl_survey(struct ddl *ddl, struct session *session, const struct map *map,
+                const char **survey, shardring_error **error)
+{
+    const PGresult *row = inspect(session, &ddl->arena, map, sql_ddl_survey, NULL, error);
+
+    *survey = row ? PQgetvalue(row, 0, 0) : NULL;
+    return row != NULL;
+}
+
+static bool follow_table(struct map *map, struct table *table, const PGresult *rows, int row,
+                         json_t *dropped, shardring_error **error)
+{
+    if (PQgetisnull(rows, row, 1)) {
+        json_array_append_new(dropped, json_string(table->name));
+        map_remove_table(map, table);
+        return true;
+    }
+    if (table->key && PQgetisnull(rows, row, 2)) {
+        fail(error, SHARDRING_SQL, "cannot drop \"%s\", the shard key of %s", table->key,
+             table->name);
+        return error_hint(error, "%s", keep_the_key);
+    }
+    free(table->name);
+    table->name = must(strdup(PQgetvalue(rows, row, 1)));
+    if (table->key) {
+        free(table->key);
+        table->key = must(strdup(PQgetvalue(rows, row, 2)));
+    }
+    return true;
+}
+
+static bool follow_tables(struct ddl_leg *leg, json_t *dropped, shardring_error **error)
+{
+    const PGresult *rows = session_query(leg->session, sql_ddl_follow, PARAMS(leg->before), error);
+
+    for (int row = 0; row < PQntuples(rows); row++)
+        for (size_t i = 0; i < leg->map->table_count; i++)
+            if (leg->map->tables[i].id == result_integer(rows, row, 0) &&
+                !follow_table(leg->map, &leg->map->tables[i], rows, row, dropped, error))
+                return false;
+    return rows != NULL;
+}
+
+static bool check_keys(struct ddl_leg *leg, shardring_error **error)
+{
+    struct findings findings = {0};
+    bool done = preflight_run(leg->session, leg->map, sql_check_keys, NULL, SEVERITY_PROBLEM,
+                              &findings, error);
+
+    if (done && findings.count > 0) {
+        struct lines causes = {0};
+
+        for (size_t i = 0; i < findings.count; i++)
+            lines_add(&causes, "Afterwards, shardring %s. %s", findings.items[i].message,
+                      findings.items[i].detail);
+        fail(error, SHARDRING_SQL, "the change would spoil a shard key");
+        error_detail(error, "%s", lines_finish(&causes, &findings.arena));
+        done = error_hint(error, "%s", keep_the_key);
+    }
+    findings_free(&findings);
+    return done;
+}
+
+static bool check_placement(struct ddl *ddl, struct ddl_leg *leg, shardring_error **error)
+{
+    const PGresult *suspects = inspect(leg->session, &ddl->arena, leg->map, sql_ddl_unguarded,
+                                       PARAMS(leg->before, leg->after), error);
+
+    for (int row = 0; row < PQntuples(suspects); row++) {
+        const PGresult *key =
+            session_query(leg->session, PQgetvalue(suspects, row, 1), NULL, error);
+
+        if (!key)
+            return false;
+        if (PQntuples(key) > 0) {
+            fail(error, SHARDRING_SQL, "the change would leave rows of %s on the wrong shard",
+                 PQgetvalue(suspects, row, 0));
+            error_detail(error, "Shard \"%s\" does not own the key %s.", leg->session->shard,
+                         PQgetvalue(key, 0, 0));
+            return error_hint(error, "%s", keep_the_key);
+        }
+    }
+    return suspects != NULL;
+}
+
+static bool fit_guards(struct ddl *ddl, struct ddl_leg *leg, shardring_error **error)
+{
+    const PGresult *needed =
+        inspect(leg->session, &ddl->arena, leg->map, sql_inspect_guards, PARAMS("f"), error);
+
+    for (int row = 0; row < PQntuples(needed); row++)
+        if (!session_run(leg->session, PQgetvalue(needed, row, GUARD_STATEMENT), NULL, error))
+            return false;
+    return needed != NULL;
+}
+
+/* The first shard sets the outcome, and the others must leave the same tables. */
+static bool agree(struct ddl *ddl, struct ddl_leg *leg, json_t *dropped, shardring_error **error)
+{
+    if (!ddl->outcome) {
+        const char *created =
+            session_value(leg->session, sql_ddl_created, PARAMS(leg->before), error);
+
+        if (created)
+            ddl->outcome =
+                must(json_pack("{so so sO s{}}", "tables", tables_to_json(leg->map), "created",
+                               json_loads(created, 0, NULL), "dropped", dropped, "ids"));
+        return created != NULL;
+    }
+
+    json_t *tables = tables_to_json(leg->map);
+    const bool same = json_equal(tables, json_object_get(ddl->outcome, "tables"));
+    json_decref(tables);
+    if (same)
+        return true;
+    fail(error, SHARDRING_SQL, "the change would leave other tables on shard \"%s\" than on \"%s\"",
+         leg->session->shard, ddl->legs[0].session->shard);
+    return error_hint(error, "`shardctl verify` shows how the shards differ.");
+}
+
+bool ddl_refit(struct ddl *ddl, struct ddl_leg *leg, shardring_error **error)
+{
+    json_t *dropped = json_array();
+    const bool done = follow_tables(leg, dropped, error) && check_keys(leg, error) &&
+                      ddl_survey(ddl, leg->session, leg->map, &leg->after, error) &&
+                      (ddl->count == 1 || check_placement(ddl, leg, error)) &&
+                      fit_guards(ddl, leg, error) && agree(ddl, leg, dropped, error);
+
+    json_decref(dropped);
+    return done;
+}
+
+static bool compare_reference(struct ddl *ddl, const struct shape *shape, shardring_error **error)
+{
+    struct arena *arena = &ddl->arena;
+    const char *query = checksum_query(arena, shape, format(arena, "%s t", shape->table->name));
+    const PGresult *expected = session_rows(ddl->legs[0].session, arena, query, NULL, error);
+
+    for (size_t i = 1; expected && i < ddl->count; i++) {
+        const PGresult *actual = session_query(ddl->legs[i].session, query, NULL, error);
+
+        if (!actual)
+            return false;
+        if (checksums_agree(expected, actual))
+            continue;
+        fail(error, SHARDRING_SQL, "reference table %s would differ between shards",
+             shape->table->name);
+        error_detail(error,
+                     "A value such as now() or random() is not the same on \"%s\" and \"%s\".",
+                     ddl->legs[0].session->shard, ddl->legs[i].session->shard);
+        return error_hint(error,
+                          "Add the column with a constant default or none, then SET DEFAULT, "
+                          "and fill it with `shardctl sql --reference`.");
+    }
+    return expected != NULL;
+}
+
+bool ddl_compare_references(struct ddl *ddl, shardring_error **error)
+{
+    const struct ddl_leg *first = &ddl->legs[0];
+    const PGresult *changed = session_rows(first->session, &ddl->arena, sql_ddl_references,
+                                           PARAMS(first->before, first->after), error);
+    struct shapes shapes;
+
+    if (PQntuples(changed) == 0)
+        return changed != NULL;
+    if (!inspect_shapes(first->session, &ddl->arena, first->map, TABLE_REFERENCE, "", &shapes,
+                        error))
+        return false;
+    for (int row = 0; row < PQntuples(changed); row++)
+        if (!compare_reference(ddl, shape_of(&shapes, result_integer(changed, row, 0)), error))
+            return false;
+    return true;
+}

@@ -1,0 +1,15 @@
+/* Schema changes: the same SQL on every shard, or on none. */
+#pragma once
+
+#include "migrations/cluster/journal.h"
+
+/*
+ * Runs `sql` as a change called `command`, or with `dry_run` only tries it. Sets `change` once the
+ * change has begun, whatever becomes of it. Its entry lists the tables `created` and `dropped`, and
+ * says whether it is `concurrent`, which a dry run cannot try.
+ */
+MUST_CHECK bool ddl_start(struct cluster *cluster, const char *sql, const char *command,
+                          bool dry_run, struct change **change, shardring_error **error);
+
+/* Takes an open schema change to its end; one that is aborting, if it can, to its beginning. */
+MUST_CHECK bool ddl_finish(struct cluster *cluster, struct change *change, shardring_error **error);

@@ -1,0 +1,136 @@
+/* The sequences of a schema change get their ranges before anyone else can see them. */
+#include "migrations/ddl/internal.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "migrations/provision/sequences.h"
+#include "schema/sql.h"
+
+enum { TOUCHED_NAME, TOUCHED_IS_NEW, TOUCHED_WAS_USED, TOUCHED_RENUMBERING };
+enum { LEAST_IDS = 2 }; /* MINVALUE must be less than MAXVALUE */
+
+static bool check_disjoint(const struct ddl *ddl, const struct sequences *all,
+                           const struct sequence *one, shardring_error **error)
+{
+    if (!sequence_overlaps(all, ddl->count, one))
+        return true;
+    fail(error, SHARDRING_SQL, "sequence %s would give the same ids on several shards", one->name);
+    return error_hint(error, "Leave its MINVALUE and MAXVALUE alone: they are each shard's "
+                             "range. `shardctl ids refill` gives a shard more ids.");
+}
+
+/* Equal parts of what lies beyond the furthest shard. Returns [base, width], or NULL. */
+static const json_t *division_of(struct ddl *ddl, const struct sequences *all,
+                                 const struct sequence *furthest, shardring_error **error)
+{
+    json_t *divisions = json_object_get(ddl->outcome, "ids");
+    const char *name = furthest->name;
+
+    if (json_object_get(divisions, name))
+        return json_object_get(divisions, name);
+    for (size_t i = 0; i < ddl->count; i++) {
+        const struct sequence *sequence = sequences_find(&all[i], name);
+
+        if (!sequence || ddl->legs[i].mark) {
+            fail(error, SHARDRING_SQL, "sequence %s is not new on every shard", name);
+            error_hint(error, "`shardctl verify` shows how the shards differ.");
+            return NULL;
+        }
+        if (sequence->value > furthest->value)
+            furthest = sequence;
+    }
+
+    const int64_t each = sequence_room(furthest) / (int64_t)ddl->count;
+    if (each < LEAST_IDS) {
+        fail(error, SHARDRING_SQL, "sequence %s has too few ids to give each shard a range", name);
+        error_hint(error, "Widen the columns that hold its ids, and raise its MAXVALUE.");
+        return NULL;
+    }
+    json_object_set_new(
+        divisions, name,
+        json_pack("[II]", (json_int_t)furthest->value, (json_int_t)each * furthest->step));
+    return json_object_get(divisions, name);
+}
+
+/* The first shard keeps the beginning of the range, and with it the ids that it has given. */
+static bool take_range(struct session *session, size_t shard, const struct sequence *sequence,
+                       const json_t *division, shardring_error **error)
+{
+    const int64_t width = json_integer_value(json_array_get(division, 1));
+    const int64_t base = json_integer_value(json_array_get(division, 0)) + (int64_t)shard * width;
+    const int64_t first = sequence_actual(sequence, base + sequence->step);
+    const char *near = sequence->sign > 0 ? "MINVALUE" : "MAXVALUE";
+    const char *far = sequence->sign > 0 ? "MAXVALUE" : "MINVALUE";
+
+    if (!session_runf(session, error, "ALTER SEQUENCE %s %s %" PRId64, sequence->name, far,
+                      sequence_actual(sequence, base + width)))
+        return false;
+    if (shard > 0)
+        return session_runf(session, error,
+                            "ALTER SEQUENCE %s %s %" PRId64 " START %" PRId64 " RESTART",
+                            sequence->name, near, first, first);
+    return sequence->value == base ||
+           session_runf(session, error, "ALTER SEQUENCE %s RESTART %" PRId64, sequence->name,
+                        first);
+}
+
+/* A new serial column has counted from 1 on every shard. The application's triggers stay out. */
+static bool renumber(struct ddl *ddl, struct session *session, const char *statements,
+                     shardring_error **error)
+{
+    return ddl_adopt_settings(ddl, session, error) &&
+           session_runf(session, error, "SET LOCAL session_replication_role = replica; %s",
+                        statements) &&
+           ddl_restore_settings(session, error);
+}
+
+static bool settle_sequence(struct ddl *ddl, const struct sequences *all, size_t shard,
+                            const PGresult *touched, int row, shardring_error **error)
+{
+    const struct sequence *sequence =
+        sequences_find(&all[shard], PQgetvalue(touched, row, TOUCHED_NAME));
+    const char *renumbering = PQgetvalue(touched, row, TOUCHED_RENUMBERING);
+    struct session *session = ddl->legs[shard].session;
+
+    if (!sequence) /* an extension's, which shardring leaves alone */
+        return true;
+    if (!result_bool(touched, row, TOUCHED_IS_NEW))
+        return check_disjoint(ddl, all, sequence, error);
+    if (result_bool(touched, row, TOUCHED_WAS_USED)) {
+        fail(error, SHARDRING_SQL, "cannot write sharded rows with ids from the new sequence %s",
+             sequence->name);
+        error_detail(error, "Until the change is made, it gives the same ids on every shard.");
+        return error_hint(error,
+                          "Make the sequence in one `shardctl ddl`, and write the rows after.");
+    }
+
+    const json_t *division = division_of(ddl, all, sequence, error);
+    return division && take_range(session, shard, sequence, division, error) &&
+           (shard == 0 || !*renumbering || renumber(ddl, session, renumbering, error));
+}
+
+bool ddl_divide_ids(struct ddl *ddl, shardring_error **error)
+{
+    struct arena *arena = &ddl->arena;
+    const PGresult **touched = arena_array(arena, ddl->count, sizeof(PGresult *));
+    struct sequences *all = arena_array(arena, ddl->count, sizeof *all);
+    bool any = false;
+
+    for (size_t i = 0; i < ddl->count; i++) {
+        const struct ddl_leg *leg = &ddl->legs[i];
+
+        if (!leg->mark && !(touched[i] = session_rows(leg->session, arena, sql_ddl_sequences,
+                                                      PARAMS(leg->before, leg->after), error)))
+            return false;
+        any |= PQntuples(touched[i]) > 0;
+    }
+    for (size_t i = 0; any && i < ddl->count; i++)
+        if (!sequences_read(ddl->legs[i].session, arena, ddl->cluster->map, &all[i], error))
+            return false;
+    for (size_t i = 0; i < ddl->count; i++)
+        for (int row = 0; row < PQntuples(touched[i]); row++)
+            if (!settle_sequence(ddl, all, i, touched[i], row, error))
+                return false;
+    return true;
+}

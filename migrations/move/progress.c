@@ -1,0 +1,76 @@
+/* Telling the observer and the journal how a move is doing. */
+#include "migrations/move/internal.h"
+
+#include <string.h>
+
+#include "router/base/clock.h"
+
+enum { REPORT_INTERVAL_MS = 100, NOTE_INTERVAL_MS = 500 };
+
+static void note(struct move *move)
+{
+    move->last_note = clock_now();
+    journal_note(move->cluster, move->crew->change);
+}
+
+void move_announce(struct move *move, const char *step, const char *activity)
+{
+    move->meter = (struct meter){.max_rate = move->crew->max_rate};
+    move->step_name = step;
+    move->activity = activity;
+    move->fraction_before = 0;
+    move->step_began = move->last_report = clock_now();
+
+    journal_set(move->cluster, move->plan->note, "step", json_string(step));
+    journal_set(move->cluster, move->plan->note, "progress", NULL);
+    journal_set(move->cluster, move->plan->note, "blocked_by", NULL);
+    note(move);
+    cluster_report(move->cluster, &(struct event){.kind = EVENT_STEP,
+                                                  .source = move->plan->source,
+                                                  .target = move->plan->target,
+                                                  .step = step,
+                                                  .text = activity});
+}
+
+void move_progress(struct move *move, double fraction)
+{
+    const int64_t now = clock_now();
+
+    if (fraction < 1 && now - move->last_report < REPORT_INTERVAL_MS)
+        return;
+    move->last_report = now;
+
+    const double gained = fraction - move->fraction_before;
+    const double left = gained > 0 ? (double)(now - move->step_began) * (1 - fraction) / gained : 0;
+    cluster_report(move->cluster, &(struct event){.kind = EVENT_PROGRESS,
+                                                  .source = move->plan->source,
+                                                  .target = move->plan->target,
+                                                  .step = move->step_name,
+                                                  .text = move->activity,
+                                                  .rows = move->meter.rows,
+                                                  .bytes = move->meter.bytes,
+                                                  .milliseconds = now - move->step_began,
+                                                  .fraction = fraction,
+                                                  .milliseconds_left = (int64_t)left});
+    if (fraction > 0)
+        journal_set(move->cluster, move->plan->note, "progress", json_real(fraction));
+    if (now - move->last_note >= NOTE_INTERVAL_MS)
+        note(move);
+}
+
+static void blocked(void *context, const char *who)
+{
+    struct move *move = context;
+
+    if (strcmp(json_get_string(move->plan->note, "blocked_by"), who ? who : "") == 0)
+        return;
+    journal_set(move->cluster, move->plan->note, "blocked_by", who ? json_any_string(who) : NULL);
+    note(move);
+    if (who)
+        cluster_notice(move->cluster, "waiting for %s", who);
+}
+
+struct blocker_sink move_blockers(struct move *move)
+{
+    return (struct blocker_sink){blocked, move};
+}

@@ -1,0 +1,40 @@
+/* The change log: a table for each sharded table, naming the leaving rows that were written. */
+#include "migrations/move/internal.h"
+
+#include "schema/sql.h"
+
+bool log_create(struct move *move, shardring_error **error)
+{
+    struct arena arena = {0};
+    bool done = true;
+
+    for (size_t i = 0; done && i < move->shapes.count; i++) {
+        const struct shape *shape = &move->shapes.items[i];
+        const char *ddl = session_value(move->source, sql_move_create_log,
+                                        PARAMS(shape->log, format_integer(&arena, shape->table->id),
+                                               shape->table->name, shape->identity.definitions,
+                                               shape->identity.names, shape->identity.assignments),
+                                        error);
+
+        done = ddl && session_run(move->source, format(&arena, "%s", ddl), NULL, error);
+    }
+    arena_free(&arena);
+    return done;
+}
+
+bool log_retire(struct session *session, bool in_use, struct blocker_sink sink,
+                shardring_error **error)
+{
+    struct arena arena = {0};
+    const PGresult *logs = session_rows(session, &arena, sql_move_retire_logs, NULL, error);
+    bool done = logs != NULL;
+
+    /* With no cutover to stop it, an open transaction may be about to write to a log. */
+    if (PQntuples(logs) > 0 && in_use)
+        done = wait_for_transactions(session, sink, error);
+    for (int i = 0; done && i < PQntuples(logs); i++)
+        done = run_gently(session, format(&arena, "DROP TABLE %s", PQgetvalue(logs, i, 0)),
+                          PQgetvalue(logs, i, 0), sink, error);
+    arena_free(&arena);
+    return done;
+}

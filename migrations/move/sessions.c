@@ -1,0 +1,173 @@
+/* A move's sessions on its two shards, and the watch that keeps them out of the application's way.
+ */
+#include "migrations/move/internal.h"
+
+#include "router/base/clock.h"
+#include "schema/sql.h"
+
+enum { LOOK_INTERVAL_MS = 25 };
+
+static bool holds_locks(const struct session *session)
+{
+    return session && session->connection &&
+           PQtransactionStatus(session->connection) != PQTRANS_IDLE;
+}
+
+static bool give_way(const struct session *session, struct session *lookout,
+                     shardring_error **error)
+{
+    if (!holds_locks(session) || !lookout)
+        return true;
+
+    struct arena arena = {0};
+    const char *own_pid = format_integer(&arena, PQbackendPID(session->connection));
+    const char *waiter = session_value(lookout, sql_wait_give_way, PARAMS(own_pid), error);
+
+    arena_free(&arena);
+    if (waiter && *waiter)
+        return fail(error, SHARDRING_TIMEOUT,
+                    "gave way to a schema change by pid %s on shard \"%s\"", waiter,
+                    session->shard);
+    return waiter != NULL;
+}
+
+static bool check_deadline(struct move *move, shardring_error **error)
+{
+    if (clock_now() < move->deadline)
+        return true;
+
+    /* A busy backend would be slow to see that we have hung up. */
+    move->deadline = 0;
+    (void)!session_runf(move->source_lookout, NULL, "SELECT pg_cancel_backend(%d)",
+                        PQbackendPID(move->source->connection));
+    return fail(error, SHARDRING_TIMEOUT, "the last round took too long");
+}
+
+static bool keep_watch(void *context, shardring_error **error)
+{
+    struct move *move = context;
+
+    if (!cluster_watch(move->cluster).check(move->cluster, error))
+        return false;
+    if (atomic_load(&move->crew->halted))
+        return fail(error, SHARDRING_MISUSE, "another move failed");
+    if (move->deadline)
+        return check_deadline(move, error);
+    if (clock_now() < move->next_look)
+        return true;
+
+    move->next_look = clock_now() + LOOK_INTERVAL_MS;
+    return give_way(move->source, move->source_lookout, error) &&
+           give_way(move->target, move->target_lookout, error);
+}
+
+struct watch move_watch(struct move *move)
+{
+    return (struct watch){keep_watch, move};
+}
+
+/*
+ * The operator's lock goes with its connection. A mover that was away for long may get the lock
+ * back, but must not go on by a plan and a map that are history.
+ */
+bool move_check_tenure(struct move *move, struct session *session, shardring_error **error)
+{
+    struct arena arena = {0};
+
+    pthread_mutex_lock(&move->cluster->mutex);
+    const char *entry = json_text(&arena, json_incref(move->crew->change->entry));
+    pthread_mutex_unlock(&move->cluster->mutex);
+
+    const PGresult *superseded = session_query(session, sql_move_superseded, PARAMS(entry), error);
+    arena_free(&arena);
+    if (!superseded || !result_bool(superseded, 0, 0))
+        return superseded != NULL;
+    fail(error, SHARDRING_MISUSE, "another operator has taken over the change");
+    return error_hint(error, "`shardctl status` and `shardctl history` show what became of it.");
+}
+
+/* Whatever has been checked on a server holds only for as long as that server runs. */
+static bool check_same_server(struct move *move, struct session *session, int64_t *started,
+                              shardring_error **error)
+{
+    const struct map *map = move->cluster->map;
+    const PGresult *row = session_query(session, "SELECT " SERVER_STARTED, NULL, error);
+    if (!row)
+        return false;
+
+    *started = result_integer(row, 0, 0);
+    const int64_t before = atomic_exchange(
+        &move->crew->started[shard_index(map, map_shard(map, session->shard))], *started);
+    if (before == 0 || before == *started)
+        return true;
+    atomic_store(&move->crew->restarted, true);
+    return fail(error, SHARDRING_TIMEOUT, "shard \"%s\" has restarted or failed over",
+                session->shard);
+}
+
+static bool connect_end(struct move *move, const char *shard, struct session **session,
+                        struct session **lookout, int64_t *started, shardring_error **error)
+{
+    struct cluster *cluster = move->cluster;
+
+    /* The operator's lock goes with the cluster's own session, which may have been lost too. */
+    pthread_mutex_lock(&cluster->mutex);
+    struct session *own = cluster_session(cluster, shard, error);
+    const bool held = own && session_run(own, "SELECT", NULL, error);
+    pthread_mutex_unlock(&cluster->mutex);
+
+    return held && (*lookout = cluster_connect(cluster, shard, cluster_watch(cluster), error)) &&
+           (*session = cluster_connect(cluster, shard, move_watch(move), error)) &&
+           check_same_server(move, *session, started, error) &&
+           move_check_tenure(move, *session, error);
+}
+
+bool move_connect_source(struct move *move, shardring_error **error)
+{
+    return connect_end(move, move->plan->source, &move->source, &move->source_lookout,
+                       &move->source_started, error);
+}
+
+bool move_connect_target(struct move *move, shardring_error **error)
+{
+    return connect_end(move, move->plan->target, &move->target, &move->target_lookout,
+                       &move->target_started, error);
+}
+
+void move_disconnect(struct move *move)
+{
+    struct session **sessions[] = {&move->source, &move->target, &move->source_lookout,
+                                   &move->target_lookout};
+
+    move->deadline = 0;
+    for (size_t i = 0; i < LENGTH(sessions); i++) {
+        session_close(*sessions[i]);
+        *sessions[i] = NULL;
+    }
+}
+
+bool move_raise_fence(struct move *move, shardring_error **error)
+{
+    const PGresult *row = session_rows(move->target, &move->arena, sql_move_raise_fence,
+                                       PARAMS(move->plan->name), error);
+
+    if (row) {
+        move->fence = PQgetvalue(row, 0, 0);
+        move->mark = PQgetvalue(row, 0, 1);
+    }
+    return row != NULL;
+}
+
+bool move_begin_target(struct move *move, shardring_error **error)
+{
+    /* The row's lock also orders this transaction after one whose COMMIT is still in flight. */
+    if (!session_runf(move->target, error,
+                      "BEGIN; " AS_MOVER "; UPDATE shardring.arrivals SET fence = fence"
+                      " WHERE move = '%s' AND fence = '%s'",
+                      move->plan->name, move->fence))
+        return false;
+    if (session_affected(move->target) == 1)
+        return true;
+    return fail(error, SHARDRING_MISUSE, "another operator has taken over the move to shard \"%s\"",
+                move->plan->target);
+}

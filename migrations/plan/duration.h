@@ -1,0 +1,19 @@
+/* How long a plan will take, judged by how fast the cluster's past changes went. */
+#pragma once
+
+#include "migrations/plan/proposal.h"
+
+struct pace {
+    double seconds;
+    int64_t rate;         /* bytes a second for each job, from the mark to the end of the purge */
+    int64_t jobs;         /* those that have a source to work on */
+    int measured;         /* the past changes that the rate comes from; 0 if it is the default */
+    bool is_capped;       /* max_rate, and not that rate, sets the time */
+    bool has_small_moves; /* so small that their number sets the time, and no rate does */
+};
+
+/* For a proposal whose rows have been counted. */
+struct pace pace_forecast(const struct proposal *proposal);
+
+/* Notes in the journal how fast a change went that was done in one run. Best effort. */
+void pace_note(struct cluster *cluster, struct change *change, int64_t milliseconds);

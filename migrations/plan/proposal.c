@@ -1,0 +1,246 @@
+/* From what the operator asks for to a plan. */
+#include "migrations/plan/proposal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "migrations/check/preflight.h"
+#include "migrations/close/behind.h"
+#include "migrations/placement/pins.h"
+#include "migrations/placement/placement.h"
+#include "migrations/shard/inspect.h"
+#include "router/host/address.h"
+#include "router/map/token.h"
+
+bool cluster_require_idle(struct cluster *cluster, struct change **newest, shardring_error **error)
+{
+    struct change *change = NULL;
+    bool idle = cluster_sync(cluster, error) && journal_read(cluster, &change, error);
+
+    if (idle && change_is_open(change)) {
+        idle = fail(error, SHARDRING_MISUSE, "the change \"%s\" is still open",
+                    json_get_string(change->entry, "command"));
+        error_hint(error, "Finish it with `shardctl resume`, or undo it with `shardctl abort`.");
+    }
+    idle = idle && cluster_require_all(cluster, error) &&
+           behind_check_all(cluster, change, error) && cluster_follow_renames(cluster, error);
+    if (newest)
+        *newest = change;
+    else
+        change_free(change);
+    return idle;
+}
+
+struct shard *require_shard(const struct map *map, const char *name, shardring_error **error)
+{
+    struct shard *shard = map_shard(map, name);
+
+    if (!shard) {
+        struct arena arena = {0};
+        struct lines names = {.separator = ", "};
+
+        for (size_t i = 0; i < map->shard_count; i++)
+            lines_add(&names, "%s", map->shards[i].name);
+        fail(error, SHARDRING_MISUSE, "there is no shard \"%s\"", name);
+        if (map->shard_count > 0)
+            error_hint(error, "The shards are: %s.", lines_finish(&names, &arena));
+        else
+            error_hint(error, "The cluster has no shard yet. Add one: shardctl add NAME DSN");
+        arena_free(&arena);
+    }
+    return shard;
+}
+
+struct proposal *proposal_begin(struct cluster *cluster, struct proposal_options options,
+                                shardring_error **error)
+{
+    struct proposal *proposal = must(calloc(1, sizeof *proposal));
+
+    proposal->cluster = cluster;
+    proposal->options = options;
+    if (cluster->map->ring && !cluster_require_idle(cluster, &proposal->previous, error)) {
+        proposal_free(proposal);
+        return NULL;
+    }
+    proposal->target = must(map_copy(cluster->map));
+    return proposal;
+}
+
+void proposal_free(struct proposal *proposal)
+{
+    if (!proposal)
+        return;
+    change_free(proposal->previous);
+    map_free(proposal->target);
+    plan_free(proposal->plan);
+    findings_free(&proposal->findings);
+    arena_free(&proposal->arena);
+    free(proposal);
+}
+
+static bool check_new_name(const struct map *map, const char *name, shardring_error **error)
+{
+    static const char letters[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
+    const size_t length = strlen(name);
+
+    /* The name is not quoted back, in case it is a DSN in the wrong place. */
+    if (length == 0 || length > MAX_NAME_LENGTH || strspn(name, letters) < length || *name == '-') {
+        fail(error, SHARDRING_MISUSE, "that is not a valid name for a shard");
+        return error_hint(error,
+                          "Use up to %d letters, digits, \"_\", \"-\" and \".\", as in: "
+                          "shardctl add db2 postgres://db2/app",
+                          MAX_NAME_LENGTH);
+    }
+    if (map_shard(map, name)) {
+        fail(error, SHARDRING_MISUSE, "shard \"%s\" already exists", name);
+        return error_hint(error, "Choose another name; `shardctl status` lists those in use.");
+    }
+    return true;
+}
+
+bool proposal_has_room(const struct proposal *proposal, size_t newcomers, shardring_error **error)
+{
+    if (proposal->target->shard_count + newcomers <= MAX_SHARDS)
+        return true;
+    fail(error, SHARDRING_MISUSE, "a cluster can have at most %d shards", MAX_SHARDS);
+    return error_hint(error, "Use fewer and bigger shards.");
+}
+
+bool proposal_add(struct proposal *proposal, const char *name, const char *dsn, double weight,
+                  shardring_error **error)
+{
+    struct cluster *cluster = proposal->cluster;
+    struct address address = {0};
+    struct session *session = NULL;
+
+    if (check_new_name(cluster->map, name, error) && placement_check_weight(name, weight, error) &&
+        address_parse(dsn, &address, error) &&
+        keyring_set(cluster->keyring, name, NULL, NULL, error) && /* of an earlier shard so named */
+        keyring_take(cluster->keyring, name, address.user, &address, error) &&
+        (cluster->map->shard_count > 0 ||
+         keyring_protect(cluster->keyring, KEYRING_ANY_SHARD, address.protections, error))) {
+        must_succeed(map_add_shard(cluster->map, name, address.place, address.user, 0));
+        session = cluster_session(cluster, name, error);
+    }
+    if (session) {
+        struct shard *shard = map_shard(cluster->map, name);
+
+        free(shard->address);
+        shard->address = must(address_complete(address.place, session->connection));
+        must_succeed(map_add_shard(proposal->target, name, shard->address, shard->user, weight));
+    }
+    address_free(&address);
+    return session != NULL;
+}
+
+bool proposal_remove(struct proposal *proposal, const char *name, shardring_error **error)
+{
+    struct shard *shard = require_shard(proposal->target, name, error);
+
+    if (shard)
+        shard->weight = 0;
+    return shard != NULL;
+}
+
+bool proposal_weigh(struct proposal *proposal, const char *name, double weight,
+                    shardring_error **error)
+{
+    struct shard *shard = require_shard(proposal->target, name, error);
+
+    if (!shard)
+        return false;
+    if (!placement_check_weight(name, weight, error))
+        return weight == 0 &&
+               error_hint(error, "To move all its rows to the others: shardctl remove %s", name);
+    shard->weight = weight;
+    return true;
+}
+
+/* A key of a kind that no table has would move other keys' rows, and none of its own. */
+static bool check_kind(const struct map *map, uint32_t kind, shardring_error **error)
+{
+    bool any_sharded = false;
+
+    for (size_t i = 0; i < map->table_count; i++) {
+        if (map->tables[i].kind == kind)
+            return true;
+        any_sharded |= map->tables[i].role == TABLE_SHARDED;
+    }
+    if (!any_sharded)
+        return true;
+    fail(error, SHARDRING_MISUSE, "no table has a key of the kind %s", key_kind_name(kind));
+    return error_hint(error, "Name the key's table with --table, instead of --type.");
+}
+
+/* Takes the key's pin, if it has one, out of the target. Fails if another key holds the token. */
+static bool release_token(struct proposal *proposal, const struct pin *pin, shardring_error **error)
+{
+    struct arena *arena = &proposal->arena;
+    const struct pin *holder = pin_at(proposal->target, pin->key.token);
+
+    if (holder && !pin_same_key(holder, pin)) {
+        const char *other = pin_arguments(arena, proposal->target, holder);
+
+        fail(error, SHARDRING_MISUSE, "key %s shares its token with the pinned key %s",
+             pin_word(arena, pin), pin_word(arena, holder));
+        error_detail(error, "Keys with one token (%u) cannot be parted; both are on shard \"%s\".",
+                     pin->key.token, holder->shard);
+        return error_hint(error, "`shardctl pin %s SHARD` and `shardctl unpin %s` act on both.",
+                          other, other);
+    }
+    if (holder)
+        map_remove_pin(proposal->target, holder);
+    return true;
+}
+
+bool proposal_pin(struct proposal *proposal, const struct pin *pin, shardring_error **error)
+{
+    struct map *target = proposal->target;
+    const struct shard *shard = require_shard(target, pin->shard, error);
+
+    if (!shard || !check_kind(target, pin->key.kind, error) || !release_token(proposal, pin, error))
+        return false;
+    must_succeed(map_add_pin(target, pin->key, pin->text, pin->shard));
+    map_set_ring(target, placement_pin(target, pin->key.token, (uint32_t)(shard - target->shards)));
+    return true;
+}
+
+bool proposal_unpin(struct proposal *proposal, const struct pin *pin, shardring_error **error)
+{
+    if (!pin_at(proposal->target, pin->key.token)) {
+        fail(error, SHARDRING_MISUSE, "key %s is not pinned", pin_word(&proposal->arena, pin));
+        return error_hint(error, "`shardctl status` lists the pins.");
+    }
+
+    struct ring *ring = release_token(proposal, pin, error)
+                            ? placement_unpin(proposal->cluster->map, pin->key.token, error)
+                            : NULL;
+    if (ring)
+        map_set_ring(proposal->target, ring);
+    return ring != NULL;
+}
+
+bool proposal_place(struct proposal *proposal, const bool *partners, shardring_error **error)
+{
+    struct map *target = proposal->target;
+    double *weights = arena_array(&proposal->arena, target->shard_count, sizeof *weights);
+
+    for (size_t i = 0; i < target->shard_count; i++)
+        weights[i] = target->shards[i].weight;
+
+    struct ring *ring = placement_place(proposal->cluster->map, weights, partners, error);
+    if (ring)
+        map_set_ring(target, ring);
+    return ring != NULL;
+}
+
+bool proposal_examine(struct proposal *proposal, shardring_error **error)
+{
+    proposal->plan = plan_between(proposal->cluster->map->ring, proposal->target->ring);
+    if (!preflight_proposal(proposal, error))
+        return false;
+    return findings_count(&proposal->findings, SEVERITY_PROBLEM) > 0 ||
+           estimate_plan(proposal->cluster, proposal->target->ring, proposal->plan,
+                         proposal->options.exact, &proposal->arena, &proposal->estimate, error);
+}

@@ -1,0 +1,65 @@
+/*
+ * A change before it is made: its target, its plan, and what the preflight says of it. Making one
+ * changes nothing anywhere, so a dry run prints the very proposal that a real one would run.
+ */
+#pragma once
+
+#include "migrations/cluster/journal.h"
+#include "migrations/plan/estimate.h"
+#include "migrations/shard/findings.h"
+
+struct proposal_options {
+    bool exact;              /* count rows, rather than sample */
+    bool allow_parted_rows;  /* go on although foreign keys will cross shards */
+    bool leave_unregistered; /* go on although a removed shard has rows of its own */
+};
+
+struct proposal {
+    struct cluster *cluster; /* its map gains the joining shards, with no weight and no tokens */
+    struct proposal_options options;
+    struct arena arena;
+    struct change *previous; /* the newest so far, or NULL */
+
+    struct map *target; /* the same shards, with the weights, ring and pins that they are to have */
+    struct plan *plan;
+    struct estimate estimate;
+    struct findings findings;
+};
+
+/* Fails if a shard does not answer, or a change is open. */
+struct proposal *proposal_begin(struct cluster *cluster, struct proposal_options options,
+                                shardring_error **error);
+void proposal_free(struct proposal *proposal);
+
+/* Ask this before adding any, since each addition connects to its shard. */
+MUST_CHECK bool proposal_has_room(const struct proposal *proposal, size_t newcomers,
+                                  shardring_error **error);
+MUST_CHECK bool proposal_add(struct proposal *proposal, const char *name, const char *dsn,
+                             double weight, shardring_error **error);
+MUST_CHECK bool proposal_remove(struct proposal *proposal, const char *name,
+                                shardring_error **error);
+MUST_CHECK bool proposal_weigh(struct proposal *proposal, const char *name, double weight,
+                               shardring_error **error);
+
+/* These two choose the target ring themselves, and move one token at most. */
+MUST_CHECK bool proposal_pin(struct proposal *proposal, const struct pin *pin,
+                             shardring_error **error);
+MUST_CHECK bool proposal_unpin(struct proposal *proposal, const struct pin *pin,
+                               shardring_error **error);
+
+/* Chooses the target ring for the target's weights. `partners` is as for placement_place. */
+MUST_CHECK bool proposal_place(struct proposal *proposal, const bool *partners,
+                               shardring_error **error);
+
+/* Plans the way to the target ring, runs the preflight and, if that passes, counts the rows. */
+MUST_CHECK bool proposal_examine(struct proposal *proposal, shardring_error **error);
+
+/*
+ * Reads the newest map and change from the shards, all of which must answer, and fails if that
+ * change is open. `newest` may be NULL.
+ */
+MUST_CHECK bool cluster_require_idle(struct cluster *cluster, struct change **newest,
+                                     shardring_error **error);
+
+/* The shard, or an error that lists those there are. */
+struct shard *require_shard(const struct map *map, const char *name, shardring_error **error);

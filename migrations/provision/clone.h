@@ -1,0 +1,33 @@
+/* Making a new shard ready for its first rows. */
+#pragma once
+
+#include "migrations/cluster/cluster.h"
+#include "migrations/shard/inspect.h"
+
+/* The shard to copy from: of those that own tokens, one with the oldest server. */
+struct session *clone_donor(struct cluster *cluster, shardring_error **error);
+
+struct likeness {
+    bool has_schema;          /* the newcomer has some of the donor's objects, so is not cloned */
+    const char *missing;      /* the donor's objects that it lacks */
+    const char *unregistered; /* the donor's tables whose rows nothing copies */
+};
+
+MUST_CHECK bool clone_compare(struct session *donor, struct session *newcomer, struct arena *arena,
+                              const struct map *map, struct likeness *likeness,
+                              shardring_error **error);
+
+/*
+ * Gives a joining shard the shardring schema, the donor's schema unless it has one, and the donor's
+ * grants. Repeatable.
+ */
+MUST_CHECK bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **error);
+
+/*
+ * Copies tables whole, under one snapshot and in one transaction, and checksums them. Reference
+ * tables replace what the target has; a local table that has rows there is left alone. From
+ * then on the target gets every reference write.
+ */
+MUST_CHECK bool clone_tables(struct cluster *cluster, struct session *source,
+                             struct session *target, const struct map *tables,
+                             shardring_error **error);

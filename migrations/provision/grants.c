@@ -1,0 +1,197 @@
+/* Comparing two shards' owners, grants and protections, and copying the grants. */
+#include "migrations/provision/grants.h"
+
+#include "schema/sql.h"
+
+/* The columns of schema/check/grants.sql and protections.sql: a row for each difference. */
+enum {
+    IS_LACKING,  /* only the model has it; otherwise only the other */
+    TEXT,        /* what that is */
+    FIX,         /* the SQL for the other shard */
+    IS_SETTABLE, /* it is a grant, and the operator may run that SQL */
+    IS_COMMON,   /* it is about what every database has */
+    IS_EARLY     /* it is a GRANT that making the schema may need */
+};
+
+enum { MOST_SHOWN = 10, MOST_ROUNDS = 4, FIRST_WITH_MAINTAIN = 17 };
+
+struct comparison {
+    struct session *model, *other;
+    struct arena arena;
+    const char *operators, *other_operator; /* an array of both shards', and a name */
+    const char *roles;                      /* those that matter on the model */
+};
+
+static int version_of(const struct session *session)
+{
+    return PQserverVersion(session->connection) / 10000;
+}
+
+static bool read_roles(struct comparison *comparison, shardring_error **error)
+{
+    struct arena *arena = &comparison->arena;
+    const PGresult *model =
+        session_rows(comparison->model, arena, sql_inspect_roles, PARAMS("{}"), error);
+    const PGresult *other = model ? session_rows(comparison->other, arena, sql_inspect_roles,
+                                                 PARAMS(PQgetvalue(model, 0, 1)), error)
+                                  : NULL;
+    if (!other)
+        return false;
+    comparison->other_operator = PQgetvalue(other, 0, 0);
+    comparison->operators = PQgetvalue(other, 0, 1);
+    comparison->roles = PQgetvalue(model, 0, 2);
+    return true;
+}
+
+/* Asks both shards the same, and gives the model's answer and then the other's. */
+static bool ask_both(struct comparison *comparison, const char *sql, const char *const *params,
+                     const char *answers[2], shardring_error **error)
+{
+    struct session *const sessions[] = {comparison->model, comparison->other};
+
+    for (size_t i = 0; i < LENGTH(sessions); i++) {
+        const PGresult *result = session_rows(sessions[i], &comparison->arena, sql, params, error);
+
+        if (!result)
+            return false;
+        answers[i] = PQgetvalue(result, 0, 0);
+    }
+    return true;
+}
+
+static const PGresult *compare_grants(struct comparison *comparison, bool cloning,
+                                      shardring_error **error)
+{
+    const bool maintain = version_of(comparison->model) >= FIRST_WITH_MAINTAIN &&
+                          version_of(comparison->other) >= FIRST_WITH_MAINTAIN;
+    const char *answers[2];
+
+    if (!ask_both(comparison, sql_inspect_grants,
+                  PARAMS(comparison->operators, maintain ? "t" : "f"), answers, error))
+        return NULL;
+    return session_rows(
+        comparison->other, &comparison->arena, sql_check_grants,
+        PARAMS(answers[0], answers[1], comparison->other_operator, cloning ? "t" : "f"), error);
+}
+
+static const PGresult *compare_protections(struct comparison *comparison, shardring_error **error)
+{
+    const bool alike = version_of(comparison->model) == version_of(comparison->other);
+    const char *answers[2];
+
+    if (!ask_both(comparison, sql_inspect_protections,
+                  PARAMS(comparison->operators, comparison->other_operator, comparison->roles,
+                         alike ? "t" : "f"),
+                  answers, error))
+        return NULL;
+    return session_rows(comparison->other, &comparison->arena, sql_check_protections,
+                        PARAMS(answers[0], answers[1]), error);
+}
+
+/* The first few differences in words and as SQL, and the count of all. */
+struct listing {
+    struct lines texts, fixes;
+    size_t count;
+};
+
+static void list_differences(const struct comparison *comparison, const PGresult *rows,
+                             enum access_gift gift, struct listing *listing)
+{
+    for (int row = 0; row < PQntuples(rows); row++) {
+        const enum access_gift needed =
+            result_bool(rows, row, IS_COMMON) ? GIFT_COMMON : GIFT_GRANTS;
+        const struct session *holder =
+            result_bool(rows, row, IS_LACKING) ? comparison->model : comparison->other;
+
+        if ((result_bool(rows, row, IS_SETTABLE) && gift >= needed) ||
+            ++listing->count > MOST_SHOWN)
+            continue;
+        lines_add(&listing->texts, "Only on \"%s\": %s", holder->shard,
+                  PQgetvalue(rows, row, TEXT));
+        lines_add(&listing->fixes, "%s", PQgetvalue(rows, row, FIX));
+    }
+}
+
+bool access_compare(struct session *model, struct session *other, enum access_gift gift,
+                    enum severity severity, struct findings *findings, shardring_error **error)
+{
+    struct comparison comparison = {.model = model, .other = other};
+    struct arena *arena = &comparison.arena;
+    const PGresult *protections =
+        read_roles(&comparison, error) ? compare_protections(&comparison, error) : NULL;
+    const PGresult *grants =
+        protections ? compare_grants(&comparison, gift == GIFT_SCHEMA, error) : NULL;
+    struct listing listing = {0};
+
+    list_differences(&comparison, protections, gift, &listing);
+    list_differences(&comparison, grants, gift, &listing);
+    if (listing.count > MOST_SHOWN)
+        lines_add(&listing.texts, "... and %zu more, which the next run lists.",
+                  listing.count - MOST_SHOWN);
+    if (listing.count > 0)
+        findings_add(
+            findings,
+            (struct finding){
+                severity,
+                format(arena, "shards \"%s\" and \"%s\" differ in who may do what", model->shard,
+                       other->shard),
+                lines_finish(&listing.texts, arena),
+                format(arena,
+                       "To make \"%s\" like \"%s\", run there, as the owner or a superuser:\n%s",
+                       other->shard, model->shard, lines_finish(&listing.fixes, arena)),
+                NULL});
+    arena_free(arena);
+    return grants != NULL;
+}
+
+/* Runs the fixes that have the column `chosen` set, and that the operator may run. */
+static bool run_fixes(struct comparison *comparison, const PGresult *rows, int chosen,
+                      shardring_error **error)
+{
+    struct lines fixes = {0};
+
+    for (int row = 0; row < PQntuples(rows); row++)
+        if (result_bool(rows, row, IS_SETTABLE) && result_bool(rows, row, chosen))
+            lines_add(&fixes, "%s", PQgetvalue(rows, row, FIX));
+    return fixes.count == 0 ||
+           session_run(comparison->other, lines_finish(&fixes, &comparison->arena), NULL, error);
+}
+
+bool access_prepare(struct session *model, struct session *other, shardring_error **error)
+{
+    struct comparison comparison = {.model = model, .other = other};
+    const PGresult *rows =
+        read_roles(&comparison, error) ? compare_grants(&comparison, false, error) : NULL;
+    const bool done = rows && run_fixes(&comparison, rows, IS_EARLY, error);
+
+    arena_free(&comparison.arena);
+    return done;
+}
+
+/* A REVOKE can take more than it names, such as a column's grant, so it takes several rounds. */
+static bool copy_grants(struct comparison *comparison, shardring_error **error)
+{
+    for (int round = 1;; round++) {
+        const PGresult *rows = compare_grants(comparison, false, error);
+
+        if (PQntuples(rows) == 0)
+            return rows != NULL;
+        if (round == MOST_ROUNDS) {
+            fail(error, SHARDRING_SQL, "cannot give shard \"%s\" the grants of shard \"%s\"",
+                 comparison->other->shard, comparison->model->shard);
+            return error_hint(error, "There, as the owner or a superuser: %s",
+                              PQgetvalue(rows, 0, FIX));
+        }
+        if (!run_fixes(comparison, rows, IS_SETTABLE, error))
+            return false;
+    }
+}
+
+bool access_copy(struct session *model, struct session *other, shardring_error **error)
+{
+    struct comparison comparison = {.model = model, .other = other};
+    const bool done = read_roles(&comparison, error) && copy_grants(&comparison, error);
+
+    arena_free(&comparison.arena);
+    return done;
+}

@@ -1,0 +1,98 @@
+/* Lists of findings. */
+#include "migrations/shard/findings.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "migrations/base/shell.h"
+
+static const char *keep(struct findings *findings, const char *text)
+{
+    return format(&findings->arena, "%s", text ? text : "");
+}
+
+void findings_add(struct findings *findings, struct finding finding)
+{
+    finding = (struct finding){finding.severity, keep(findings, finding.message),
+                               keep(findings, finding.detail), keep(findings, finding.hint),
+                               keep(findings, finding.shards)};
+
+    for (size_t i = 0; i < findings->count; i++) {
+        struct finding *known = &findings->items[i];
+
+        if (strcmp(known->message, finding.message) != 0 ||
+            strcmp(known->detail, finding.detail) != 0)
+            continue;
+        if (strcmp(known->shards, finding.shards) != 0)
+            known->shards = format(&findings->arena, "%s, %s", known->shards, finding.shards);
+        return;
+    }
+    if (findings->count == findings->capacity) {
+        findings->capacity = 2 * findings->capacity + 8;
+        findings->items = must(reallocarray(findings->items, findings->capacity, sizeof finding));
+    }
+    findings->items[findings->count++] = finding;
+}
+
+size_t findings_count(const struct findings *findings, enum severity severity)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < findings->count; i++)
+        count += findings->items[i].severity == severity;
+    return count;
+}
+
+void findings_free(struct findings *findings)
+{
+    arena_free(&findings->arena);
+    free(findings->items);
+    *findings = (struct findings){0};
+}
+
+static enum severity severity_named(const char *name, enum severity move)
+{
+    return strcmp(name, "problem") == 0   ? SEVERITY_PROBLEM
+           : strcmp(name, "move") == 0    ? move
+           : strcmp(name, "warning") == 0 ? SEVERITY_WARNING
+                                          : SEVERITY_NOTE;
+}
+
+static const char *hint_of(struct arena *arena, const PGresult *rows, int row)
+{
+    json_t *words = PQnfields(rows) > 5 ? json_loads(PQgetvalue(rows, row, 5), 0, NULL) : NULL;
+    struct lines hint = {.separator = " "};
+
+    lines_add(&hint, "%s", PQgetvalue(rows, row, 3));
+    for (size_t i = 0; i < json_array_size(words); i++)
+        lines_add(&hint, "%s", shell_word(arena, json_string_value(json_array_get(words, i))));
+    json_decref(words);
+    return lines_finish(&hint, arena);
+}
+
+bool findings_collect(struct findings *findings, struct session *session, const PGresult *rows,
+                      enum severity move, shardring_error **error)
+{
+    for (int row = 0; row < PQntuples(rows); row++) {
+        struct finding finding = {severity_named(PQgetvalue(rows, row, 0), move),
+                                  PQgetvalue(rows, row, 1), PQgetvalue(rows, row, 2),
+                                  hint_of(&findings->arena, rows, row), session->shard};
+
+        if (!PQgetisnull(rows, row, 4)) {
+            shardring_error *failure = NULL;
+            const char *found = session_value(session, PQgetvalue(rows, row, 4), NULL, &failure);
+
+            /* What may not be read cannot be cleared, so the finding stands as it is. */
+            if (!found && !error_has_sqlstate(failure, "42501"))
+                return error_pass(error, failure);
+            shardring_error_free(failure);
+            if (found && !*found)
+                continue;
+            if (found)
+                finding.detail = found;
+        }
+        findings_add(findings, finding);
+    }
+    return rows != NULL;
+}

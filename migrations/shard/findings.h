@@ -1,0 +1,34 @@
+/* What a check has found: all causes at once, each with its fix. */
+#pragma once
+
+#include "migrations/shard/session.h"
+
+enum severity { SEVERITY_PROBLEM, SEVERITY_WARNING, SEVERITY_NOTE };
+
+/* The detail and the hint may be NULL or empty, and may have several lines. */
+struct finding {
+    enum severity severity;
+    const char *message, *detail, *hint;
+    const char *shards; /* where it was found, or NULL */
+};
+
+/* Starts as {0}. */
+struct findings {
+    struct arena arena; /* for the findings' text too */
+    struct finding *items;
+    size_t count, capacity;
+};
+
+/* Copies `finding`. One that repeats another only adds its shard. */
+void findings_add(struct findings *findings, struct finding finding);
+size_t findings_count(const struct findings *findings, enum severity severity);
+void findings_free(struct findings *findings);
+
+/*
+ * Adds a check's rows: severity, message, detail, hint, probe. A row with a probe counts only if
+ * that query returns a value, which replaces its detail. The severity "move" is for what only
+ * stands in the way of a move, and counts as `move`. A check whose hints end in a command has a
+ * sixth column: NULL, or a JSON array of that command's last words, which are quoted here.
+ */
+MUST_CHECK bool findings_collect(struct findings *findings, struct session *session,
+                                 const PGresult *rows, enum severity move, shardring_error **error);

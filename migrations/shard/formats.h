@@ -1,0 +1,47 @@
+/*
+ * The versions of a shard's schema. Its tables change by numbered steps, and the last step's number
+ * is its format. Its functions are in files that are run again whenever they differ.
+ */
+#pragma once
+
+#include "migrations/cluster/cluster.h"
+
+/* Beside this shardctl's own schema. */
+enum age {
+    AGE_OLDER, /* it lacks a step, or has other functions, and not from a later release */
+    AGE_CURRENT,
+    AGE_NEWER_FUNCTIONS,
+    AGE_NEWER_FORMAT
+};
+
+struct installed {
+    int format; /* 0 if the database has no shardring schema */
+    enum age age;
+    bool is_owner; /* the session's role may change it */
+};
+
+int formats_newest(void);
+/* The SQL that takes a schema from that format to this release's, functions included. */
+const char *formats_script(struct arena *arena, int from);
+
+MUST_CHECK bool formats_read(struct session *session, struct installed *installed,
+                             shardring_error **error);
+/* Fails unless this shardctl can work with that schema. Newer functions may be read. */
+MUST_CHECK bool formats_accept(const struct session *session, struct installed installed,
+                               enum access access, shardring_error **error);
+/* Both of those. */
+MUST_CHECK bool formats_require(struct session *session, enum access access,
+                                shardring_error **error);
+bool formats_fail_newer(const struct session *session, shardring_error **error);
+/* Fails if the schema is newer, or is older and another role's. */
+MUST_CHECK bool formats_check_upgrade(const struct session *session, struct installed installed,
+                                      shardring_error **error);
+
+/* In the caller's transaction, makes the schema or upgrades it. Does nothing to a current one. */
+MUST_CHECK bool formats_install(struct session *session, shardring_error **error);
+/*
+ * Upgrades the schema, if there is an older one, in a transaction of its own. It gives way to the
+ * application, and tries again.
+ */
+MUST_CHECK bool formats_upgrade(struct cluster *cluster, struct session *session,
+                                shardring_error **error);

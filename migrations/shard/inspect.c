@@ -1,0 +1,148 @@
+/* Queries on the registered tables. */
+#include "migrations/shard/inspect.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "migrations/base/map_json.h"
+#include "migrations/base/shell.h"
+#include "schema/sql.h"
+
+const PGresult *inspect(struct session *session, struct arena *arena, const struct map *map,
+                        const char *query, const char *const *params, shardring_error **error)
+{
+    size_t count = 0;
+
+    while (params && params[count])
+        count++;
+
+    const char **all = arena_array(arena, count + 2, sizeof *all);
+    all[0] = json_text(arena, tables_to_json(map));
+    for (size_t i = 0; i < count; i++)
+        all[i + 1] = params[i];
+    return session_rows(
+        session, arena,
+        format(arena, "%sSELECT * FROM (%s) AS query", sql_inspect_registered, query), all, error);
+}
+
+static struct shape read_shape(const struct table *table, const PGresult *rows, int row)
+{
+    return (struct shape){
+        .table = table,
+        .columns = PQgetvalue(rows, row, 1),
+        .size = PQgetvalue(rows, row, 2),
+        .token = PQgetvalue(rows, row, 3),
+        .log = PQgetvalue(rows, row, 4),
+        .logging = result_bool(rows, row, 5),
+        .identity = {PQgetvalue(rows, row, 6), PQgetvalue(rows, row, 7), PQgetvalue(rows, row, 8),
+                     PQgetvalue(rows, row, 9), PQgetvalue(rows, row, 10), PQgetvalue(rows, row, 11),
+                     PQgetvalue(rows, row, 12)},
+        .key = PQgetvalue(rows, row, 13),
+        .hash = PQgetvalue(rows, row, 14),
+        .binary = result_bool(rows, row, 15),
+    };
+}
+
+bool inspect_shapes(struct session *session, struct arena *arena, const struct map *map,
+                    enum table_role role, const char *mark, struct shapes *shapes,
+                    shardring_error **error)
+{
+    const PGresult *rows = inspect(session, arena, map, sql_inspect_shapes, PARAMS(mark), error);
+
+    *shapes = (struct shapes){arena_array(arena, map->table_count, sizeof *shapes->items), 0};
+    for (size_t i = 0; rows && i < map->table_count; i++) {
+        const struct table *table = &map->tables[i];
+        int row = 0;
+
+        if (table->role != role)
+            continue;
+        while (row < PQntuples(rows) && result_integer(rows, row, 0) != table->id)
+            row++;
+        if (row == PQntuples(rows)) {
+            fail(error, SHARDRING_SQL, "table %s is missing on shard \"%s\"", table->name,
+                 session->shard);
+            return error_hint(error, "Create it there, or: shardctl table remove %s",
+                              shell_word(arena, table->name));
+        }
+        shapes->items[shapes->count++] = read_shape(table, rows, row);
+    }
+    return rows != NULL;
+}
+
+const struct shape *shape_of(const struct shapes *shapes, int64_t table_id)
+{
+    for (size_t i = 0; i < shapes->count; i++)
+        if (shapes->items[i].table->id == table_id)
+            return &shapes->items[i];
+    return NULL;
+}
+
+const char *inspect_differences(struct session *one, struct session *other, struct arena *arena,
+                                const struct map *map, bool vital_only, shardring_error **error)
+{
+    const char *const *vital = PARAMS(vital_only ? "t" : "f");
+    const PGresult *ours = inspect(one, arena, map, sql_inspect_definitions, vital, error);
+    const PGresult *theirs =
+        ours ? inspect(other, arena, map, sql_inspect_definitions, vital, error) : NULL;
+    if (!theirs)
+        return NULL;
+
+    struct lines lines = {0};
+    for (int i = 0, j = 0; i < PQntuples(ours) || j < PQntuples(theirs);) {
+        const int order = i == PQntuples(ours) ? 1
+                          : j == PQntuples(theirs)
+                              ? -1
+                              : strcmp(PQgetvalue(ours, i, 0), PQgetvalue(theirs, j, 0));
+        if (order != 0)
+            lines_add(&lines, "Only on \"%s\": %s", order < 0 ? one->shard : other->shard,
+                      order < 0 ? PQgetvalue(ours, i, 1) : PQgetvalue(theirs, j, 1));
+        i += order <= 0;
+        j += order >= 0;
+    }
+    return lines_finish(&lines, arena);
+}
+
+static void replace(char **text, const char *with)
+{
+    free(*text);
+    *text = must(strdup(with));
+}
+
+bool inspect_renames(struct session *session, struct map *map, shardring_error **error)
+{
+    struct arena arena = {0};
+    const PGresult *rows = inspect(session, &arena, map, sql_inspect_renames, NULL, error);
+
+    for (int row = 0; row < PQntuples(rows); row++)
+        for (size_t i = 0; i < map->table_count; i++)
+            if (map->tables[i].id == result_integer(rows, row, 0)) {
+                replace(&map->tables[i].name, PQgetvalue(rows, row, 1));
+                replace(&map->tables[i].key, PQgetvalue(rows, row, 2));
+            }
+    arena_free(&arena);
+    return rows != NULL;
+}
+
+const char *checksum_query(struct arena *arena, const struct shape *shape, const char *rows)
+{
+    return format(arena, "SELECT sum(%s), count(*), sum(%s) FROM %s", shape->hash, shape->size,
+                  rows);
+}
+
+bool checksums_agree(const PGresult *one, const PGresult *other)
+{
+    return strcmp(PQgetvalue(one, 0, CHECKSUM_HASH), PQgetvalue(other, 0, CHECKSUM_HASH)) == 0 &&
+           result_integer(one, 0, CHECKSUM_ROWS) == result_integer(other, 0, CHECKSUM_ROWS);
+}
+
+struct ring_arrays ring_as_arrays(struct arena *arena, const struct ring *ring)
+{
+    struct lines firsts = {.separator = ","}, owners = {.separator = ","};
+
+    for (size_t i = 0; i < ring->count; i++) {
+        lines_add(&firsts, "%u", ring_range(ring, i).first);
+        lines_add(&owners, "%u", ring->vnodes[i].shard);
+    }
+    return (struct ring_arrays){format(arena, "{%s}", lines_finish(&firsts, arena)),
+                                format(arena, "{%s}", lines_finish(&owners, arena))};
+}

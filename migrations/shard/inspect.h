@@ -1,0 +1,66 @@
+/* What a shard says of the registered tables. */
+#pragma once
+
+#include "migrations/shard/session.h"
+#include "router/map/map.h"
+
+/* Runs a query that may use the prelude in schema/inspect/registered.sql; `params` start at $2. */
+const PGresult *inspect(struct session *session, struct arena *arena, const struct map *map,
+                        const char *query, const char *const *params, shardring_error **error);
+
+/* The pieces of SQL for one table, which they call "t". */
+struct shape {
+    const struct table *table;
+    const char *columns; /* those that are copied */
+    const char *size;    /* of a row, in bytes */
+    const char *hash;    /* of a row, in 64 bits */
+    bool binary;         /* all the columns can travel in COPY's binary format */
+
+    /* The rest is for sharded tables. They call the log "l". */
+    const char *key, *token;
+    const char *log;
+    bool logging; /* the table's trigger function writes to that log */
+    struct {
+        const char *names;       /* a, b */
+        const char *in_table;    /* t.a, t.b */
+        const char *in_log;      /* l.a, l.b */
+        const char *definitions; /* a int8, b date */
+        const char *as_arrays;   /* quote_literal(array_agg(a::text)), ... */
+        const char *from_text;   /* l.a::int8, l.b::date */
+        const char *assignments; /* before.a := OLD.a; after.a := NEW.a; ... */
+    } identity;
+};
+
+struct shapes {
+    struct shape *items;
+    size_t count;
+};
+
+/* The shapes of the tables that have `role`. `mark` names the logs, and may be "". */
+MUST_CHECK bool inspect_shapes(struct session *session, struct arena *arena, const struct map *map,
+                               enum table_role role, const char *mark, struct shapes *shapes,
+                               shardring_error **error);
+const struct shape *shape_of(const struct shapes *shapes, int64_t table_id);
+
+/* The columns of schema/inspect/leaves.sql. */
+enum { LEAF_NAME, LEAF_TABLE, LEAF_PRINT, LEAF_GUARDED };
+
+/* How two shards' definitions differ, a line for each; "" if they agree, NULL on failure. */
+const char *inspect_differences(struct session *one, struct session *other, struct arena *arena,
+                                const struct map *map, bool vital_only, shardring_error **error);
+
+/* Brings the map up to date with renamed tables and key columns. */
+MUST_CHECK bool inspect_renames(struct session *session, struct map *map, shardring_error **error);
+
+/* A query for the checksum of `rows`, such as "users t WHERE ...", and the columns of its result.
+ */
+enum { CHECKSUM_HASH, CHECKSUM_ROWS, CHECKSUM_BYTES };
+const char *checksum_query(struct arena *arena, const struct shape *shape, const char *rows);
+bool checksums_agree(const PGresult *one, const PGresult *other);
+
+/* A ring as SQL arrays: a token's owner is (owners)[width_bucket(token, firsts)]. */
+struct ring_arrays {
+    const char *firsts, *owners;
+};
+
+struct ring_arrays ring_as_arrays(struct arena *arena, const struct ring *ring);

@@ -1,0 +1,19 @@
+/* Putting the shardring schema and the guard triggers on a shard. */
+#pragma once
+
+#include "migrations/cluster/cluster.h"
+#include "migrations/shard/waiting.h"
+
+/*
+ * In the caller's transaction, makes the database this shard of the cluster, owning nothing.
+ * One that was a shard of the cluster before keeps its schema, which is upgraded if need be.
+ */
+MUST_CHECK bool guards_install(struct session *session, const struct map *map,
+                               shardring_error **error);
+
+/* Makes the shard's triggers match the map's tables. Does nothing if they do. */
+MUST_CHECK bool guards_fit(struct session *session, const struct map *map, struct blocker_sink sink,
+                           shardring_error **error);
+
+/* The columns of schema/inspect/guards.sql. */
+enum { GUARD_STATEMENT, GUARD_RELATION, GUARD_AMISS };

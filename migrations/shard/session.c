@@ -1,0 +1,274 @@
+/* Statements on the operator's connections. */
+#include "migrations/shard/session.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "router/base/clock.h"
+#include "schema/sql.h"
+
+enum { WATCH_INTERVAL_MS = 5 };
+
+static void disconnect(struct session *session)
+{
+    if (!session->borrowed)
+        PQfinish(session->connection);
+    session->connection = NULL;
+}
+
+static bool blame(const struct session *session, const PGresult *result, shardring_error **error)
+{
+    fail_postgres(error, session->connection, result);
+    error_shard(error, session->shard);
+    return error_context(error, "shard \"%s\"", session->shard);
+}
+
+bool session_lose(struct session *session, shardring_error **error)
+{
+    if (session->connection)
+        blame(session, NULL, error);
+    else
+        fail(error, SHARDRING_UNAVAILABLE, "lost the connection to shard \"%s\"", session->shard);
+    disconnect(session);
+    return false;
+}
+
+/* A pooler answers with a process id of its own making. */
+static bool check_direct(struct session *session, shardring_error **error)
+{
+    const PGresult *result =
+        session_query(session, "SELECT pg_catalog.pg_backend_pid()", NULL, error);
+
+    if (!result || result_integer(result, 0, 0) == PQbackendPID(session->connection))
+        return result != NULL;
+    fail(error, SHARDRING_MISUSE, "shard \"%s\" is reached through a pooler", session->shard);
+    error_detail(error, "shardctl's locks and settings belong to one server session.");
+    return error_hint(error, "Give shardctl the server's own address. Routers can take the "
+                             "pooler's from a [shard NAME] section of their INI file.");
+}
+
+struct session *session_start(PGconn *connection, const char *shard, struct watch watch,
+                              shardring_error **error)
+{
+    if (!connection)
+        return NULL;
+
+    struct session *session = must(calloc(1, sizeof *session));
+    *session = (struct session){must(strdup(shard)), connection, NULL, watch, false};
+    PQsetnonblocking(connection, 1);
+    if (check_direct(session, error) && session_run(session, sql_move_settings, NULL, error))
+        return session;
+    session_close(session);
+    return NULL;
+}
+
+void session_close(struct session *session)
+{
+    if (!session)
+        return;
+    disconnect(session);
+    PQclear(session->result);
+    free(session->shard);
+    free(session);
+}
+
+bool watch_sleep(struct watch watch, int64_t milliseconds, shardring_error **error)
+{
+    const int64_t end = clock_now() + milliseconds;
+
+    for (int64_t left = milliseconds; watch.check(watch.context, error); left = end - clock_now()) {
+        if (left <= 0)
+            return true;
+        poll(NULL, 0, left < WATCH_INTERVAL_MS ? (int)left : WATCH_INTERVAL_MS);
+    }
+    return false;
+}
+
+static bool await(struct session *session, short events, shardring_error **error)
+{
+    struct pollfd socket = {.fd = PQsocket(session->connection), .events = events};
+
+    if (!session->watch.check(session->watch.context, error)) {
+        disconnect(session);
+        return false;
+    }
+    poll(&socket, 1, WATCH_INTERVAL_MS);
+    return PQconsumeInput(session->connection) || session_lose(session, error);
+}
+
+bool session_read(struct session *session, shardring_error **error)
+{
+    return await(session, POLLIN, error);
+}
+
+bool session_flush(struct session *session, shardring_error **error)
+{
+    int pending;
+
+    while ((pending = PQflush(session->connection)) > 0)
+        if (!await(session, POLLIN | POLLOUT, error))
+            return false;
+    return pending == 0 || session_lose(session, error);
+}
+
+bool session_put(struct session *session, const char *bytes, size_t size, shardring_error **error)
+{
+    return PQputCopyData(session->connection, bytes, (int)size) == 1 ||
+           session_lose(session, error);
+}
+
+bool session_end_copy(struct session *session, shardring_error **error)
+{
+    return PQputCopyEnd(session->connection, NULL) == 1 ? session_flush(session, error)
+                                                        : session_lose(session, error);
+}
+
+bool session_send(struct session *session, const char *sql, const char *const *params,
+                  shardring_error **error)
+{
+    int count = 0;
+
+    while (params && params[count])
+        count++;
+    const bool sent =
+        params ? PQsendQueryParams(session->connection, sql, count, NULL, params, NULL, NULL, 0)
+               : PQsendQuery(session->connection, sql);
+    return sent ? session_flush(session, error) : session_lose(session, error);
+}
+
+static bool failed(const PGresult *result)
+{
+    return result && PQresultStatus(result) == PGRES_FATAL_ERROR;
+}
+
+/* Reads up to the end of the statements, or the start of a COPY. Keeps the first error. */
+static bool read_results(struct session *session, shardring_error **error)
+{
+    PQclear(session->result);
+    session->result = NULL;
+    for (;;) {
+        while (PQisBusy(session->connection))
+            if (!session_read(session, error))
+                return false;
+
+        PGresult *next = PQgetResult(session->connection);
+        if (!next)
+            return true;
+        if (failed(session->result)) {
+            PQclear(next);
+            continue;
+        }
+        PQclear(session->result);
+        session->result = next;
+        if (PQresultStatus(next) == PGRES_COPY_IN || PQresultStatus(next) == PGRES_COPY_OUT)
+            return true;
+    }
+}
+
+void session_rollback(struct session *session)
+{
+    if (!session || !session->connection ||
+        PQtransactionStatus(session->connection) == PQTRANS_IDLE)
+        return;
+    if (PQtransactionStatus(session->connection) == PQTRANS_ACTIVE ||
+        !session_send(session, "ROLLBACK", NULL, NULL) || !read_results(session, NULL))
+        disconnect(session);
+}
+
+const PGresult *session_receive(struct session *session, shardring_error **error)
+{
+    if (!read_results(session, error))
+        return NULL;
+    if (!failed(session->result))
+        return session->result;
+
+    PGresult *failure = session->result;
+    blame(session, failure, error);
+    session->result = NULL;
+    session_rollback(session);
+    PQclear(session->result);
+    session->result = failure;
+    return NULL;
+}
+
+const PGresult *session_query(struct session *session, const char *sql, const char *const *params,
+                              shardring_error **error)
+{
+    return session_send(session, sql, params, error) ? session_receive(session, error) : NULL;
+}
+
+const PGresult *session_rows(struct session *session, struct arena *arena, const char *sql,
+                             const char *const *params, shardring_error **error)
+{
+    if (!session_query(session, sql, params, error))
+        return NULL;
+
+    const PGresult *result = arena_keep_result(arena, session->result);
+    session->result = NULL;
+    return result;
+}
+
+const char *session_value(struct session *session, const char *sql, const char *const *params,
+                          shardring_error **error)
+{
+    const PGresult *result = session_query(session, sql, params, error);
+
+    if (!result)
+        return NULL;
+    return PQntuples(result) > 0 ? PQgetvalue(result, 0, 0) : "";
+}
+
+bool session_run(struct session *session, const char *sql, const char *const *params,
+                 shardring_error **error)
+{
+    return session_query(session, sql, params, error) != NULL;
+}
+
+bool session_runf(struct session *session, shardring_error **error, const char *pattern, ...)
+{
+    struct arena arena = {0};
+    va_list arguments;
+
+    va_start(arguments, pattern);
+    const bool done = session_run(session, format_list(&arena, pattern, arguments), NULL, error);
+    va_end(arguments);
+    arena_free(&arena);
+    return done;
+}
+
+bool session_maintain(struct session *session, const char *command, const char *table,
+                      shardring_error **error)
+{
+    const bool done = session_run(session, "RESET search_path", NULL, error) &&
+                      session_runf(session, error, "%s %s", command, table);
+
+    return session_run(session, "SET search_path = pg_catalog, pg_temp", NULL,
+                       done ? error : NULL) &&
+           done;
+}
+
+char *session_literal(const struct session *session, struct arena *arena, const char *text)
+{
+    const size_t length = strlen(text);
+    char *escaped = arena_array(arena, 2 * length + 1, 1);
+
+    /* Text that is not UTF-8 stays so, and the server refuses it. */
+    PQescapeStringConn(session->connection, escaped, text, length, NULL);
+    return format(arena, "'%s'", escaped);
+}
+
+int64_t result_integer(const PGresult *result, int row, int column)
+{
+    return strtoll(PQgetvalue(result, row, column), NULL, 10);
+}
+
+bool result_bool(const PGresult *result, int row, int column)
+{
+    return *PQgetvalue(result, row, column) == 't';
+}
+
+int64_t session_affected(const struct session *session)
+{
+    return strtoll(PQcmdTuples(session->result), NULL, 10);
+}

@@ -1,0 +1,77 @@
+/*
+ * The operator's connection to one shard. Its settings are pinned, so that a value reads the same
+ * on every server, and it never blocks without letting a watch look round.
+ */
+#pragma once
+
+#include "migrations/base/arena.h"
+
+/* A statement's parameters. With NULL instead, the SQL may hold several statements. */
+#define PARAMS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* Called often while a session waits. If it fails, so does the wait, and the connection closes. */
+struct watch {
+    bool (*check)(void *context, shardring_error **error);
+    void *context;
+};
+
+struct session {
+    char *shard;
+    PGconn *connection; /* NULL once it is lost */
+    PGresult *result;   /* of the last statement */
+    struct watch watch;
+    bool borrowed; /* the connection is another's to close */
+};
+
+/* Takes over `connection`, which may be NULL after a failure to connect. */
+struct session *session_start(PGconn *connection, const char *shard, struct watch watch,
+                              shardring_error **error);
+void session_close(struct session *session);
+
+/*
+ * The last statement's result, valid until the session's next. A failure ends the transaction, and
+ * leaves the server's report in session->result.
+ */
+const PGresult *session_query(struct session *session, const char *sql, const char *const *params,
+                              shardring_error **error);
+/* The same, but valid as long as the arena. */
+const PGresult *session_rows(struct session *session, struct arena *arena, const char *sql,
+                             const char *const *params, shardring_error **error);
+/* The first value of the result; "" if it is NULL or there is no row. */
+const char *session_value(struct session *session, const char *sql, const char *const *params,
+                          shardring_error **error);
+MUST_CHECK bool session_run(struct session *session, const char *sql, const char *const *params,
+                            shardring_error **error);
+MUST_CHECK bool session_runf(struct session *session, shardring_error **error, const char *pattern,
+                             ...) PRINTF_LIKE(3, 4);
+/* Runs ANALYZE or VACUUM on the database's own search path, which an index's function may need. */
+MUST_CHECK bool session_maintain(struct session *session, const char *command, const char *table,
+                                 shardring_error **error);
+/* Ends any open transaction. */
+void session_rollback(struct session *session);
+
+/* The halves of session_query, to keep several servers busy. A COPY's start is a result too. */
+MUST_CHECK bool session_send(struct session *session, const char *sql, const char *const *params,
+                             shardring_error **error);
+const PGresult *session_receive(struct session *session, shardring_error **error);
+
+/* For COPY: waits a moment for input, or until all output has gone. */
+MUST_CHECK bool session_read(struct session *session, shardring_error **error);
+MUST_CHECK bool session_flush(struct session *session, shardring_error **error);
+/* For COPY: queues some input, or sends the last of it. The COPY's result is yet to be received. */
+MUST_CHECK bool session_put(struct session *session, const char *bytes, size_t size,
+                            shardring_error **error);
+MUST_CHECK bool session_end_copy(struct session *session, shardring_error **error);
+/* Reports the connection's own error, and closes it. Returns false. */
+bool session_lose(struct session *session, shardring_error **error);
+
+/* Sleeps, with the watch kept. */
+MUST_CHECK bool watch_sleep(struct watch watch, int64_t milliseconds, shardring_error **error);
+
+/* Quoted for SQL. The session must be connected. */
+char *session_literal(const struct session *session, struct arena *arena, const char *text);
+
+int64_t result_integer(const PGresult *result, int row, int column);
+bool result_bool(const PGresult *result, int row, int column);
+/* How many rows the last statement touched. */
+int64_t session_affected(const struct session *session);

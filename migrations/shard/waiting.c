@@ -1,0 +1,105 @@
+/* Waits that poll, and name whoever is in the way. */
+#include "migrations/shard/waiting.h"
+
+#include "migrations/cluster/cluster.h"
+#include "router/base/clock.h"
+#include "schema/sql.h"
+
+enum { QUIET_MS = 500, LONGEST_POLL_MS = 100, LONGEST_LOCK_WAIT_MS = 40 };
+
+/* Takes the value of `now` once, then polls `blockers` with it until that names nobody. */
+static bool wait_out(struct session *session, const char *now, const char *blockers,
+                     struct blocker_sink sink, shardring_error **error)
+{
+    struct arena arena = {0};
+    const int64_t start = clock_now();
+    const PGresult *moment = session_rows(session, &arena, now, NULL, error);
+    const char *who = NULL;
+    bool told = false;
+
+    for (int64_t pause = 1; moment; pause += pause < LONGEST_POLL_MS ? pause : 0) {
+        who = session_value(session, blockers, PARAMS(PQgetvalue(moment, 0, 0)), error);
+        if (!who || !*who)
+            break;
+        if (clock_now() - start >= QUIET_MS) {
+            sink.blocked(sink.context, format(&arena, "%s on shard \"%s\"", who, session->shard));
+            told = true;
+        }
+        if (!watch_sleep(session->watch, pause, error)) {
+            who = NULL;
+            break;
+        }
+    }
+    if (told && who)
+        sink.blocked(sink.context, NULL);
+    arena_free(&arena);
+    return who != NULL;
+}
+
+bool wait_for_transactions(struct session *session, struct blocker_sink sink,
+                           shardring_error **error)
+{
+    return wait_out(session, sql_wait_transactions_now, sql_wait_transactions, sink, error);
+}
+
+bool wait_for_writers(struct session *session, struct blocker_sink sink, shardring_error **error)
+{
+    return wait_for_transactions(session, sink, error) &&
+           wait_out(session,
+                    "SELECT ARRAY(SELECT transaction FROM pg_prepared_xacts"
+                    "              WHERE database = current_database())",
+                    "SELECT string_agg(format('prepared transaction %L', gid), ', ')"
+                    "  FROM pg_prepared_xacts WHERE transaction = ANY ($1::xid[])",
+                    sink, error);
+}
+
+bool wait_for_standbys(struct session *session, struct blocker_sink sink, shardring_error **error)
+{
+    return wait_out(session, "SELECT pg_current_wal_flush_lsn()", sql_wait_standbys, sink, error);
+}
+
+static bool name_holders(struct session *session, const char *relation, struct blocker_sink sink,
+                         shardring_error **error)
+{
+    struct arena arena = {0};
+    const char *who = session_value(session, sql_wait_holders, PARAMS(relation, ""), error);
+
+    if (who && *who)
+        sink.blocked(sink.context,
+                     format(&arena, "%s, using %s on shard \"%s\"", who, relation, session->shard));
+    arena_free(&arena);
+    return who != NULL;
+}
+
+bool run_gently(struct session *session, const char *sql, const char *relation,
+                struct blocker_sink sink, shardring_error **error)
+{
+    const int64_t start = clock_now();
+    shardring_error *failure = NULL;
+
+    for (int timeout = 10; !session_runf(
+             session, &failure, "BEGIN; SET LOCAL lock_timeout = %d; %s; COMMIT", timeout, sql);
+         timeout += timeout < LONGEST_LOCK_WAIT_MS ? 10 : 0) {
+        if (!error_has_sqlstate(failure, "55P03") && !error_has_sqlstate(failure, "40P01"))
+            return error_pass(error, failure);
+        error_clear(&failure);
+        if (clock_now() - start >= QUIET_MS && !name_holders(session, relation, sink, error))
+            return false;
+        if (!watch_sleep(session->watch, 4 * (int64_t)timeout, error))
+            return false;
+    }
+    if (clock_now() - start >= QUIET_MS)
+        sink.blocked(sink.context, NULL);
+    return true;
+}
+
+static void notice_blocker(void *context, const char *who)
+{
+    if (who)
+        cluster_notice(context, "waiting for %s", who);
+}
+
+struct blocker_sink blocker_notices(struct cluster *cluster)
+{
+    return (struct blocker_sink){notice_blocker, cluster};
+}

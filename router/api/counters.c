@@ -1,0 +1,43 @@
+/* What an application can see of its router: the shards, the counters and the log. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "router/route/router.h"
+
+int shardring_version(void)
+{
+    char *end = NULL;
+    const long major = strtol(SHARDRING_VERSION, &end, 10);
+    const long minor = strtol(end + 1, &end, 10);
+
+    return (int)(major * 10000 + minor * 100 + strtol(end + 1, NULL, 10));
+}
+
+const char *shardring_shard(shardring *router, size_t index)
+{
+    const struct view *view = router_view(router);
+
+    return index < view->map->shard_count ? view->shards[index].name : NULL;
+}
+
+/* A shard has had a pool for each of its addresses. */
+uint64_t shardring_count(shardring *router, const char *shard, shardring_counter counter)
+{
+    uint64_t count = 0;
+
+    if ((unsigned)counter >= COUNTERS)
+        return 0;
+    router_claim(router);
+    pthread_mutex_lock(&router->lock);
+    for (struct pool *pool = router->pools; pool; pool = pool->next)
+        if (!shard || strcmp(pool->shard->name, shard) == 0)
+            count += atomic_load_explicit(&pool->counts[counter], memory_order_relaxed);
+    pthread_mutex_unlock(&router->lock);
+    return count;
+}
+
+void shardring_set_log(shardring *router, shardring_log_callback *log, void *context)
+{
+    router->connector.log = log;
+    router->connector.log_context = context;
+}

@@ -1,0 +1,96 @@
+/* Keys by table: reading one from text, and drawing a new one from the key column's sequence. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "router/map/table_names.h"
+#include "router/map/token.h"
+#include "router/route/refresh.h"
+#include "router/route/request.h"
+#include "schema/sql.h"
+
+#define SQLSTATE_SEQUENCE_EXHAUSTED "2200H"
+#define SQLSTATE_NO_PRIVILEGE "42501"
+
+/* The table may have been registered since the map was read, so the shards have the last word. */
+static const struct table *sharded_table(shardring *router, const char *name,
+                                         shardring_error **error)
+{
+    const struct view *view = router_view(router);
+    const struct table *table = table_named(view->map, name, NULL);
+
+    if (table && table->role == TABLE_SHARDED)
+        return table;
+    router_claim(router);
+    refresh_by_survey(router, view, NULL);
+    table = table_named(router_view(router)->map, name, error);
+    if (!table || table->role == TABLE_SHARDED)
+        return table;
+    fail(error, SHARDRING_MISUSE, "table %s is not sharded, so it has no key", table->name);
+    return NULL;
+}
+
+bool shardring_key_parse(shardring *router, const char *table, const char *text, shardring_key *key,
+                         shardring_error **error)
+{
+    if (!router || !table || !text || !key)
+        return fail(error, SHARDRING_MISUSE, "the router, table, text or key is NULL");
+
+    const struct table *found = sharded_table(router, table, error);
+    return found && key_parse(found->kind, text, strlen(text), key, error);
+}
+
+/* Every full member has a range of ids of its own, and a wasted id does no harm. */
+static PGresult *draw(shardring *router, const struct table *table, shardring_error **error)
+{
+    const shardring_statement statement = {
+        .sql = sql_router_next_id, .count = 2, .values = (const char *[]){table->name, table->key}};
+    struct request request = {.statement = &statement};
+    struct connection *connection =
+        route_anywhere(router, &request, SQLSTATE_SEQUENCE_EXHAUSTED, error);
+
+    if (connection)
+        release_and_keep_up(router, connection);
+    return request.result;
+}
+
+static bool fail_to_draw(shardring_error **error, shardring_error *cause)
+{
+    if (shardring_error_code(cause) == SHARDRING_IN_DOUBT) {
+        error_recode(&cause, SHARDRING_UNAVAILABLE);
+        error_hint(&cause, "It is safe to ask again.");
+    } else if (error_has_sqlstate(cause, SQLSTATE_NO_PRIVILEGE)) {
+        error_hint(&cause, "The role needs USAGE on the sequence, even that of an identity.");
+    }
+    return error_pass(error, cause);
+}
+
+static bool fail_no_sequence(shardring_error **error, const struct table *table)
+{
+    fail(error, SHARDRING_MISUSE, "key \"%s\" of table %s does not come from a sequence",
+         table->key, table->name);
+    return error_hint(error, "Name a table whose key is serial, an identity, or an integer with a "
+                             "plain nextval() as its default.");
+}
+
+bool shardring_next_id(shardring *router, const char *table, int64_t *id, shardring_error **error)
+{
+    if (!router || !table || !id)
+        return fail(error, SHARDRING_MISUSE, "the router, table or id is NULL");
+
+    const struct table *found = sharded_table(router, table, error);
+    if (!found)
+        return false;
+    if (found->kind != SHARDRING_KEY_INT)
+        return fail_no_sequence(error, found);
+
+    shardring_error *cause = NULL;
+    PGresult *result = draw(router, found, &cause);
+    if (!result)
+        return fail_to_draw(error, cause);
+
+    const bool drawn = PQntuples(result) == 1 && !PQgetisnull(result, 0, 0);
+    if (drawn)
+        *id = strtoll(PQgetvalue(result, 0, 0), NULL, 10);
+    PQclear(result);
+    return drawn || fail_no_sequence(error, found);
+}

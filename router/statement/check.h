@@ -1,0 +1,25 @@
+/* What all the calls that take a statement or flags have in common. */
+#pragma once
+
+#include "router/base/error.h"
+
+/* Fails with misuse unless the statement can be sent. Its key is not looked at. */
+MUST_CHECK bool check_statement(const shardring *router, const shardring_statement *statement,
+                                shardring_error **error);
+MUST_CHECK bool check_flags(const shardring *router, unsigned flags, shardring_error **error);
+/* Says why a router's connection cannot LISTEN. */
+bool fail_listen(shardring_error **error);
+
+/* The BEGIN for these flags; NULL if they contradict each other. */
+const char *begin_statement(unsigned flags);
+
+static inline bool is_read_only(unsigned flags)
+{
+    return flags & (SHARDRING_READ_ONLY | SHARDRING_REPLICA);
+}
+
+/* True the first time: for the remedies that a call tries only once. */
+static inline bool once(bool *done)
+{
+    return !*done && (*done = true);
+}

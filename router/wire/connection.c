@@ -1,0 +1,226 @@
+/* Opening, checking and closing a router's connection. */
+#include "router/wire/connection.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "router/base/clock.h"
+#include "router/base/text.h"
+#include "router/map/map_rows.h"
+#include "router/wire/guarded.h"
+#include "schema/sql.h"
+
+/* The columns of sql_router_identity. */
+enum { CLUSTER, SHARD, FORMAT, IN_RECOVERY, DIRECT, UPGRADED, POOLER_SETTINGS };
+
+void connector_log(const struct connector *connector, shardring_log_level level, const char *shard,
+                   const char *format, ...)
+{
+    char *message = NULL;
+    va_list arguments;
+
+    va_start(arguments, format);
+    if (connector->log && vasprintf(&message, format, arguments) >= 0) {
+        connector->log(connector->log_context, level, shard, message);
+        free(message);
+    }
+    va_end(arguments);
+}
+
+static bool fail_stranger(shardring_error **error)
+{
+    error_recode(error, SHARDRING_MISUSE);
+    return error_hint(error, "Check the shard's address, in shardctl status and in the INI file.");
+}
+
+static bool check_identity(const PGresult *identity, const char *cluster, const char *shard,
+                           bool replica, shardring_error **error)
+{
+    if (PQntuples(identity) != 1 || strcmp(PQgetvalue(identity, 0, CLUSTER), cluster) != 0) {
+        fail(error, SHARDRING_MISUSE, "its address leads to another cluster");
+        return fail_stranger(error);
+    }
+    if (strcmp(PQgetvalue(identity, 0, SHARD), shard) != 0) {
+        fail(error, SHARDRING_MISUSE, "its address leads to shard \"%s\"",
+             PQgetvalue(identity, 0, SHARD));
+        return fail_stranger(error);
+    }
+    const bool standby = PQgetvalue(identity, 0, IN_RECOVERY)[0] == 't';
+    if (replica && !standby)
+        return fail(error, SHARDRING_UNAVAILABLE, "its replica is not a standby");
+    if (standby && !replica) {
+        fail(error, SHARDRING_UNAVAILABLE, "its address leads to a standby");
+        return error_hint(error, "Promote that server, or give the shard its primary's address.");
+    }
+    return shard_format_check(PQgetvalue(identity, 0, FORMAT), error);
+}
+
+/* Chooses the settings that outlast each cleaning. */
+static bool keep_settings(struct connection *connection, const PGresult *identity,
+                          shardring_error **error)
+{
+    const int64_t timeout = connection->config->statement_timeout;
+
+    if (!connection->prepares)
+        return text_set(&connection->kept, PQgetvalue(identity, 0, POOLER_SETTINGS)) ||
+               fail_no_memory(error);
+    if (!timeout)
+        return true;
+    if (!(connection->kept = text_format("{{statement_timeout,%" PRId64 "}}", timeout)))
+        return fail_no_memory(error);
+
+    PGresult *result = connection_query(connection, "SELECT shardring.set_all($1, false)", 1,
+                                        (const char *[]){connection->kept}, error);
+    const bool set = result != NULL;
+    PQclear(result);
+    return set;
+}
+
+static bool greet(struct connection *connection, const char *cluster, bool replica,
+                  shardring_error **error)
+{
+    char process[sizeof "-2147483648"];
+    shardring_error *cause = NULL;
+
+    snprintf(process, sizeof process, "%d", PQbackendPID(connection->postgres));
+
+    PGresult *identity =
+        connection_query(connection, sql_router_identity, 1, (const char *[]){process}, &cause);
+    bool ok =
+        identity && check_identity(identity, cluster, connection->shard->name, replica, &cause);
+
+    /* Through a pooler, a statement's name could lead to one that another client prepared. */
+    connection->direct = ok && PQgetvalue(identity, 0, DIRECT)[0] == 't';
+    connection->prepares = connection->direct && connection->config->prepare;
+    connection->outdated = ok && PQgetvalue(identity, 0, UPGRADED)[0] == 'f';
+    ok = ok && (connection->outdated || keep_settings(connection, identity, &cause));
+    PQclear(identity);
+    if (error_has_sqlstate(cause, "42P01")) {
+        fail(&cause, SHARDRING_MISUSE, "its address leads to a database that is not a shard");
+        fail_stranger(&cause);
+    }
+    return ok || error_pass(error, cause);
+}
+
+struct connection *connection_open(const struct connector *connector, const struct shard *shard,
+                                   const char *replica, shardring_error **error)
+{
+    struct connection *connection = calloc(1, sizeof *connection);
+    struct stat socket;
+
+    if (!connection) {
+        fail_no_memory(error);
+        return NULL;
+    }
+    connection->config = connector->config;
+    connection->shard = shard;
+    connection->postgres =
+        replica ? keyring_connect_at(connector->keyring, shard, replica, "shardring", error)
+                : keyring_connect(connector->keyring, shard, "shardring", error);
+    if (connection->postgres) {
+        if (fstat(PQsocket(connection->postgres), &socket) == 0)
+            connection->socket_inode = socket.st_ino;
+        connection_set_pipelined(connection, true);
+        if (greet(connection, connector->cluster, replica != NULL, error))
+            return connection;
+        error_context(error, "cannot use shard \"%s\"", shard->name);
+        error_shard(error, shard->name);
+    }
+    connection_close(connection);
+    return NULL;
+}
+
+void connection_close(struct connection *connection)
+{
+    if (!connection)
+        return;
+    /* PQfinish() would first send what is still queued: perhaps a COMMIT, perhaps for ever. */
+    if (connection->broken && PQsocket(connection->postgres) >= 0)
+        shutdown(PQsocket(connection->postgres), SHUT_RDWR);
+    PQfinish(connection->postgres);
+    statement_cache_free(&connection->statements);
+    free(connection->kept);
+    free(connection);
+}
+
+bool connection_has_input(const struct connection *connection)
+{
+    struct pollfd socket = {.fd = PQsocket(connection->postgres), .events = POLLIN};
+
+    return poll(&socket, 1, 0) > 0;
+}
+
+bool connection_set_pipelined(struct connection *connection, bool pipelined)
+{
+    PGconn *postgres = connection->postgres;
+
+    if (!(pipelined ? PQenterPipelineMode(postgres) : PQexitPipelineMode(postgres)) ||
+        PQsetnonblocking(postgres, pipelined) != 0)
+        connection->broken = true;
+    return !connection->broken;
+}
+
+PGresult *connection_query(struct connection *connection, const char *sql, int count,
+                           const char *const *values, shardring_error **error)
+{
+    struct exchange exchange = {.connection = connection};
+
+    exchange_send(&exchange, STEP_STATEMENT,
+                  &(shardring_statement){.sql = sql, .count = count, .values = values}, NULL);
+    exchange_sync(&exchange);
+    exchange_wait(&exchange, clock_deadline(connection->config->connect_timeout));
+
+    PGresult *result = exchange_failed(&exchange) ? NULL : exchange_take_result(&exchange);
+    if (!result)
+        exchange_fail(&exchange, error);
+    exchange_clear(&exchange);
+    return result;
+}
+
+void connection_rollback(struct connection *connection)
+{
+    const bool open = PQtransactionStatus(connection->postgres) != PQTRANS_IDLE;
+
+    /* Under one Sync, so that a pooler cannot pass the session on in between. */
+    if (!connection->broken && (open || connection->dirty)) {
+        struct exchange exchange = {.connection = connection};
+
+        if (open)
+            exchange_send(&exchange, STEP_STATEMENT, &(shardring_statement){.sql = "ROLLBACK"},
+                          NULL);
+        if (connection->dirty)
+            guarded_clean(&exchange);
+        exchange_sync(&exchange);
+        exchange_wait(&exchange, clock_deadline(connection->config->connect_timeout));
+        exchange_clear(&exchange);
+    }
+    for (PGnotify *notification; (notification = PQnotifies(connection->postgres));)
+        PQfreemem(notification);
+    if (connection->dirty || PQtransactionStatus(connection->postgres) != PQTRANS_IDLE)
+        connection->broken = true;
+}
+
+bool connection_disown(struct connection *connection)
+{
+    const int descriptor = PQsocket(connection->postgres);
+    struct stat socket;
+
+    /* A daemon closes its descriptors, and the number may be some file's by now. */
+    if (fstat(descriptor, &socket) != 0 || !S_ISSOCK(socket.st_mode) ||
+        socket.st_ino != connection->socket_inode)
+        return false;
+
+    const int nowhere = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (nowhere < 0)
+        return false;
+    const bool cut = dup3(nowhere, descriptor, O_CLOEXEC) >= 0;
+    close(nowhere);
+    return cut;
+}

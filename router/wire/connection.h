@@ -1,0 +1,63 @@
+/* A router's connection to one shard. It is in pipeline mode and never blocks, except on loan. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "router/login/keyring.h"
+#include "router/statement/prepared.h"
+
+/* What all of a router's connections have in common. */
+struct connector {
+    struct config *config;
+    struct keyring *keyring;
+    const char *cluster;
+    shardring_log_callback *log; /* or NULL */
+    void *log_context;
+};
+
+/* Tells the application's log. No pool's lock may be held. */
+void connector_log(const struct connector *connector, shardring_log_level level, const char *shard,
+                   const char *format, ...) PRINTF_LIKE(4, 5);
+
+struct connection {
+    PGconn *postgres;
+    const struct config *config;
+    const struct shard *shard;
+    ino_t socket_inode; /* tells a forked child whether the descriptor is still this socket */
+    bool broken;        /* not to be used again */
+    bool outdated;      /* the shard lacks this release's functions, so only its map can be read */
+    bool direct;        /* no pooler stands in between */
+    bool prepares;      /* and may keep other state on the server between transactions */
+    bool reused;        /* it has lain idle, so it may have died unseen */
+    bool read_only;     /* the transaction on loan is */
+    bool sent_listen;   /* it has run a LISTEN command */
+    bool dirty;         /* a caller may have left something in the session */
+    char *kept;         /* the settings that cleaning restores, as an SQL array; or NULL */
+    int64_t revision;   /* of the shard's map, when last entered */
+    struct statement_cache statements;
+
+    struct pool *pool;
+    struct connection *next, *next_idle; /* under the pool's lock */
+    struct connection *next_loan;        /* under the router's */
+};
+
+/* Logs in, and checks that this is that shard of that cluster: its primary, or a standby at the
+ * address `replica`. */
+struct connection *connection_open(const struct connector *connector, const struct shard *shard,
+                                   const char *replica, shardring_error **error);
+void connection_close(struct connection *connection);
+
+/* Whether the server has sent anything, or hung up. Does not wait. */
+bool connection_has_input(const struct connection *connection);
+
+/* Switches between the router's modes and those that libpq starts in, or breaks the connection. */
+bool connection_set_pipelined(struct connection *connection, bool pipelined);
+
+/* One of the router's own statements, within the connect timeout. */
+PGresult *connection_query(struct connection *connection, const char *sql, int count,
+                           const char *const *values, shardring_error **error);
+/* Ends any transaction and cleans the session, or else breaks the connection, which does both. */
+void connection_rollback(struct connection *connection);
+
+/* In a forked child: cuts it off from the parent's server. False if it is not safe to close. */
+bool connection_disown(struct connection *connection);

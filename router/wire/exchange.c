@@ -1,0 +1,333 @@
+/* Sending a pipeline, and working out from its answers what became of the transaction. */
+#include "router/wire/exchange.h"
+
+#include <endian.h>
+#include <string.h>
+
+#include "router/base/text.h"
+#include "router/statement/check.h"
+
+bool exchange_failed(const struct exchange *exchange)
+{
+    return exchange->failed.kind != STEP_NONE;
+}
+
+bool exchange_served(const struct exchange *exchange)
+{
+    return (exchange->committed || !exchange_failed(exchange)) && !exchange->listened;
+}
+
+void exchange_abandon(struct exchange *exchange)
+{
+    if (!exchange_failed(exchange) && !exchange->committed)
+        exchange->failed = exchange->steps[exchange->answered];
+    exchange->connection->broken = true;
+}
+
+/* Adds a step, and returns whether to send it. */
+static bool add_step(struct exchange *exchange, struct step step)
+{
+    exchange->steps[exchange->sent++] = step;
+    if (exchange->connection->broken)
+        exchange_abandon(exchange);
+    return !exchange->connection->broken;
+}
+
+void exchange_send(struct exchange *exchange, enum step_kind kind, const shardring_statement *query,
+                   struct prepared *slot)
+{
+    PGconn *postgres = exchange->connection->postgres;
+    const bool cached = slot && (slot->state == PREPARED_READY || slot->state == PREPARED_SENT);
+
+    if (slot && !cached && add_step(exchange, (struct step){STEP_PREPARE, false, slot})) {
+        slot->state = PREPARED_SENT;
+        if (!PQsendPrepare(postgres, slot->name, slot->sql, slot->type_count, slot->types))
+            exchange_abandon(exchange);
+    }
+    if (!add_step(exchange, (struct step){kind, cached, slot}))
+        return;
+    if (!(slot ? PQsendQueryPrepared(postgres, slot->name, query->count, query->values,
+                                     query->lengths, query->formats, query->result_format)
+               : PQsendQueryParams(postgres, query->sql, query->count, query->types, query->values,
+                                   query->lengths, query->formats, query->result_format)))
+        exchange_abandon(exchange);
+}
+
+static void send_sync(struct exchange *exchange, enum step_kind kind)
+{
+    if (add_step(exchange, (struct step){.kind = kind}) &&
+        !PQpipelineSync(exchange->connection->postgres))
+        exchange_abandon(exchange);
+}
+
+void exchange_sync(struct exchange *exchange)
+{
+    send_sync(exchange, STEP_SYNC);
+}
+
+struct prepared *exchange_reserve(struct exchange *exchange, const shardring_statement *statement,
+                                  const struct prepared *guess)
+{
+    struct connection *connection = exchange->connection;
+    struct prepared *slot = connection->prepares
+                                ? statement_cache_slot(&connection->statements, statement, guess)
+                                : NULL;
+
+    if (slot && slot->state == PREPARED_STALE) {
+        char deallocate[sizeof "DEALLOCATE " + sizeof slot->name];
+
+        snprintf(deallocate, sizeof deallocate, "DEALLOCATE %s", slot->name);
+        exchange_send(exchange, STEP_DEALLOCATE, &(shardring_statement){.sql = deallocate}, NULL);
+        exchange_sync(exchange);
+        slot->state = PREPARED_ABSENT;
+    }
+    return slot;
+}
+
+void exchange_commit(struct exchange *exchange)
+{
+    exchange->commit_pending = !exchange->connection->broken;
+    send_sync(exchange, STEP_COMMITTING_SYNC);
+}
+
+static bool has_sqlstate(const PGresult *result, const char *prefix)
+{
+    const char *sqlstate = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+
+    return sqlstate && strncmp(sqlstate, prefix, strlen(prefix)) == 0;
+}
+
+/* Neither libpq's own complaint nor the server's last word. */
+static bool is_ordinary_error(const PGresult *result)
+{
+    return text_equal(PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED), "ERROR");
+}
+
+/* Neither a pooler, which reports class 08, nor libpq, which reports none, knows how far it got. */
+bool exchange_stopped_by_server(const struct exchange *exchange)
+{
+    const PGresult *failure = exchange->failure;
+
+    return is_ordinary_error(failure) ||
+           (has_sqlstate(failure, "") && !has_sqlstate(failure, "08"));
+}
+
+/* A server that is stopped in the commit itself may have made it durable first. */
+static bool rules_out_commit(const struct exchange *exchange)
+{
+    const enum step_kind kind = exchange->failed.kind;
+
+    if (is_ordinary_error(exchange->failure) || has_sqlstate(exchange->failure, "25P03"))
+        return true;
+    return kind != STEP_COMMIT && kind != STEP_COMMITTING_SYNC &&
+           exchange_stopped_by_server(exchange);
+}
+
+static void take_failure(struct exchange *exchange, const struct step *step, PGresult *failure)
+{
+    const bool ordinary = is_ordinary_error(failure);
+
+    if (exchange_failed(exchange) || (ordinary && step->kind == STEP_DEALLOCATE)) {
+        PQclear(failure);
+    } else {
+        exchange->failure = failure;
+        exchange->failed = *step;
+        if (rules_out_commit(exchange))
+            exchange->commit_pending = false;
+        /* Our name is taken, so the cache no longer knows what the server has. */
+        if (step->kind == STEP_PREPARE && has_sqlstate(failure, "42P05"))
+            step->slot->state = PREPARED_STALE;
+        /* No caller hears of a cleaning that fails, so none will have this done. */
+        if (exchange->committed)
+            statement_cache_distrust(&exchange->connection->statements);
+    }
+    if (!ordinary)
+        exchange_abandon(exchange);
+}
+
+/* A value of eight bytes from a result in binary. */
+static uint64_t number_in(const PGresult *result, int column)
+{
+    uint64_t number = 0;
+
+    if (PQgetlength(result, 0, column) == sizeof number)
+        memcpy(&number, PQgetvalue(result, 0, column), sizeof number);
+    return be64toh(number);
+}
+
+static void take_success(struct exchange *exchange, const struct step *step, PGresult *result)
+{
+    switch (step->kind) {
+    case STEP_STATEMENT:
+        exchange->result = result;
+        return;
+    case STEP_PREPARE:
+        step->slot->state = PREPARED_READY;
+        break;
+    case STEP_ENTER:
+        if (PQntuples(result) == 0)
+            break; /* the guard has nothing new to say */
+        exchange->connection->revision = (int64_t)number_in(result, 0);
+        if (exchange->guard)
+            exchange->guard->stamp = number_in(result, 1);
+        break;
+    case STEP_INSPECT:
+        if (PQntuples(result) == 1 && !PQgetisnull(result, 0, 0) &&
+            text_set(&exchange->subject->guard, PQgetvalue(result, 0, 0)))
+            exchange->subject->stateless = *PQgetvalue(result, 0, 1) == 't';
+        break;
+    case STEP_CLEAN:
+        exchange->listened = PQntuples(result) == 1 && *PQgetvalue(result, 0, 0) == 't';
+        break;
+    case STEP_COMMIT_CLEANING:
+        exchange->connection->dirty = false;
+        break;
+    case STEP_COMMIT:
+    case STEP_COMMITTING_SYNC:
+        exchange->commit_pending = false;
+        exchange->committed = !exchange_failed(exchange);
+        break;
+    default:
+        break;
+    }
+    PQclear(result);
+}
+
+static void take_answer(struct exchange *exchange, PGresult *result)
+{
+    const struct step *step = &exchange->steps[exchange->answered];
+    const ExecStatusType status = PQresultStatus(result);
+
+    if (step->kind == STEP_PREPARE)
+        step->slot->state = PREPARED_ABSENT; /* unless the answer says otherwise */
+    if (step->kind == STEP_STATEMENT && status != PGRES_PIPELINE_ABORTED)
+        exchange->connection->dirty |= exchange->dirties;
+    if (status == PGRES_PIPELINE_ABORTED)
+        PQclear(result);
+    else if (status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK ||
+             status == PGRES_EMPTY_QUERY || status == PGRES_PIPELINE_SYNC)
+        take_success(exchange, step, result);
+    else
+        take_failure(exchange, step, result);
+
+    /* A deferred constraint's error comes at the Sync, which then still has its own answer. */
+    if (status == PGRES_PIPELINE_SYNC ||
+        (step->kind != STEP_SYNC && step->kind != STEP_COMMITTING_SYNC))
+        exchange->answered++;
+}
+
+static bool is_over(const struct exchange *exchange)
+{
+    return exchange->answered == exchange->sent || exchange->connection->broken;
+}
+
+struct pollfd exchange_events(const struct exchange *exchange)
+{
+    return (struct pollfd){.fd = PQsocket(exchange->connection->postgres),
+                           .events = exchange->flushing ? POLLIN | POLLOUT : POLLIN};
+}
+
+/* Takes the answers that libpq has already read. One NULL follows each; two mean that it is lost.
+ */
+static void take_answers(struct exchange *exchange)
+{
+    PGconn *postgres = exchange->connection->postgres;
+
+    for (int nulls = 0; !is_over(exchange) && !PQisBusy(postgres);) {
+        PGresult *result = PQgetResult(postgres);
+
+        nulls = result ? 0 : nulls + 1;
+        if (result)
+            take_answer(exchange, result);
+        else if (nulls > 1)
+            exchange_abandon(exchange);
+    }
+}
+
+/* Sending may read too, so that answers can be waiting with nothing left for poll() to see. */
+bool exchange_flush(struct exchange *exchange)
+{
+    const int unsent = is_over(exchange) ? 0 : PQflush(exchange->connection->postgres);
+
+    exchange->flushing = unsent > 0;
+    take_answers(exchange);
+    if ((unsent < 0 || exchange->connection->broken) && exchange->answered < exchange->sent)
+        exchange_abandon(exchange);
+    return is_over(exchange);
+}
+
+bool exchange_advance(struct exchange *exchange)
+{
+    const bool alive = PQconsumeInput(exchange->connection->postgres);
+
+    if (!exchange_flush(exchange) && !alive)
+        exchange_abandon(exchange);
+    return is_over(exchange);
+}
+
+bool exchange_failed_with(const struct exchange *exchange, enum step_kind kind, const char *prefix)
+{
+    return exchange->failed.kind == kind && has_sqlstate(exchange->failure, prefix);
+}
+
+bool exchange_expire_statements(const struct exchange *exchange)
+{
+    /* The guard's refusal or a result of another type, a name that is gone, or a wrong type. */
+    static const char *const schema_changes[] = {"0A000", "3F000", "42", "22"};
+    const struct step *step = &exchange->failed;
+
+    if (step->kind == STEP_INSPECT)
+        return true; /* the next run does without */
+    if (exchange_failed_with(exchange, STEP_PREPARE, "42P05") ||
+        (step->cached && exchange_failed_with(exchange, step->kind, "26000"))) {
+        statement_cache_distrust(&exchange->connection->statements); /* after DEALLOCATE ALL */
+        return true;
+    }
+
+    const bool at_guard = exchange->guard && step->slot == exchange->guard;
+    const bool at_statement = step->cached && step->kind == STEP_STATEMENT;
+    for (size_t i = 0; (at_guard || at_statement) && i < LENGTH(schema_changes); i++) {
+        if (exchange_failed_with(exchange, step->kind, schema_changes[i])) {
+            prepared_expire(exchange->subject);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool exchange_fail(const struct exchange *exchange, shardring_error **error)
+{
+    const struct connection *connection = exchange->connection;
+
+    if (exchange->listened) {
+        fail_listen(error);
+        error_context(error, "the transaction has committed, without its LISTEN");
+        error_sqlstate(error, SQLSTATE_LISTENED);
+    } else if (exchange->timed_out && !exchange->failure) {
+        fail(error, SHARDRING_TIMEOUT, "the server did not answer in time");
+    } else {
+        fail_postgres(error, connection->postgres, exchange->failure);
+        if (!is_ordinary_error(exchange->failure) && !has_sqlstate(exchange->failure, "25P03"))
+            error_recode(error, SHARDRING_UNAVAILABLE);
+    }
+    if (exchange->commit_pending) {
+        error_recode(error, SHARDRING_IN_DOUBT);
+        error_context(error, "the transaction may or may not have committed");
+        error_hint(error, "Look for its effects before you repeat it.");
+    }
+    return error_shard(error, connection->shard->name);
+}
+
+PGresult *exchange_take_result(struct exchange *exchange)
+{
+    PGresult *result = exchange->result;
+
+    exchange->result = NULL;
+    return result;
+}
+
+void exchange_clear(struct exchange *exchange)
+{
+    PQclear(exchange->result);
+    PQclear(exchange->failure);
+}

@@ -1,0 +1,81 @@
+/* Waiting for exchanges, and giving up on those that are late or whose server is frozen. */
+#include <errno.h>
+
+#include "router/base/clock.h"
+#include "router/wire/exchange.h"
+#include "router/wire/probe.h"
+
+/* Milliseconds that a server has to report its own statement_timeout. */
+enum { GRACE = 1000 };
+
+static void expect_news(struct exchange *exchange)
+{
+    exchange->silence_limit = clock_deadline(exchange->connection->config->connect_timeout);
+}
+
+void exchange_set_deadline(struct exchange *exchange, int64_t deadline)
+{
+    exchange->deadline = deadline;
+    expect_news(exchange);
+}
+
+static void give_up_if_late(struct exchange *exchange, int64_t now)
+{
+    exchange->timed_out = now >= exchange->deadline;
+    if (!exchange->timed_out && now >= exchange->silence_limit) {
+        exchange->timed_out = !has_pulse(
+            exchange->connection,
+            clock_earlier(exchange->deadline - now, exchange->connection->config->connect_timeout));
+        expect_news(exchange);
+    }
+    if (exchange->timed_out)
+        exchange_abandon(exchange);
+}
+
+void exchange_poll(struct exchange *const *exchanges, struct pollfd *sockets, size_t count)
+{
+    int64_t wake = NO_DEADLINE;
+
+    for (size_t i = 0; i < count; i++) {
+        struct exchange *exchange = exchanges[i];
+
+        if (exchange && exchange_flush(exchange))
+            return;
+        sockets[i] = exchange ? exchange_events(exchange) : (struct pollfd){.fd = -1};
+        if (exchange)
+            wake = clock_earlier(wake, clock_earlier(exchange->deadline, exchange->silence_limit));
+    }
+
+    const bool failed = poll(sockets, count, clock_remaining(wake)) < 0 && errno != EINTR;
+    const int64_t now = clock_now();
+
+    for (size_t i = 0; i < count; i++) {
+        struct exchange *exchange = exchanges[i];
+
+        if (!exchange)
+            continue;
+        if (sockets[i].revents)
+            expect_news(exchange);
+        if (failed)
+            exchange_abandon(exchange);
+        else if (!sockets[i].revents || !exchange_advance(exchange))
+            give_up_if_late(exchange, now);
+    }
+}
+
+void exchange_wait(struct exchange *exchange, int64_t deadline)
+{
+    struct pollfd socket;
+
+    exchange_set_deadline(exchange, deadline);
+    while (!exchange_flush(exchange))
+        exchange_poll(&exchange, &socket, 1);
+}
+
+/* The server does the cancelling: PQcancel() would wait for ever on one that is frozen. */
+int64_t exchange_deadline(const struct exchange *exchange)
+{
+    const int64_t timeout = exchange->connection->config->statement_timeout;
+
+    return clock_deadline(timeout ? timeout + GRACE : 0);
+}

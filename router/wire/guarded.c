@@ -1,0 +1,196 @@
+/* Choosing and sending the steps that go round a caller's statement. */
+#include "router/wire/guarded.h"
+
+#include <endian.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "router/statement/check.h"
+#include "router/statement/settings.h"
+
+enum { TEXT_FORMAT, BINARY_FORMAT };
+
+enum {
+    FIRST_INSPECTION = 2,      /* the run; a statement that runs once is not worth it */
+    INSPECTION_INTERVAL = 128, /* runs, while a statement has no guard */
+    LONGEST_INSPECTED = 8192,  /* bytes; a longer statement is never kept prepared */
+};
+
+static const char enter_sql[] = "SELECT shardring.enter($1, $2)";
+
+/* A pooler's session may come from any client, and keeps no timeout of ours. */
+static const char shared_enter_sql[] =
+    "SELECT shardring.enter($1, $2), CASE WHEN $3::bigint OPERATOR(pg_catalog.<>) 0"
+    " THEN pg_catalog.set_config('statement_timeout', $3::pg_catalog.text, true) END"
+    " FROM shardring.clean($4, false)";
+
+static struct prepared *reserve(struct exchange *exchange, const char *sql)
+{
+    return exchange_reserve(exchange, &(shardring_statement){.sql = sql}, NULL);
+}
+
+static void send_command(struct exchange *exchange, enum step_kind kind, const char *sql,
+                         struct prepared *slot)
+{
+    exchange_send(exchange, kind, &(shardring_statement){.sql = sql}, slot);
+}
+
+/* A statement runs unprepared until the shard has inspected it, and given it a guard. */
+static void plan_statement(struct exchange *exchange, struct guarded *plan)
+{
+    struct prepared *subject = plan->subject = exchange_reserve(exchange, plan->statement, NULL);
+
+    if (subject && subject->guard) {
+        plan->slots.guard = exchange_reserve(
+            exchange, &(shardring_statement){.sql = subject->guard}, subject->guard_slot);
+        subject->guard_slot = plan->slots.guard;
+        plan->prepared = plan->slots.guard != NULL;
+    } else if (subject) {
+        plan->inspects = ++subject->runs % INSPECTION_INTERVAL == FIRST_INSPECTION &&
+                         strlen(subject->sql) <= LONGEST_INSPECTED;
+    }
+}
+
+struct guarded guarded_plan(struct exchange *exchange, const shardring_statement *statement,
+                            unsigned flags, bool explicit)
+{
+    struct guarded plan = {.statement = statement};
+    const bool plain = statement && statement_kind(statement->sql) == STATEMENT_PLAIN;
+
+    if (plain && settings_are_custom(statement->settings))
+        plan_statement(exchange, &plan);
+    if (!plan.prepared)
+        plan.slots.guard = reserve(exchange, enter_sql);
+    if (statement && statement->settings)
+        plan.slots.settings = reserve(exchange, SETTINGS_SQL);
+    plan.cleans = statement && !(plan.prepared && plan.subject->stateless);
+
+    /* Outside a transaction block, CALL and DO could commit, and go on without the guard's lock. */
+    if (!explicit && !flags && statement && !plan.cleans)
+        return plan;
+    plan.begin = begin_statement(flags);
+    plan.slots.begin = reserve(exchange, plan.begin);
+
+    /* Any other statement might be a DEALLOCATE ALL. */
+    if (plain)
+        plan.slots.commit = reserve(exchange, "COMMIT");
+    if (plain && plan.cleans) {
+        plan.slots.begin_cleaning = reserve(exchange, begin_statement(SHARDRING_READ_COMMITTED));
+        plan.slots.clean = reserve(exchange, CLEAN_SQL);
+    }
+    return plan;
+}
+
+static void send_guard(struct exchange *exchange, const struct guarded *plan, int64_t token,
+                       int64_t epoch)
+{
+    static const int lengths[] = {sizeof(uint64_t), sizeof(uint64_t), sizeof(uint64_t), 0};
+    static const int formats[] = {BINARY_FORMAT, BINARY_FORMAT, BINARY_FORMAT, TEXT_FORMAT};
+    const struct connection *connection = exchange->connection;
+    const uint64_t numbers[] = {htobe64((uint64_t)token), htobe64((uint64_t)epoch),
+                                htobe64(plan->prepared
+                                            ? plan->slots.guard->stamp
+                                            : (uint64_t)connection->config->statement_timeout)};
+    const shardring_statement guard = {
+        .sql = connection->prepares ? enter_sql : shared_enter_sql,
+        .count = plan->prepared         ? 3
+                 : connection->prepares ? 2
+                                        : 4,
+        .values = (const char *[]){(const char *)&numbers[0], (const char *)&numbers[1],
+                                   (const char *)&numbers[2], connection->kept},
+        .lengths = lengths,
+        .formats = formats,
+        .result_format = BINARY_FORMAT};
+
+    exchange->guard = plan->prepared ? plan->slots.guard : NULL;
+    exchange_send(exchange, STEP_ENTER, &guard, plan->slots.guard);
+}
+
+static bool infers_types(const shardring_statement *statement)
+{
+    for (int i = 0; i < statement->count; i++)
+        if (!statement->types || !statement->types[i])
+            return true;
+    return false;
+}
+
+static void send_inspection(struct exchange *exchange, const shardring_statement *statement)
+{
+    const shardring_statement inspect = {
+        .sql = "SELECT guard, stateless FROM shardring.inspect($1, $2)",
+        .count = 2,
+        .values = (const char *[]){statement->sql, infers_types(statement) ? "t" : "f"}};
+
+    exchange_send(exchange, STEP_INSPECT, &inspect, NULL);
+}
+
+static void send_settings(struct exchange *exchange, const struct guarded *plan)
+{
+    char *array = settings_format(plan->statement->settings);
+    const shardring_statement set = {
+        .sql = SETTINGS_SQL, .count = 1, .values = (const char *[]){array}};
+
+    exchange->connection->broken |= !array; /* as when libpq runs out of memory */
+    exchange_send(exchange, STEP_SETTINGS, &set, plan->slots.settings);
+    free(array);
+}
+
+/*
+ * The cleaning has a transaction of its own. In the caller's, it would take the settings and the
+ * locks away before the commit; in the next caller's, a rollback would undo it.
+ */
+static void send_cleaning(struct exchange *exchange, const struct guarded *plan)
+{
+    const struct connection *connection = exchange->connection;
+    const shardring_statement clean = {
+        .sql = CLEAN_SQL,
+        .count = 2,
+        .values = (const char *[]){connection->kept, connection->direct ? "t" : "f"}};
+
+    send_command(exchange, STEP_CLEAN, begin_statement(SHARDRING_READ_COMMITTED),
+                 plan->slots.begin_cleaning);
+    exchange_send(exchange, STEP_CLEAN, &clean, plan->slots.clean);
+    send_command(exchange, STEP_COMMIT_CLEANING, "COMMIT", plan->slots.commit);
+}
+
+static void send_commit(struct exchange *exchange, const struct guarded *plan)
+{
+    /* A COMMIT that fails ends the transaction, and a pooler then passes the session on. */
+    if (!exchange->connection->prepares)
+        send_command(exchange, STEP_CHECK, "SET CONSTRAINTS ALL IMMEDIATE", NULL);
+    exchange->commit_pending = !exchange->connection->broken;
+    send_command(exchange, STEP_COMMIT, "COMMIT", plan->slots.commit);
+    if (plan->cleans)
+        send_cleaning(exchange, plan);
+}
+
+void guarded_send(struct exchange *exchange, const struct guarded *plan, int64_t token,
+                  int64_t epoch)
+{
+    const shardring_statement *statement = plan->statement;
+
+    exchange->subject = plan->subject;
+    exchange->dirties = plan->cleans;
+    if (plan->begin)
+        send_command(exchange, STEP_BEGIN, plan->begin, plan->slots.begin);
+    send_guard(exchange, plan, token, epoch);
+    if (!statement)
+        return;
+    if (plan->inspects)
+        send_inspection(exchange, statement);
+    if (statement->settings)
+        send_settings(exchange, plan);
+    exchange_send(exchange, STEP_STATEMENT, statement, plan->prepared ? plan->subject : NULL);
+    if (plan->begin)
+        send_commit(exchange, plan);
+}
+
+void guarded_commit(struct exchange *exchange)
+{
+    send_commit(exchange, &(struct guarded){.cleans = true});
+}
+
+void guarded_clean(struct exchange *exchange)
+{
+    send_cleaning(exchange, &(struct guarded){0});
+}

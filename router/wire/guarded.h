@@ -1,0 +1,40 @@
+/*
+ * The steps of a guarded transaction, and the cleaning of the session after it. README.md in this
+ * folder shows the pipelines.
+ */
+#pragma once
+
+#include "router/wire/exchange.h"
+
+/* Leaves nothing of a caller's in the session. $1 and $2 are the connection's kept and direct. */
+#define CLEAN_SQL "SELECT shardring.clean($1, $2)"
+
+/* The most steps that guarded_plan() adds to an exchange. */
+enum { STEPS_TO_MAKE_ROOM = 14 };
+
+/* What to send. A slot is NULL if its step is to run unprepared. */
+struct guarded {
+    const shardring_statement *statement; /* NULL leaves the transaction open */
+    const char *begin;                    /* NULL for an implicit transaction */
+    struct prepared *subject;             /* the statement's slot, whether or not it is prepared */
+    bool prepared;                        /* it runs so, behind the guard that its slot has */
+    bool inspects, cleans;
+    struct {
+        struct prepared *begin, *guard, *settings, *commit, *begin_cleaning, *clean;
+    } slots;
+};
+
+/*
+ * Decides on the steps, and makes room for them in the cache. That takes Syncs, so it comes before
+ * the first transaction of a pipeline. `explicit` asks for a BEGIN even where none is needed.
+ */
+struct guarded guarded_plan(struct exchange *exchange, const shardring_statement *statement,
+                            unsigned flags, bool explicit);
+/* Sends all but the Sync, which commits an implicit transaction. */
+void guarded_send(struct exchange *exchange, const struct guarded *plan, int64_t token,
+                  int64_t epoch);
+
+/* Commits a transaction that was left open, and cleans the session. */
+void guarded_commit(struct exchange *exchange);
+/* Cleans a session that is in no transaction. */
+void guarded_clean(struct exchange *exchange);

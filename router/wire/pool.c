@@ -1,0 +1,307 @@
+/* Lending connections in turn, and sparing callers the wait for a server that is down. */
+#include "router/wire/pool.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "router/base/clock.h"
+#include "router/login/connect.h"
+
+/* Milliseconds. A quicker failure than SLOW_FAILURE is cheap enough for each caller to have. */
+enum { SLOW_FAILURE = 100, PROBE_INTERVAL = 1000 };
+
+/* A place is handed straight to the oldest waiter, so that busy threads cannot starve it. */
+struct waiter {
+    struct waiter *next;
+    pthread_cond_t wake;
+    bool served;
+    struct connection *connection; /* NULL if the place is empty */
+};
+
+static size_t replica_count(const struct pool *pool)
+{
+    return pool->replica ? 0 : pool->shard->replica_count;
+}
+
+struct pool *pool_new(const struct connector *connector, const struct shard *shard)
+{
+    struct pool *pool = calloc(1, sizeof *pool + shard->replica_count * sizeof(struct pool *));
+
+    if (!pool)
+        return NULL;
+    *pool = (struct pool){
+        .connector = connector, .shard = shard, .primary = pool, .lock = PTHREAD_MUTEX_INITIALIZER};
+    for (size_t i = 0; i < shard->replica_count; i++) {
+        if (!(pool->replicas[i] = malloc(sizeof *pool))) {
+            pool_free(pool);
+            return NULL;
+        }
+        *pool->replicas[i] = (struct pool){.connector = connector,
+                                           .shard = shard,
+                                           .primary = pool,
+                                           .replica = shard->replicas[i],
+                                           .lock = PTHREAD_MUTEX_INITIALIZER};
+    }
+    return pool;
+}
+
+void pool_free(struct pool *pool)
+{
+    if (!pool)
+        return;
+    for (size_t i = 0; i < replica_count(pool); i++)
+        pool_free(pool->replicas[i]);
+    while (pool->connections) {
+        struct connection *connection = pool->connections;
+
+        pool->connections = connection->next;
+        connection->broken |= PQtransactionStatus(connection->postgres) == PQTRANS_ACTIVE;
+        connection_close(connection);
+    }
+    shardring_error_free(pool->outage);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+}
+
+/* Called with the lock held. */
+static bool wait_for_place(struct pool *pool, int64_t patience, struct connection **connection)
+{
+    const int64_t deadline = clock_now() + patience;
+    const struct timespec until = {deadline / 1000, deadline % 1000 * 1000000};
+    struct waiter waiter = {0}, **link = &pool->waiters;
+    pthread_condattr_t attributes;
+
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&waiter.wake, &attributes);
+    pthread_condattr_destroy(&attributes);
+
+    pool_count(pool, SHARDRING_WAITS);
+    while (*link)
+        link = &(*link)->next;
+    *link = &waiter;
+    for (int problem = 0; !waiter.served && !problem;)
+        problem = patience ? pthread_cond_timedwait(&waiter.wake, &pool->lock, &until)
+                           : pthread_cond_wait(&waiter.wake, &pool->lock);
+    for (link = &pool->waiters; *link != &waiter;)
+        link = &(*link)->next;
+    *link = waiter.next;
+
+    pthread_cond_destroy(&waiter.wake);
+    *connection = waiter.connection;
+    return waiter.served;
+}
+
+/* A place comes with a connection or empty. */
+static bool take_place(struct pool *pool, int64_t patience, struct connection **connection)
+{
+    bool taken = true;
+
+    pthread_mutex_lock(&pool->lock);
+    *connection = pool->idle;
+    if (pool->idle)
+        pool->idle = pool->idle->next_idle;
+    else if (pool->places_taken < pool->connector->config->pool_size)
+        pool->places_taken++;
+    else
+        taken = wait_for_place(pool, patience, connection);
+    pthread_mutex_unlock(&pool->lock);
+    return taken;
+}
+
+/* Returns false, having done nothing, if the pool is retired and will not keep the connection. */
+static bool leave_place(struct pool *pool, struct connection *connection)
+{
+    bool left = true;
+
+    pthread_mutex_lock(&pool->lock);
+    struct waiter *waiter = pool->waiters;
+    while (waiter && waiter->served)
+        waiter = waiter->next;
+
+    if (waiter) {
+        waiter->served = true;
+        waiter->connection = connection;
+        pthread_cond_signal(&waiter->wake);
+    } else if (!connection) {
+        pool->places_taken--;
+    } else if (pool->retired) {
+        left = false;
+    } else {
+        connection->next_idle = pool->idle;
+        pool->idle = connection;
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return left;
+}
+
+/* The caller keeps its place. */
+static void discard(struct pool *pool, struct connection *connection)
+{
+    pthread_mutex_lock(&pool->lock);
+    struct connection **link = &pool->connections;
+    while (*link != connection)
+        link = &(*link)->next;
+    *link = connection->next;
+    pthread_mutex_unlock(&pool->lock);
+    connection_close(connection);
+}
+
+static bool may_connect(struct pool *pool, shardring_error **error)
+{
+    pthread_mutex_lock(&pool->lock);
+    const bool allowed = !pool->outage || clock_now() >= pool->next_probe;
+    if (!allowed)
+        error_repeat(error, pool->outage);
+    else if (pool->outage)
+        pool->next_probe = NO_DEADLINE; /* until this probe is back */
+    pthread_mutex_unlock(&pool->lock);
+    return allowed;
+}
+
+static struct connection *fill_place(struct pool *pool, shardring_error **error)
+{
+    if (!may_connect(pool, error))
+        return NULL;
+
+    const int64_t start = clock_now();
+    shardring_error *cause = NULL;
+    struct connection *connection =
+        connection_open(pool->connector, pool->shard, pool->replica, &cause);
+    const int64_t now = clock_now();
+
+    /* No statement has been sent, so a login that timed out is just one more that failed. */
+    if (shardring_error_code(cause) == SHARDRING_TIMEOUT)
+        error_recode(&cause, SHARDRING_UNAVAILABLE);
+
+    pthread_mutex_lock(&pool->lock);
+    error_clear(&pool->outage);
+    if (connection) {
+        connection->pool = pool;
+        connection->next = pool->connections;
+        pool->connections = connection;
+    } else if (now - start >= SLOW_FAILURE &&
+               shardring_error_code(cause) == SHARDRING_UNAVAILABLE &&
+               !error_has_sqlstate(cause, SQLSTATE_LOGIN_REFUSED)) {
+        error_repeat(&pool->outage, cause);
+        pool->next_probe = now + (now - start < PROBE_INTERVAL ? now - start : PROBE_INTERVAL);
+    }
+    pthread_mutex_unlock(&pool->lock);
+
+    if (!connection) {
+        connector_log(pool->connector, SHARDRING_LOG_WARNING, pool->shard->name, "%s%s",
+                      pool->replica ? "replica: " : "", shardring_error_message(cause));
+        error_pass(error, cause);
+    }
+    return connection;
+}
+
+struct connection *pool_acquire_for_map(struct pool *pool, int64_t patience, bool *full,
+                                        shardring_error **error)
+{
+    struct connection *connection = NULL;
+
+    *full = !take_place(pool, patience, &connection);
+    if (*full) {
+        fail(error, SHARDRING_TIMEOUT, "no connection to shard \"%s\" came free in %" PRId64 " ms",
+             pool->shard->name, patience);
+        error_hint(error, "End each transaction that you begin, or raise pool_size.");
+        error_shard(error, pool->shard->name);
+        return NULL;
+    }
+    /* An idle server speaks only to say goodbye. Found out later, that would be in doubt. */
+    if (connection && connection_has_input(connection)) {
+        discard(pool, connection);
+        connection = NULL;
+    }
+    if (!connection)
+        connection = fill_place(pool, error);
+    if (!connection)
+        leave_place(pool, NULL);
+    return connection;
+}
+
+struct connection *pool_acquire(struct pool *pool, int64_t patience, bool *full,
+                                shardring_error **error)
+{
+    struct connection *connection = pool_acquire_for_map(pool, patience, full, error);
+
+    if (!connection || !connection->outdated)
+        return connection;
+    pool->outdated = true;
+    pool_release(connection);
+    fail(error, SHARDRING_MISUSE, "shard \"%s\" was set up by an older version of shardring",
+         pool->shard->name);
+    error_hint(error, "Run shardctl upgrade.");
+    error_shard(error, pool->shard->name);
+    return NULL;
+}
+
+void pool_release(struct connection *connection)
+{
+    struct pool *pool = connection->pool;
+
+    connection_rollback(connection);
+    connection->reused = true;
+    if (connection->broken || connection->outdated || !leave_place(pool, connection)) {
+        discard(pool, connection);
+        leave_place(pool, NULL);
+    }
+}
+
+bool pool_has_outage(struct pool *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+    const bool down = pool->outage != NULL;
+    pthread_mutex_unlock(&pool->lock);
+    return down;
+}
+
+void pool_retire(struct pool *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+    struct connection *idle = pool->idle;
+    pool->idle = NULL;
+    pool->retired = true;
+    pthread_mutex_unlock(&pool->lock);
+
+    while (idle) {
+        struct connection *next = idle->next_idle;
+
+        discard(pool, idle);
+        leave_place(pool, NULL);
+        idle = next;
+    }
+    for (size_t i = 0; i < replica_count(pool); i++)
+        pool_retire(pool->replicas[i]);
+}
+
+/*
+ * What another of the parent's threads was working on at the fork may be half changed. It is
+ * leaked rather than freed: a connection in use, or the whole pool's if the lock was held.
+ */
+void pool_after_fork(struct pool *pool)
+{
+    if (pthread_mutex_trylock(&pool->lock) == 0) {
+        for (struct connection *each = pool->connections; each; each = each->next)
+            each->broken = !connection_disown(each);
+        while (pool->idle) {
+            struct connection *idle = pool->idle;
+
+            pool->idle = idle->next_idle;
+            if (!idle->broken)
+                connection_close(idle);
+        }
+        shardring_error_free(pool->outage);
+        pthread_mutex_unlock(&pool->lock);
+    }
+    *pool = (struct pool){.connector = pool->connector,
+                          .shard = pool->shard,
+                          .next = pool->next,
+                          .primary = pool->primary,
+                          .replica = pool->replica,
+                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                          .retired = pool->retired};
+    for (size_t i = 0; i < replica_count(pool); i++)
+        pool_after_fork(pool->replicas[i]);
+}

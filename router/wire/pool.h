@@ -1,0 +1,72 @@
+/* The connections to one shard at one address: lazy, bounded and thread-safe. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "router/wire/connection.h"
+
+enum {
+    COUNTERS = SHARDRING_REPLICA_READS + 1,
+    POOL_PATIENCE = 250, /* milliseconds to wait for a connection that we can do without */
+    POSITION_SIZE = sizeof "FFFFFFFF/FFFFFFFF",
+};
+
+/* How far behind a replica is. The goal belongs to the thread that has claimed `next_look`. */
+struct lag {
+    _Atomic int64_t fresh_until, next_look;
+    char goal[POSITION_SIZE]; /* the primary's position at `goal_time`, or "" */
+    int64_t goal_time;
+};
+
+struct pool {
+    const struct connector *connector;
+    const struct shard *shard;
+    struct pool *next;    /* in the router's list, which has primaries only */
+    struct pool *primary; /* itself, unless it is a replica's */
+    const char *replica;  /* that one's address */
+    struct lag lag;
+    _Atomic size_t next_replica;
+    _Atomic bool outdated; /* a caller has been refused for want of an upgrade */
+    _Atomic uint64_t counts[COUNTERS];
+
+    pthread_mutex_t lock; /* over the rest; never held during I/O */
+    int64_t places_taken; /* by connections, and by threads that are opening one */
+    struct connection *connections, *idle;
+    struct waiter *waiters; /* oldest first */
+    bool retired;
+
+    /* Set while connecting fails slowly. Callers get it at once, but for one probe at a time. */
+    shardring_error *outage;
+    int64_t next_probe;
+
+    struct pool *replicas[]; /* of a primary: one for each of its shard's */
+};
+
+static inline void pool_count(struct pool *pool, shardring_counter counter)
+{
+    atomic_fetch_add_explicit(&pool->primary->counts[counter], 1, memory_order_relaxed);
+}
+
+/* A primary's pool and its replicas'. Both arguments must outlive it. NULL without memory. */
+struct pool *pool_new(const struct connector *connector, const struct shard *shard);
+void pool_free(struct pool *pool);
+
+/*
+ * A connection outside any transaction, for the caller alone until released. If all are in use it
+ * waits its turn, for `patience` milliseconds unless that is 0, and then sets *full.
+ */
+struct connection *pool_acquire(struct pool *pool, int64_t patience, bool *full,
+                                shardring_error **error);
+/* The same, even on a shard that has not been upgraded. */
+struct connection *pool_acquire_for_map(struct pool *pool, int64_t patience, bool *full,
+                                        shardring_error **error);
+/* Rolls back any transaction. Closes a broken connection. */
+void pool_release(struct connection *connection);
+
+bool pool_has_outage(struct pool *pool);
+
+/* Closes the idle connections now, and the others as they come back. */
+void pool_retire(struct pool *pool);
+/* Empties the pool in a forked child, without a word to the servers. */
+void pool_after_fork(struct pool *pool);

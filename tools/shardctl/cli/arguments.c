@@ -1,0 +1,288 @@
+/* Parsing the command line. Options may stand anywhere, and "-1" is a key, not an option. */
+#include "tools/shardctl/cli/command.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "router/base/conninfo.h"
+
+int wrong_usage(struct invocation *invocation, const char *pattern, ...)
+{
+    const struct command *command = invocation->command;
+    va_list arguments;
+
+    va_start(arguments, pattern);
+    fail(&invocation->error, SHARDRING_MISUSE, "%s",
+         format_list(&invocation->arena, pattern, arguments));
+    va_end(arguments);
+    if (command)
+        error_hint(&invocation->error, "Usage: shardctl %s%s%s; `shardctl %s --help` says more.",
+                   command->name, *command->synopsis ? " " : "", command->synopsis, command->name);
+    else
+        error_hint(&invocation->error, "`shardctl --help` lists the commands.");
+    return EXIT_USAGE;
+}
+
+/* Whatever took it for a name, a key or a file would quote it, password and all. */
+static bool misplaced_dsn(struct invocation *invocation)
+{
+    return !wrong_usage(invocation, "a connection string stands where none belongs");
+}
+
+/* The fewest insertions, deletions and replacements that turn one word into the other. */
+static size_t distance(struct arena *arena, const char *from, const char *to)
+{
+    const size_t length = strlen(to);
+    size_t *row = arena_array(arena, length + 1, sizeof *row);
+
+    for (size_t j = 0; j <= length; j++)
+        row[j] = j;
+    for (; *from; from++) {
+        size_t diagonal = row[0]++;
+
+        for (size_t j = 1; j <= length; j++) {
+            const size_t replace = diagonal + (*from != to[j - 1]);
+            const size_t other = 1 + (row[j] < row[j - 1] ? row[j] : row[j - 1]);
+
+            diagonal = row[j];
+            row[j] = replace < other ? replace : other;
+        }
+    }
+    return row[length];
+}
+
+struct guess {
+    const char *typed, *best;
+    size_t distance;
+};
+
+static void consider(struct invocation *invocation, struct guess *guess, const char *name)
+{
+    const size_t edits = distance(&invocation->arena, guess->typed, name);
+
+    if (edits < guess->distance && edits < strlen(name)) {
+        guess->distance = edits;
+        guess->best = name;
+    }
+}
+
+/* SQL may open with a comment, but no option's name holds a space. */
+static bool is_option(const char *word)
+{
+    return word[0] == '-' && word[1] && !isdigit((unsigned char)word[1]) &&
+           !isspace((unsigned char)word[strcspn(word, "= \t\r\n")]);
+}
+
+/* Two commands may each have an option of one name, such as --key; both then take a value. */
+static int find_option(const char *name, uint64_t among)
+{
+    for (int id = 0; id < OPTION_COUNT; id++)
+        if ((among >> id & 1) && strcmp(options[id].name, name) == 0)
+            return id;
+    return -1;
+}
+
+static bool unknown_option(struct invocation *invocation, const char *name)
+{
+    struct guess guess = {name, NULL, 3};
+
+    if (conninfo_is_dsn(name))
+        return misplaced_dsn(invocation);
+    for (int id = 0; id < OPTION_COUNT; id++)
+        consider(invocation, &guess, options[id].name);
+    wrong_usage(invocation, "unknown option --%s", name);
+    return guess.best && error_hint(&invocation->error, "Did you mean --%s?", guess.best);
+}
+
+/* Advances `at` past a value that stands in a word of its own. */
+static bool take_option(struct invocation *invocation, char **words, int *at)
+{
+    const char *word = strcmp(words[*at], "-h") == 0 ? "--help" : words[*at];
+    const char *start = word + strspn(word, "-"), *equals = strchr(start, '=');
+    const char *name = format(&invocation->arena, "%.*s", (int)strcspn(start, "="), start);
+    const int id = find_option(name, UINT64_MAX);
+
+    if (id < 0)
+        return unknown_option(invocation, name);
+    if (!options[id].value && equals)
+        return !wrong_usage(invocation, "--%s takes no value", name);
+
+    const char *value = !options[id].value ? "" : equals ? equals + 1 : words[++*at];
+    if (!value)
+        return !wrong_usage(invocation, "--%s needs a value: %s", name, options[id].value);
+    invocation->given[invocation->given_count++] = (struct given_option){name, value};
+    return true;
+}
+
+static bool find_command(struct invocation *invocation)
+{
+    const char *first = invocation->arguments[0], *second = invocation->arguments[1];
+    const char *both = second ? format(&invocation->arena, "%s %s", first, second) : first;
+
+    for (const struct command *command = commands; command->name; command++) {
+        const size_t length = strcspn(command->name, " "), words = command->name[length] ? 2 : 1;
+
+        if (strcmp(command->name, words == 2 ? both : first) == 0 &&
+            words <= invocation->argument_count) {
+            invocation->command = command;
+            invocation->arguments += words;
+            invocation->argument_count -= words;
+            return true;
+        }
+        if (words == 2 && strlen(first) == length && strncmp(command->name, first, length) == 0)
+            invocation->group = first;
+    }
+    if (invocation->group && !second)
+        return true;
+
+    if (conninfo_is_dsn(invocation->group ? both : first))
+        return misplaced_dsn(invocation);
+
+    struct guess guess = {invocation->group ? both : first, NULL, 3}, longer = {both, NULL, 3};
+    for (const struct command *command = commands; command->name; command++) {
+        consider(invocation, &guess, command->name);
+        consider(invocation, &longer, command->name);
+    }
+    wrong_usage(invocation, "unknown command \"%s\"", guess.typed);
+    return (guess.best || longer.best) && error_hint(&invocation->error, "Did you mean \"%s\"?",
+                                                     guess.best ? guess.best : longer.best);
+}
+
+/* SQL and keys may hold a DSN, but do not begin like one. */
+static bool begins_as_dsn(const char *text)
+{
+    const char *start = text + strspn(text, " \t\r\n");
+    const char *rest = start + strspn(start, "abcdefghijklmnopqrstuvwxyz_");
+
+    return conninfo_is_dsn(text) &&
+           (rest[strspn(rest, " ")] == '=' || (*rest == ':' && strstr(text, "postgres")));
+}
+
+static bool is_misplaced_argument(const struct invocation *invocation, size_t index)
+{
+    const struct command *command = invocation->command;
+    const char *text = invocation->arguments[index];
+
+    if (command->run == run_join || (command->run == run_add && index % 2 == 1))
+        return false;
+    if (command->run == run_sql_command || command->run == run_ddl || command->run == run_route ||
+        (index == 0 && (command->run == run_pin || command->run == run_unpin)))
+        return begins_as_dsn(text);
+    return conninfo_is_dsn(text);
+}
+
+static bool is_misplaced_value(const struct given_option *given)
+{
+    if (strcmp(given->name, "dsn") == 0 || strcmp(given->name, "replica") == 0)
+        return false;
+    return strcmp(given->name, "key") == 0 ? begins_as_dsn(given->value)
+                                           : conninfo_is_dsn(given->value);
+}
+
+static bool check_fit(struct invocation *invocation)
+{
+    const struct command *command = invocation->command;
+
+    for (size_t i = 0; i < invocation->given_count; i++)
+        if (find_option(invocation->given[i].name, command->options | TAKEN_BY_ALL) < 0)
+            return !wrong_usage(invocation, "\"%s\" does not take --%s", command->name,
+                                invocation->given[i].name);
+    if (invocation->argument_count < command->least)
+        return !wrong_usage(invocation, "too few arguments for \"%s\"", command->name);
+    if (invocation->argument_count > command->most)
+        return !wrong_usage(invocation, "too many arguments for \"%s\"", command->name);
+    for (size_t i = 0; i < invocation->argument_count; i++)
+        if (is_misplaced_argument(invocation, i))
+            return misplaced_dsn(invocation);
+    for (size_t i = 0; i < invocation->given_count; i++)
+        if (is_misplaced_value(&invocation->given[i]))
+            return misplaced_dsn(invocation);
+    return true;
+}
+
+bool parse_arguments(struct invocation *invocation, int count, char **words)
+{
+    bool only_arguments = false;
+
+    invocation->arguments = arena_array(&invocation->arena, (size_t)count + 1, sizeof(char *));
+    invocation->given = arena_array(&invocation->arena, (size_t)count, sizeof *invocation->given);
+    for (int at = 1; at < count; at++) {
+        if (!only_arguments && strcmp(words[at], "--") == 0)
+            only_arguments = true;
+        else if (!only_arguments && invocation->argument_count == 0 &&
+                 strcmp(words[at], "help") == 0)
+            invocation->given[invocation->given_count++] = (struct given_option){"help", ""};
+        else if (only_arguments || !is_option(words[at]))
+            invocation->arguments[invocation->argument_count++] = words[at];
+        else if (!take_option(invocation, words, &at))
+            return false;
+    }
+    if (invocation->argument_count > 0 && !find_command(invocation))
+        return false;
+    return !invocation->command || option(invocation, OPTION_HELP) ||
+           option(invocation, OPTION_VERSION) || check_fit(invocation);
+}
+
+const char *option(const struct invocation *invocation, enum option_id id)
+{
+    for (size_t i = invocation->given_count; i-- > 0;)
+        if (strcmp(invocation->given[i].name, options[id].name) == 0)
+            return invocation->given[i].value;
+    return NULL;
+}
+
+const char *const *option_values(struct invocation *invocation, enum option_id id)
+{
+    const char **values =
+        arena_array(&invocation->arena, invocation->given_count + 1, sizeof *values);
+    size_t count = 0;
+
+    for (size_t i = 0; i < invocation->given_count; i++)
+        if (strcmp(invocation->given[i].name, options[id].name) == 0)
+            values[count++] = invocation->given[i].value;
+    return values;
+}
+
+bool option_integer(struct invocation *invocation, enum option_id id, int64_t least, int64_t most,
+                    int64_t *value)
+{
+    const char *text = option(invocation, id);
+    char *end = NULL;
+
+    if (!text)
+        return true;
+    errno = 0;
+    *value = strtoll(text, &end, 10);
+    return (*text && !*end && !errno && *value >= least && *value <= most) ||
+           !wrong_usage(invocation,
+                        "--%s must be a whole number from %" PRId64 " to %" PRId64 ", not \"%s\"",
+                        options[id].name, least, most, text);
+}
+
+bool option_choice(struct invocation *invocation, enum option_id id, const char *const *names,
+                   int *value)
+{
+    const char *text = option(invocation, id);
+    struct lines choices = {.separator = ", "};
+
+    if (!text || (*value = name_index(names, text)) >= 0)
+        return true;
+    for (const char *const *name = names; *name; name++)
+        lines_add(&choices, "%s", *name);
+    return !wrong_usage(invocation, "--%s must be one of %s, not \"%s\"", options[id].name,
+                        lines_finish(&choices, &invocation->arena), text);
+}
+
+bool parse_number(struct invocation *invocation, const char *what, const char *text, double *value)
+{
+    char *end = NULL;
+
+    if (!text)
+        return true;
+    *value = strtod(text, &end);
+    return (*text && !*end) ||
+           !wrong_usage(invocation, "%s must be a number, not \"%s\"", what, text);
+}

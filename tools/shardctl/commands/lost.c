@@ -1,0 +1,162 @@
+/* shardctl remove --lost. */
+#include "tools/shardctl/commands/change.h"
+
+#include <string.h>
+
+#include "migrations/change/lost_shard.h"
+#include "migrations/data/backfill.h"
+#include "migrations/data/staged.h"
+#include "tools/shardctl/output/output.h"
+#include "tools/shardctl/report/report.h"
+
+static void print_ranges(const json_t *moves)
+{
+    struct grid grid = {.alignment = "lrrl"};
+
+    grid_add_all(&grid, PARAMS("LOST FROM", "FIRST TOKEN", "LAST TOKEN", "PASSES TO"));
+    for (size_t i = 0; i < json_array_size(moves); i++) {
+        const json_t *move = json_array_get(moves, i), *ranges = json_object_get(move, "ranges");
+
+        for (size_t r = 0; r < json_array_size(ranges); r++) {
+            const json_t *range = json_array_get(ranges, r);
+
+            grid_add_all(
+                &grid,
+                PARAMS(json_get_string(move, "source"),
+                       format_integer(&grid.arena, json_integer_value(json_array_get(range, 0))),
+                       format_integer(&grid.arena, json_integer_value(json_array_get(range, 1))),
+                       json_get_string(move, "target")));
+        }
+    }
+    grid_print(&grid, stdout);
+}
+
+void print_loss(const json_t *entry)
+{
+    const json_t *moves = json_object_get(entry, "moves"),
+                 *salvage = json_object_get(entry, "salvage");
+
+    print_ranges(json_object_get(entry, "lost"));
+    puts("\nThe rows of these ranges are lost; their keys now work again, and start empty.");
+    for (size_t i = 0; i < json_array_size(moves); i++) {
+        const json_t *move = json_array_get(moves, i);
+        const char *outcome = json_get_string(move, "outcome");
+
+        printf("The open move %s -> %s: %s.\n", json_get_string(move, "source"),
+               json_get_string(move, "target"),
+               strcmp(outcome, "kept") == 0
+                   ? "the target was armed, and keeps its ranges with the rows that had reached it"
+                   : outcome);
+    }
+    for (size_t i = 0; i < json_array_size(salvage); i++) {
+        const json_t *copy = json_array_get(salvage, i);
+
+        print_line(stdout, "A copy survives on shard \"%s\", and is not served: %s holds %s.",
+                   json_get_string(copy, "shard"), json_get_string(copy, "table"),
+                   json_get_string(copy, "holds"));
+    }
+    puts("Keep the lost server switched off: routers that have not heard would still write to it.");
+}
+
+/* After a dry run of `remove --lost`, the map still has the pins that a real one drops. */
+static json_t *pins_of_named_shards(const struct invocation *invocation)
+{
+    json_t *pins = pins_to_json(invocation->cluster->map);
+
+    for (size_t i = json_array_size(pins); i-- > 0;)
+        if (name_index(invocation->arguments, json_get_string(json_array_get(pins, i), "shard")) <
+            0)
+            json_array_remove(pins, i);
+    return pins;
+}
+
+static void report_dropped_pins(struct invocation *invocation)
+{
+    const bool dry_run = option(invocation, OPTION_DRY_RUN);
+    const json_t *entry = json_object_get(invocation->document, "change");
+    json_t *pins = dry_run ? pins_of_named_shards(invocation)
+                           : json_incref(json_object_get(entry, "dropped_pins"));
+
+    for (size_t i = 0; !option(invocation, OPTION_JSON) && i < json_array_size(pins); i++)
+        print_line(stdout, "The pin of key \"%s\" to shard \"%s\" %s dropped.",
+                   json_get_string(json_array_get(pins, i), "key"),
+                   json_get_string(json_array_get(pins, i), "shard"), dry_run ? "would be" : "was");
+    json_object_set_new(invocation->document, "dropped_pins", pins);
+}
+
+/* Giving up a shard closes the open change, which may be a write that only some shards have. */
+static bool end_open_write(struct cluster *cluster, shardring_error **error)
+{
+    struct change *open = NULL;
+    bool done = journal_read(cluster, &open, error);
+
+    if (done && change_is_open(open) && open->plan &&
+        (open->kind == CHANGE_LOAD || open->kind == CHANGE_BACKFILL))
+        done = lockstep_finish_on_survivors(
+            cluster, open, open->kind == CHANGE_LOAD ? &staged_work : &backfill_work, error);
+    change_free(open);
+    return done;
+}
+
+static int give_up(struct invocation *invocation)
+{
+    const bool dry_run = option(invocation, OPTION_DRY_RUN);
+    struct change *change = NULL;
+
+    if (!dry_run && !option(invocation, OPTION_YES)) {
+        fail(&invocation->error, SHARDRING_MISUSE,
+             "--lost gives up the shard's rows, so it needs --yes");
+        error_hint(&invocation->error, "--dry-run shows which ranges would be lost.");
+        return EXIT_FAILED;
+    }
+
+    struct proposal *proposal =
+        page_check(invocation) && open_cluster(invocation, ACCESS_OPERATE)
+            ? lost_propose(invocation->cluster, invocation->arguments, invocation->argument_count,
+                           &change, &invocation->error)
+            : NULL;
+    if (!proposal) {
+        change_free(change);
+        return EXIT_FAILED;
+    }
+
+    const bool as_text =
+        set_document(invocation, report_of(proposal, json_get_string(change->entry, "command")));
+    json_object_set_new(invocation->document, "lost", json_true());
+
+    const struct page page = page_of(invocation, proposal);
+    proposal_free(proposal);
+    if (!page_write(invocation, &page)) {
+        change_free(change);
+        return EXIT_FAILED;
+    }
+    if (dry_run) {
+        if (as_text) {
+            print_ranges(json_object_get(invocation->document, "moves"));
+            puts("\nThe rows of these ranges would be lost. This was a dry run; nothing was "
+                 "changed.");
+        }
+        change_free(change);
+        return EXIT_DONE;
+    }
+
+    if (!end_open_write(invocation->cluster, &invocation->error)) {
+        change_free(change);
+        return EXIT_FAILED;
+    }
+
+    const bool done = lost_finish(invocation->cluster, change, &invocation->error);
+    json_object_set(invocation->document, "state", json_object_get(change->entry, "state"));
+    json_object_set(invocation->document, "change", change->entry);
+    page_update(invocation, &page);
+    return conclude_change(invocation, change, done);
+}
+
+int run_remove_lost(struct invocation *invocation)
+{
+    const int status = give_up(invocation);
+
+    if (status == EXIT_DONE)
+        report_dropped_pins(invocation);
+    return status;
+}

@@ -1,0 +1,42 @@
+/* Text for a terminal: errors, findings, tables and quantities. */
+#pragma once
+
+#include <stdio.h>
+
+#include "migrations/base/map_json.h"
+#include "migrations/shard/findings.h"
+
+/* With control characters spelt out, so that a name or a key cannot steer the terminal. */
+const char *printable(struct arena *arena, const char *text);
+void print_line(FILE *to, const char *pattern, ...) PRINTF_LIKE(2, 3);
+
+void print_error(const shardring_error *error);
+json_t *error_to_json(const shardring_error *error);
+
+/* Problems come last, nearest the prompt. */
+void print_findings(FILE *to, const struct findings *findings);
+json_t *findings_to_json(const struct findings *findings);
+/* Fails, counting the problems, if there are any. */
+MUST_CHECK bool require_no_problems(const struct findings *findings, const char *consequence,
+                                    shardring_error **error);
+
+/* A table of text. `alignment` has an 'l' or an 'r' for each column. Cells are added row by row. */
+struct grid {
+    const char *alignment;
+    struct arena arena;
+    const char **cells;
+    size_t count, capacity;
+};
+
+void grid_add(struct grid *grid, const char *pattern, ...) PRINTF_LIKE(2, 3);
+void grid_add_all(struct grid *grid, const char *const *cells);
+/* Prints the grid, and frees it. */
+void grid_print(struct grid *grid, FILE *to);
+
+const char *format_count(struct arena *arena, int64_t count);           /* 1,234,567 */
+const char *format_bytes(struct arena *arena, int64_t bytes);           /* 1.2 MB */
+const char *format_duration(struct arena *arena, int64_t milliseconds); /* 2 min 5 s */
+const char *format_share(struct arena *arena, double fraction);         /* 33.3% */
+/* "1 row", "2 rows" */
+const char *format_some(struct arena *arena, int64_t count, const char *noun);
+double json_get_number(const json_t *object, const char *name);

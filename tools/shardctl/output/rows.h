@@ -1,0 +1,21 @@
+/* What a statement gave: its rows as a table, CSV or JSON, and its outcome on each shard. */
+#pragma once
+
+#include "migrations/data/commit.h"
+#include "tools/shardctl/cli/command.h"
+
+/* Starts as {invocation}. Only CSV is printed before the end, a batch at a time. */
+struct rows {
+    struct invocation *invocation;
+    PGresult *held; /* the columns, and the rows not yet printed; NULL if there are no columns */
+    bool printing;  /* some are out, and cannot be taken back */
+};
+
+/* Fails if the columns are not those of earlier results. */
+MUST_CHECK bool rows_add(struct rows *rows, const PGresult *result);
+/* Prints what is held, or makes it the document. */
+void rows_finish(struct rows *rows);
+void rows_clear(struct rows *rows);
+
+/* Prints a line for each shard, or adds them to the document. */
+void report_outcomes(struct invocation *invocation, const struct lockstep *lockstep, FILE *to);
