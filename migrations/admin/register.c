@@ -23,7 +23,7 @@ static const PGresult *resolve(struct session *session, struct arena *arena, con
         error);
 
     session_rollback(session);
-    return path ? session_rows(session, arena, sql_inspect_resolve,
+    return path ? session_rows(session, arena, sql_admin_resolve,
                                PARAMS(name, key ? key : "", PQgetvalue(path, 0, 0)), error)
                 : NULL;
 }

@@ -127,7 +127,7 @@ static bool settle_ids(struct cluster *cluster, const struct map *added, bool di
     const size_t count = cluster->map->shard_count;
     struct session *first = cluster_any(cluster, error);
     const PGresult *columns =
-        first ? inspect(first, arena, added, sql_inspect_id_columns, NULL, error) : NULL;
+        first ? inspect(first, arena, added, sql_provision_id_columns, NULL, error) : NULL;
     struct sequences *all = columns ? sequences_read_all(cluster, arena, error) : NULL;
     struct refill *refills = NULL;
 

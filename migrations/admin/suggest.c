@@ -267,7 +267,7 @@ bool suggest_tables(struct cluster *cluster, const char *column, struct suggesti
     struct session *session = cluster_any(cluster, error);
     const PGresult *rows =
         session && inspect_renames(session, cluster->map, error)
-            ? inspect(session, arena, cluster->map, sql_inspect_candidates, PARAMS(column), error)
+            ? inspect(session, arena, cluster->map, sql_admin_candidates, PARAMS(column), error)
             : NULL;
     if (!rows)
         return false;

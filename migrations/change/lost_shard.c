@@ -274,7 +274,7 @@ static bool hand_out(struct cluster *cluster, struct change *change, shardring_e
                                 error) &&
                session_run(session, "CALL shardring.store($1)", PARAMS(map), error) &&
                session_run(session, "COMMIT", NULL, error) &&
-               session_run(session, sql_inspect_salvage, NULL, error);
+               session_run(session, sql_shard_inspect_salvage, NULL, error);
         for (int row = 0; done && row < PQntuples(session->result); row++)
             json_array_append_new(salvage, json_pack("{ss ss ss}", "shard", shard->name, "table",
                                                      PQgetvalue(session->result, row, 0), "holds",

@@ -151,7 +151,7 @@ static bool audit_guards(struct session *session, const struct map *map, struct 
                          shardring_error **error)
 {
     const PGresult *amiss =
-        inspect(session, &findings->arena, map, sql_inspect_guards, PARAMS("f"), error);
+        inspect(session, &findings->arena, map, sql_shard_guards, PARAMS("f"), error);
 
     for (int row = 0; row < PQntuples(amiss); row++)
         findings_add(findings,

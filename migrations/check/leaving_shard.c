@@ -8,7 +8,7 @@
 #include "migrations/shard/inspect.h"
 #include "schema/sql.h"
 
-/* The columns of schema/inspect/remains.sql. */
+/* The columns of schema/check/remains.sql. */
 enum { REMAINS_NAME, REMAINS_IS_REFERENCE, REMAINS_ALL, REMAINS_LEFT, REMAINS_ADVICE };
 enum { HASHES_AT_ONCE = 500000 };
 
@@ -153,7 +153,7 @@ static bool check_shard(struct cluster *cluster, const struct map *after, uint32
     if (!(search.leaver = cluster_session(cluster, map->shards[index].name, error)))
         return false;
 
-    const PGresult *remains = inspect(search.leaver, arena, map, sql_inspect_remains,
+    const PGresult *remains = inspect(search.leaver, arena, map, sql_check_remains,
                                       PARAMS(shard_tokens(arena, map->ring, index)), error);
     return remains && check_tables(&search, remains, false, error) &&
            check_references(cluster, &search, remains, error);

@@ -66,7 +66,7 @@ static bool check_past(struct cluster *cluster, struct session *session, enum pa
         *past = PAST_NONE;
         return installed != NULL;
     }
-    const PGresult *was = session_query(session, sql_inspect_past, NULL, error);
+    const PGresult *was = session_query(session, sql_check_past, NULL, error);
     if (!was)
         return false;
     if (PQntuples(was) == 0) {
@@ -98,9 +98,9 @@ static bool check_needs(struct cluster *cluster, struct session *donor, struct s
                         bool cloning, struct findings *findings, shardring_error **error)
 {
     const struct map *map = cluster->map;
-    const PGresult *needs = inspect(donor, &findings->arena, map, sql_inspect_needs, NULL, error);
+    const PGresult *needs = inspect(donor, &findings->arena, map, sql_check_needs, NULL, error);
     const PGresult *has =
-        needs ? inspect(session, &findings->arena, map, sql_inspect_needs, NULL, error) : NULL;
+        needs ? inspect(session, &findings->arena, map, sql_check_needs, NULL, error) : NULL;
 
     return has && preflight_run(
                       session, map, sql_check_newcomer,

@@ -148,7 +148,7 @@ bool conflicts_find(const struct map *map, const struct portion *portions, size_
 
     struct arena arena = {0};
     const PGresult *indexes =
-        inspect(portions[0].session, &arena, map, sql_inspect_uniques, NULL, error);
+        inspect(portions[0].session, &arena, map, sql_check_uniques, NULL, error);
     bool done = indexes != NULL;
 
     for (int i = 0; done && i < PQntuples(indexes); i++)

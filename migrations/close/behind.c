@@ -9,7 +9,7 @@
 
 #define ALL_TOKENS "'{[0,4294967296)}'::int8multirange"
 
-/* The columns of schema/move/standing.sql. */
+/* The columns of schema/close/standing.sql. */
 struct standing {
     bool lacks_tokens, claims_tokens, in_mid_move;
     int64_t newest_change;
@@ -33,7 +33,7 @@ static bool read_standing(const struct map *map, const struct change *change, si
 {
     struct arena arena = {0};
     const PGresult *row = session_query(
-        session, sql_move_standing,
+        session, sql_close_standing,
         PARAMS(format_integer(&arena, map->revision), format_integer(&arena, map->epoch),
                shard_tokens(&arena, map->ring, (uint32_t)index), moving_tokens(change, &arena)),
         error);

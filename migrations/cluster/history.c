@@ -243,7 +243,7 @@ static bool share(struct cluster *cluster, const json_t *entries, shardring_erro
 
         done = !session || (session_run(session, may_write, NULL, error) &&
                             (!result_bool(session->result, 0, 0) ||
-                             session_run(session, sql_move_store_history, PARAMS(text), error)));
+                             session_run(session, sql_cluster_store_history, PARAMS(text), error)));
     }
     arena_free(&arena);
     return done;

@@ -212,7 +212,7 @@ void journal_describe(struct cluster *cluster, struct change *change)
 {
     const json_t *moves = json_object_get(change->entry, "moves");
     struct session *session = cluster_any(cluster, NULL);
-    const char *holder = session ? session_value(session, sql_move_operator, NULL, NULL) : NULL;
+    const char *holder = session ? session_value(session, sql_cluster_operator, NULL, NULL) : NULL;
     const char *step = change_kinds[change->kind].first_step;
 
     for (size_t i = 0; i < json_array_size(moves); i++)
@@ -257,8 +257,8 @@ bool journal_store(const struct map *map, struct change *change, struct session 
     const bool done =
         session_run(session, "BEGIN", NULL, error) &&
         session_run(session, "CALL shardring.store($1)", PARAMS(document), error) &&
-        session_run(session, sql_move_store_change, PARAMS(entry, summary, plan), error) &&
-        session_run(session, sql_move_store_keys, PARAMS(pins), error) &&
+        session_run(session, sql_cluster_store_change, PARAMS(entry, summary, plan), error) &&
+        session_run(session, sql_cluster_store_keys, PARAMS(pins), error) &&
         session_run(session, "COMMIT", NULL, error);
     if (done)
         change->stored = true;
@@ -305,7 +305,7 @@ void journal_note(struct cluster *cluster, struct change *change)
         struct session *session = cluster_member(cluster, cluster->map->shards[i].name);
 
         noted +=
-            session && session_run(session, sql_move_note_change, PARAMS(entry, summary), NULL);
+            session && session_run(session, sql_cluster_note_change, PARAMS(entry, summary), NULL);
     }
     pthread_mutex_unlock(&cluster->mutex);
     arena_free(&arena);

@@ -114,7 +114,7 @@ static bool take_operator_lock(struct session *session, shardring_error **error)
         if (result_bool(lock, 0, 0))
             return true;
         if (clock_now() >= deadline) {
-            const char *holder = session_value(session, sql_move_operator, NULL, NULL);
+            const char *holder = session_value(session, sql_cluster_operator, NULL, NULL);
 
             fail(error, SHARDRING_MISUSE, "another operator holds the cluster");
             error_detail(error, "On shard \"%s\": %s.", session->shard,

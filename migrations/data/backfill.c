@@ -21,7 +21,7 @@ static bool receive(struct lockstep *lockstep, struct part *part, shardring_erro
     if (json_is_true(json_object_get(lockstep->change->plan, "refreshes")))
         return true;
 
-    const PGresult *changed = session_query(session, sql_everyday_changed_schema, NULL, error);
+    const PGresult *changed = session_query(session, sql_data_changed_schema, NULL, error);
     return changed && (!result_bool(changed, 0, 0) || refuse_schema_change(error));
 }
 

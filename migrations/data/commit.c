@@ -38,7 +38,7 @@ bool lockstep_plan(struct lockstep *lockstep, enum change_kind kind, const char 
     struct session *session = cluster_any(lockstep->cluster, error);
     const char *chosen = settings ? json_text(lockstep->arena, json_incref(settings)) : "{}";
     const char *all =
-        session ? session_value(session, sql_everyday_settings, PARAMS(chosen), error) : NULL;
+        session ? session_value(session, sql_data_settings, PARAMS(chosen), error) : NULL;
 
     if (all) {
         json_t *plan = change_plan_for(lockstep->cluster->map);

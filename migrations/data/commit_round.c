@@ -79,7 +79,7 @@ static bool begin(struct lockstep *lockstep, struct part *part, shardring_error 
     *part = (struct part){part->shard, cluster_session(lockstep->cluster, part->shard, error), -1,
                           OUTCOME_ROLLED_BACK, NULL};
     /* Work that can only be finished must not fail for being slow. */
-    return part->session && session_run(part->session, sql_everyday_begin, NULL, error) &&
+    return part->session && session_run(part->session, sql_data_begin, NULL, error) &&
            session_run(part->session,
                        lockstep->decided ? "BEGIN; SET LOCAL statement_timeout = 0" : "BEGIN", NULL,
                        error) &&
@@ -131,7 +131,7 @@ static void end(struct lockstep *lockstep)
         if (session->connection &&
             !(session_run(session, "RESET ROLE; RESET ALL; SET search_path = pg_catalog, pg_temp",
                           NULL, NULL) &&
-              session_run(session, sql_move_settings, NULL, NULL)))
+              session_run(session, sql_shard_settings, NULL, NULL)))
             session_lose(session, NULL);
         part->session = NULL;
     }

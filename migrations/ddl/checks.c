@@ -101,7 +101,7 @@ static bool check_placement(struct ddl *ddl, struct ddl_leg *leg, shardring_erro
 static bool fit_guards(struct ddl *ddl, struct ddl_leg *leg, shardring_error **error)
 {
     const PGresult *needed =
-        inspect(leg->session, &ddl->arena, leg->map, sql_inspect_guards, PARAMS("f"), error);
+        inspect(leg->session, &ddl->arena, leg->map, sql_shard_guards, PARAMS("f"), error);
 
     for (int row = 0; row < PQntuples(needed); row++)
         if (!session_run(leg->session, PQgetvalue(needed, row, GUARD_STATEMENT), NULL, error))

@@ -35,7 +35,7 @@ bool ddl_adopt_settings(struct ddl *ddl, struct session *session, shardring_erro
 bool ddl_restore_settings(struct session *session, shardring_error **error)
 {
     return session_run(session, "RESET ROLE; RESET ALL; DISCARD TEMP", NULL, error) &&
-           session_run(session, sql_move_settings, NULL, error);
+           session_run(session, sql_shard_settings, NULL, error);
 }
 
 static const char *id_of(struct ddl *ddl)

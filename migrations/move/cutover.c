@@ -157,13 +157,13 @@ static bool outwait_holders(struct move *move, shardring_error **error)
 {
     struct arena arena = {0};
     const struct blocker_sink sink = move_blockers(move);
-    const PGresult *holders = session_rows(move->source, &arena, sql_wait_holders,
+    const PGresult *holders = session_rows(move->source, &arena, sql_shard_holders,
                                            PARAMS("shardring.turnstile", ""), error);
     struct round round;
     const char *who = NULL;
 
     for (int64_t pause = 20; holders && watch_sleep(move_watch(move), pause, error); pause = 200) {
-        who = session_value(move->source, sql_wait_holders,
+        who = session_value(move->source, sql_shard_holders,
                             PARAMS("shardring.turnstile", PQgetvalue(holders, 0, 1)), error);
         if (!who || !*who)
             break;
@@ -183,7 +183,7 @@ static bool outwait_holders(struct move *move, shardring_error **error)
 
 static bool name_table_holders(struct move *move, struct session *session, shardring_error **error)
 {
-    const char *who = session_value(session, sql_wait_schema_changes, NULL, error);
+    const char *who = session_value(session, sql_move_schema_changes, NULL, error);
 
     if (who && *who)
         move_blockers(move).blocked(

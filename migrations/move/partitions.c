@@ -13,7 +13,7 @@
 enum { SCHEMA_GRACE_MS = 3000 };
 
 struct survey {
-    const PGresult *source, *target; /* of schema/inspect/leaves.sql */
+    const PGresult *source, *target; /* of schema/move/leaves.sql */
 };
 
 static bool take_survey(struct move *move, struct arena *arena, struct survey *survey,
@@ -21,8 +21,8 @@ static bool take_survey(struct move *move, struct arena *arena, struct survey *s
 {
     const struct map *map = move->cluster->map;
 
-    return (survey->source = inspect(move->source, arena, map, sql_inspect_leaves, NULL, error)) &&
-           (survey->target = inspect(move->target, arena, map, sql_inspect_leaves, NULL, error));
+    return (survey->source = inspect(move->source, arena, map, sql_move_leaves, NULL, error)) &&
+           (survey->target = inspect(move->target, arena, map, sql_move_leaves, NULL, error));
 }
 
 /* The leaf's print, or "" if it is missing or unguarded. */

@@ -70,7 +70,7 @@ bool purge_shard(struct move *move, struct session *session, shardring_error **e
 {
     struct arena arena = {0};
     const struct map *map = move->cluster->map;
-    const PGresult *leaves = inspect(session, &arena, map, sql_inspect_leaves, NULL, error);
+    const PGresult *leaves = inspect(session, &arena, map, sql_move_leaves, NULL, error);
     struct shapes shapes = {0};
     struct tally tally = {0};
     bool done = leaves && inspect_shapes(session, &arena, map, TABLE_SHARDED, "", &shapes, error);

@@ -21,7 +21,7 @@ static bool give_way(const struct session *session, struct session *lookout,
 
     struct arena arena = {0};
     const char *own_pid = format_integer(&arena, PQbackendPID(session->connection));
-    const char *waiter = session_value(lookout, sql_wait_give_way, PARAMS(own_pid), error);
+    const char *waiter = session_value(lookout, sql_move_give_way, PARAMS(own_pid), error);
 
     arena_free(&arena);
     if (waiter && *waiter)

@@ -9,7 +9,7 @@
 
 /* How finely a shard is cut: its part of the cluster's slices, but no more than is of use. */
 enum { CLUSTER_SLICES = 1 << 19, SHARD_SLICES = 1 << 14 };
-/* The columns of schema/weigh/slices.sql. */
+/* The columns of schema/plan/slices.sql. */
 enum { COLUMN_TOKEN, COLUMN_LOAD, COLUMN_KEY, COLUMN_SHARED, COLUMN_ROWS, COLUMN_BYTES };
 
 struct scales {
@@ -115,7 +115,7 @@ static bool weigh_shard(struct scales *scales, uint32_t shard, struct session *s
             session,
             format(&arena,
                    "WITH part (token, key, rows, bytes) AS (%s) SELECT * FROM (%s) AS found", parts,
-                   sql_weigh_slices),
+                   sql_plan_slices),
             PARAMS(shard_tokens(&arena, scales->map->ring, shard),
                    scales->measure == MEASURE_BYTES ? "true" : "false",
                    format_integer(&arena, (int64_t)slices), scales->firsts,

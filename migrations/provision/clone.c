@@ -31,9 +31,9 @@ struct session *clone_donor(struct cluster *cluster, shardring_error **error)
 bool clone_compare(struct session *donor, struct session *newcomer, struct arena *arena,
                    const struct map *map, struct likeness *likeness, shardring_error **error)
 {
-    const PGresult *wanted = inspect(donor, arena, map, sql_inspect_objects, NULL, error);
+    const PGresult *wanted = inspect(donor, arena, map, sql_provision_objects, NULL, error);
     const PGresult *present =
-        wanted ? inspect(newcomer, arena, map, sql_inspect_objects, NULL, error) : NULL;
+        wanted ? inspect(newcomer, arena, map, sql_provision_objects, NULL, error) : NULL;
     if (!present)
         return false;
 

@@ -3,7 +3,8 @@
 
 #include "schema/sql.h"
 
-/* The columns of schema/check/grants.sql and protections.sql: a row for each difference. */
+/* The columns of schema/provision/check_grants.sql and protections.sql: a row for each difference.
+ */
 enum {
     IS_LACKING,  /* only the model has it; otherwise only the other */
     TEXT,        /* what that is */
@@ -31,8 +32,8 @@ static bool read_roles(struct comparison *comparison, shardring_error **error)
 {
     struct arena *arena = &comparison->arena;
     const PGresult *model =
-        session_rows(comparison->model, arena, sql_inspect_roles, PARAMS("{}"), error);
-    const PGresult *other = model ? session_rows(comparison->other, arena, sql_inspect_roles,
+        session_rows(comparison->model, arena, sql_provision_roles, PARAMS("{}"), error);
+    const PGresult *other = model ? session_rows(comparison->other, arena, sql_provision_roles,
                                                  PARAMS(PQgetvalue(model, 0, 1)), error)
                                   : NULL;
     if (!other)
@@ -66,11 +67,11 @@ static const PGresult *compare_grants(struct comparison *comparison, bool clonin
                           version_of(comparison->other) >= FIRST_WITH_MAINTAIN;
     const char *answers[2];
 
-    if (!ask_both(comparison, sql_inspect_grants,
+    if (!ask_both(comparison, sql_provision_inspect_grants,
                   PARAMS(comparison->operators, maintain ? "t" : "f"), answers, error))
         return NULL;
     return session_rows(
-        comparison->other, &comparison->arena, sql_check_grants,
+        comparison->other, &comparison->arena, sql_provision_check_grants,
         PARAMS(answers[0], answers[1], comparison->other_operator, cloning ? "t" : "f"), error);
 }
 
@@ -79,12 +80,12 @@ static const PGresult *compare_protections(struct comparison *comparison, shardr
     const bool alike = version_of(comparison->model) == version_of(comparison->other);
     const char *answers[2];
 
-    if (!ask_both(comparison, sql_inspect_protections,
+    if (!ask_both(comparison, sql_provision_inspect_protections,
                   PARAMS(comparison->operators, comparison->other_operator, comparison->roles,
                          alike ? "t" : "f"),
                   answers, error))
         return NULL;
-    return session_rows(comparison->other, &comparison->arena, sql_check_protections,
+    return session_rows(comparison->other, &comparison->arena, sql_provision_check_protections,
                         PARAMS(answers[0], answers[1]), error);
 }
 

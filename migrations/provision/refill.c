@@ -314,7 +314,7 @@ static bool report_shortage(struct supply *supply, const struct holder *receiver
             narrowest = &supply->holders[i];
 
     const PGresult *columns = inspect(narrowest->session, arena, supply->cluster->map,
-                                      sql_inspect_id_columns, NULL, error);
+                                      sql_provision_id_columns, NULL, error);
     for (int row = 0; row < PQntuples(columns); row++)
         if (strcmp(PQgetvalue(columns, row, ID_SEQUENCE), supply->name) == 0 &&
             result_bool(columns, row, ID_IS_NARROW))

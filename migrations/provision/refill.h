@@ -3,7 +3,7 @@
 
 #include "migrations/provision/sequences.h"
 
-/* The columns of schema/inspect/id_columns.sql. */
+/* The columns of schema/provision/id_columns.sql. */
 enum { ID_SEQUENCE, ID_COLUMN, ID_IS_NARROW, ID_IS_LISTED };
 
 /* A new range for one shard's part of a sequence, as the application will see it. */

@@ -40,7 +40,7 @@ static struct sequence read_sequence(const PGresult *rows, int row, int64_t valu
 bool sequences_read(struct session *session, struct arena *arena, const struct map *map,
                     struct sequences *sequences, shardring_error **error)
 {
-    const PGresult *rows = inspect(session, arena, map, sql_inspect_sequences, NULL, error);
+    const PGresult *rows = inspect(session, arena, map, sql_provision_sequences, NULL, error);
 
     *sequences = (struct sequences){
         session, arena_array(arena, (size_t)PQntuples(rows), sizeof *sequences->items), 0};

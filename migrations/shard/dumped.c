@@ -20,7 +20,8 @@ bool dumped_find(struct session *session, bool *found, shardring_error **error)
 bool dumped_check(struct session *session, struct findings *findings, shardring_error **error)
 {
     struct arena *arena = &findings->arena;
-    const PGresult *dependents = session_rows(session, arena, sql_inspect_dumped, NULL, error);
+    const PGresult *dependents =
+        session_rows(session, arena, sql_shard_inspect_dumped, NULL, error);
 
     for (int row = 0; row < PQntuples(dependents); row++)
         if (PQgetisnull(dependents, row, DEPENDENT_STATEMENT))
@@ -33,7 +34,7 @@ bool dumped_check(struct session *session, struct findings *findings, shardring_
                                           session->shard});
     return dependents &&
            findings_collect(findings, session,
-                            session_rows(session, arena, sql_check_dumped, NULL, error),
+                            session_rows(session, arena, sql_shard_check_dumped, NULL, error),
                             SEVERITY_PROBLEM, error);
 }
 
@@ -47,7 +48,8 @@ bool dumped_replace(struct session *session, shardring_error **error)
         return true;
 
     struct arena arena = {0};
-    const PGresult *dependents = session_rows(session, &arena, sql_inspect_dumped, NULL, error);
+    const PGresult *dependents =
+        session_rows(session, &arena, sql_shard_inspect_dumped, NULL, error);
     bool done =
         dependents &&
         session_run(session, "ALTER SCHEMA shardring RENAME TO shardring_dumped", NULL, error) &&

@@ -78,7 +78,7 @@ static bool read_record(struct session *session, struct installed *installed,
 bool formats_read(struct session *session, struct installed *installed, shardring_error **error)
 {
     enum { HAS_RECORD, IS_OWNER };
-    const PGresult *found = session_query(session, sql_upgrade_find, NULL, error);
+    const PGresult *found = session_query(session, sql_shard_find, NULL, error);
 
     *installed = (struct installed){.format = 0, .age = AGE_OLDER, .is_owner = true};
     if (!found || PQntuples(found) == 0)
@@ -134,7 +134,7 @@ bool formats_check_upgrade(const struct session *session, struct installed insta
     return error_hint(error, "Run this on a host whose catalog logs in as the operator.");
 }
 
-/* Hands the session the script that schema/upgrade/run.sql runs. */
+/* Hands the session the script that schema/shard/run.sql runs. */
 static bool send_script(struct session *session, int from, shardring_error **error)
 {
     struct arena arena = {0};
@@ -153,7 +153,7 @@ bool formats_install(struct session *session, shardring_error **error)
         !formats_check_upgrade(session, installed, error))
         return false;
     return installed.age == AGE_CURRENT || (send_script(session, installed.format, error) &&
-                                            session_run(session, sql_upgrade_run, NULL, error));
+                                            session_run(session, sql_shard_run, NULL, error));
 }
 
 bool formats_upgrade(struct cluster *cluster, struct session *session, shardring_error **error)
@@ -169,6 +169,5 @@ bool formats_upgrade(struct cluster *cluster, struct session *session, shardring
     /* Whoever holds a lock that the upgrade needs has one on shardring.cluster too. */
     cluster_announce(cluster, "upgrade", "upgrading shard \"%s\"", session->shard);
     return send_script(session, installed.format, error) &&
-           run_gently(session, sql_upgrade_run, "shardring.cluster", blocker_notices(cluster),
-                      error);
+           run_gently(session, sql_shard_run, "shardring.cluster", blocker_notices(cluster), error);
 }

@@ -20,9 +20,9 @@ const PGresult *inspect(struct session *session, struct arena *arena, const stru
     all[0] = json_text(arena, tables_to_json(map));
     for (size_t i = 0; i < count; i++)
         all[i + 1] = params[i];
-    return session_rows(
-        session, arena,
-        format(arena, "%sSELECT * FROM (%s) AS query", sql_inspect_registered, query), all, error);
+    return session_rows(session, arena,
+                        format(arena, "%sSELECT * FROM (%s) AS query", sql_shard_registered, query),
+                        all, error);
 }
 
 static struct shape read_shape(const struct table *table, const PGresult *rows, int row)
@@ -47,7 +47,7 @@ bool inspect_shapes(struct session *session, struct arena *arena, const struct m
                     enum table_role role, const char *mark, struct shapes *shapes,
                     shardring_error **error)
 {
-    const PGresult *rows = inspect(session, arena, map, sql_inspect_shapes, PARAMS(mark), error);
+    const PGresult *rows = inspect(session, arena, map, sql_shard_shapes, PARAMS(mark), error);
 
     *shapes = (struct shapes){arena_array(arena, map->table_count, sizeof *shapes->items), 0};
     for (size_t i = 0; rows && i < map->table_count; i++) {
@@ -81,9 +81,9 @@ const char *inspect_differences(struct session *one, struct session *other, stru
                                 const struct map *map, bool vital_only, shardring_error **error)
 {
     const char *const *vital = PARAMS(vital_only ? "t" : "f");
-    const PGresult *ours = inspect(one, arena, map, sql_inspect_definitions, vital, error);
+    const PGresult *ours = inspect(one, arena, map, sql_shard_definitions, vital, error);
     const PGresult *theirs =
-        ours ? inspect(other, arena, map, sql_inspect_definitions, vital, error) : NULL;
+        ours ? inspect(other, arena, map, sql_shard_definitions, vital, error) : NULL;
     if (!theirs)
         return NULL;
 
@@ -111,7 +111,7 @@ static void replace(char **text, const char *with)
 bool inspect_renames(struct session *session, struct map *map, shardring_error **error)
 {
     struct arena arena = {0};
-    const PGresult *rows = inspect(session, &arena, map, sql_inspect_renames, NULL, error);
+    const PGresult *rows = inspect(session, &arena, map, sql_shard_renames, NULL, error);
 
     for (int row = 0; row < PQntuples(rows); row++)
         for (size_t i = 0; i < map->table_count; i++)

@@ -4,7 +4,7 @@
 #include "migrations/shard/session.h"
 #include "router/map/map.h"
 
-/* Runs a query that may use the prelude in schema/inspect/registered.sql; `params` start at $2. */
+/* Runs a query that may use the prelude in schema/shard/registered.sql; `params` start at $2. */
 const PGresult *inspect(struct session *session, struct arena *arena, const struct map *map,
                         const char *query, const char *const *params, shardring_error **error);
 
@@ -42,7 +42,7 @@ MUST_CHECK bool inspect_shapes(struct session *session, struct arena *arena, con
                                shardring_error **error);
 const struct shape *shape_of(const struct shapes *shapes, int64_t table_id);
 
-/* The columns of schema/inspect/leaves.sql. */
+/* The columns of schema/move/leaves.sql. */
 enum { LEAF_NAME, LEAF_TABLE, LEAF_PRINT, LEAF_GUARDED };
 
 /* How two shards' definitions differ, a line for each; "" if they agree, NULL on failure. */

@@ -11,7 +11,7 @@
 static bool take_name(struct session *session, struct arena *arena, const struct map *map,
                       shardring_error **error)
 {
-    if (!session_run(session, sql_move_take_name,
+    if (!session_run(session, sql_shard_take_name,
                      PARAMS(map->cluster, format_integer(arena, SHARD_FORMAT), session->shard),
                      error))
         return false;
@@ -31,7 +31,7 @@ bool guards_install(struct session *session, const struct map *map, shardring_er
                 take_name(session, &arena, map, error) &&
                 session_run(session, "CALL shardring.store($1)",
                             PARAMS(json_text(&arena, map_to_json(map))), error) &&
-                (functions = inspect(session, &arena, map, sql_inspect_guards, PARAMS("t"), error));
+                (functions = inspect(session, &arena, map, sql_shard_guards, PARAMS("t"), error));
     for (int i = 0; done && i < PQntuples(functions); i++)
         done = session_run(session, PQgetvalue(functions, i, GUARD_STATEMENT), NULL, error);
 
@@ -43,7 +43,7 @@ bool guards_fit(struct session *session, const struct map *map, struct blocker_s
                 shardring_error **error)
 {
     struct arena arena = {0};
-    const PGresult *needed = inspect(session, &arena, map, sql_inspect_guards, PARAMS("f"), error);
+    const PGresult *needed = inspect(session, &arena, map, sql_shard_guards, PARAMS("f"), error);
     bool done = needed != NULL;
 
     /* One to a transaction: locks on two tables could deadlock with the application. */

@@ -15,5 +15,5 @@ MUST_CHECK bool guards_install(struct session *session, const struct map *map,
 MUST_CHECK bool guards_fit(struct session *session, const struct map *map, struct blocker_sink sink,
                            shardring_error **error);
 
-/* The columns of schema/inspect/guards.sql. */
+/* The columns of schema/shard/guards.sql. */
 enum { GUARD_STATEMENT, GUARD_RELATION, GUARD_AMISS };

@@ -17,7 +17,7 @@ static bool set_aside(const struct salvage *salvage, struct session *keeper,
                       struct arena *arena, shardring_error **error)
 {
     const char *ddl =
-        session_value(keeper, sql_move_salvage,
+        session_value(keeper, sql_shard_move_salvage,
                       PARAMS(format(arena, "salvage_%s_%d", salvage->label, shape->table->id),
                              shape->table->name, condition, salvage->reason, take ? "t" : "f"),
                       error);
@@ -77,7 +77,7 @@ static bool keep_unmatched(const struct salvage *salvage, struct session *keeper
         if (!fetch_hashes(salvage, keeper, other, theirs, arena, error))
             return false;
         condition =
-            session_value(keeper, sql_move_unmatched,
+            session_value(keeper, sql_shard_unmatched,
                           PARAMS(ours->table->name, condition, ours->hash, identity), error);
     }
     return condition &&
@@ -105,7 +105,7 @@ bool salvage_unmatched(const struct salvage *salvage, struct session *keeper, st
 bool salvage_describe(struct session *keeper, const char *label, struct lines *sentences,
                       shardring_error **error)
 {
-    const PGresult *tables = session_query(keeper, sql_inspect_salvage, NULL, error);
+    const PGresult *tables = session_query(keeper, sql_shard_inspect_salvage, NULL, error);
 
     for (int row = 0; row < PQntuples(tables); row++)
         if (strstr(PQgetvalue(tables, row, 0), label))

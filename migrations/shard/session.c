@@ -57,7 +57,7 @@ struct session *session_start(PGconn *connection, const char *shard, struct watc
     struct session *session = must(calloc(1, sizeof *session));
     *session = (struct session){must(strdup(shard)), connection, NULL, watch, false};
     PQsetnonblocking(connection, 1);
-    if (check_direct(session, error) && session_run(session, sql_move_settings, NULL, error))
+    if (check_direct(session, error) && session_run(session, sql_shard_settings, NULL, error))
         return session;
     session_close(session);
     return NULL;

@@ -39,7 +39,7 @@ static bool wait_out(struct session *session, const char *now, const char *block
 bool wait_for_transactions(struct session *session, struct blocker_sink sink,
                            shardring_error **error)
 {
-    return wait_out(session, sql_wait_transactions_now, sql_wait_transactions, sink, error);
+    return wait_out(session, sql_shard_transactions_now, sql_shard_transactions, sink, error);
 }
 
 bool wait_for_writers(struct session *session, struct blocker_sink sink, shardring_error **error)
@@ -55,14 +55,14 @@ bool wait_for_writers(struct session *session, struct blocker_sink sink, shardri
 
 bool wait_for_standbys(struct session *session, struct blocker_sink sink, shardring_error **error)
 {
-    return wait_out(session, "SELECT pg_current_wal_flush_lsn()", sql_wait_standbys, sink, error);
+    return wait_out(session, "SELECT pg_current_wal_flush_lsn()", sql_shard_standbys, sink, error);
 }
 
 static bool name_holders(struct session *session, const char *relation, struct blocker_sink sink,
                          shardring_error **error)
 {
     struct arena arena = {0};
-    const char *who = session_value(session, sql_wait_holders, PARAMS(relation, ""), error);
+    const char *who = session_value(session, sql_shard_holders, PARAMS(relation, ""), error);
 
     if (who && *who)
         sink.blocked(sink.context,

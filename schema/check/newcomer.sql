@@ -1,5 +1,5 @@
 -- Whether this database has what its donor's schema needs. $2 is the donor's result of
--- schema/inspect/needs.sql, and $3 this database's own; $4 says whether to clone the schema.
+-- schema/check/needs.sql, and $3 this database's own; $4 says whether to clone the schema.
 WITH need AS (SELECT jsonb_strip_nulls($2::jsonb) AS donor, jsonb_strip_nulls($3::jsonb) AS own),
 role AS (
     SELECT r.*, a.oid, a.rolsuper

@@ -24,7 +24,7 @@ BEGIN
 END $$;
 CALL shardring.permit('shardring.define(text, anyelement)', 'CURRENT_USER');
 
--- Writes the constants again in that form. schema/upgrade/run.sql keeps them from changing meanwhile.
+-- Writes the constants again in that form. schema/shard/run.sql keeps them from changing meanwhile.
 CALL shardring.define('settled', shardring.settled());
 CALL shardring.define('leaving', shardring.leaving());
 CALL shardring.define('arriving', shardring.arriving());

@@ -47,7 +47,7 @@ static bool find_table(struct load *load, struct cluster *cluster, shardring_err
     }
 
     struct session *session = cluster_any(cluster, error);
-    load->columns = session ? session_rows(session, &invocation->arena, sql_everyday_columns,
+    load->columns = session ? session_rows(session, &invocation->arena, sql_data_columns,
                                            PARAMS(load->table->name), error)
                             : NULL;
     return load->columns != NULL;

@@ -6,7 +6,7 @@
 #include "tools/shardctl/data/notation.h"
 #include "tools/shardctl/data/records.h"
 
-/* The columns of sql_everyday_columns. */
+/* The columns of sql_data_columns. */
 enum {
     COLUMN_NAME,
     COLUMN_QUOTED,

@@ -54,7 +54,7 @@ static bool learn_notations(struct load *load, shardring_error **error)
 
         struct session *session = cluster_any(invocation->cluster, error);
         const PGresult *money =
-            session ? session_query(session, sql_everyday_currency, NULL, error) : NULL;
+            session ? session_query(session, sql_data_currency, NULL, error) : NULL;
         if (!money)
             return false;
         json_object_set_new(load->settings, "lc_monetary", json_string(PQgetvalue(money, 0, 0)));

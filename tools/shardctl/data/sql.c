@@ -39,7 +39,7 @@ PGresult *sql_execute(const struct sql_job *job, PGconn *connection, shardring_e
     PQsetNoticeReceiver(connection, sql_print_notice, NULL);
 
     PGresult *result = query(connection, job->sql, error);
-    PGresult *changed = result ? query(connection, sql_everyday_changed_schema, error) : NULL;
+    PGresult *changed = result ? query(connection, sql_data_changed_schema, error) : NULL;
     const bool done = changed && (!result_bool(changed, 0, 0) || refuse_schema_change(error));
 
     PQclear(changed);

@@ -1,4 +1,4 @@
--- Who owns this database's objects and who may use them, as JSON for schema/check/grants.sql.
+-- Who owns this database's objects and who may use them, as JSON for schema/provision/check_grants.sql.
 -- The operators $1 count as one role, whose gist is ''. $2 says whether MAINTAIN counts.
 --
 -- A privilege is listed only where it differs from what the object started with, so the order of

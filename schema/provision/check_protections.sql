@@ -1,5 +1,5 @@
 -- How this database's protections differ from a model's. $1 is the model's result of
--- schema/inspect/protections.sql, and $2 this database's own. The columns are those of
+-- schema/provision/inspect_protections.sql, and $2 this database's own. The columns are those of
 -- migrations/provision/grants.c.
 WITH side(is_model, facts) AS (VALUES (true, $1::json), (false, $2::json)),
 object AS (

@@ -1,5 +1,5 @@
 -- What else than grants decides which rows a role can reach, as JSON for
--- schema/check/protections.sql. The operators $1 count as one role, which is named $2 in
+-- schema/provision/check_protections.sql. The operators $1 count as one role, which is named $2 in
 -- statements. $3 lists the roles that matter, and $4 says whether both servers print a query alike.
 --
 -- Each fact has its object, a gist to compare, and the statements that make and unmake it.

@@ -1,5 +1,5 @@
 -- How this database's owners and grants differ from a model's. $1 is the model's result of
--- schema/inspect/grants.sql, and $2 this database's own. $3 is the operator here, and $4 says
+-- schema/provision/inspect_grants.sql, and $2 this database's own. $3 is the operator here, and $4 says
 -- whether the model's schema is yet to be cloned. The columns are those of migrations/provision/grants.c.
 WITH side(is_model, facts) AS (VALUES (true, $1::json), (false, $2::json)),
 object AS (
