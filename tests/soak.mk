@@ -11,4 +11,4 @@ model:
 
 soak:
 	@SOAK=1 SEED='$(SEED)' COUNT='$(COUNT)' TIME_LIMIT="$${TIME_LIMIT:-0}" \
-	    $(MAKE) test TESTS='$(or $(TESTS),crash integration/test_whole integration/test_no_memory integration/test_upgrade_stopped)'
+	    $(MAKE) test TESTS='$(or $(TESTS),crash integration/move/test_whole integration/router/test_no_memory integration/release/test_upgrade_stopped)'

@@ -1,7 +1,7 @@
 # Builds and runs the tests and the linters. The Makefile includes this.
 
 # The slow suites come first, so that the quick ones fill the gaps at the end.
-TEST_SOURCES  := $(foreach suite,crash integration cli unit,$(wildcard tests/$(suite)/test_*.c))
+TEST_SOURCES  := $(foreach suite,crash integration cli unit,$(wildcard tests/$(suite)/test_*.c tests/$(suite)/*/test_*.c))
 TEST_PROGRAMS := $(TEST_SOURCES:%.c=$(BUILD)/%)
 TEST_PACKAGES := $(SHARDCTL_PACKAGES) cmocka
 TEST_DEFINES  := -DSOURCE_DIRECTORY='"$(CURDIR)"' -DBUILD_COMPILER='"$(CC) $(filter -f%,$(CFLAGS))"'
@@ -12,7 +12,7 @@ CHOSEN_TESTS := $(filter-out $(call starting,$(EXCEPT)),$(if $(TESTS),$(call sta
 
 # The harness is always linked, for its constructor; the other helpers only where they are used.
 HARNESS := $(BUILD)/tests/support/harness.o
-HELPERS := $(filter-out $(HARNESS) $(TEST_PROGRAMS:=.o),$(call objects,tests/*/*.c))
+HELPERS := $(filter-out $(HARNESS) $(TEST_PROGRAMS:=.o),$(call objects,tests/*/*.c tests/*/*/*.c))
 
 .PHONY: test test-programs lint format
 
@@ -35,7 +35,7 @@ $(filter-out $(BUILD)/tests/unit/%,$(TEST_PROGRAMS)): | all
 
 ALLOCATORS := malloc calloc reallocarray strdup vasprintf getcwd getline __getdelim newlocale \
               PQconnectStart PQconninfo PQconninfoParse
-$(BUILD)/tests/integration/test_no_memory: private override LDFLAGS += $(ALLOCATORS:%=-Wl,--wrap=%)
+$(BUILD)/tests/integration/router/test_no_memory: private override LDFLAGS += $(ALLOCATORS:%=-Wl,--wrap=%)
 
 C_FILES := $(wildcard $(addsuffix /*.[ch],router router/* migrations/* tools/* tools/*/* tests/* tests/*/*))
 SCRIPTS := $(wildcard .ci/run tools/*.sh tools/*/*.sh tools/*/*.bash tests/*/*.sh)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "migrations/base/shell.h"
-#include "tests/support/testbed.h"
+#include "tests/support/cluster/testbed.h"
 
 static const char *const shells[] = {"sh", "bash", NULL};
 

@@ -2,7 +2,7 @@
 #include <sqlite3.h>
 #include <string.h>
 
-#include "tests/support/workload.h"
+#include "tests/support/cluster/workload.h"
 
 static void run_sqlite(const char *path, const char *sql)
 {

@@ -1,8 +1,8 @@
 /* What people expect of any command: a version, guesses, colours, manual pages and completion. */
 #include <string.h>
 
+#include "tests/support/cluster/testbed.h"
 #include "tests/support/install.h"
-#include "tests/support/testbed.h"
 
 static void version_is_that_of_the_pkg_config_file(void **state)
 {

@@ -1,7 +1,7 @@
 /* shardctl load: files as people save them, and bad rows named by their lines. */
 #include <string.h>
 
-#include "tests/support/testbed.h"
+#include "tests/support/cluster/testbed.h"
 
 #define CLEAN "id,name,colour\n1,Ann,red\n2,Bo,\n3,\"\",red\n4,\"Di, \"\"Jr\"\"\",red\n"
 

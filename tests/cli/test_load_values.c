@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/support/testbed.h"
+#include "tests/support/cluster/testbed.h"
 
 static const char *saved(const char *text)
 {

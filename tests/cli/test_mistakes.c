@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "router/map/map.h"
-#include "tests/support/workload.h"
+#include "tests/support/cluster/workload.h"
 
 #define assert_refused(bed, status, mention, ...) \
     assert_run_refused(bed, status, mention, LIST(__VA_ARGS__))

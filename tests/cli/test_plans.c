@@ -2,7 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tests/support/testbed.h"
+#include "tests/support/cluster/testbed.h"
 
 static struct testbed *found_with_rows(int rows, int width)
 {

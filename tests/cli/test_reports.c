@@ -1,5 +1,5 @@
 /* What shardctl says about a cluster, to people and to programs. */
-#include "tests/support/workload.h"
+#include "tests/support/cluster/workload.h"
 
 static void empty_cluster_has_a_status(void **state)
 {

@@ -1,7 +1,7 @@
 /* shardctl route: how keys are typed, and what it answers. */
 #include <inttypes.h>
 
-#include "tests/support/workload.h"
+#include "tests/support/cluster/workload.h"
 
 static struct testbed *integer_cluster(void)
 {

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "tests/support/workload.h"
+#include "tests/support/cluster/workload.h"
 
 static void assert_discreet(const struct process *run)
 {

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "migrations/placement/simulation.h"
-#include "tests/support/testbed.h"
+#include "tests/support/cluster/testbed.h"
 
 static void assert_near(json_t *document, const char *path, double expected, double slack)
 {

@@ -1,7 +1,7 @@
 /* shardctl sql: by key, on all shards, and on reference tables. */
 #include <string.h>
 
-#include "tests/support/testbed.h"
+#include "tests/support/cluster/testbed.h"
 
 enum { ITEMS = 40 };
 

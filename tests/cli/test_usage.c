@@ -1,5 +1,5 @@
 /* Help, wrong usage, and where shardctl looks for its catalog. None of it needs a server. */
-#include "tests/support/testbed.h"
+#include "tests/support/cluster/testbed.h"
 
 static void every_command_has_help(void **state)
 {

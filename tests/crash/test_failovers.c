@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "migrations/base/arena.h"
-#include "tests/integration/pagila_stage.h"
-#include "tests/support/mover.h"
+#include "tests/support/cluster/mover.h"
+#include "tests/support/stages/pagila_stage.h"
 
 enum { CLERKS = 2, BUSY_CUSTOMERS = 10, MOST_WRITES = 50000, REST_MICROSECONDS = 10000 };
 

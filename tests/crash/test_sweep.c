@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tests/support/mover.h"
-#include "tests/support/workload.h"
+#include "tests/support/cluster/mover.h"
+#include "tests/support/cluster/workload.h"
 
 enum victim { MOVER, SOURCE, TARGET };
 /* Only a mover whose server crashed can carry on. */

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "tests/support/testbed.h"
+#include "tests/support/cluster/testbed.h"
 
 enum { SHOP_CUSTOMERS = 20 };
 

@@ -4,7 +4,7 @@
 RELEASED_COMMIT := 90e6dac08941c72f8a763ea0124eff3f76b04a1d
 RELEASED        := $(BUILD)/released
 
-# Any of its test programs can act as its mover; see tests/support/mover.c.
+# Any of its test programs can act as its mover; see tests/support/cluster/mover.c.
 $(RELEASED)/build/shardctl:
 	@if git cat-file -e $(RELEASED_COMMIT) 2>/dev/null; then \
 	    mkdir -p $(RELEASED) && git archive $(RELEASED_COMMIT) | tar -x -C $(RELEASED) && \
@@ -15,4 +15,4 @@ $(RELEASED)/application: tests/formats/application.c $(RELEASED)/build/shardctl
 	@[ ! -d $(RELEASED) ] || $(CC) -pthread -I$(RELEASED)/router $(shell pkg-config --cflags libpq) \
 	    -o $@ $< $(RELEASED)/build/public/libshardring.a $(call libraries,$(LIBRARY_PACKAGES))
 
-$(filter $(BUILD)/tests/integration/test_upgrade% %/test_journal,$(TEST_PROGRAMS)): | $(RELEASED)/application
+$(filter $(BUILD)/tests/integration/release/test_upgrade% %/test_journal,$(TEST_PROGRAMS)): | $(RELEASED)/application

@@ -1,0 +1,214 @@
+/* Loads and backfills that are cut off at their commits reach every shard or none. */
+#include "tests/support/cluster/testbed.h"
+
+enum { ROWS = 12 };
+
+#define ROWS_CSV "id\n1\n2\n3\n4\n5\n6\n7\n8\n9\n10\n11\n12\n"
+#define IN_GATE "FROM pg_locks WHERE locktype = 'advisory' AND objid = 77 AND NOT granted"
+
+static PGconn *on(struct testbed *bed, const char *shard)
+{
+    return as_operator(testbed_shard(bed, shard));
+}
+
+/*
+ * No table has a key that would stop doubled rows. A held cursor's query runs within COMMIT, so the
+ * trigger makes a write's COMMIT wait for the advisory lock 77.
+ */
+static struct testbed *gated(struct server *server_of_b)
+{
+    struct testbed *bed = testbed_new();
+
+    testbed_found(bed,
+                  "CREATE TABLE items (id int NOT NULL, n int NOT NULL DEFAULT 0);"
+                  "CREATE TABLE tags (serial serial PRIMARY KEY, id int);"
+                  "CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN"
+                  "    IF NOT EXISTS (SELECT FROM pg_catalog.pg_cursors WHERE name = 'late') THEN"
+                  "        EXECUTE 'DECLARE late CURSOR WITH HOLD FOR"
+                  "                 SELECT pg_advisory_xact_lock_shared(77)';"
+                  "    END IF; RETURN NULL; END $$;"
+                  "CREATE TRIGGER gate AFTER INSERT OR UPDATE ON items EXECUTE FUNCTION gate();"
+                  "CREATE TRIGGER gate AFTER INSERT ON tags EXECUTE FUNCTION gate()");
+    shardctl_ok(bed, "table", "add", "items", "--key", "id");
+    shardctl_ok(bed, "table", "add", "tags", "--reference");
+    if (server_of_b)
+        testbed_use(bed, "b", database_new(server_of_b));
+    testbed_add(bed, "b");
+    run_sql(on(bed, "b"), "ALTER TABLE tags ENABLE ALWAYS TRIGGER gate");
+    return bed;
+}
+
+/* Returns once the command is within its COMMIT on that shard. Any file is stdin. */
+static struct process *held_at(struct testbed *bed, const char *shard, const char *const *arguments)
+{
+    run_sql(on(bed, shard), "SELECT pg_advisory_lock(77)");
+
+    struct process *run =
+        shardctl_launch(bed, (struct launch){.arguments = arguments, .input = ROWS_CSV});
+    await_true(on(bed, shard), "SELECT true " IN_GATE);
+    return run;
+}
+
+static void cut_off(struct testbed *bed, const char *shard)
+{
+    run_sql(as_superuser(testbed_shard(bed, shard)),
+            "SELECT pg_terminate_backend(pid, 60000) " IN_GATE);
+    run_sql(on(bed, shard), "SELECT pg_advisory_unlock(77)");
+}
+
+static void kill_at(struct testbed *bed, const char *shard, const char *const *arguments)
+{
+    struct process *run = held_at(bed, shard, arguments);
+
+    process_signal(run, SIGKILL);
+    process_wait(run);
+    cut_off(bed, shard);
+}
+
+static int64_t total(struct testbed *bed, const char *sql)
+{
+    return query_integer(on(bed, "a"), "%s", sql) + query_integer(on(bed, "b"), "%s", sql);
+}
+
+static void assert_items(struct testbed *bed, int64_t count, int64_t sum)
+{
+    assert_int_equal(total(bed, "SELECT count(*) FROM items"), count);
+    assert_int_equal(total(bed, "SELECT coalesce(sum(n), 0) FROM items"), sum);
+    assert_int_equal(total(bed, "SELECT count(*) FROM shardring.staged"), 0);
+}
+
+#define LOAD LIST("load", "items", "-")
+#define LOAD_TAGS LIST("load", "tags", "-")
+#define BACKFILL LIST("sql", "--all", "UPDATE items SET n = n + 1")
+
+static void a_lost_connection_leaves_all_or_none(void **state)
+{
+    (void)state;
+    struct testbed *bed = gated(NULL);
+    struct process *run = held_at(bed, "a", LOAD);
+
+    cut_off(bed, "a");
+    assert_contains(process_expect(run, 1)->err, "nothing was loaded");
+    assert_items(bed, 0, 0);
+
+    for (const char *const *const *write =
+             (const char *const *const[]){LOAD, BACKFILL, LOAD_TAGS, NULL};
+         *write; write++) {
+        run = held_at(bed, "b", *write);
+        cut_off(bed, "b");
+        assert_contains(process_expect(run, 0)->err, "finishing the write");
+    }
+    assert_items(bed, ROWS, ROWS);
+    assert_int_equal(total(bed, "SELECT count(*) FROM tags"), 2 * ROWS);
+}
+
+static void a_killed_write_is_finished_once_or_undone(void **state)
+{
+    (void)state;
+    struct testbed *bed = gated(NULL);
+    const char *elsewhere = text_of("%s/other.db", scratch_directory());
+
+    kill_at(bed, "a", LOAD);
+    shardctl_ok(bed, "abort");
+    assert_items(bed, 0, 0);
+
+    kill_at(bed, "b", LOAD);
+    assert_contains(shardctl_fails(bed, "load", "items", "-")->err, "a change is open");
+    expect_sqlstate(as_application(testbed_shard(bed, "b")), "42501", "TABLE shardring.staged");
+    shardctl_ok(bed, "--catalog", elsewhere, "join", testbed_dsn(bed, "b"));
+    shardctl_ok(bed, "--catalog", elsewhere, "resume");
+    assert_items(bed, ROWS, 0);
+
+    kill_at(bed, "b", BACKFILL);
+    assert_contains(shardctl_ok(bed, "abort")->err, "finishing it instead");
+    assert_items(bed, ROWS, ROWS);
+    kill_at(bed, "a", BACKFILL);
+    shardctl_ok(bed, "resume");
+    assert_items(bed, ROWS, 2 * ROWS);
+
+    kill_at(bed, "a", LOAD_TAGS);
+    shardctl_ok(bed, "resume");
+    assert_int_equal(total(bed, "SELECT count(*) FROM tags"), 0);
+    kill_at(bed, "b", LOAD_TAGS);
+    assert_contains(shardctl_fails(bed, "load", "tags", "-")->err, "a change is open");
+    shardctl_ok(bed, "resume");
+    assert_int_equal(total(bed, "SELECT count(*) FROM tags"), 2 * ROWS);
+}
+
+static void a_server_that_crashes_between_the_commits_gets_its_rows(void **state)
+{
+    (void)state;
+    struct server *server = server_new(NULL, NULL);
+    struct testbed *bed = gated(server);
+    struct process *run = held_at(bed, "b", LOAD);
+
+    server_crash(server);
+    server_start(server);
+    process_expect(run, 0);
+    assert_items(bed, ROWS, 0);
+}
+
+static void shards_that_outlive_a_lost_one_all_get_the_write(void **state)
+{
+    (void)state;
+    struct server *server = server_new(NULL, NULL);
+    struct testbed *bed = gated(server);
+
+    run_sql(on(bed, "b"), "ALTER TABLE tags ENABLE TRIGGER gate");
+    testbed_add(bed, "c");
+    kill_at(bed, "b", LOAD);
+
+    const int64_t on_a = query_integer(on(bed, "a"), "SELECT count(*) FROM items");
+    assert_int_equal(query_integer(on(bed, "c"), "SELECT count(*) FROM items"), 0);
+    server_stop(server);
+    shardctl_ok(bed, "remove", "b", "--lost", "--yes");
+    assert_int_equal(query_integer(on(bed, "a"), "SELECT count(*) FROM items"), on_a);
+    assert_true(query_bool(on(bed, "c"), "SELECT count(*) > 0 FROM items"));
+}
+
+static void rows_that_a_shard_refuses_later_are_kept(void **state)
+{
+    (void)state;
+    struct testbed *bed = gated(NULL);
+    const char *clash = "ALTER TABLE items ADD CONSTRAINT clash CHECK (n <> 0) NOT VALID";
+
+    kill_at(bed, "b", LOAD);
+    run_sql(on(bed, "b"), "%s", clash);
+    assert_contains(shardctl_fails(bed, "resume")->err, "Remove the cause");
+    run_sql(on(bed, "b"), "ALTER TABLE items DROP CONSTRAINT clash");
+    shardctl_ok(bed, "resume");
+    assert_items(bed, ROWS, 0);
+
+    kill_at(bed, "b", LOAD);
+    run_sql(on(bed, "b"), "%s", clash);
+    assert_contains(shardctl_fails(bed, "abort")->err, "goes without its part");
+
+    const char *kept = query_text(on(bed, "b"), "SELECT 'shardring.salvage_load_' || max(id) "
+                                                "FROM shardring.journal");
+    assert_contains(shardctl_ok(bed, "abort")->err, kept);
+    assert_items(bed, 2 * ROWS - query_integer(on(bed, "b"), "SELECT count(*) FROM %s", kept), 0);
+    assert_contains(shardctl_ok(bed, "resume")->out, "No change is open");
+}
+
+static void staged_rows_that_are_gone_are_not_passed_over(void **state)
+{
+    (void)state;
+    struct testbed *bed = gated(NULL);
+
+    kill_at(bed, "b", LOAD);
+    run_sql(on(bed, "b"), "DELETE FROM shardring.staged");
+    assert_contains(shardctl_fails(bed, "resume")->err, "no longer has its rows");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(a_lost_connection_leaves_all_or_none),
+        TEST(a_killed_write_is_finished_once_or_undone),
+        TEST(a_server_that_crashes_between_the_commits_gets_its_rows),
+        TEST(shards_that_outlive_a_lost_one_all_get_the_write),
+        TEST(rows_that_a_shard_refuses_later_are_kept),
+        TEST(staged_rows_that_are_gone_are_not_passed_over),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,268 @@
+/*
+ * The manual works as written. Each page's fenced blocks become one script, which runs against an
+ * installed build and the shop: sh as it is, sql through psql, ini as a file that shardctl loads,
+ * and c as a program. Only a block of make commands is left out, for .ci/run has those.
+ */
+#include <glob.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/support/install.h"
+#include "tests/support/stages/shop_stage.h"
+
+/* What the page takes for granted, as commands to run before the block that holds `cue`. */
+struct given {
+    const char *cue, *commands;
+};
+
+struct page {
+    const char *path;
+    const char *(*stage)(struct testbed *bed); /* returns assignments for the script */
+    struct given givens[2];
+    const char *calls;  /* an expression that calls the page's C functions */
+    const char *then;   /* commands to run at the end */
+    const char *prints; /* part of the script's output */
+};
+
+static const char *one_database(struct testbed *bed)
+{
+    shop_stock(bed);
+    return "";
+}
+
+static const char *two_shards(struct testbed *bed)
+{
+    shop_found(bed);
+    testbed_add(bed, "b");
+    return "";
+}
+
+static const char *with_standby(struct testbed *bed)
+{
+    struct database *primary = testbed_use(bed, "a", database_new(server_new(NULL, NULL)));
+
+    two_shards(bed);
+
+    const struct database *standby = database_on(primary, server_standby(primary->server));
+    return text_of("STANDBY='%s' ADMIN='%s'", standby->dsn, database_dsn(standby, AS_SUPERUSER));
+}
+
+static const char *new_server(struct testbed *bed)
+{
+    (void)bed;
+    return text_of("DB1='%s'",
+                   server_dsn(server_new(NULL, NULL), "postgres", SUPERUSER, SUPERUSER_PASSWORD));
+}
+
+#define DROP(dsn)                                      \
+    "psql \"$ADMIN\" -c \"DROP DATABASE $(psql \"" dsn \
+    "\" -Atc 'SELECT current_database()') (FORCE)\"\n"
+
+static const struct page pages[] = {
+    {"README.md", .stage = one_database, .prints = "\n1 orders\n"},
+    {"docs/backups.md", .stage = two_shards,
+     .givens = {{"pg_restore", DROP("$DB2")},
+                {"lost=", DROP("$DB3") "DB3=$DB4; pg_restore --dbname=\"$DB3\" b.dump"}},
+     .then = "psql \"$DB1\" -Atc \"SELECT count(*) || ' orders' FROM orders\"",
+     .prints = "\n100 orders\n"},
+    {"docs/changes.md", .stage = two_shards, .givens = {{"--lost", DROP("$DB2")}},
+     .prints = "start empty"},
+    {"docs/fanout.md", .stage = two_shards,
+     .calls = "count_orders(router, &total, &error) && total == 100"},
+    {"docs/hosts.md", .stage = with_standby,
+     .givens = {{"join", "rm shardring.db*"},
+                {"--dsn", "psql \"$ADMIN\" -c 'SELECT pg_promote()'"}}},
+    {"docs/ids.md", .stage = two_shards},
+    {"docs/installing.md", .stage = two_shards,
+     .givens =
+         {{"cc ",
+           "echo 'void shardring_close(void *); int main(void) { shardring_close(0); }' >app.c"}}},
+    {"docs/library.md", .stage = two_shards, .givens = {{"open_shop", "touch shop.ini"}},
+     .calls = "(other = open_shop(&error)) && (rows = read_credit(other, \"42\", &error)) && "
+              "sell_tea(router, &error)"},
+    {"docs/loading.md", .stage = two_shards,
+     .givens = {{"load", "printf 'customer_id,reference,sku,cents\\n1,csv,tea,1\\n' >orders.csv\n"
+                         "sed s/csv/tsv/ orders.csv | tr , '\\t' | gzip >orders.tsv.gz"}}},
+    {"docs/monitoring.md", .stage = two_shards, .then = "cat shardring.prom",
+     .prints = "shardring_epoch"},
+    {"docs/privileges.md", .stage = new_server, .prints = "CREATE DATABASE"},
+    {"docs/rebalancing.md", .stage = two_shards},
+    {"docs/reference-tables.md", .stage = two_shards,
+     .calls = "add_product(router, \"cup\", &error)"},
+    {"docs/routing.md", .stage = two_shards,
+     .givens = {{"enter", "DB1=$(psql \"$DB1\" -Atc \"SELECT address FROM shardring.ranges\n"
+                          "                          WHERE shardring.token(42) <@ tokens\")\n"
+                          "export PGUSER=" APPLICATION_USER " PGPASSWORD=" APPLICATION_PASSWORD "\n"
+                          "echo \"SELECT *, shardring.token(42) FROM shardring.ranges\n"
+                          "        WHERE shardring.token(42) <@ tokens \\\\gset\" >$PSQLRC"}}},
+    {"docs/schema-changes.md", .stage = two_shards,
+     .givens = {{"migration.sql", "echo 'CREATE INDEX ON orders (sku)' >migration.sql"},
+                {"--local", "shardctl ddl 'CREATE TABLE schema_migrations (version text);"
+                            "              CREATE TABLE ar_internal_metadata (key text)'"}}},
+    {"docs/settings.md", .stage = two_shards},
+    {"docs/splitting.md", .stage = one_database},
+    {"docs/sql.md", .stage = two_shards},
+};
+
+struct block {
+    const char *language, *text;
+};
+
+/* The next fenced block that has a language. Cuts up the text at `*rest`, and moves on. */
+static bool next_block(char **rest, struct block *block)
+{
+    for (char *fence; (fence = strstr(*rest, "\n```"));) {
+        *rest = fence + strlen("\n```");
+        block->language = strsep(rest, "\n");
+        block->text = *rest;
+        *rest = strstr(*rest, "\n```");
+        assert_non_null(*rest);
+        *(*rest)++ = '\0';
+        if (*block->language && strncmp(block->text, "make ", strlen("make ")) != 0)
+            return true;
+    }
+    return false;
+}
+
+static const char *as_input(const char *command, const char *text)
+{
+    return text_of("%s <<'BLOCK'\n%s\nBLOCK", command, text);
+}
+
+static const char *commands_for(struct block block)
+{
+    if (strcmp(block.language, "sql") == 0)
+        return as_input("psql -v ON_ERROR_STOP=1 \"$DB1\"", block.text);
+    if (strcmp(block.language, "ini") == 0)
+        return as_input("shardctl status --catalog shardring.db --config /dev/stdin", block.text);
+    if (strcmp(block.language, "c") == 0)
+        return as_input("cat >>page.c", block.text);
+    assert_string_equal(block.language, "sh");
+    return block.text;
+}
+
+static const char *main_that_calls(const char *calls)
+{
+    return text_of(
+        "shardring *router, *other; shardring_error *error; PGresult *rows; long total;\n"
+        "int main(void) {\n"
+        "    bool ok = (router = shardring_open(NULL, NULL, &error)) && %s;\n"
+        "    if (error) fputs(shardring_error_message(error), stderr);\n"
+        "    PQclear(rows); shardring_close(other); shardring_close(router);\n"
+        "    return !ok;\n"
+        "}",
+        calls);
+}
+
+static const char *script_of(const struct page *page)
+{
+    char *rest = file_read(source_path(page->path), NULL);
+    const struct given *given = page->givens, *end = given + sizeof page->givens / sizeof *given;
+    const char *script = "";
+
+    for (struct block block; next_block(&rest, &block);) {
+        if (given < end && given->cue && strstr(block.text, given->cue))
+            script = text_of("%s%s\n", script, given++->commands);
+        script = text_of("%s%s\n", script, commands_for(block));
+    }
+    assert_true(given == end || !given->cue);
+    if (page->calls)
+        script = text_of("%s%s\n", script, as_input("cat >>page.c", main_that_calls(page->calls)));
+    return text_of("%s"
+                   "if [ -f page.c ]; then\n"
+                   "    cc -Wall -Werror -include shardring.h -include stdlib.h -o page page.c"
+                   "        $(pkg-config --cflags --libs shardring)\n"
+                   "    ./page\n"
+                   "fi\n%s\n",
+                   script, page->then ? page->then : "");
+}
+
+static void page_works_as_written(void **state)
+{
+    const struct page *page = *state;
+    const char *prefix = installed();
+    struct testbed *bed = testbed_new();
+
+    bed->catalog = text_of("%s/shardring.db", bed->directory);
+
+    const char *assignments = page->stage(bed);
+    file_write(text_of("%s/page.sh", prefix),
+               text_of("cc() { command " BUILD_COMPILER " \"$@\"; }\n"
+                       "cd '%s'; export PATH='%s':$PATH PSQLRC=psqlrc\n"
+                       "DB1='%s' DB2='%s' DB3='%s' DB4='%s' ADMIN='%s'\n%s\n%s",
+                       bed->directory, postgres_bin(), testbed_dsn(bed, "a"), testbed_dsn(bed, "b"),
+                       testbed_dsn(bed, "c"), testbed_dsn(bed, "d"),
+                       database_dsn(testbed_shard(bed, "a"), AS_SUPERUSER), assignments,
+                       script_of(page)));
+    assert_contains(run_in(prefix, "sh -ex page.sh"), page->prints ? page->prints : "");
+}
+
+static void free_glob(void *found)
+{
+    globfree(found);
+}
+
+/* The README and every page under docs/. */
+static char **all_pages(void)
+{
+    glob_t *found = test_defer(free_glob, test_memory(sizeof *found));
+
+    assert_int_equal(
+        glob(source_path("{README,CHANGELOG,router/README,docs/*}.md"), GLOB_BRACE, NULL, found),
+        0);
+    return found->gl_pathv;
+}
+
+static void every_page_with_a_block_is_run(void **state)
+{
+    (void)state;
+    const char *covered = "";
+
+    for (size_t i = 0; i < sizeof pages / sizeof *pages; i++)
+        covered = text_of("%s %s", covered, source_path(pages[i].path));
+    for (char **path = all_pages(); *path; path++)
+        if (next_block(&(char *){file_read(*path, NULL)}, &(struct block){0}))
+            assert_contains(covered, *path);
+}
+
+static bool has_heading(char *page, const char *anchor)
+{
+    for (char *line; (line = strsep(&page, "\n"));) {
+        for (char *letter = line; *letter; letter++)
+            *letter = (char)(*letter == ' ' ? '-' : *letter | 0x20);
+        if (*line == '#' && strcmp(line + strspn(line, "#") + 1, anchor) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void every_link_leads_somewhere(void **state)
+{
+    (void)state;
+    for (char **path = all_pages(); *path; path++)
+        for (const char *link = file_read(*path, NULL); (link = strstr(link, "]("));) {
+            link += strlen("](");
+
+            char *anchor = text_of("%.*s", (int)strcspn(link, ")"), link);
+            const char *name = strsep(&anchor, "#");
+            const char *file =
+                *name ? text_of("%s/%s", dirname(text_of("%s", *path)), name) : *path;
+
+            if (!strstr(name, "://") &&
+                !(file_exists(file) && (!anchor || has_heading(file_read(file, NULL), anchor))))
+                test_fail("%s has a dead link to %s#%s", *path, name, anchor ? anchor : "");
+        }
+}
+
+int main(void)
+{
+    struct CMUnitTest tests[2 + sizeof pages / sizeof *pages] = {
+        TEST(every_page_with_a_block_is_run),
+        TEST(every_link_leads_somewhere),
+    };
+
+    for (size_t i = 0; i < sizeof pages / sizeof *pages; i++)
+        tests[2 + i] = TEST_CASE(pages[i].path, page_works_as_written, &pages[i]);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,263 @@
+/*
+ * Fails each allocation of a library call in turn: the library's own, SQLite's, and libpq's for
+ * connections and their options. The call must succeed, or say that memory ran out and have
+ * committed nothing. Either way the router must work afterwards. The sanitizers look for leaks.
+ */
+#include <errno.h>
+#include <locale.h>
+#include <sqlite3.h>
+#include <stdlib.h>
+
+#include "tests/support/stages/shop_stage.h"
+
+/* How many allocations may still succeed; negative once one has failed, or while none is to. */
+static long allowance = -1;
+static bool lasting;   /* whether all that come after a failed one are to fail too */
+static bool exhausted; /* and now they do */
+
+static bool refuse(void)
+{
+    if (!exhausted && (allowance < 0 || allowance-- > 0))
+        return false;
+    exhausted = lasting;
+    errno = ENOMEM;
+    return true;
+}
+
+/* The linker sends every call of these here; see ALLOCATORS in tests.mk. */
+#define FALLIBLE(type, name, parameters, arguments, failure)  \
+    type real_##name parameters __asm__("__real_" #name);     \
+    type fallible_##name parameters __asm__("__wrap_" #name); \
+    type fallible_##name parameters                           \
+    {                                                         \
+        return refuse() ? (failure) : real_##name arguments;  \
+    }
+
+/* clang-format off */
+FALLIBLE(void *, malloc, (size_t size), (size), NULL)
+FALLIBLE(void *, calloc, (size_t count, size_t size), (count, size), NULL)
+FALLIBLE(void *, reallocarray, (void *old, size_t count, size_t size), (old, count, size), NULL)
+FALLIBLE(char *, strdup, (const char *text), (text), NULL)
+FALLIBLE(int, vasprintf, (char **to, const char *form, va_list list), (to, form, list), -1)
+FALLIBLE(char *, getcwd, (char *to, size_t size), (to, size), NULL)
+FALLIBLE(ssize_t, getline, (char **to, size_t *size, FILE *file), (to, size, file), -1)
+FALLIBLE(ssize_t, __getdelim, (char **to, size_t *size, int end, FILE *file), (to, size, end, file), -1)
+FALLIBLE(locale_t, newlocale, (int mask, const char *name, locale_t base), (mask, name, base), NULL)
+FALLIBLE(PGconn *, PQconnectStart, (const char *dsn), (dsn), NULL)
+FALLIBLE(PQconninfoOption *, PQconninfo, (PGconn *connection), (connection), NULL)
+FALLIBLE(PQconninfoOption *, PQconninfoParse, (const char *dsn, char **why), (dsn, why), NULL)
+/* clang-format on */
+
+static sqlite3_mem_methods sqlite_memory;
+
+/* SQLite allocates a thousand times to open a catalog. Only `make soak` fails each of those. */
+static unsigned sqlite_stride, sqlite_calls;
+
+static bool refuse_sqlite(void)
+{
+    return (exhausted || ++sqlite_calls % sqlite_stride == 0) && refuse();
+}
+
+static void *sqlite_allocate(int size)
+{
+    return refuse_sqlite() ? NULL : sqlite_memory.xMalloc(size);
+}
+
+static void *sqlite_reallocate(void *old, int size)
+{
+    return refuse_sqlite() ? NULL : sqlite_memory.xRealloc(old, size);
+}
+
+/* Each call below adds 1 to the sum of credits and prices if it says so, and nothing if not. */
+#define GIVE_CREDIT "UPDATE customers SET credit = credit + 1 WHERE customer_id = $1"
+
+/* Customer 2 has moved to shard b, and customer 1 has stayed on a. */
+static const char *const moved[] = {"2"}, *const stayed[] = {"1"};
+
+static int64_t total(struct testbed *bed)
+{
+    static const char credits[] = "(SELECT sum(credit) FROM customers)";
+
+    return query_integer(as_operator(testbed_shard(bed, "a")),
+                         "SELECT %s + sum(cents) FROM products", credits) +
+           query_integer(as_operator(testbed_shard(bed, "b")), "SELECT %s", credits);
+}
+
+static int written(PGresult *result)
+{
+    const int count = result != NULL;
+
+    PQclear(result);
+    return count;
+}
+
+static int exec(shardring *router, shardring_error **error)
+{
+    return written(shardring_exec(router, shardring_key_int(2), GIVE_CREDIT, 1, moved, error));
+}
+
+static int refused_exec(shardring *router, shardring_error **error)
+{
+    assert_null(shardring_exec(router, shardring_key_int(1), "SELECT nonesuch", 0, NULL, error));
+    if (shardring_error_code(*error) == SHARDRING_SQL) {
+        shardring_error_free(*error);
+        *error = NULL;
+    }
+    return 0;
+}
+
+static int transaction(shardring *router, shardring_error **error)
+{
+    PGconn *connection = shardring_begin(router, shardring_key_int(2), 0, error);
+
+    if (!connection)
+        return 0;
+    PQclear(PQexecParams(connection, GIVE_CREDIT, 1, NULL, moved, NULL, NULL, 0));
+    return shardring_commit(router, connection, error);
+}
+
+static int batch(shardring *router, shardring_error **error)
+{
+    const shardring_statement statements[] = {
+        {.key = shardring_key_int(2), .sql = GIVE_CREDIT, .count = 1, .values = moved},
+        {.key = shardring_key_int(1), .sql = GIVE_CREDIT, .count = 1, .values = stayed},
+    };
+    PGresult *results[2];
+    shardring_error *errors[2] = {NULL, NULL};
+
+    shardring_batch(router, statements, 2, results, errors);
+    *error = errors[0] ? errors[0] : errors[1];
+    if (errors[0])
+        shardring_error_free(errors[1]);
+    return written(results[0]) + written(results[1]);
+}
+
+static bool count_row(void *rows, const char *shard, const PGresult *row)
+{
+    (void)shard, (void)row;
+    return ++*(int *)rows;
+}
+
+static int fanout(shardring *router, shardring_error **error)
+{
+    int rows = 0;
+
+    if (shardring_fanout(router, &(shardring_statement){.sql = "TABLE orders"}, count_row, &rows,
+                         error))
+        assert_int_equal(rows, SHOP_CUSTOMERS);
+    return 0;
+}
+
+static int write_reference(shardring *router, shardring_error **error)
+{
+    const shardring_statement raise = {
+        .sql = "UPDATE products SET cents = cents + 1 WHERE sku = 'tea'"};
+
+    return written(shardring_write_reference(router, &raise, error));
+}
+
+static int reads(shardring *router, shardring_error **error)
+{
+    shardring_key key;
+    int64_t id;
+
+    if (shardring_key_parse(router, "orders", "1", &key, error) &&
+        shardring_next_id(router, "customers", &id, error))
+        PQclear(shardring_read_reference(router, &(shardring_statement){.sql = "TABLE products"},
+                                         error));
+    return 0;
+}
+
+struct trial {
+    int (*call)(shardring *router, shardring_error **error); /* returns how many writes it made */
+    bool opening;                                            /* shardring_open is under trial too */
+    bool stale; /* the router has not heard of shard b, and saves the news in its catalog */
+};
+
+/* Says whether the call needed more than `allowed` allocations. */
+static bool runs_short(struct testbed *bed, const struct trial *trial, const char *catalog,
+                       long allowed)
+{
+    const char *const *options = LIST("config", text_of("%s/host.ini", bed->directory));
+    const int64_t before = total(bed);
+    shardring_error *error = NULL;
+
+    sqlite_calls = 0;
+    allowance = trial->opening ? allowed : -1;
+    shardring *router = shardring_open(catalog, options, &error);
+    if (!trial->opening)
+        allowance = allowed;
+
+    const int writes = router ? trial->call(router, &error) : 0;
+    const bool short_of_memory = allowance < 0;
+    allowance = -1;
+    exhausted = false;
+
+    if (error && (!short_of_memory || shardring_error_code(error) != SHARDRING_NO_MEMORY))
+        test_fail("after %ld allocations: %s", allowed, shardring_error_message(error));
+    assert_int_equal(total(bed), before + writes);
+    shardring_error_free(error);
+    error = NULL;
+    if (router && (trial->call(router, &error), error))
+        test_fail("after failing allocation %ld: %s", allowed, shardring_error_message(error));
+    shardring_close(router);
+    return short_of_memory;
+}
+
+static void call_survives_each_failed_allocation(void **state)
+{
+    const struct trial *trial = *state;
+    struct testbed *bed = testbed_new();
+    const char *catalog = text_of("%s/router.db", bed->directory);
+    long allowed = 0;
+
+    sqlite_stride = (trial->opening || trial->stale) && !getenv("SOAK") ? 25 : 1;
+    shop_found(bed);
+    const char *stale = testbed_copy_catalog(bed);
+    testbed_add(bed, "b");
+    assert_string_equal(query_text(as_operator(testbed_shard(bed, "b")),
+                                   "SELECT customer_id FROM customers WHERE customer_id <= 2"),
+                        moved[0]);
+
+    /*
+     * With one connection to each shard, a place in the pool that is not given back is missed. A
+     * router with no memory for a newer map goes on trying for as long as wait_timeout.
+     */
+    file_write(text_of("%s/host.ini", bed->directory),
+               text_of("[router]\npool_size = 1\nwait_timeout = %s\n[shard a]\npassword = %s\n",
+                       trial->stale ? "100ms" : "10s", OPERATOR_PASSWORD));
+    file_copy(text_of("%s.passwords", bed->catalog), text_of("%s.passwords", catalog));
+
+    for (bool more = true; more; allowed++) {
+        for (int mode = 0; mode < 2; mode++) {
+            lasting = mode;
+            file_copy(trial->stale ? stale : bed->catalog, catalog);
+            more = runs_short(bed, trial, catalog, allowed);
+        }
+    }
+    assert_true(allowed > 1);
+}
+
+#define TRIAL(name, ...) \
+    TEST_CASE(name, call_survives_each_failed_allocation, (&(struct trial){__VA_ARGS__}))
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TRIAL("open_and_exec_survive", .call = exec, .opening = true),
+        TRIAL("redirect_survives", .call = exec, .stale = true),
+        TRIAL("sql_error_survives", .call = refused_exec),
+        TRIAL("transaction_survives", .call = transaction),
+        TRIAL("batch_survives", .call = batch),
+        TRIAL("fanout_survives", .call = fanout),
+        TRIAL("reference_write_survives", .call = write_reference),
+        TRIAL("keys_ids_and_reference_reads_survive", .call = reads),
+    };
+
+    sqlite3_config(SQLITE_CONFIG_GETMALLOC, &sqlite_memory);
+    sqlite3_mem_methods fallible = sqlite_memory;
+    fallible.xMalloc = sqlite_allocate;
+    fallible.xRealloc = sqlite_reallocate;
+    sqlite3_config(SQLITE_CONFIG_MALLOC, &fallible);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,131 @@
+/* Compares the rows on the shards with the writes that were acknowledged. */
+#include "tests/support/cluster/ledger.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { BALANCE, NUMBER, VERSION, ID };
+
+/* One row for each entry, in order; or one of NULLs, if the account has none. */
+static const char read_account[] = "SELECT balance, number, version, id"
+                                   "  FROM accounts LEFT JOIN entries USING (account_id)"
+                                   " WHERE account_id = $1 ORDER BY number";
+
+struct entry *account_append(struct account *account)
+{
+    if (account->count == account->capacity) {
+        account->capacity = account->capacity * 2 + 16;
+        account->entries =
+            reallocarray(account->entries, (size_t)account->capacity, sizeof(struct entry));
+        if (!account->entries)
+            abort();
+    }
+    account->entries[account->count] = (struct entry){.version = ABSENT, .alternative = ABSENT};
+    return &account->entries[account->count++];
+}
+
+static int64_t value_at(const PGresult *rows, int row, int column)
+{
+    return strtoll(PQgetvalue(rows, row, column), NULL, 10);
+}
+
+static void clear_rows(void *rows)
+{
+    PQclear(rows);
+}
+
+static void check_account(const struct account *account, const PGresult *rows)
+{
+    if (PQntuples(rows) == 0)
+        test_fail("account %" PRId64 " is lost", account->key);
+
+    int row = 0, row_count = PQgetisnull(rows, 0, NUMBER) ? 0 : PQntuples(rows);
+    int64_t counted = 0;
+
+    for (int number = 0; number < account->count; number++) {
+        const struct entry *entry = &account->entries[number];
+        int64_t version = ABSENT, id = entry->id;
+
+        if (row < row_count && value_at(rows, row, NUMBER) == number) {
+            version = value_at(rows, row, VERSION);
+            id = value_at(rows, row++, ID);
+            counted += entry->counted;
+        }
+        if (row < row_count && value_at(rows, row, NUMBER) == number)
+            test_fail("entry %d of account %" PRId64 " is there twice", number, account->key);
+        if (version != entry->version && version != entry->alternative)
+            test_fail("entry %d of account %" PRId64 " has version %" PRId64
+                      ", not %d (%d is absent)",
+                      number, account->key, version, entry->version, ABSENT);
+        if (entry->id != 0 && id != entry->id)
+            test_fail("entry %d of account %" PRId64 " has changed its id", number, account->key);
+    }
+    if (row < row_count)
+        test_fail("account %" PRId64 " has an entry that nobody wrote", account->key);
+    if (value_at(rows, 0, BALANCE) != counted)
+        test_fail("account %" PRId64 " has balance %" PRId64 ", not %" PRId64
+                  ": a transaction is torn",
+                  account->key, value_at(rows, 0, BALANCE), counted);
+}
+
+static int compare_ids(const void *left, const void *right)
+{
+    int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
+
+    return (a > b) - (a < b);
+}
+
+/* Deleted entries count too: their ids must not be given out again. */
+static void check_ids(const struct ledger *ledger)
+{
+    size_t count = 0;
+
+    for (int i = 0; i < ledger->count; i++)
+        count += (size_t)ledger->accounts[i].count;
+
+    int64_t *ids = test_memory(count * sizeof *ids), *next = ids;
+    for (int i = 0; i < ledger->count; i++)
+        for (int number = 0; number < ledger->accounts[i].count; number++)
+            *next++ = ledger->accounts[i].entries[number].id;
+    qsort(ids, count, sizeof *ids, compare_ids);
+    for (size_t i = 1; i < count; i++)
+        if (ids[i] != 0 && ids[i] == ids[i - 1])
+            test_fail("id %" PRId64 " was given out twice", ids[i]);
+}
+
+void ledger_check_shards(const struct ledger *ledger, struct testbed *bed)
+{
+    shardring *router = testbed_router(bed, NULL);
+
+    testbed_assert_placed(bed, "accounts", "account_id");
+    testbed_assert_placed(bed, "entries", "account_id");
+    for (int i = 0; i < ledger->count; i++) {
+        const struct account *account = &ledger->accounts[i];
+        const char *owner = shardring_locate(router, shardring_key_int(account->key));
+        PGconn *connection = as_superuser(testbed_shard(bed, owner));
+        PGresult *rows = PQexecParams(connection, read_account, 1, NULL,
+                                      LIST(text_of("%" PRId64, account->key)), NULL, NULL, 0);
+
+        if (PQresultStatus(rows) != PGRES_TUPLES_OK)
+            test_fail("cannot read shard %s: %s", owner, PQerrorMessage(connection));
+        check_account(account, test_defer(clear_rows, rows));
+    }
+    check_ids(ledger);
+    test_release(router);
+}
+
+void ledger_check_routed(const struct ledger *ledger, shardring *router)
+{
+    for (int i = 0; i < ledger->count; i++) {
+        const struct account *account = &ledger->accounts[i];
+        shardring_error *error = NULL;
+        PGresult *rows = shardring_exec(router, shardring_key_int(account->key), read_account, 1,
+                                        LIST(text_of("%" PRId64, account->key)), &error);
+
+        if (!rows)
+            test_fail("cannot read account %" PRId64 ": %s", account->key,
+                      shardring_error_message(error));
+        check_account(account, test_defer(clear_rows, rows));
+    }
+    check_ids(ledger);
+}
