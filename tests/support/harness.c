@@ -101,7 +101,7 @@ void test_fail(const char *pattern, ...)
     vfprintf(stderr, pattern, arguments);
     va_end(arguments);
     fputc('\n', stderr);
-    fail();
+    _fail(__FILE__, __LINE__);
     abort();
 }
 

@@ -15,6 +15,9 @@
 
 #include <cmocka.h>
 
+/* The product has a function of this name. Tests use test_fail. */
+#undef fail
+
 /* An entry in a program's list of tests. Any test that uses the kit must be listed this way. */
 #define TEST(function) cmocka_unit_test_teardown(function, test_teardown)
 /* The same for one row of a table of cases, which the function finds in *state. */

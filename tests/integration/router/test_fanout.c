@@ -8,8 +8,6 @@
 #include "tests/support/pooler.h"
 #include "tests/support/stages/router_stage.h"
 
-#undef fail /* cmocka's macro has the name of one of the product's functions */
-
 #include "router/api/fanout.h"
 
 enum { ROWS = 200, SUM = ROWS * (ROWS + 1) / 2 };

@@ -7,8 +7,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#undef fail /* cmocka's macro has the name of one of the product's functions */
-
 #include "migrations/change/change.h"
 #include "migrations/change/lost_shard.h"
 
