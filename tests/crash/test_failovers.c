@@ -184,7 +184,10 @@ static void check_writes(struct testbed *bed, const struct clerk *clerks, int fa
     test_release(judge);
 }
 
-/* A failover that parted the two shards stops the change once, to report it. */
+/*
+ * A failover that parted the two shards stops the change once, to report it. A leaving shard that
+ * has kept rows stops it again, until the operator agrees to leave them there.
+ */
 static const char *finish(struct testbed *bed, struct mover *mover, bool killed)
 {
     const char *said = "";
@@ -194,12 +197,14 @@ static const char *finish(struct testbed *bed, struct mover *mover, bool killed)
         said = process_wait(mover->process)->err;
     }
     for (int stops = killed ? 0 : mover->process->status != 0;; stops++) {
-        struct process *resume = shardctl_run(bed, "resume");
+        struct process *resume = strstr(said, "cannot leave: salvage table")
+                                     ? shardctl_run(bed, "resume", "--leave-unregistered")
+                                     : shardctl_run(bed, "resume");
 
         said = text_of("%s%s%s", said, resume->out, resume->err);
         if (resume->status == 0)
             return said;
-        if (stops == 2)
+        if (stops == 3)
             test_fail("the change does not finish:\n%s", said);
     }
 }
