@@ -1,10 +1,10 @@
 # Builds libshardring and shardctl into $(BUILD).
 #
 #   make            the libraries and shardctl; V=1 shows the commands
-#   make install    see docs/installing.md, also for uninstall, dist and deb
+#   make install    see docs/starting/installing.md, also for uninstall, dist and deb
 #   make demo       a live resharding, on throwaway servers
-#   make bench      see docs/performance.md
-#   make test       see docs/testing.md, also for soak and fuzz
+#   make bench      see docs/reference/performance.md
+#   make test       see CONTRIBUTING.md, also for soak and fuzz
 #   make lint       formatting and static analysis; make format mends the former
 
 VERSION := 0.2.0
