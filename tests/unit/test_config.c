@@ -134,7 +134,7 @@ static void catalog_is_the_flags_then_the_environments_then_the_files(void **sta
 static void manual_lists_every_setting_with_its_default(void **state)
 {
     (void)state;
-    const char *manual = file_read(source_path("docs/settings.md"), NULL);
+    const char *manual = file_read(source_path("docs/reference/settings.md"), NULL);
     const char *page = file_read(source_path("docs/man/shardring.ini.5.in"), NULL);
 
     for (const struct setting *setting = config_settings; setting->name; setting++) {

@@ -61,48 +61,48 @@ static const char *new_server(struct testbed *bed)
 
 static const struct page pages[] = {
     {"README.md", .stage = one_database, .prints = "\n1 orders\n"},
-    {"docs/backups.md", .stage = two_shards,
+    {"docs/operator/backups.md", .stage = two_shards,
      .givens = {{"pg_restore", DROP("$DB2")},
                 {"lost=", DROP("$DB3") "DB3=$DB4; pg_restore --dbname=\"$DB3\" b.dump"}},
      .then = "psql \"$DB1\" -Atc \"SELECT count(*) || ' orders' FROM orders\"",
      .prints = "\n100 orders\n"},
-    {"docs/changes.md", .stage = two_shards, .givens = {{"--lost", DROP("$DB2")}},
+    {"docs/operator/changes.md", .stage = two_shards, .givens = {{"--lost", DROP("$DB2")}},
      .prints = "start empty"},
-    {"docs/fanout.md", .stage = two_shards,
+    {"docs/application/fanout.md", .stage = two_shards,
      .calls = "count_orders(router, &total, &error) && total == 100"},
-    {"docs/hosts.md", .stage = with_standby,
+    {"docs/operator/hosts.md", .stage = with_standby,
      .givens = {{"join", "rm shardring.db*"},
                 {"--dsn", "psql \"$ADMIN\" -c 'SELECT pg_promote()'"}}},
-    {"docs/ids.md", .stage = two_shards},
-    {"docs/installing.md", .stage = two_shards,
+    {"docs/operator/ids.md", .stage = two_shards},
+    {"docs/starting/installing.md", .stage = two_shards,
      .givens =
          {{"cc ",
            "echo 'void shardring_close(void *); int main(void) { shardring_close(0); }' >app.c"}}},
-    {"docs/library.md", .stage = two_shards, .givens = {{"open_shop", "touch shop.ini"}},
+    {"docs/application/library.md", .stage = two_shards, .givens = {{"open_shop", "touch shop.ini"}},
      .calls = "(other = open_shop(&error)) && (rows = read_credit(other, \"42\", &error)) && "
               "sell_tea(router, &error)"},
-    {"docs/loading.md", .stage = two_shards,
+    {"docs/operator/loading.md", .stage = two_shards,
      .givens = {{"load", "printf 'customer_id,reference,sku,cents\\n1,csv,tea,1\\n' >orders.csv\n"
                          "sed s/csv/tsv/ orders.csv | tr , '\\t' | gzip >orders.tsv.gz"}}},
-    {"docs/monitoring.md", .stage = two_shards, .then = "cat shardring.prom",
+    {"docs/operator/monitoring.md", .stage = two_shards, .then = "cat shardring.prom",
      .prints = "shardring_epoch"},
-    {"docs/privileges.md", .stage = new_server, .prints = "CREATE DATABASE"},
-    {"docs/rebalancing.md", .stage = two_shards},
-    {"docs/reference-tables.md", .stage = two_shards,
+    {"docs/operator/privileges.md", .stage = new_server, .prints = "CREATE DATABASE"},
+    {"docs/operator/rebalancing.md", .stage = two_shards},
+    {"docs/application/reference-tables.md", .stage = two_shards,
      .calls = "add_product(router, \"cup\", &error)"},
-    {"docs/routing.md", .stage = two_shards,
+    {"docs/application/routing.md", .stage = two_shards,
      .givens = {{"enter", "DB1=$(psql \"$DB1\" -Atc \"SELECT address FROM shardring.ranges\n"
                           "                          WHERE shardring.token(42) <@ tokens\")\n"
                           "export PGUSER=" APPLICATION_USER " PGPASSWORD=" APPLICATION_PASSWORD "\n"
                           "echo \"SELECT *, shardring.token(42) FROM shardring.ranges\n"
                           "        WHERE shardring.token(42) <@ tokens \\\\gset\" >$PSQLRC"}}},
-    {"docs/schema-changes.md", .stage = two_shards,
+    {"docs/operator/schema-changes.md", .stage = two_shards,
      .givens = {{"migration.sql", "echo 'CREATE INDEX ON orders (sku)' >migration.sql"},
                 {"--local", "shardctl ddl 'CREATE TABLE schema_migrations (version text);"
                             "              CREATE TABLE ar_internal_metadata (key text)'"}}},
-    {"docs/settings.md", .stage = two_shards},
-    {"docs/splitting.md", .stage = one_database},
-    {"docs/sql.md", .stage = two_shards},
+    {"docs/reference/settings.md", .stage = two_shards},
+    {"docs/starting/splitting.md", .stage = one_database},
+    {"docs/operator/sql.md", .stage = two_shards},
 };
 
 struct block {
@@ -209,7 +209,7 @@ static char **all_pages(void)
     glob_t *found = test_defer(free_glob, test_memory(sizeof *found));
 
     assert_int_equal(
-        glob(source_path("{README,CHANGELOG,router/README,docs/*}.md"), GLOB_BRACE, NULL, found),
+        glob(source_path("{README,CHANGELOG,router/README,docs/*/*}.md"), GLOB_BRACE, NULL, found),
         0);
     return found->gl_pathv;
 }
