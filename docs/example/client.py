@@ -1,4 +1,4 @@
-"""Routes with psycopg2 alone, by the contract in application/routing.md. Use one Router per thread.
+"""Routes with psycopg2 alone, by the routing contract. Use one Router in each thread.
 
     router = Router("host=db1 dbname=app", user="app")
     with router.transaction(42) as cursor:

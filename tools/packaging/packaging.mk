@@ -9,7 +9,7 @@ prefix   = $(call absolute,$(PREFIX))
 libdir   = $(call absolute,$(LIBDIR))
 
 MANUALS := $(addprefix $(BUILD)/man/,shardctl.1 shardring.3 shardring.ini.5)
-DOCS    := $(filter-out docs/man/%,$(wildcard docs/*.md docs/*/*))
+DOCS    := $(filter-out docs/man/%,$(wildcard README.md CHANGELOG.md CONTRIBUTING.md docs/*.md docs/*/*))
 
 # What is installed, as SOURCE:DESTINATION.
 PROGRAM_FILES = $(BUILD)/shardctl:$(prefix)/bin/shardctl
@@ -17,7 +17,7 @@ DATA_FILES    = router/shardring.h:$(prefix)/include/shardring.h \
                 $(BUILD)/$(SONAME):$(libdir)/$(SONAME) \
                 $(BUILD)/public/libshardring.a:$(libdir)/libshardring.a \
                 $(foreach page,$(MANUALS),$(page):$(prefix)/share/man/man$(subst .,,$(suffix $(page)))/$(notdir $(page))) \
-                $(foreach file,README.md CHANGELOG.md $(DOCS),$(file):$(prefix)/share/doc/shardring/$(file)) \
+                $(foreach file,$(DOCS),$(file):$(prefix)/share/doc/shardring/$(file)) \
                 tools/packaging/shardctl.bash:$(prefix)/share/bash-completion/completions/shardctl \
                 tools/packaging/shardctl.zsh:$(prefix)/share/zsh/$(ZSH_FUNCTIONS)/_shardctl
 PC_FILES      = $(foreach name,shardring shardring-static,tools/packaging/$(name).pc.in:$(libdir)/pkgconfig/$(name).pc)
@@ -56,7 +56,7 @@ dist:
 	@mkdir -p $(BUILD)
 	@tar --create --gzip --file=$(BUILD)/shardring-$(VERSION).tar.gz --sort=name --owner=0 --group=0 \
 	    --transform='s|^|shardring-$(VERSION)/|' .ci .clang-format .clang-tidy .gitignore LICENSE \
-	    Makefile README.md CHANGELOG.md docs migrations router schema tests tools
+	    Makefile README.md CHANGELOG.md CONTRIBUTING.md docs migrations router schema tests tools
 	@echo 'Made $(BUILD)/shardring-$(VERSION).tar.gz'
 
 deb:

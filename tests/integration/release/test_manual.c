@@ -20,9 +20,9 @@ struct page {
     const char *path;
     const char *(*stage)(struct testbed *bed); /* returns assignments for the script */
     struct given givens[2];
-    const char *calls;  /* an expression that calls the page's C functions */
-    const char *then;   /* commands to run at the end */
-    const char *prints; /* part of the script's output */
+    const char *calls;     /* an expression that calls the page's C functions */
+    const char *then;      /* commands to run at the end */
+    const char *prints[2]; /* parts of the script's output */
 };
 
 static const char *one_database(struct testbed *bed)
@@ -60,34 +60,16 @@ static const char *new_server(struct testbed *bed)
     "\" -Atc 'SELECT current_database()') (FORCE)\"\n"
 
 static const struct page pages[] = {
-    {"README.md", .stage = one_database, .prints = "\n1 orders\n"},
-    {"docs/operator/backups.md", .stage = two_shards,
-     .givens = {{"pg_restore", DROP("$DB2")},
-                {"lost=", DROP("$DB3") "DB3=$DB4; pg_restore --dbname=\"$DB3\" b.dump"}},
-     .then = "psql \"$DB1\" -Atc \"SELECT count(*) || ' orders' FROM orders\"",
-     .prints = "\n100 orders\n"},
-    {"docs/operator/changes.md", .stage = two_shards, .givens = {{"--lost", DROP("$DB2")}},
-     .prints = "start empty"},
-    {"docs/application/fanout.md", .stage = two_shards,
-     .calls = "count_orders(router, &total, &error) && total == 100"},
-    {"docs/operator/hosts.md", .stage = with_standby,
-     .givens = {{"join", "rm shardring.db*"},
-                {"--dsn", "psql \"$ADMIN\" -c 'SELECT pg_promote()'"}}},
-    {"docs/operator/ids.md", .stage = two_shards},
+    {"README.md", .stage = one_database, .prints = {"\n1 orders\n"}},
     {"docs/starting/installing.md", .stage = two_shards,
      .givens =
          {{"cc ",
            "echo 'void shardring_close(void *); int main(void) { shardring_close(0); }' >app.c"}}},
-    {"docs/application/library.md", .stage = two_shards, .givens = {{"open_shop", "touch shop.ini"}},
+    {"docs/starting/splitting.md", .stage = one_database},
+    {"docs/application/library.md", .stage = two_shards,
+     .givens = {{"open_shop", "touch shop.ini"}},
      .calls = "(other = open_shop(&error)) && (rows = read_credit(other, \"42\", &error)) && "
-              "sell_tea(router, &error)"},
-    {"docs/operator/loading.md", .stage = two_shards,
-     .givens = {{"load", "printf 'customer_id,reference,sku,cents\\n1,csv,tea,1\\n' >orders.csv\n"
-                         "sed s/csv/tsv/ orders.csv | tr , '\\t' | gzip >orders.tsv.gz"}}},
-    {"docs/operator/monitoring.md", .stage = two_shards, .then = "cat shardring.prom",
-     .prints = "shardring_epoch"},
-    {"docs/operator/privileges.md", .stage = new_server, .prints = "CREATE DATABASE"},
-    {"docs/operator/rebalancing.md", .stage = two_shards},
+              "count_orders(router, &total, &error) && total == 100 && sell_tea(router, &error)"},
     {"docs/application/reference-tables.md", .stage = two_shards,
      .calls = "add_product(router, \"cup\", &error)"},
     {"docs/application/routing.md", .stage = two_shards,
@@ -96,13 +78,26 @@ static const struct page pages[] = {
                           "export PGUSER=" APPLICATION_USER " PGPASSWORD=" APPLICATION_PASSWORD "\n"
                           "echo \"SELECT *, shardring.token(42) FROM shardring.ranges\n"
                           "        WHERE shardring.token(42) <@ tokens \\\\gset\" >$PSQLRC"}}},
+    {"docs/operator/changes.md", .stage = two_shards},
+    {"docs/operator/hosts.md", .stage = with_standby,
+     .givens = {{"join", "rm shardring.db*"},
+                {"--dsn", "psql \"$ADMIN\" -c 'SELECT pg_promote()'"}}},
+    {"docs/operator/monitoring.md", .stage = two_shards, .then = "cat shardring.prom",
+     .prints = {"shardring_epoch"}},
+    {"docs/operator/recovery.md", .stage = two_shards,
+     .givens = {{"pg_restore", DROP("$DB2")},
+                {"lost=", DROP("$DB3") "DB3=$DB4; pg_restore --dbname=\"$DB3\" b.dump"}},
+     .then = "psql \"$DB1\" -Atc \"SELECT count(*) || ' orders' FROM orders\"",
+     .prints = {"start empty", "\n100 orders\n"}},
     {"docs/operator/schema-changes.md", .stage = two_shards,
      .givens = {{"migration.sql", "echo 'CREATE INDEX ON orders (sku)' >migration.sql"},
                 {"--local", "shardctl ddl 'CREATE TABLE schema_migrations (version text);"
                             "              CREATE TABLE ar_internal_metadata (key text)'"}}},
+    {"docs/operator/security.md", .stage = new_server, .prints = {"CREATE DATABASE"}},
+    {"docs/operator/sql.md", .stage = two_shards,
+     .givens = {{"load", "printf 'customer_id,reference,sku,cents\\n1,csv,tea,1\\n' >orders.csv\n"
+                         "sed s/csv/tsv/ orders.csv | tr , '\\t' | gzip >orders.tsv.gz"}}},
     {"docs/reference/settings.md", .stage = two_shards},
-    {"docs/starting/splitting.md", .stage = one_database},
-    {"docs/operator/sql.md", .stage = two_shards},
 };
 
 struct block {
@@ -195,7 +190,10 @@ static void page_works_as_written(void **state)
                        testbed_dsn(bed, "c"), testbed_dsn(bed, "d"),
                        database_dsn(testbed_shard(bed, "a"), AS_SUPERUSER), assignments,
                        script_of(page)));
-    assert_contains(run_in(prefix, "sh -ex page.sh"), page->prints ? page->prints : "");
+
+    const char *output = run_in(prefix, "sh -ex page.sh");
+    for (size_t i = 0; i < sizeof page->prints / sizeof *page->prints && page->prints[i]; i++)
+        assert_contains(output, page->prints[i]);
 }
 
 static void free_glob(void *found)
@@ -203,14 +201,12 @@ static void free_glob(void *found)
     globfree(found);
 }
 
-/* The README and every page under docs/. */
+/* The pages at the top, each folder's README, and every page under docs/. */
 static char **all_pages(void)
 {
     glob_t *found = test_defer(free_glob, test_memory(sizeof *found));
 
-    assert_int_equal(
-        glob(source_path("{README,CHANGELOG,router/README,docs/*/*}.md"), GLOB_BRACE, NULL, found),
-        0);
+    assert_int_equal(glob(source_path("{*,*/README,docs/*/*}.md"), GLOB_BRACE, NULL, found), 0);
     return found->gl_pathv;
 }
 
@@ -224,6 +220,31 @@ static void every_page_with_a_block_is_run(void **state)
     for (char **path = all_pages(); *path; path++)
         if (next_block(&(char *){file_read(*path, NULL)}, &(struct block){0}))
             assert_contains(covered, *path);
+}
+
+static void index_lists_every_page(void **state)
+{
+    (void)state;
+    const char *index = file_read(source_path("docs/README.md"), NULL);
+    const char *docs = source_path("docs/");
+
+    for (char **path = all_pages(); *path; path++)
+        if (strncmp(*path, docs, strlen(docs)) == 0 && strchr(*path + strlen(docs), '/'))
+            assert_contains(index, text_of("](%s)", *path + strlen(docs)));
+}
+
+/* The architecture page says where code goes, so each path that it quotes must exist. */
+static void architecture_names_real_paths(void **state)
+{
+    (void)state;
+    char *rest = file_read(source_path("docs/internals/architecture.md"), NULL);
+
+    while (strsep(&rest, "`") && rest) {
+        const char *quoted = strsep(&rest, "`");
+
+        if (strchr(quoted, '/') && !strpbrk(quoted, " \n*") && !file_exists(source_path(quoted)))
+            test_fail("the architecture page names %s, which does not exist", quoted);
+    }
 }
 
 static bool has_heading(char *page, const char *anchor)
@@ -257,12 +278,14 @@ static void every_link_leads_somewhere(void **state)
 
 int main(void)
 {
-    struct CMUnitTest tests[2 + sizeof pages / sizeof *pages] = {
+    struct CMUnitTest tests[4 + sizeof pages / sizeof *pages] = {
         TEST(every_page_with_a_block_is_run),
         TEST(every_link_leads_somewhere),
+        TEST(index_lists_every_page),
+        TEST(architecture_names_real_paths),
     };
 
     for (size_t i = 0; i < sizeof pages / sizeof *pages; i++)
-        tests[2 + i] = TEST_CASE(pages[i].path, page_works_as_written, &pages[i]);
+        tests[4 + i] = TEST_CASE(pages[i].path, page_works_as_written, &pages[i]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
