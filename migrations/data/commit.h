@@ -9,9 +9,7 @@
 
 #include "migrations/cluster/journal.h"
 #include "router/api/reference.h"
-
-enum outcome { OUTCOME_ROLLED_BACK, OUTCOME_FAILED, OUTCOME_IN_DOUBT, OUTCOME_COMMITTED };
-extern const char *const outcome_names[];
+#include "router/wire/coordinator.h"
 
 struct part {
     const char *shard;

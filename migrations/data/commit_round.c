@@ -4,8 +4,6 @@
 
 #include "schema/sql.h"
 
-const char *const outcome_names[] = {"rolled back", "failed", "in doubt", "committed"};
-
 struct part *lockstep_next(const struct lockstep *lockstep, struct part *part)
 {
     for (part = part ? part + 1 : lockstep->parts; part < lockstep->parts + lockstep->count; part++)
