@@ -186,6 +186,25 @@ static bool audit_shard(struct cluster *cluster, uint32_t index, struct session 
               preflight_compare(first, session, map, SEVERITY_PROBLEM, findings, error))));
 }
 
+static bool audit_ids(struct cluster *cluster, struct findings *findings, shardring_error **error)
+{
+    struct arena *arena = &findings->arena;
+    const struct sequences *all = sequences_read_all(cluster, arena, error);
+
+    for (size_t i = 0; all && i < cluster->map->shard_count; i++)
+        for (size_t s = 0; s < all[i].count; s++)
+            if (sequence_overlaps(all, i, &all[i].items[s]))
+                findings_add(findings,
+                             (struct finding){
+                                 SEVERITY_PROBLEM,
+                                 format(arena, "sequence %s gives the same ids on several shards",
+                                        all[i].items[s].name),
+                                 "Rows with equal ids cannot move to one shard.",
+                                 "Give each shard a range of its own: shardctl ids refill",
+                                 all[i].session->shard});
+    return all != NULL;
+}
+
 bool audit_cluster(struct cluster *cluster, struct findings *findings, int64_t *rows,
                    shardring_error **error)
 {
@@ -195,7 +214,7 @@ bool audit_cluster(struct cluster *cluster, struct findings *findings, int64_t *
     for (uint32_t i = 0; first && i < cluster->map->shard_count; i++)
         if (!audit_shard(cluster, i, first, findings, error))
             return false;
-    if (!first || !sequences_audit(cluster, findings, error))
+    if (!first || !audit_ids(cluster, findings, error))
         return false;
     if (audit_rows(cluster, findings, rows, &failure))
         return true;

@@ -202,6 +202,26 @@ static bool check_access(struct session *donor, struct session *session, enum pa
                           findings, error);
 }
 
+static bool check_ids(struct cluster *cluster, struct findings *findings, shardring_error **error)
+{
+    struct arena *arena = &findings->arena;
+    const struct sequences *all = sequences_read_all(cluster, arena, error);
+
+    for (size_t i = 0; all && i < all[0].count; i++) {
+        const char *name = all[0].items[i].name;
+        const struct sequences *giver = sequences_most_room(all, cluster->map->shard_count, name);
+
+        if (sequence_room(sequences_find(giver, name)) < SEQUENCE_LEAST_ROOM)
+            findings_add(findings,
+                         (struct finding){
+                             SEVERITY_PROBLEM,
+                             format(arena, "sequence %s has no ids to spare", name),
+                             "A new shard needs a range of its own.",
+                             "Widen the columns that hold its ids, and raise its MAXVALUE.", NULL});
+    }
+    return all != NULL;
+}
+
 static void mention(struct findings *findings, const char *message, const char *list,
                     const char *hint)
 {
@@ -239,7 +259,7 @@ bool preflight_newcomer(struct cluster *cluster, const struct shard *shard,
                 likeness.missing, "Create them there if the application needs them.");
     return check_needs(cluster, donor, session, !likeness.has_schema, findings, error) &&
            check_access(donor, session, past, !likeness.has_schema, findings, error) &&
-           sequences_check_room(cluster, findings, error) &&
+           check_ids(cluster, findings, error) &&
            (likeness.has_schema ? check_own_schema(cluster, donor, session, past, findings, error)
                                 : check_clone(cluster, donor, session, findings, error));
 }

@@ -7,6 +7,7 @@
 #include "migrations/provision/sequences.h"
 #include "schema/sql.h"
 
+/* The columns of schema/ddl/sequences.sql. */
 enum { TOUCHED_NAME, TOUCHED_IS_NEW, TOUCHED_WAS_USED, TOUCHED_RENUMBERING };
 enum { LEAST_IDS = 2 }; /* MINVALUE must be less than MAXVALUE */
 
@@ -54,28 +55,21 @@ static const json_t *division_of(struct ddl *ddl, const struct sequences *all,
 }
 
 /* The first shard keeps the beginning of the range, and with it the ids that it has given. */
-static bool take_range(struct session *session, size_t shard, const struct sequence *sequence,
-                       const json_t *division, shardring_error **error)
+static bool take_range(struct arena *arena, struct session *session, size_t shard,
+                       struct sequence sequence, const json_t *division, shardring_error **error)
 {
     const int64_t width = json_integer_value(json_array_get(division, 1));
     const int64_t base = json_integer_value(json_array_get(division, 0)) + (int64_t)shard * width;
-    const int64_t first = sequence_actual(sequence, base + sequence->step);
-    const char *near = sequence->sign > 0 ? "MINVALUE" : "MAXVALUE";
-    const char *far = sequence->sign > 0 ? "MAXVALUE" : "MINVALUE";
+    const struct id_range range = {base + sequence.step, base + width};
+    const char *sql = shard > 0 ? sequence_restart(arena, &sequence, range)
+                                : sequence_shorten(arena, &sequence, range.last);
 
-    if (!session_runf(session, error, "ALTER SEQUENCE %s %s %" PRId64, sequence->name, far,
-                      sequence_actual(sequence, base + width)))
-        return false;
-    if (shard > 0)
-        return session_runf(session, error,
-                            "ALTER SEQUENCE %s %s %" PRId64 " START %" PRId64 " RESTART",
-                            sequence->name, near, first, first);
-    return sequence->value == base ||
-           session_runf(session, error, "ALTER SEQUENCE %s RESTART %" PRId64, sequence->name,
-                        first);
+    if (shard == 0 && sequence.value != base)
+        sql = format(arena, "%s RESTART %" PRId64, sql, sequence_actual(&sequence, range.first));
+    return session_run(session, sql, NULL, error);
 }
 
-/* A new serial column has counted from 1 on every shard. The application's triggers stay out. */
+/* A new serial column has counted from 1 on every shard. No trigger fires for this. */
 static bool renumber(struct ddl *ddl, struct session *session, const char *statements,
                      shardring_error **error)
 {
@@ -85,7 +79,7 @@ static bool renumber(struct ddl *ddl, struct session *session, const char *state
            ddl_restore_settings(session, error);
 }
 
-static bool settle_sequence(struct ddl *ddl, const struct sequences *all, size_t shard,
+static bool divide_or_check(struct ddl *ddl, const struct sequences *all, size_t shard,
                             const PGresult *touched, int row, shardring_error **error)
 {
     const struct sequence *sequence =
@@ -106,7 +100,7 @@ static bool settle_sequence(struct ddl *ddl, const struct sequences *all, size_t
     }
 
     const json_t *division = division_of(ddl, all, sequence, error);
-    return division && take_range(session, shard, sequence, division, error) &&
+    return division && take_range(&ddl->arena, session, shard, *sequence, division, error) &&
            (shard == 0 || !*renumbering || renumber(ddl, session, renumbering, error));
 }
 
@@ -130,7 +124,7 @@ bool ddl_divide_ids(struct ddl *ddl, shardring_error **error)
             return false;
     for (size_t i = 0; i < ddl->count; i++)
         for (int row = 0; row < PQntuples(touched[i]); row++)
-            if (!settle_sequence(ddl, all, i, touched[i], row, error))
+            if (!divide_or_check(ddl, all, i, touched[i], row, error))
                 return false;
     return true;
 }

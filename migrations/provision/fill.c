@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 #include "migrations/provision/clone.h"
-#include "migrations/provision/sequences.h"
+#include "migrations/provision/ids.h"
 #include "migrations/shard/install.h"
 
 static bool for_each_newcomer(struct cluster *cluster,
@@ -74,7 +74,7 @@ static bool record_fill(struct cluster *cluster, int64_t change, shardring_error
 bool fill_shards(struct cluster *cluster, int64_t change, shardring_error **error)
 {
     return prepare_members(cluster, error) && for_each_newcomer(cluster, give_schema, error) &&
-           sequences_grant(cluster, change, error) &&
+           ids_give_first(cluster, change, error) &&
            for_each_newcomer(cluster, give_tables, error) && record_fill(cluster, change, error);
 }
 

@@ -1,36 +1,36 @@
-/* Reading sequences, and dividing their ranges. */
+/* Reading sequences, and the arithmetic and the SQL that divide their ranges. */
 #include "migrations/provision/sequences.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "migrations/shard/inspect.h"
-#include "migrations/shard/waiting.h"
 #include "schema/sql.h"
 
 #define EXACT_IN_JSON ((INT64_C(1) << 53) - 1)
 
-enum { LEAST_TO_DIVIDE = 4 };
+/* The columns of schema/provision/sequences.sql. */
+enum { COLUMN_NAME, COLUMN_INCREMENT, COLUMN_MIN, COLUMN_MAX, COLUMN_CEILING };
 
-static int64_t mirror(int sign, int64_t value)
+static int64_t with_sign(int sign, int64_t value)
 {
     return sign > 0 ? value : value == INT64_MIN ? INT64_MAX : -value;
 }
 
 static struct sequence read_sequence(const PGresult *rows, int row, int64_t value)
 {
-    const int sign = result_integer(rows, row, 1) > 0 ? 1 : -1;
+    const int sign = result_integer(rows, row, COLUMN_INCREMENT) > 0 ? 1 : -1;
     struct sequence sequence = {
-        .name = PQgetvalue(rows, row, 0),
+        .name = PQgetvalue(rows, row, COLUMN_NAME),
         .sign = sign,
-        .step = mirror(sign, result_integer(rows, row, 1)),
-        .first = mirror(sign, result_integer(rows, row, sign > 0 ? 2 : 3)),
-        .last = mirror(sign, result_integer(rows, row, sign > 0 ? 3 : 2)),
-        .value = mirror(sign, value),
-        .ceiling = result_integer(rows, row, 4),
+        .step = with_sign(sign, result_integer(rows, row, COLUMN_INCREMENT)),
+        .range = {with_sign(sign, result_integer(rows, row, sign > 0 ? COLUMN_MIN : COLUMN_MAX)),
+                  with_sign(sign, result_integer(rows, row, sign > 0 ? COLUMN_MAX : COLUMN_MIN))},
+        .value = with_sign(sign, value),
+        .ceiling = result_integer(rows, row, COLUMN_CEILING),
     };
 
-    if (PQgetisnull(rows, row, 4))
+    if (PQgetisnull(rows, row, COLUMN_CEILING))
         sequence.ceiling = sequence.value < INT32_MAX ? INT32_MAX : INT64_MAX;
     if (sequence.ceiling > EXACT_IN_JSON && sequence.value < EXACT_IN_JSON)
         sequence.ceiling = EXACT_IN_JSON;
@@ -45,7 +45,8 @@ bool sequences_read(struct session *session, struct arena *arena, const struct m
     *sequences = (struct sequences){
         session, arena_array(arena, (size_t)PQntuples(rows), sizeof *sequences->items), 0};
     for (int row = 0; row < PQntuples(rows); row++) {
-        if (!session_runf(session, error, "SELECT last_value FROM %s", PQgetvalue(rows, row, 0)))
+        if (!session_runf(session, error, "SELECT last_value FROM %s",
+                          PQgetvalue(rows, row, COLUMN_NAME)))
             return false;
         sequences->items[sequences->count++] =
             read_sequence(rows, row, result_integer(session->result, 0, 0));
@@ -77,53 +78,23 @@ struct sequence *sequences_find(const struct sequences *sequences, const char *n
     return NULL;
 }
 
-int64_t sequence_actual(const struct sequence *sequence, int64_t mirrored)
+const char *const *sequences_names(struct arena *arena, const struct sequences *all, size_t count)
 {
-    return mirror(sequence->sign, mirrored);
+    size_t total = 0, found = 0;
+
+    for (size_t i = 0; i < count; i++)
+        total += all[i].count;
+
+    const char **names = arena_array(arena, total + 1, sizeof *names);
+    for (size_t i = 0; i < count; i++)
+        for (size_t s = 0; s < all[i].count; s++)
+            if (name_index(names, all[i].items[s].name) < 0)
+                names[found++] = all[i].items[s].name;
+    return names;
 }
 
-int64_t sequence_end(const struct sequence *sequence)
-{
-    return sequence->last < sequence->ceiling ? sequence->last : sequence->ceiling;
-}
-
-int64_t sequence_room(const struct sequence *sequence)
-{
-    const int64_t end = sequence_end(sequence);
-
-    if (end <= sequence->value)
-        return 0;
-    const uint64_t room = ((uint64_t)end - (uint64_t)sequence->value) / (uint64_t)sequence->step;
-    return room > INT64_MAX ? INT64_MAX : (int64_t)room;
-}
-
-/* A MINVALUE far below zero is no sign of ids that were ever there to be used. */
-bool sequence_is_low(const struct sequence *sequence)
-{
-    const int64_t first = sequence->value >= 0 && sequence->first < 0 ? 0 : sequence->first;
-    const double size = ((double)sequence_end(sequence) - (double)first) / (double)sequence->step;
-
-    return sequence_room(sequence) == 0 || (double)sequence_room(sequence) < size / 10;
-}
-
-bool sequence_touches(const struct sequence *sequence, int64_t first, int64_t last)
-{
-    return sequence->first <= last && first <= sequence->last;
-}
-
-bool sequence_overlaps(const struct sequences *all, size_t count, const struct sequence *sequence)
-{
-    for (size_t i = 0; i < count; i++) {
-        const struct sequence *other = sequences_find(&all[i], sequence->name);
-
-        if (other && other != sequence && sequence_touches(other, sequence->first, sequence->last))
-            return true;
-    }
-    return false;
-}
-
-/* The shard on which the sequence has the most room; NULL if none has the sequence. */
-static const struct sequences *roomiest(const struct sequences *all, size_t count, const char *name)
+const struct sequences *sequences_most_room(const struct sequences *all, size_t count,
+                                            const char *name)
 {
     const struct sequences *best = NULL;
     int64_t most = -1;
@@ -139,189 +110,74 @@ static const struct sequences *roomiest(const struct sequences *all, size_t coun
     return best;
 }
 
-bool sequences_check_room(struct cluster *cluster, struct findings *findings,
-                          shardring_error **error)
+int64_t sequence_actual(const struct sequence *sequence, int64_t id)
 {
-    struct arena *arena = &findings->arena;
-    const struct sequences *all = sequences_read_all(cluster, arena, error);
+    return with_sign(sequence->sign, id);
+}
 
-    for (size_t i = 0; all && i < all[0].count; i++) {
-        const char *name = all[0].items[i].name;
-        const struct sequences *donor = roomiest(all, cluster->map->shard_count, name);
+int64_t sequence_end(const struct sequence *sequence)
+{
+    return sequence->range.last < sequence->ceiling ? sequence->range.last : sequence->ceiling;
+}
 
-        if (sequence_room(sequences_find(donor, name)) < LEAST_TO_DIVIDE)
-            findings_add(findings,
-                         (struct finding){
-                             SEVERITY_PROBLEM,
-                             format(arena, "sequence %s has no ids to spare", name),
-                             "A new shard needs a range of its own.",
-                             "Widen the columns that hold its ids, and raise its MAXVALUE.", NULL});
+int64_t sequence_room(const struct sequence *sequence)
+{
+    const int64_t end = sequence_end(sequence);
+
+    if (end <= sequence->value)
+        return 0;
+    const uint64_t room = ((uint64_t)end - (uint64_t)sequence->value) / (uint64_t)sequence->step;
+    return room > INT64_MAX ? INT64_MAX : (int64_t)room;
+}
+
+/* Once a sequence has reached zero, the negative part of its range does not count. */
+bool sequence_is_low(const struct sequence *sequence)
+{
+    const int64_t first =
+        sequence->value >= 0 && sequence->range.first < 0 ? 0 : sequence->range.first;
+    const double size = ((double)sequence_end(sequence) - (double)first) / (double)sequence->step;
+
+    return sequence_room(sequence) == 0 || (double)sequence_room(sequence) < size / 10;
+}
+
+bool sequence_touches(const struct sequence *sequence, struct id_range range)
+{
+    return sequence->range.first <= range.last && range.first <= sequence->range.last;
+}
+
+bool sequence_overlaps(const struct sequences *all, size_t count, const struct sequence *sequence)
+{
+    for (size_t i = 0; i < count; i++) {
+        const struct sequence *other = sequences_find(&all[i], sequence->name);
+
+        if (other && other != sequence && sequence_touches(other, sequence->range))
+            return true;
     }
-    return all != NULL;
+    return false;
 }
 
-bool sequences_audit(struct cluster *cluster, struct findings *findings, shardring_error **error)
+struct id_range sequence_top(const struct sequence *sequence, int64_t count)
 {
-    struct arena *arena = &findings->arena;
-    const struct sequences *all = sequences_read_all(cluster, arena, error);
+    const int64_t kept = sequence_room(sequence) - count;
 
-    for (size_t i = 0; all && i < cluster->map->shard_count; i++)
-        for (const struct sequence *one = all[i].items; one && one < all[i].items + all[i].count;
-             one++)
-            if (sequence_overlaps(all, i, one))
-                findings_add(findings,
-                             (struct finding){
-                                 SEVERITY_PROBLEM,
-                                 format(arena, "sequence %s gives the same ids on several shards",
-                                        one->name),
-                                 "Rows with equal ids cannot move to one shard.",
-                                 "Give each shard a range of its own: shardctl ids refill",
-                                 all[i].session->shard});
-    return all != NULL;
+    return (struct id_range){sequence->value + (kept + 1) * sequence->step, sequence_end(sequence)};
 }
 
-struct grant {
-    const char *key; /* the first columns of its row in shardring.id_grants */
-    int64_t first, last;
-    bool found;
-};
-
-static bool find_grant(struct session *session, struct grant *grant, shardring_error **error)
+/* Both bounds are named: one that is left out would follow a change of type, into another range. */
+const char *sequence_shorten(struct arena *arena, struct sequence *sequence, int64_t last)
 {
-    if (!session_runf(
-            session, error,
-            "SELECT first, last FROM shardring.id_grants WHERE (change, sequence, shard) = (%s)",
-            grant->key))
-        return false;
-    grant->found = PQntuples(session->result) == 1;
-    if (grant->found) {
-        grant->first = result_integer(session->result, 0, 0);
-        grant->last = result_integer(session->result, 0, 1);
-    }
-    return true;
+    const bool ascends = sequence->sign > 0;
+
+    sequence->range.last = last;
+    return format(arena, "ALTER SEQUENCE %s MINVALUE %" PRId64 " MAXVALUE %" PRId64, sequence->name,
+                  sequence_actual(sequence, ascends ? sequence->range.first : last),
+                  sequence_actual(sequence, ascends ? last : sequence->range.first));
 }
 
-/* Alters the sequence and records the grant in one transaction, so that neither is done twice. */
-static bool alter(struct cluster *cluster, struct session *session, const struct sequence *sequence,
-                  const char *options, const struct grant *grant, struct arena *arena,
-                  shardring_error **error)
+const char *sequence_restart(struct arena *arena, struct sequence *sequence, struct id_range range)
 {
-    return run_gently(session,
-                      format(arena,
-                             "ALTER SEQUENCE %s %s;"
-                             "INSERT INTO shardring.id_grants VALUES (%s, %" PRId64 ", %" PRId64
-                             ")",
-                             sequence->name, options, grant->key, grant->first, grant->last),
-                      sequence->name, blocker_notices(cluster), error);
-}
-
-static const char *end_of_range(const struct sequence *sequence, struct arena *arena)
-{
-    return format(arena, "%s %" PRId64, sequence->sign > 0 ? "MAXVALUE" : "MINVALUE",
-                  sequence_actual(sequence, sequence->last));
-}
-
-/* The cut falls on the sequence's own grid, for programs that take a block of ids at each step. */
-static bool shrink_donor(struct cluster *cluster, const struct sequences *donor, const char *name,
-                         struct grant *grant, struct arena *arena, shardring_error **error)
-{
-    struct sequence *sequence = sequences_find(donor, name);
-
-    if (sequence_room(sequence) < LEAST_TO_DIVIDE)
-        return fail(error, SHARDRING_SQL, "sequence %s has no ids to spare", name);
-
-    grant->last = sequence_end(sequence);
-    sequence->last = sequence->value + sequence_room(sequence) / 2 * sequence->step;
-    grant->first = sequence->last + sequence->step;
-    return alter(cluster, donor->session, sequence, end_of_range(sequence, arena), grant, arena,
-                 error);
-}
-
-static bool grant_one(struct cluster *cluster, int64_t change, const struct sequences *all,
-                      struct session *target, const struct sequence *sequence, struct arena *arena,
-                      shardring_error **error)
-{
-    const size_t count = cluster->map->shard_count;
-    const struct sequences *donor = roomiest(all, count, sequence->name);
-    struct grant grant = {.key = format(arena, "%" PRId64 ", %s, %s", change,
-                                        session_literal(target, arena, sequence->name),
-                                        session_literal(target, arena, target->shard))};
-
-    /* A second RESTART would issue ids again. */
-    if (!find_grant(target, &grant, error))
-        return false;
-    if (grant.found || !donor)
-        return true;
-
-    for (size_t i = 0; !grant.found && i < count; i++)
-        if (all[i].session && !find_grant(all[i].session, &grant, error))
-            return false;
-    if (!grant.found && !shrink_donor(cluster, donor, sequence->name, &grant, arena, error))
-        return false;
-
-    const int64_t first = sequence_actual(sequence, grant.first),
-                  last = sequence_actual(sequence, grant.last);
-    return alter(cluster, target, sequence,
-                 format(arena,
-                        "MINVALUE %" PRId64 " MAXVALUE %" PRId64 " START %" PRId64 " RESTART",
-                        first < last ? first : last, first < last ? last : first, first),
-                 &grant, arena, error);
-}
-
-/* A donor that has failed over may have forgotten the cut, and still reach into the grant. */
-static bool repeat_cut(struct cluster *cluster, const struct sequences *donor, const char *name,
-                       int64_t first, struct arena *arena, shardring_error **error)
-{
-    struct sequence *sequence = sequences_find(donor, name);
-
-    if (!sequence || sequence->value >= first || sequence->last < first)
-        return true;
-    sequence->last = first - sequence->step;
-    return run_gently(donor->session,
-                      format(arena, "ALTER SEQUENCE %s %s", name, end_of_range(sequence, arena)),
-                      name, blocker_notices(cluster), error);
-}
-
-static bool repeat_cuts(struct cluster *cluster, int64_t change, const struct sequences *all,
-                        struct session *receiver, struct arena *arena, shardring_error **error)
-{
-    const PGresult *grants = session_rows(
-        receiver, arena,
-        "SELECT sequence, first FROM shardring.id_grants WHERE change = $1 AND shard = $2",
-        PARAMS(format_integer(arena, change), receiver->shard), error);
-
-    for (int row = 0; row < PQntuples(grants); row++)
-        for (size_t i = 0; i < cluster->map->shard_count; i++)
-            if (!repeat_cut(cluster, &all[i], PQgetvalue(grants, row, 0),
-                            result_integer(grants, row, 1), arena, error))
-                return false;
-    return grants != NULL;
-}
-
-bool sequences_grant(struct cluster *cluster, int64_t change, shardring_error **error)
-{
-    const struct map *map = cluster->map;
-    struct arena arena = {0};
-    struct sequences *all = sequences_read_all(cluster, &arena, error);
-    bool done = all != NULL;
-
-    for (size_t i = 0; done && i < map->shard_count; i++) {
-        if (map->shards[i].weight > 0)
-            continue;
-
-        struct session *target = cluster_session(cluster, map->shards[i].name, error);
-        done = target && repeat_cuts(cluster, change, all, target, &arena, error);
-        if (!shard_is_joining(map, &map->shards[i]))
-            continue;
-
-        struct sequences wanted = {0};
-        done = done && sequences_read(target, &arena, map, &wanted, error);
-        for (size_t s = 0; done && s < wanted.count; s++)
-            done = grant_one(cluster, change, all, target, &wanted.items[s], &arena, error);
-
-        /* It can be a donor to the next. */
-        done = done && sequences_read(target, &arena, map, &all[i], error);
-    }
-    arena_free(&arena);
-    return done;
+    sequence->range.first = sequence->value = range.first;
+    return format(arena, "%s START %" PRId64 " RESTART",
+                  sequence_shorten(arena, sequence, range.last),
+                  sequence_actual(sequence, range.first));
 }

@@ -1,19 +1,26 @@
-/* Ids: every sequence has a range of its own on each shard. */
+/* Reading sequences, and dividing them so that each shard has a range of its own. */
 #pragma once
 
 #include "migrations/cluster/cluster.h"
-#include "migrations/shard/findings.h"
 
-/* One shard's part of a sequence. A descending one is mirrored, so that all count upwards. */
+/* A sequence with less room than this is not divided. */
+enum { SEQUENCE_LEAST_ROOM = 4 };
+
+struct id_range {
+    int64_t first, last;
+};
+
+/* One shard's part of a sequence. A descending one is negated, so that all count upwards. */
 struct sequence {
     const char *name;
     int sign;
     int64_t step;
-    int64_t first, last; /* its range */
-    int64_t value;       /* the id that it gave last, or will give first */
-    int64_t ceiling;     /* the highest id that every column and every JSON reader can hold */
+    struct id_range range;
+    int64_t value;   /* the id that it gave last, or will give first */
+    int64_t ceiling; /* the highest id that every column and every JSON reader can hold */
 };
 
+/* Those of one shard. */
 struct sequences {
     struct session *session;
     struct sequence *items; /* by name */
@@ -22,30 +29,39 @@ struct sequences {
 
 MUST_CHECK bool sequences_read(struct session *session, struct arena *arena, const struct map *map,
                                struct sequences *sequences, shardring_error **error);
-/* Those of every shard, by its index. A shard that is joining or out of reach has none. */
+/* Those of every shard, by its index. A shard that is new or out of reach has none. */
 struct sequences *sequences_read_all(struct cluster *cluster, struct arena *arena,
                                      shardring_error **error);
 struct sequence *sequences_find(const struct sequences *sequences, const char *name);
+/* The names of the sequences of `count` shards, each once, and then NULL. */
+const char *const *sequences_names(struct arena *arena, const struct sequences *all, size_t count);
+/* The shard on which the sequence has the most room; NULL if none has the sequence. */
+const struct sequences *sequences_most_room(const struct sequences *all, size_t count,
+                                            const char *name);
 
-/* The id that a mirrored one stands for. */
-int64_t sequence_actual(const struct sequence *sequence, int64_t mirrored);
+/* One of its ids with the sign that the application sees. */
+int64_t sequence_actual(const struct sequence *sequence, int64_t id);
 /* The end of its range, or of what its columns can hold. */
 int64_t sequence_end(const struct sequence *sequence);
 /* How many more ids it can give. */
 int64_t sequence_room(const struct sequence *sequence);
 /* Whether less than a tenth of its range is left. */
 bool sequence_is_low(const struct sequence *sequence);
-/* Whether its range has any id from `first` to `last`. */
-bool sequence_touches(const struct sequence *sequence, int64_t first, int64_t last);
+/* Whether its own range has any id of `range`. */
+bool sequence_touches(const struct sequence *sequence, struct id_range range);
 /* Whether another of the `count` shards has some of its range. */
 bool sequence_overlaps(const struct sequences *all, size_t count, const struct sequence *sequence);
 
-/* Refuses a new shard if some sequence has no ids to spare. */
-MUST_CHECK bool sequences_check_room(struct cluster *cluster, struct findings *findings,
-                                     shardring_error **error);
-/* Finds sequences whose ranges overlap. */
-MUST_CHECK bool sequences_audit(struct cluster *cluster, struct findings *findings,
-                                shardring_error **error);
+/*
+ * Every division has three steps: choose a range, shorten each sequence that reaches into it, and
+ * only then restart the receiver's sequence there. The last two change `sequence`, and return the
+ * ALTER SEQUENCE that does the same on its shard. More options may be appended to that.
+ */
 
-/* Gives every joining shard half of each sequence's largest unused stretch. Repeatable. */
-MUST_CHECK bool sequences_grant(struct cluster *cluster, int64_t change, shardring_error **error);
+/* The last `count` ids of its room. They keep to its step, as a program may take a block at each.
+ */
+struct id_range sequence_top(const struct sequence *sequence, int64_t count);
+/* The server refuses the statement if the sequence has passed `last` meanwhile. */
+const char *sequence_shorten(struct arena *arena, struct sequence *sequence, int64_t last);
+/* If the statement runs twice, the same ids are given twice. */
+const char *sequence_restart(struct arena *arena, struct sequence *sequence, struct id_range range);

@@ -4,40 +4,17 @@
 #include <string.h>
 
 #include "migrations/plan/proposal.h"
-#include "migrations/provision/refill.h"
+#include "migrations/provision/ids.h"
 #include "tools/shardctl/cli/command.h"
 #include "tools/shardctl/output/output.h"
-
-/* The sequence at a shard's `index`, unless an earlier shard has it too. */
-static const char *first_mention(const struct sequences *all, size_t shard, size_t index)
-{
-    const char *name = all[shard].items[index].name;
-
-    while (shard-- > 0)
-        if (sequences_find(&all[shard], name))
-            return NULL;
-    return name;
-}
-
-/* The names of all shards' sequences, each once. */
-static json_t *sequence_names(const struct sequences *all, size_t count)
-{
-    json_t *names = json_array();
-
-    for (size_t i = 0; i < count; i++)
-        for (size_t s = 0; s < all[i].count; s++)
-            if (first_mention(all, i, s))
-                json_array_append_new(names, json_string(all[i].items[s].name));
-    return names;
-}
 
 static json_t *entry_to_json(const struct sequences *all, size_t count, const char *shard,
                              const struct sequence *sequence)
 {
     return must(json_pack("{ss ss sI sI sI sI ss}", "sequence", sequence->name, "shard", shard,
-                          "first", (json_int_t)sequence_actual(sequence, sequence->first), "last",
-                          (json_int_t)sequence_actual(sequence, sequence_end(sequence)), "value",
-                          (json_int_t)sequence_actual(sequence, sequence->value), "left",
+                          "first", (json_int_t)sequence_actual(sequence, sequence->range.first),
+                          "last", (json_int_t)sequence_actual(sequence, sequence_end(sequence)),
+                          "value", (json_int_t)sequence_actual(sequence, sequence->value), "left",
                           (json_int_t)sequence_room(sequence), "state",
                           sequence_overlaps(all, count, sequence) ? "overlapping"
                           : sequence_room(sequence) == 0          ? "exhausted"
@@ -50,18 +27,17 @@ json_t *ids_to_json(struct cluster *cluster, shardring_error **error)
     struct arena arena = {0};
     const size_t count = cluster->map->shard_count;
     const struct sequences *all = sequences_read_all(cluster, &arena, error);
-    json_t *names = all ? sequence_names(all, count) : NULL, *ids = all ? json_array() : NULL;
+    const char *const *names = all ? sequences_names(&arena, all, count) : NULL;
+    json_t *ids = all ? json_array() : NULL;
 
-    for (size_t n = 0; all && n < json_array_size(names); n++)
+    for (const char *const *name = names; name && *name; name++)
         for (size_t i = 0; i < count; i++) {
-            const struct sequence *sequence =
-                sequences_find(&all[i], json_string_value(json_array_get(names, n)));
+            const struct sequence *sequence = sequences_find(&all[i], *name);
 
             if (sequence)
                 json_array_append_new(
                     ids, entry_to_json(all, count, cluster->map->shards[i].name, sequence));
         }
-    json_decref(names);
     arena_free(&arena);
     return ids;
 }
@@ -115,39 +91,6 @@ int run_ids_list(struct invocation *invocation)
     return cluster_require_all(cluster, &invocation->error) ? EXIT_DONE : EXIT_FAILED;
 }
 
-/* A sequence goes by the name that `ids list` shows, with or without its schema. */
-static bool goes_by(const char *name, const char *typed)
-{
-    const size_t length = strlen(name), typed_length = strlen(typed);
-
-    return length >= typed_length && strcmp(name + length - typed_length, typed) == 0 &&
-           (length == typed_length || name[length - typed_length - 1] == '.');
-}
-
-static bool is_chosen(const struct invocation *invocation, const char *name)
-{
-    for (size_t i = 0; i < invocation->argument_count; i++)
-        if (goes_by(name, invocation->arguments[i]))
-            return true;
-    return invocation->argument_count == 0;
-}
-
-static bool require_known(struct invocation *invocation, const json_t *names)
-{
-    for (size_t i = 0; i < invocation->argument_count; i++) {
-        bool known = false;
-
-        for (size_t n = 0; n < json_array_size(names); n++)
-            known |= goes_by(json_string_value(json_array_get(names, n)), invocation->arguments[i]);
-        if (!known) {
-            fail(&invocation->error, SHARDRING_MISUSE, "no shard has a sequence %s",
-                 invocation->arguments[i]);
-            return error_hint(&invocation->error, "`shardctl ids list` shows their names.");
-        }
-    }
-    return true;
-}
-
 static void show_refills(struct invocation *invocation, const struct refill *refills,
                          const struct findings *findings)
 {
@@ -182,20 +125,12 @@ int run_ids_refill(struct invocation *invocation)
     if (!all)
         return EXIT_FAILED;
 
-    json_t *names = sequence_names(all, cluster->map->shard_count);
     struct findings findings = {0};
     struct refill *refills = NULL;
-    bool done = require_known(invocation, names);
+    bool done = ids_refill_chosen(cluster, all, invocation->arguments, &refills, &findings, error);
 
-    for (size_t n = 0; done && n < json_array_size(names); n++) {
-        const char *name = json_string_value(json_array_get(names, n));
-
-        done = !is_chosen(invocation, name) ||
-               ids_refill(cluster, all, name, &refills, &findings, error);
-    }
     show_refills(invocation, refills, &findings);
     done = done && require_no_problems(&findings, "", error);
     findings_free(&findings);
-    json_decref(names);
     return done ? EXIT_DONE : EXIT_FAILED;
 }
