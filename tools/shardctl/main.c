@@ -1,12 +1,12 @@
 /* shardctl: from the command line to a command, and from its result to the exit status. */
-#include "tools/shardctl/cli/command.h"
-
 #include <errno.h>
 #include <float.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "router/base/conninfo.h"
+#include "tools/shardctl/cli/arguments.h"
+#include "tools/shardctl/command_table.h"
 #include "tools/shardctl/output/output.h"
 #include "tools/shardctl/output/progress.h"
 
@@ -89,7 +89,8 @@ int main(int count, char **words)
     json_set_alloc_funcs(must_allocate, free); /* or Jansson would leave out what does not fit */
 
     struct progress progress = {0};
-    struct invocation invocation = {.observer = {.report = progress_report, .context = &progress}};
+    struct invocation invocation = {.commands = command_table,
+                                    .observer = {.report = progress_report, .context = &progress}};
     int status = run(&invocation, count, hide_secrets(&invocation.arena, count, words));
 
     progress_end(&progress);

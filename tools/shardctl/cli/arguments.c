@@ -1,32 +1,12 @@
 /* Parsing the command line. Options may stand anywhere, and "-1" is a key, not an option. */
-#include "tools/shardctl/cli/command.h"
+#include "tools/shardctl/cli/arguments.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "router/base/conninfo.h"
 
-int wrong_usage(struct invocation *invocation, const char *pattern, ...)
-{
-    const struct command *command = invocation->command;
-    va_list arguments;
-
-    va_start(arguments, pattern);
-    fail(&invocation->error, SHARDRING_MISUSE, "%s",
-         format_list(&invocation->arena, pattern, arguments));
-    va_end(arguments);
-    if (command)
-        error_hint(&invocation->error, "Usage: shardctl %s%s%s; `shardctl %s --help` says more.",
-                   command->name, *command->synopsis ? " " : "", command->synopsis, command->name);
-    else
-        error_hint(&invocation->error, "`shardctl --help` lists the commands.");
-    return EXIT_USAGE;
-}
-
-/* Whatever took it for a name, a key or a file would quote it, password and all. */
+/* If it were taken for a name, a key or a file, a message would quote it with its password. */
 static bool misplaced_dsn(struct invocation *invocation)
 {
     return !wrong_usage(invocation, "a connection string stands where none belongs");
@@ -122,7 +102,7 @@ static bool find_command(struct invocation *invocation)
     const char *first = invocation->arguments[0], *second = invocation->arguments[1];
     const char *both = second ? format(&invocation->arena, "%s %s", first, second) : first;
 
-    for (const struct command *command = commands; command->name; command++) {
+    for (const struct command *command = invocation->commands; command->name; command++) {
         const size_t length = strcspn(command->name, " "), words = command->name[length] ? 2 : 1;
 
         if (strcmp(command->name, words == 2 ? both : first) == 0 &&
@@ -142,7 +122,7 @@ static bool find_command(struct invocation *invocation)
         return misplaced_dsn(invocation);
 
     struct guess guess = {invocation->group ? both : first, NULL, 3}, longer = {both, NULL, 3};
-    for (const struct command *command = commands; command->name; command++) {
+    for (const struct command *command = invocation->commands; command->name; command++) {
         consider(invocation, &guess, command->name);
         consider(invocation, &longer, command->name);
     }
@@ -163,13 +143,12 @@ static bool begins_as_dsn(const char *text)
 
 static bool is_misplaced_argument(const struct invocation *invocation, size_t index)
 {
-    const struct command *command = invocation->command;
+    const enum arguments kind = invocation->command->arguments;
     const char *text = invocation->arguments[index];
 
-    if (command->run == run_join || (command->run == run_add && index % 2 == 1))
+    if (kind == ONE_DSN || (kind == NAMES_AND_DSNS && index % 2 == 1))
         return false;
-    if (command->run == run_sql_command || command->run == run_ddl || command->run == run_route ||
-        (index == 0 && (command->run == run_pin || command->run == run_unpin)))
+    if (kind == TEXTS || (kind == TEXT_AND_NAME && index == 0))
         return begins_as_dsn(text);
     return conninfo_is_dsn(text);
 }
@@ -182,7 +161,7 @@ static bool is_misplaced_value(const struct given_option *given)
                                            : conninfo_is_dsn(given->value);
 }
 
-static bool check_fit(struct invocation *invocation)
+static bool check_against_command(struct invocation *invocation)
 {
     const struct command *command = invocation->command;
 
@@ -223,66 +202,5 @@ bool parse_arguments(struct invocation *invocation, int count, char **words)
     if (invocation->argument_count > 0 && !find_command(invocation))
         return false;
     return !invocation->command || option(invocation, OPTION_HELP) ||
-           option(invocation, OPTION_VERSION) || check_fit(invocation);
-}
-
-const char *option(const struct invocation *invocation, enum option_id id)
-{
-    for (size_t i = invocation->given_count; i-- > 0;)
-        if (strcmp(invocation->given[i].name, options[id].name) == 0)
-            return invocation->given[i].value;
-    return NULL;
-}
-
-const char *const *option_values(struct invocation *invocation, enum option_id id)
-{
-    const char **values =
-        arena_array(&invocation->arena, invocation->given_count + 1, sizeof *values);
-    size_t count = 0;
-
-    for (size_t i = 0; i < invocation->given_count; i++)
-        if (strcmp(invocation->given[i].name, options[id].name) == 0)
-            values[count++] = invocation->given[i].value;
-    return values;
-}
-
-bool option_integer(struct invocation *invocation, enum option_id id, int64_t least, int64_t most,
-                    int64_t *value)
-{
-    const char *text = option(invocation, id);
-    char *end = NULL;
-
-    if (!text)
-        return true;
-    errno = 0;
-    *value = strtoll(text, &end, 10);
-    return (*text && !*end && !errno && *value >= least && *value <= most) ||
-           !wrong_usage(invocation,
-                        "--%s must be a whole number from %" PRId64 " to %" PRId64 ", not \"%s\"",
-                        options[id].name, least, most, text);
-}
-
-bool option_choice(struct invocation *invocation, enum option_id id, const char *const *names,
-                   int *value)
-{
-    const char *text = option(invocation, id);
-    struct lines choices = {.separator = ", "};
-
-    if (!text || (*value = name_index(names, text)) >= 0)
-        return true;
-    for (const char *const *name = names; *name; name++)
-        lines_add(&choices, "%s", *name);
-    return !wrong_usage(invocation, "--%s must be one of %s, not \"%s\"", options[id].name,
-                        lines_finish(&choices, &invocation->arena), text);
-}
-
-bool parse_number(struct invocation *invocation, const char *what, const char *text, double *value)
-{
-    char *end = NULL;
-
-    if (!text)
-        return true;
-    *value = strtod(text, &end);
-    return (*text && !*end) ||
-           !wrong_usage(invocation, "%s must be a number, not \"%s\"", what, text);
+           option(invocation, OPTION_VERSION) || check_against_command(invocation);
 }

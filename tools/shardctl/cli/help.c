@@ -1,5 +1,5 @@
 /* --help, from the tables of commands and options. */
-#include "tools/shardctl/cli/command.h"
+#include "tools/shardctl/cli/arguments.h"
 
 #include <string.h>
 
@@ -17,7 +17,7 @@ static void print_options(FILE *to, const char *title, uint64_t which)
     }
 }
 
-static void print_commands(FILE *to, const char *group)
+static void print_commands(FILE *to, const struct command *commands, const char *group)
 {
     fprintf(to, "Usage: shardctl [OPTION]... COMMAND [ARGUMENT]...\n\nCommands:\n");
     for (const struct command *command = commands; command->name; command++)
@@ -39,7 +39,7 @@ void print_help(FILE *to, const struct invocation *invocation)
         fprintf(to,
                 "shardctl spreads a PostgreSQL database over shards, and moves rows between them\n"
                 "while the application keeps writing.\n\n");
-        print_commands(to, invocation->group);
+        print_commands(to, invocation->commands, invocation->group);
     }
     print_options(to, "For every command:", TAKEN_BY_ALL);
     if (!command)

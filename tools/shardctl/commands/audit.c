@@ -1,5 +1,5 @@
 /* shardctl check and verify. */
-#include "tools/shardctl/cli/command.h"
+#include "tools/shardctl/commands/commands.h"
 
 #include "migrations/check/audit.h"
 #include "migrations/check/preflight.h"
@@ -7,16 +7,16 @@
 #include "tools/shardctl/output/output.h"
 
 /* The findings are these commands' result, so they go to stdout. */
-static int conclude(struct invocation *invocation, bool looked, struct findings *findings,
-                    const char *verdict)
+static int print_result(struct invocation *invocation, bool checked, struct findings *findings,
+                        const char *if_clean)
 {
-    const bool clean = looked && require_no_problems(findings, "", &invocation->error);
+    const bool clean = checked && require_no_problems(findings, "", &invocation->error);
 
-    if (looked && set_document(invocation, json_pack("{sb so}", "ok", clean, "findings",
-                                                     findings_to_json(findings)))) {
+    if (checked && set_document(invocation, json_pack("{sb so}", "ok", clean, "findings",
+                                                      findings_to_json(findings)))) {
         print_findings(stdout, findings);
         if (clean)
-            puts(verdict);
+            puts(if_clean);
     }
     findings_free(findings);
     return clean ? EXIT_DONE : EXIT_FAILED;
@@ -26,14 +26,15 @@ int run_check(struct invocation *invocation)
 {
     struct cluster *cluster = open_synced(invocation);
     struct findings findings = {0};
-    const bool looked = cluster && cluster_require_all(cluster, &invocation->error) &&
-                        cluster_follow_renames(cluster, &invocation->error) &&
-                        behind_find(cluster, &findings, &invocation->error) &&
-                        preflight_cluster(cluster, SEVERITY_PROBLEM, &findings, &invocation->error);
+    const bool checked =
+        cluster && cluster_require_all(cluster, &invocation->error) &&
+        cluster_follow_renames(cluster, &invocation->error) &&
+        behind_find(cluster, &findings, &invocation->error) &&
+        preflight_cluster(cluster, SEVERITY_PROBLEM, &findings, &invocation->error);
 
-    if (looked && cluster->map->shard_count == 1)
+    if (checked && cluster->map->shard_count == 1)
         preflight_explain(&findings);
-    return conclude(invocation, looked, &findings, "Nothing stands in the way of a move.");
+    return print_result(invocation, checked, &findings, "Nothing stands in the way of a move.");
 }
 
 int run_verify(struct invocation *invocation)
@@ -46,9 +47,9 @@ int run_verify(struct invocation *invocation)
     const size_t shard_count = cluster->map->shard_count;
     struct findings findings = {0};
     int64_t *rows = arena_array(arena, shard_count, sizeof *rows), total = 0;
-    const bool looked = cluster_follow_renames(cluster, &invocation->error) &&
-                        behind_find(cluster, &findings, &invocation->error) &&
-                        audit_cluster(cluster, &findings, rows, &invocation->error);
+    const bool checked = cluster_follow_renames(cluster, &invocation->error) &&
+                         behind_find(cluster, &findings, &invocation->error) &&
+                         audit_cluster(cluster, &findings, rows, &invocation->error);
 
     json_t *shards = json_array();
     for (size_t i = 0; i < shard_count; i++) {
@@ -57,8 +58,8 @@ int run_verify(struct invocation *invocation)
         total += rows[i];
     }
 
-    const int status = conclude(
-        invocation, looked, &findings,
+    const int status = print_result(
+        invocation, checked, &findings,
         format(
             arena, "%s on %s: each on its owner. Guards, schemas, ids and reference tables agree.",
             format_some(arena, total, "row"), format_some(arena, (int64_t)shard_count, "shard")));

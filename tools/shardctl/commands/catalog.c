@@ -1,5 +1,5 @@
-/* Making a catalog. */
-#include "tools/shardctl/cli/command.h"
+/* shardctl init. */
+#include "tools/shardctl/commands/commands.h"
 
 #include <sys/random.h>
 

@@ -1,5 +1,5 @@
 /* shardctl join and shard set: where the shards are, as this host and all the others see it. */
-#include "tools/shardctl/cli/command.h"
+#include "tools/shardctl/commands/commands.h"
 
 #include "migrations/admin/join_host.h"
 #include "migrations/admin/set_address.h"
@@ -33,7 +33,7 @@ int run_join(struct invocation *invocation)
     return done ? EXIT_DONE : EXIT_FAILED;
 }
 
-/* It is the addresses for every host that are to be tried, so this host's own steps aside. */
+/* The addresses that all hosts share must be tried, so this host's own is not used. */
 static void ignore_own_address(struct invocation *invocation, struct new_addresses wanted,
                                struct findings *warnings)
 {

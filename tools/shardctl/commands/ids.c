@@ -5,7 +5,7 @@
 
 #include "migrations/plan/proposal.h"
 #include "migrations/provision/ids.h"
-#include "tools/shardctl/cli/command.h"
+#include "tools/shardctl/commands/commands.h"
 #include "tools/shardctl/output/output.h"
 
 static json_t *entry_to_json(const struct sequences *all, size_t count, const char *shard,

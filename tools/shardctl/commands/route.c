@@ -1,46 +1,11 @@
 /* shardctl route: keys to shards, from the catalog alone. */
-#include "tools/shardctl/cli/command.h"
+#include "tools/shardctl/commands/commands.h"
 
 #include <errno.h>
 #include <string.h>
 
-#include "router/map/table_names.h"
 #include "router/map/token.h"
 #include "tools/shardctl/output/output.h"
-
-int key_kind(struct invocation *invocation, const struct map *map, uint32_t *kind)
-{
-    const char *name = option(invocation, OPTION_TABLE), *type = option(invocation, OPTION_TYPE);
-
-    if (name && type)
-        return wrong_usage(invocation, "give --table or --type, not both");
-    if (type)
-        return (*kind = key_kind_named(type))
-                   ? EXIT_DONE
-                   : wrong_usage(invocation, "--type must be int, text or uuid, not \"%s\"", type);
-    if (name) {
-        const struct table *table = table_named(map, name, &invocation->error);
-
-        if (table && !(*kind = table->kind))
-            fail(&invocation->error, SHARDRING_MISUSE, "table %s is not sharded, so it has no key",
-                 table->name);
-        return invocation->error ? EXIT_FAILED : EXIT_DONE;
-    }
-
-    *kind = 0;
-    for (size_t i = 0; i < map->table_count; i++) {
-        if (*kind && map->tables[i].kind && map->tables[i].kind != *kind)
-            return wrong_usage(invocation,
-                               "the tables have keys of several kinds; give --table or --type");
-        if (map->tables[i].kind)
-            *kind = map->tables[i].kind;
-    }
-    return *kind
-               ? EXIT_DONE
-               : wrong_usage(
-                     invocation,
-                     "no table is sharded yet; give the key's kind with --type int, text or uuid");
-}
 
 struct routing {
     struct invocation *invocation;

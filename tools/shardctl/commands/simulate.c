@@ -1,5 +1,5 @@
 /* shardctl simulate: ways of placing keys, side by side, with no catalog and no server. */
-#include "tools/shardctl/cli/command.h"
+#include "tools/shardctl/commands/commands.h"
 
 #include "migrations/placement/placement.h"
 #include "migrations/placement/simulation.h"

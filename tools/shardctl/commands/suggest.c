@@ -1,5 +1,5 @@
 /* shardctl table suggest. What it prints is a shell script. */
-#include "tools/shardctl/cli/command.h"
+#include "tools/shardctl/commands/commands.h"
 
 #include <string.h>
 
@@ -28,7 +28,7 @@ static void command(struct script *script, const char *words, const char *last)
         puts(line);
 }
 
-static bool go_together(const struct suggestion *one, const struct suggestion *other)
+static bool share_a_command(const struct suggestion *one, const struct suggestion *other)
 {
     return one->role == other->role && (!one->key || strcmp(one->key, other->key) == 0);
 }
@@ -46,7 +46,7 @@ static void register_tables(struct script *script, const struct suggestions *sug
         if (listed[i] || items[i].role != role)
             continue;
         for (size_t j = i; j < suggestions->count; j++)
-            if (go_together(&items[i], &items[j])) {
+            if (share_a_command(&items[i], &items[j])) {
                 lines_add(&words, "%s", shell_word(script->arena, items[j].table));
                 listed[j] = true;
             }

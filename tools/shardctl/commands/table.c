@@ -1,5 +1,5 @@
 /* shardctl table add, list and remove. */
-#include "tools/shardctl/cli/command.h"
+#include "tools/shardctl/commands/commands.h"
 
 #include "migrations/admin/register.h"
 #include "router/map/token.h"

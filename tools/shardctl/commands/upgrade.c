@@ -1,5 +1,5 @@
-/* The upgrade command. */
-#include "tools/shardctl/cli/command.h"
+/* shardctl upgrade. */
+#include "tools/shardctl/commands/commands.h"
 
 #include "migrations/admin/upgrade.h"
 #include "tools/shardctl/commands/change.h"

@@ -162,7 +162,7 @@ void grid_print(struct grid *grid, FILE *to)
 {
     const size_t columns = strlen(grid->alignment);
     int *widths = arena_array(&grid->arena, columns, sizeof *widths);
-    int owed = 0; /* spaces, which are printed only if text follows */
+    int spaces = 0; /* printed only if text follows */
 
     for (size_t i = 0; i < grid->count; i++)
         if (width_of(grid->cells[i]) > widths[i % columns])
@@ -171,15 +171,15 @@ void grid_print(struct grid *grid, FILE *to)
         const int padding = widths[i % columns] - width_of(grid->cells[i]);
         const bool right = grid->alignment[i % columns] == 'r';
 
-        owed += right ? padding : 0;
+        spaces += right ? padding : 0;
         if (*grid->cells[i]) {
-            fprintf(to, "%*s%s", owed, "", grid->cells[i]);
-            owed = 0;
+            fprintf(to, "%*s%s", spaces, "", grid->cells[i]);
+            spaces = 0;
         }
-        owed += 2 + (right ? 0 : padding);
+        spaces += 2 + (right ? 0 : padding);
         if ((i + 1) % columns == 0) {
             fputc('\n', to);
-            owed = 0;
+            spaces = 0;
         }
     }
     free(grid->cells);

@@ -6,7 +6,7 @@
 #include "migrations/base/map_json.h"
 #include "migrations/shard/findings.h"
 
-/* With control characters spelt out, so that a name or a key cannot steer the terminal. */
+/* With control characters spelt out, so that a name or a key cannot control the terminal. */
 const char *printable(struct arena *arena, const char *text);
 void print_line(FILE *to, const char *pattern, ...) PRINTF_LIKE(2, 3);
 

@@ -54,15 +54,15 @@ static void print_notice(struct progress *progress, const char *text)
 void progress_report(void *context, const struct event *event)
 {
     struct progress *progress = context;
-    const bool passing = event->kind == EVENT_PROGRESS && event->fraction < 1;
+    const bool unfinished = event->kind == EVENT_PROGRESS && event->fraction < 1;
     const bool rewrite =
-        isatty(STDERR_FILENO) && (passing || (event->kind == EVENT_STEP && event->source));
+        isatty(STDERR_FILENO) && (unfinished || (event->kind == EVENT_STEP && event->source));
 
     if (event->kind == EVENT_NOTICE) {
         print_notice(progress, event->text);
         return;
     }
-    if (passing && !rewrite && clock_now() - progress->last_printed < LOG_INTERVAL_MS)
+    if (unfinished && !rewrite && clock_now() - progress->last_printed < LOG_INTERVAL_MS)
         return;
 
     struct arena arena = {0};

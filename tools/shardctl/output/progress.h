@@ -1,5 +1,4 @@
-/* Progress on stderr: one line that is rewritten at a terminal, and a line now and then in a log.
- */
+/* Progress on stderr: one line that is rewritten at a terminal, or occasional lines in a log. */
 #pragma once
 
 #include <stdbool.h>

@@ -20,7 +20,7 @@ static bool is_number(Oid type)
            type == FLOAT8 || type == NUMERIC;
 }
 
-/* NULL is the only empty field without quotes, as in COPY; to which a bare \. is the end. */
+/* NULL is the only empty field without quotes, as in COPY. A bare \. would end a COPY. */
 static void print_field(const char *text, bool terminal)
 {
     struct arena arena = {0};

@@ -81,7 +81,7 @@ static void add_totals(json_t *report)
 }
 
 /* No plan can reach these shares with less than what the shrinking shards give up. */
-static void add_yardsticks(json_t *report)
+static void add_comparisons(json_t *report)
 {
     const json_t *shards = json_object_get(report, "shards");
     json_int_t before = 0, after = 0;
@@ -136,7 +136,7 @@ json_t *report_of(const struct proposal *proposal, const char *command)
                         amounts_by_table(proposal, 0, proposal->plan->move_count));
     json_object_set_new(report, "time", time_to_json(proposal));
     add_totals(report);
-    add_yardsticks(report);
+    add_comparisons(report);
     return report;
 }
 

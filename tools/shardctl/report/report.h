@@ -2,13 +2,13 @@
 #pragma once
 
 #include "migrations/plan/proposal.h"
-#include "tools/shardctl/cli/command.h"
+#include "tools/shardctl/cli/invocation.h"
 
 json_t *report_of(const struct proposal *proposal, const char *command);
 /* Replaces the moves' estimates with what the change has really moved. */
 void report_add_outcome(json_t *report, const struct change *change, int64_t milliseconds);
 
-/* report_text.c */
+/* text.c */
 
 void report_print(const json_t *report);
 /* What the time estimate rests on, such as "1 job at an assumed 10.0 MB/s". */
@@ -16,7 +16,7 @@ const char *report_time_basis(struct arena *arena, const json_t *time);
 /* The members of an array, with the most bytes first. */
 const json_t **report_by_size(struct arena *arena, const json_t *items);
 
-/* report_file.c. Without --report, these do nothing. */
+/* file.c. Without --report, these do nothing. */
 
 /* What the HTML page needs beside the JSON. It outlives the proposal, and the ring before. */
 struct page {
@@ -29,23 +29,23 @@ MUST_CHECK bool page_check(struct invocation *invocation);
 struct page page_of(struct invocation *invocation, const struct proposal *proposal);
 /* Writes the invocation's document as a page. */
 MUST_CHECK bool page_write(struct invocation *invocation, const struct page *page);
-/* The same once the outcome is settled, so that failing is only worth a warning. */
+/* The same once the outcome is known. Failing then only prints a warning. */
 void page_update(struct invocation *invocation, const struct page *page);
 
-/* report_ring.c */
+/* ring.c */
 
 /* Beyond this many shards, only those that change most have a colour of their own. */
 enum { PAGE_COLOURS = 10 };
 
 struct page page_draw(struct arena *arena, const struct proposal *proposal);
-bool page_singles_out(const struct page *page, size_t shard);
+bool page_has_colour(const struct page *page, size_t shard);
 
-/* report_html.c */
+/* html.c */
 
 void page_print(FILE *to, const struct page *page, const json_t *report);
 /* Text as HTML, with control characters spelt out. */
 const char *html_text(struct arena *arena, const char *text);
 
-/* report_style.c */
+/* style.c */
 
 extern const char page_style[];

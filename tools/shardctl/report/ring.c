@@ -5,16 +5,16 @@
 
 #include "tools/shardctl/output/output.h"
 
-/* More ranges than MOST_ARCS could not be told apart, so that many tokens stand for them. */
-enum { MOST_ARCS = 1024, RING_RADIUS = 116, MARK_RADIUS = 146 };
+/* More ranges than MOST_ARCS could not be told apart, so such a ring is sampled at that many. */
+enum { MOST_ARCS = 1024, RING_RADIUS = 116, MOVING_RADIUS = 146 };
 
-/* In turns. Even a single pinned token gets a mark that can be seen. */
-static const double thinnest_mark = 0.0012;
+/* As a part of the circle. Even a single pinned token gets an arc that can be seen. */
+static const double thinnest_arc = 0.0012;
 
 static const char *const vivid[PAGE_COLOURS] = {"#3b76c4", "#2fa08b", "#8a68c9", "#ee9433",
                                                 "#d9587b", "#7fae3e", "#45b3d6", "#a8734f",
                                                 "#d4b62c", "#c45fb8"};
-static const char *const muted[] = {"#a3b1c6", "#c5cfdd", "#8798b2"};
+static const char *const greys[] = {"#a3b1c6", "#c5cfdd", "#8798b2"};
 
 static const char **choose_colours(struct arena *arena, const struct proposal *proposal)
 {
@@ -31,12 +31,12 @@ static const char **choose_colours(struct arena *arena, const struct proposal *p
         const bool notable = count <= PAGE_COLOURS || fabs(has - had) > fmax(had, has) / 4;
 
         colours[i] = notable && used < PAGE_COLOURS ? vivid[(first + used++) % PAGE_COLOURS]
-                                                    : muted[i % LENGTH(muted)];
+                                                    : greys[i % LENGTH(greys)];
     }
     return colours;
 }
 
-bool page_singles_out(const struct page *page, size_t shard)
+bool page_has_colour(const struct page *page, size_t shard)
 {
     for (size_t i = 0; i < PAGE_COLOURS; i++)
         if (page->colours[shard] == vivid[i])
@@ -71,7 +71,7 @@ static uint32_t owner_of_slice(const struct ring *ring, size_t index)
     return ring_lookup(ring, slice(index).first + (uint32_t)(TOKEN_COUNT / MOST_ARCS / 2));
 }
 
-static const char *draw_marks(struct arena *arena, const struct proposal *proposal)
+static const char *draw_moving(struct arena *arena, const struct proposal *proposal)
 {
     const struct plan *plan = proposal->plan;
     struct lines path = {.separator = ""};
@@ -81,17 +81,17 @@ static const char *draw_marks(struct arena *arena, const struct proposal *propos
         count += plan->moves[i].ranges.count;
     for (size_t i = 0; count <= MOST_ARCS / 4 && i < plan->move_count; i++)
         for (size_t r = 0; r < plan->moves[i].ranges.count; r++)
-            add_arc(&path, MARK_RADIUS, plan->moves[i].ranges.items[r], thinnest_mark);
+            add_arc(&path, MOVING_RADIUS, plan->moves[i].ranges.items[r], thinnest_arc);
     for (size_t i = 0; count > MOST_ARCS / 4 && i < MOST_ARCS; i++)
         if (owner_of_slice(proposal->cluster->map->ring, i) !=
             owner_of_slice(proposal->target->ring, i))
-            add_arc(&path, MARK_RADIUS, slice(i), 0);
+            add_arc(&path, MOVING_RADIUS, slice(i), 0);
     return format(arena, "<circle class=\"track\" r=\"%d\"/><path class=\"moving\" d=\"%s\"/>",
-                  MARK_RADIUS, lines_finish(&path, arena));
+                  MOVING_RADIUS, lines_finish(&path, arena));
 }
 
 static const char *draw_ring(struct arena *arena, const struct map *map, const struct ring *ring,
-                             const struct page *page, const char *marks)
+                             const struct page *page, const char *moving)
 {
     struct lines *paths = arena_array(arena, map->shard_count, sizeof *paths), picture = {0};
 
@@ -100,17 +100,17 @@ static const char *draw_ring(struct arena *arena, const struct map *map, const s
     for (size_t i = 0; ring && i < ring->count && i < MOST_ARCS; i++)
         if (ring->count <= MOST_ARCS)
             add_arc(&paths[ring->vnodes[i].shard], RING_RADIUS, ring_range(ring, i),
-                    page_singles_out(page, ring->vnodes[i].shard) && ring->count <= MOST_ARCS / 4
-                        ? thinnest_mark
+                    page_has_colour(page, ring->vnodes[i].shard) && ring->count <= MOST_ARCS / 4
+                        ? thinnest_arc
                         : 0);
         else
             add_arc(&paths[owner_of_slice(ring, i)], RING_RADIUS, slice(i), 0);
 
-    lines_add(&picture, "%s", marks);
-    /* The greys go first, so that they cover no sliver of colour. */
+    lines_add(&picture, "%s", moving);
+    /* The greys go first, so that they cover no thin coloured arc. */
     for (int coloured = 0; coloured <= 1; coloured++)
         for (uint32_t i = 0; i < map->shard_count; i++)
-            if (paths[i].count > 0 && page_singles_out(page, i) == coloured)
+            if (paths[i].count > 0 && page_has_colour(page, i) == coloured)
                 lines_add(&picture, "<path stroke=\"%s\" d=\"%s\"><title>%s: %s</title></path>",
                           page->colours[i], lines_finish(&paths[i], arena),
                           html_text(arena, map->shards[i].name),
@@ -122,9 +122,9 @@ struct page page_draw(struct arena *arena, const struct proposal *proposal)
 {
     const struct map *map = proposal->target;
     struct page page = {.colours = choose_colours(arena, proposal)};
-    const char *marks = draw_marks(arena, proposal);
+    const char *moving = draw_moving(arena, proposal);
 
-    page.before = draw_ring(arena, map, proposal->cluster->map->ring, &page, marks);
-    page.after = draw_ring(arena, map, map->ring, &page, marks);
+    page.before = draw_ring(arena, map, proposal->cluster->map->ring, &page, moving);
+    page.after = draw_ring(arena, map, map->ring, &page, moving);
     return page;
 }

@@ -42,8 +42,8 @@ const json_t **report_by_size(struct arena *arena, const json_t *items)
     return sorted;
 }
 
-/* By turns: gains most, loses most, ends fullest, ends emptiest. */
-static double extremity(const json_t *shard, size_t turn)
+/* Each turn scores one of these: gains most, loses most, ends fullest, ends emptiest. */
+static double score(const json_t *shard, size_t turn)
 {
     const double after = json_get_number(shard, "share_after");
     const double value = turn % 4 < 2 ? after - json_get_number(shard, "share_before")
@@ -61,8 +61,8 @@ static const bool *choose_extremes(struct arena *arena, const json_t *shards, si
         size_t best = 0;
 
         for (size_t i = 0; i < json_array_size(shards); i++)
-            if (!chosen[i] && extremity(json_array_get(shards, i), turn) > most) {
-                most = extremity(json_array_get(shards, i), turn);
+            if (!chosen[i] && score(json_array_get(shards, i), turn) > most) {
+                most = score(json_array_get(shards, i), turn);
                 best = i;
             }
         chosen[best] = true;
@@ -160,7 +160,7 @@ static void print_tables(struct arena *arena, const json_t *tables, size_t lines
     print_rest(arena, sorted + shown, json_array_size(tables) - shown, "more table");
 }
 
-/* The shards have the first claim on the screen, then the moves, then the tables. */
+/* The shards get their lines first, then the moves, then the tables. */
 static void print_lists(struct arena *arena, const json_t *report, size_t lines)
 {
     const json_t *shards = json_object_get(report, "shards"),

@@ -1,0 +1,62 @@
+/* The options of all commands. */
+#pragma once
+
+#include <stdint.h>
+
+enum option_id {
+    OPTION_PLACEMENT,
+    OPTION_VNODES,
+    OPTION_KEY_COLUMN,
+    OPTION_REFERENCE,
+    OPTION_LOCAL,
+    OPTION_WEIGHT,
+    OPTION_FROM,
+    OPTION_BY,
+    OPTION_SHARDS,
+    OPTION_ADD,
+    OPTION_REMOVE,
+    OPTION_LOST,
+    OPTION_LEAVE_UNREGISTERED,
+    OPTION_DSN,
+    OPTION_REPLICA,
+    OPTION_NO_REPLICAS,
+    OPTION_KEY,
+    OPTION_ALL,
+    OPTION_WRITE_REFERENCE,
+    OPTION_CSV,
+    OPTION_FILE,
+    OPTION_DELIMITER,
+    OPTION_ENCODING,
+    OPTION_DATE_ORDER,
+    OPTION_DECIMAL_COMMA,
+    OPTION_DECIMAL_POINT,
+    OPTION_PROMETHEUS,
+    OPTION_TABLE,
+    OPTION_TYPE,
+    OPTION_DRY_RUN,
+    OPTION_EXACT,
+    OPTION_REPORT,
+    OPTION_JOBS,
+    OPTION_MAX_RATE,
+    OPTION_MAX_PAUSE,
+    OPTION_KEEP_SOURCE,
+    OPTION_ALLOW_PARTED_ROWS,
+    OPTION_YES,
+    OPTION_CATALOG,
+    OPTION_CONFIG,
+    OPTION_JSON,
+    OPTION_HELP,
+    OPTION_VERSION,
+    OPTION_COUNT
+};
+
+#define TAKES(name) (UINT64_C(1) << OPTION_##name)
+#define TAKEN_BY_ALL (TAKES(CATALOG) | TAKES(CONFIG) | TAKES(JSON) | TAKES(HELP) | TAKES(VERSION))
+
+struct option {
+    const char *name;
+    const char *value; /* what to call its value, or NULL if it has none */
+    const char *help;
+};
+
+extern const struct option options[OPTION_COUNT];
