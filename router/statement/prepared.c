@@ -5,55 +5,24 @@
 #include <string.h>
 
 #include "router/base/text.h"
+#include "router/statement/lexer.h"
 
-/* Comments nest in SQL. */
 const char *sql_skip_blanks(const char *at)
 {
-    for (size_t depth = 0; *at;) {
-        if (at[0] == '/' && at[1] == '*')
-            depth++, at += 2;
-        else if (depth > 0 && at[0] == '*' && at[1] == '/')
-            depth--, at += 2;
-        else if (depth > 0 || *at == ' ' || (*at >= '\t' && *at <= '\r'))
-            at++;
-        else if (at[0] == '-' && at[1] == '-')
-            at += strcspn(at, "\r\n");
-        else
-            break;
-    }
-    return at;
-}
-
-static const char *first_word(const char *sql)
-{
-    sql = sql_skip_blanks(sql);
-    while (*sql == '(' || *sql == ';')
-        sql = sql_skip_blanks(sql + 1);
-    return sql;
-}
-
-/* Folds case as SQL does, not as the locale does. */
-bool sql_is_keyword(const char *word, const char *keyword)
-{
-    while (*keyword && (*word | 0x20) == *keyword)
-        word++, keyword++;
-    return !*keyword && ((*word | 0x20) < 'a' || (*word | 0x20) > 'z');
+    return lexer_next(at).start;
 }
 
 enum statement_kind statement_kind(const char *sql)
 {
-    static const char *const plain[] = {"select", "insert", "update", "delete",
-                                        "merge",  "with",   "values", "table"};
-    const char *word = first_word(sql);
+    const struct lexeme word = lexer_first_word(sql);
 
-    for (size_t i = 0; i < LENGTH(plain); i++)
-        if (sql_is_keyword(word, plain[i]))
-            return STATEMENT_PLAIN;
-    if (sql_is_keyword(word, "copy"))
+    if (lexer_is_among(word, "select insert update delete merge with values table"))
+        return STATEMENT_PLAIN;
+    if (lexer_is_among(word, "copy"))
         return STATEMENT_COPY;
-    if (sql_is_keyword(word, "listen"))
+    if (lexer_is_among(word, "listen"))
         return STATEMENT_LISTEN;
-    return *word ? STATEMENT_UTILITY : STATEMENT_EMPTY;
+    return *word.start ? STATEMENT_UTILITY : STATEMENT_EMPTY;
 }
 
 void prepared_expire(struct prepared *slot)

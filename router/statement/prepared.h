@@ -14,8 +14,6 @@ enum statement_kind {
 enum statement_kind statement_kind(const char *sql);
 /* Past any white space and comments. */
 const char *sql_skip_blanks(const char *at);
-/* Whether the word at `word` is this keyword, which is in lower case. */
-bool sql_is_keyword(const char *word, const char *keyword);
 
 enum { STATEMENT_CACHE_SIZE = 256 };
 

@@ -4,16 +4,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "router/statement/prepared.h"
+#include "router/statement/lexer.h"
 
 bool settings_check(const char *const *settings, shardring_error **error)
 {
     for (; settings && settings[0]; settings += 2) {
+        const struct lexeme prefix = lexer_next(settings[0]);
+
         if (!settings[1]) {
             fail(error, SHARDRING_MISUSE, "setting \"%s\" has no value", settings[0]);
             return error_hint(error, "Give the settings as name, value, ..., NULL.");
         }
-        if (sql_is_keyword(settings[0], "shardring") && settings[0][strlen("shardring")] == '.') {
+        if (lexer_is_among(prefix, "shardring") && *prefix.end == '.') {
             fail(error, SHARDRING_MISUSE, "setting \"%s\" belongs to shardring", settings[0]);
             return error_hint(error, "Give your settings another prefix, as in app.tenant.");
         }
