@@ -10,6 +10,7 @@ enum part { MESSAGE, DETAIL, HINT, SQLSTATE, SHARD, PART_COUNT };
 
 struct shardring_error {
     shardring_code code;
+    int reason;
     char *parts[PART_COUNT];
 };
 
@@ -175,6 +176,18 @@ bool error_recode(shardring_error **error, shardring_code code)
     return false;
 }
 
+bool error_set_reason(shardring_error **error, int reason)
+{
+    if (amendable(error))
+        (*error)->reason = reason;
+    return false;
+}
+
+int error_reason(const shardring_error *error)
+{
+    return error ? error->reason : 0;
+}
+
 bool error_pass(shardring_error **error, shardring_error *cause)
 {
     shardring_error_free(error ? *error : cause);
@@ -189,7 +202,7 @@ bool error_repeat(shardring_error **error, const shardring_error *cause)
     for (enum part part = DETAIL; part < PART_COUNT; part++)
         if (cause->parts[part])
             print_part(error, part, "%s", cause->parts[part]);
-    return false;
+    return error_set_reason(error, cause->reason);
 }
 
 void error_clear(shardring_error **error)

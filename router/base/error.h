@@ -36,6 +36,10 @@ bool error_recode(shardring_error **error, shardring_code code);
 /* Puts "<context>: " before the message. */
 bool error_context(shardring_error **error, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* A number that travels with the error, and that no user sees. It is 0 in a new error. */
+bool error_set_reason(shardring_error **error, int reason);
+int error_reason(const shardring_error *error);
+
 /* Hands `cause` to the caller, or frees it if the caller wants none. */
 bool error_pass(shardring_error **error, shardring_error *cause);
 /* Fails as `cause` did, which stays the caller's. */
