@@ -35,8 +35,13 @@ const char *build_path(const char *relative)
 {
     char *path = test_defer(free, realpath("/proc/self/exe", NULL));
 
-    for (int level = 0; level < 3; level++) /* BUILD/tests/SUITE/PROGRAM */
-        *strrchr(path, '/') = '\0';
+    /* The program is in BUILD/tests, at any depth. */
+    for (const char *removed = ""; strcmp(removed, "tests") != 0;) {
+        char *slash = strrchr(path, '/');
+
+        *slash = '\0';
+        removed = slash + 1;
+    }
     return text_of("%s/%s", path, relative);
 }
 
