@@ -1,11 +1,11 @@
 /* The workers that share out a change's moves. */
-#include "migrations/move/workers.h"
+#include "migrations/move/internal.h"
 
 #include <string.h>
 
 #include "migrations/change/change.h"
-#include "migrations/move/move.h"
 #include "migrations/provision/fill.h"
+#include "migrations/shard/salvage.h"
 
 enum move_state { MOVE_WAITING, MOVE_RUNNING, MOVE_OVER };
 
@@ -155,7 +155,7 @@ static shardring_error *run_moves(struct cluster *cluster, struct change *change
     return roster.failure;
 }
 
-bool crew_run(struct cluster *cluster, struct change *change, shardring_error **error)
+bool workers_run(struct cluster *cluster, struct change *change, shardring_error **error)
 {
     if (change->resumed && !take_over(cluster, change, error))
         return false;
@@ -168,7 +168,7 @@ bool crew_run(struct cluster *cluster, struct change *change, shardring_error **
     return !failure || error_pass(error, failure);
 }
 
-bool crew_undo(struct cluster *cluster, struct change *change, shardring_error **error)
+bool workers_undo(struct cluster *cluster, struct change *change, shardring_error **error)
 {
     struct crew crew = {.cluster = cluster, .change = change, .end = STEP_COUNT};
 
@@ -177,4 +177,77 @@ bool crew_undo(struct cluster *cluster, struct change *change, shardring_error *
     for (size_t i = 0; i < change->move_count; i++)
         journal_set(cluster, change->moves[i].note, "outcome", json_string("undone"));
     return true;
+}
+
+static bool is_lost(const struct change *change, const char *shard)
+{
+    return json_object_get(json_object_get(change->plan, "lost"), shard) != NULL;
+}
+
+/* Copies of lost ranges are neither served nor deleted: they go into tables of their own. */
+static bool set_aside(struct move *move, struct session *session, shardring_error **error)
+{
+    const struct salvage salvage = {move->cluster->map, move->plan->tokens, move->plan->name,
+                                    "from a lost shard"};
+
+    return session_run(session, "BEGIN", NULL, error) && salvage_take(&salvage, session, error) &&
+           move_forget(session, move->plan, error) && session_run(session, "COMMIT", NULL, error);
+}
+
+static const char *wind_down_target(struct move *move, shardring_error **error)
+{
+    const char *set = move_connect_target(move, error) && move_raise_fence(move, error)
+                          ? ownership_of(move->target, move->plan->tokens, error)
+                          : NULL;
+
+    if (set && *set)
+        return settle_target(move, error) ? "kept" : NULL;
+    return set && set_aside(move, move->target, error) ? "lost" : NULL;
+}
+
+static const char *wind_down_source(struct move *move, shardring_error **error)
+{
+    bool cut_over = false;
+
+    if (!move_connect_source(move, error) || !undo_source(move, &cut_over, error))
+        return NULL;
+    if (!cut_over)
+        return "undone";
+    return log_retire(move->source, false, move_blockers(move), error) &&
+                   set_aside(move, move->source, error)
+               ? "lost"
+               : NULL;
+}
+
+static bool wind_down(void *context, shardring_error **error)
+{
+    struct move *move = context;
+    const bool source_lost = is_lost(move->crew->change, move->plan->source);
+    const bool target_lost = is_lost(move->crew->change, move->plan->target);
+
+    if (!source_lost && !target_lost)
+        return move_undo(move, error);
+
+    move_announce(move, "wind-down", "ending the move");
+    const char *outcome = !target_lost   ? wind_down_target(move, error)
+                          : !source_lost ? wind_down_source(move, error)
+                                         : "lost";
+    move_disconnect(move);
+    if (outcome)
+        journal_set(move->cluster, move->plan->note, "outcome", json_string(outcome));
+    return outcome != NULL;
+}
+
+bool workers_wind_down(struct cluster *cluster, struct change *change, shardring_error **error)
+{
+    struct crew crew = {.cluster = cluster, .change = change, .end = STEP_COUNT};
+    bool done = true;
+
+    for (size_t i = 0; done && i < change->move_count; i++) {
+        struct move move = move_of(&crew, &change->moves[i]);
+
+        done = *move_outcome(move.plan) || cluster_retry(cluster, wind_down, &move, error);
+        move_release(&move);
+    }
+    return done;
 }
