@@ -1,7 +1,10 @@
 /*
- * Choosing the slices that change shard. A round seats the lumps, which are too big to even out
- * with; pours runs of slices from full shards into empty ones; and mends what is left, pair by
- * pair. It counts only if it leaves the shards clearly more even, so rounds come to an end.
+ * Choosing the slices that change shard, so that each shard has about its fair load.
+ *
+ * A pass places the big slices first, since they are too coarse for small corrections. It then
+ * gives runs of neighbouring slices from shards with too much to shards with too little, and last
+ * adjusts single pairs of shards. A pass is kept only if it leaves the shards clearly more even, so
+ * the passes come to an end.
  */
 #include "migrations/placement/by_load.h"
 
@@ -11,150 +14,155 @@
 
 #include "migrations/base/arena.h"
 
-enum { MAX_ROUNDS = 16, BISECTIONS = 40 };
-/* Less than this, of a fair load, is not worth another range. */
-static const double crumb = 0.0025;
+enum { MAX_PASSES = 16, BISECTIONS = 40 };
+/* A smaller fraction of a fair load is not worth another range in the ring. */
+static const double negligible = 0.0025;
 
-struct holder {
+/* One shard. */
+struct owner {
     double weight, load;
-    double load_before; /* the round */
-    double seated;      /* its pins and lumps */
-    double quota;       /* still to give; or to take, if negative */
-    struct slice **own; /* as the pouring began, in the ring's order */
+    double load_before; /* when the pass began */
+    double fixed;       /* the load of its pins and big slices */
+    double quota;       /* the load that it has still to give; or to take, if negative */
+    struct slice **own; /* its slices once the big ones were placed, in the ring's order */
     size_t own_count;
 };
 
-struct levelling {
+struct work {
     struct slice *slices, **by_load, **by_shard;
     size_t count;
-    struct holder *holders;
-    size_t shard_count;
+    struct owner *owners, *end;
     struct tolerance tolerance;
     double total;
-    double level; /* the load for each unit of weight, on shards that their lumps do not fill */
+    double unit_load; /* the fair load for a weight of 1 */
 };
 
-static double fair_load(const struct levelling *work, const struct holder *holder)
+static double fair_load(const struct work *work, const struct owner *owner)
 {
-    return holder->weight * work->level;
+    return owner->weight * work->unit_load;
 }
 
 /* How far `load` is above the best that the shard can have, as a fraction of its fair load. */
-static double excess(const struct levelling *work, const struct holder *holder, double load)
+static double excess(const struct work *work, const struct owner *owner, double load)
 {
-    const double fair = fair_load(work, holder);
+    const double fair = fair_load(work, owner);
 
-    return (load - fmax(fair, holder->seated)) / fair;
+    return (load - fmax(fair, owner->fixed)) / fair;
 }
 
-/* Shares what the overfull shards do not hold among the others, which may overfill more. */
-static void lower_level(struct levelling *work)
+/*
+ * A shard whose fixed load is more than fair leaves less for the others, so their fair load falls.
+ * That may put more shards over theirs, so repeat.
+ */
+static void lower_fair_loads(struct work *work)
 {
     for (;;) {
         double load = work->total, weight = 0;
 
-        for (const struct holder *h = work->holders; h < work->holders + work->shard_count; h++)
-            if (h->seated > fair_load(work, h))
-                load -= h->seated;
+        for (const struct owner *o = work->owners; o < work->end; o++)
+            if (o->fixed > fair_load(work, o))
+                load -= o->fixed;
             else
-                weight += h->weight;
+                weight += o->weight;
 
         /* Never 0, though there may be fewer keys than shards. */
-        const double level = weight > 0 ? fmax(load, work->total * 1e-9) / weight : INFINITY;
-        if (level >= work->level)
+        const double unit_load = weight > 0 ? fmax(load, work->total * 1e-9) / weight : INFINITY;
+        if (unit_load >= work->unit_load)
             return;
-        work->level = level;
+        work->unit_load = unit_load;
     }
 }
 
-static void hand_over(struct levelling *work, struct slice *slice, struct holder *taker)
+static void give_slice(struct work *work, struct slice *slice, struct owner *taker)
 {
-    struct holder *giver = &work->holders[slice->shard];
+    struct owner *giver = &work->owners[slice->shard];
 
     giver->load -= slice->load;
     giver->quota -= slice->load;
     taker->load += slice->load;
     taker->quota += slice->load;
-    slice->shard = (uint32_t)(taker - work->holders);
+    slice->shard = (uint32_t)(taker - work->owners);
 }
 
-/* Its own shard if it fits; else the emptiest where it does; else where it sticks out least. */
-static struct holder *choose_seat(const struct levelling *work, const struct slice *lump)
+/* Its own shard if it fits; else the emptiest where it does; else where the overload is least. */
+static struct owner *choose_owner(const struct work *work, const struct slice *slice)
 {
-    struct holder *own = &work->holders[lump->shard], *emptiest = NULL, *lowest = own;
-    const double limit = work->level * (1 + work->tolerance.aim);
-    double least = (own->seated + lump->load) / own->weight;
+    struct owner *own = &work->owners[slice->shard], *emptiest = NULL, *lowest = own;
+    const double limit = work->unit_load * (1 + work->tolerance.aim);
+    double least = (own->fixed + slice->load) / own->weight;
 
     if (least <= limit)
         return own;
+    /* If it fits nowhere, it moves only for a clear gain. */
     least /= 1 + work->tolerance.trigger;
-    for (struct holder *h = work->holders; h < work->holders + work->shard_count; h++) {
-        const double height = (h->seated + lump->load) / h->weight;
+    for (struct owner *o = work->owners; o < work->end; o++) {
+        const double per_weight = (o->fixed + slice->load) / o->weight;
 
-        if (height <= limit && (!emptiest || fair_load(work, h) - h->load >
-                                                 fair_load(work, emptiest) - emptiest->load))
-            emptiest = h;
-        if (height < least || (height == least && lowest != own && h->load < lowest->load)) {
-            least = height;
-            lowest = h;
+        if (per_weight <= limit && (!emptiest || fair_load(work, o) - o->load >
+                                                     fair_load(work, emptiest) - emptiest->load))
+            emptiest = o;
+        if (per_weight < least ||
+            (per_weight == least && lowest != own && o->load < lowest->load)) {
+            least = per_weight;
+            lowest = o;
         }
     }
     return emptiest ? emptiest : lowest;
 }
 
 /* The heaviest first, so that it is the lighter ones that have to move. */
-static void seat_lumps(struct levelling *work)
+static void place_big_slices(struct work *work)
 {
-    lower_level(work);
+    lower_fair_loads(work);
     for (size_t i = 0; i < work->count; i++) {
         struct slice *slice = work->by_load[i];
 
         if (slice->pinned ||
-            slice->load <= work->tolerance.trigger * fair_load(work, &work->holders[slice->shard]))
+            slice->load <= work->tolerance.trigger * fair_load(work, &work->owners[slice->shard]))
             continue;
 
-        struct holder *seat = choose_seat(work, slice);
-        hand_over(work, slice, seat);
-        seat->seated += slice->load;
-        if (seat->seated > fair_load(work, seat))
-            lower_level(work);
+        struct owner *owner = choose_owner(work, slice);
+        give_slice(work, slice, owner);
+        owner->fixed += slice->load;
+        if (owner->fixed > fair_load(work, owner))
+            lower_fair_loads(work);
     }
 }
 
-static void list_own_slices(struct levelling *work)
+static void list_own_slices(struct work *work)
 {
     struct slice **next = work->by_shard;
 
     for (size_t i = 0; i < work->count; i++)
-        work->holders[work->slices[i].shard].own_count++;
-    for (struct holder *h = work->holders; h < work->holders + work->shard_count; h++) {
-        h->own = next;
-        next += h->own_count;
-        h->own_count = 0;
+        work->owners[work->slices[i].shard].own_count++;
+    for (struct owner *o = work->owners; o < work->end; o++) {
+        o->own = next;
+        next += o->own_count;
+        o->own_count = 0;
     }
     for (size_t i = 0; i < work->count; i++) {
-        struct holder *holder = &work->holders[work->slices[i].shard];
+        struct owner *owner = &work->owners[work->slices[i].shard];
 
-        holder->own[holder->own_count++] = &work->slices[i];
+        owner->own[owner->own_count++] = &work->slices[i];
     }
 }
 
-/* Sets the quotas that bring every excess between the bounds. Returns what nobody would take. */
-static double set_quotas(struct levelling *work, double low, double high)
+/* Sets the quotas that bring every excess between the bounds. Returns the sum of the quotas. */
+static double set_quotas(struct work *work, double low, double high)
 {
     double surplus = 0;
 
-    for (struct holder *h = work->holders; h < work->holders + work->shard_count; h++) {
-        const double now = excess(work, h, h->load);
+    for (struct owner *o = work->owners; o < work->end; o++) {
+        const double now = excess(work, o, o->load);
 
-        h->quota = (now - fmin(fmax(now, low), high)) * fair_load(work, h);
-        surplus += h->quota;
+        o->quota = (now - fmin(fmax(now, low), high)) * fair_load(work, o);
+        surplus += o->quota;
     }
     return surplus;
 }
 
-/* Narrows the band on one side, until as much is taken as is given. */
-static void match_quotas(struct levelling *work)
+/* Starts with the aim as both bounds, and tightens one until as much is taken as is given. */
+static void match_quotas(struct work *work)
 {
     const double aim = work->tolerance.aim;
     const bool too_much = set_quotas(work, -aim, aim) > 0;
@@ -169,20 +177,19 @@ static void match_quotas(struct levelling *work)
     }
 }
 
-static bool can_give(const struct levelling *work, const struct holder *giver,
-                     const struct slice *slice)
+static bool can_give(const struct work *work, const struct owner *giver, const struct slice *slice)
 {
-    return &work->holders[slice->shard] == giver && !slice->pinned && slice->load > 0;
+    return &work->owners[slice->shard] == giver && !slice->pinned && slice->load > 0;
 }
 
 /*
- * Hands over a run of slices, from a border with the taker if there is one, which adds no range.
- * Runs are chosen by place and not by load: what looks heaviest in a sample is overrated.
+ * Gives a run of slices. It starts next to a slice of the taker if possible, which adds no range.
+ * Runs are chosen by position and not by load, because a sample overestimates its heaviest slices.
  */
-static void pour_run(struct levelling *work, struct holder *giver, struct holder *taker)
+static void give_run(struct work *work, struct owner *giver, struct owner *taker)
 {
-    const double enough = crumb * fmin(fair_load(work, giver), fair_load(work, taker));
-    const uint32_t shard = (uint32_t)(taker - work->holders);
+    const double enough = negligible * fmin(fair_load(work, giver), fair_load(work, taker));
+    const uint32_t shard = (uint32_t)(taker - work->owners);
     size_t at = 0, step = 1;
 
     for (size_t i = 0; i < giver->own_count; i++) {
@@ -192,7 +199,7 @@ static void pour_run(struct levelling *work, struct holder *giver, struct holder
 
         if ((follows || leads) && can_give(work, giver, slice)) {
             at = i;
-            step = follows ? 1 : giver->own_count - 1;
+            step = follows ? 1 : giver->own_count - 1; /* forwards or backwards */
             break;
         }
     }
@@ -202,27 +209,25 @@ static void pour_run(struct levelling *work, struct holder *giver, struct holder
         if (wanted <= enough)
             return;
         if (can_give(work, giver, giver->own[at]) && giver->own[at]->load <= wanted + enough)
-            hand_over(work, giver->own[at], taker);
+            give_slice(work, giver->own[at], taker);
     }
 }
 
-static void pour(struct levelling *work)
+static void give_runs(struct work *work)
 {
-    struct holder *const end = work->holders + work->shard_count;
-
     match_quotas(work);
-    for (struct holder *giver = work->holders; giver < end; giver++)
-        for (struct holder *taker = work->holders;
-             taker < end && giver->quota > crumb * fair_load(work, giver); taker++)
-            if (-taker->quota > crumb * fair_load(work, taker))
-                pour_run(work, giver, taker);
+    for (struct owner *giver = work->owners; giver < work->end; giver++)
+        for (struct owner *taker = work->owners;
+             taker < work->end && giver->quota > negligible * fair_load(work, giver); taker++)
+            if (-taker->quota > negligible * fair_load(work, taker))
+                give_run(work, giver, taker);
 }
 
-/* Hands over the slice that does most for the worse of the two, if any does enough. */
-static bool give_one(struct levelling *work, struct holder *giver, struct holder *taker)
+/* Gives the slice that best improves the worse of the two shards, if any improves it enough. */
+static bool give_best_slice(struct work *work, struct owner *giver, struct owner *taker)
 {
     double least =
-        fmax(excess(work, giver, giver->load), -excess(work, taker, taker->load)) - crumb;
+        fmax(excess(work, giver, giver->load), -excess(work, taker, taker->load)) - negligible;
     struct slice *best = NULL;
 
     for (size_t i = 0; i < giver->own_count; i++) {
@@ -236,104 +241,104 @@ static bool give_one(struct levelling *work, struct holder *giver, struct holder
         }
     }
     if (best)
-        hand_over(work, best, taker);
+        give_slice(work, best, taker);
     return best != NULL;
 }
 
-/* A run that takes neither of the two out of the band, or else one slice. False if none helps. */
-static bool mend_pair(struct levelling *work, struct holder *giver, struct holder *taker)
+/* Gives a run that takes neither shard past the aim, or else one slice. False if none helps. */
+static bool adjust_pair(struct work *work, struct owner *giver, struct owner *taker)
 {
     const double aim = work->tolerance.aim, before = giver->load;
     const double over = excess(work, giver, giver->load), under = -excess(work, taker, taker->load);
 
     giver->quota = (over > aim ? over - aim : over + aim) * fair_load(work, giver);
     taker->quota = -(under > aim ? under - aim : under + aim) * fair_load(work, taker);
-    pour_run(work, giver, taker);
-    return giver->load < before || give_one(work, giver, taker);
+    give_run(work, giver, taker);
+    return giver->load < before || give_best_slice(work, giver, taker);
 }
 
 /* The fullest shard for a `sign` of 1, and the emptiest for -1. */
-static struct holder *extreme(const struct levelling *work, double sign)
+static struct owner *furthest_off(const struct work *work, double sign)
 {
-    struct holder *found = work->holders;
+    struct owner *found = work->owners;
     double most = -INFINITY;
 
-    for (struct holder *h = work->holders; h < work->holders + work->shard_count; h++) {
-        const double off = sign * excess(work, h, h->load);
+    for (struct owner *o = work->owners; o < work->end; o++) {
+        const double off = sign * excess(work, o, o->load);
 
         if (off > most) {
             most = off;
-            found = h;
+            found = o;
         }
     }
     return found;
 }
 
-/* For shards whose slices were too coarse, or whose partners' quotas were mere crumbs. */
-static void mend(struct levelling *work)
+/* For shards whose slices were too coarse, or whose partners' quotas were all negligible. */
+static void adjust_pairs(struct work *work)
 {
     const double limit = (work->tolerance.aim + work->tolerance.trigger) / 2;
 
-    for (struct holder *h = work->holders; h < work->holders + work->shard_count; h++) {
-        while (excess(work, h, h->load) > limit && mend_pair(work, h, extreme(work, -1)))
+    for (struct owner *o = work->owners; o < work->end; o++) {
+        while (excess(work, o, o->load) > limit && adjust_pair(work, o, furthest_off(work, -1)))
             continue;
-        while (excess(work, h, h->load) < -limit && mend_pair(work, extreme(work, 1), h))
+        while (excess(work, o, o->load) < -limit && adjust_pair(work, furthest_off(work, 1), o))
             continue;
     }
 }
 
-static void begin_round(struct levelling *work, const struct map *map)
+static void begin_pass(struct work *work, const struct map *map)
 {
     double weight = 0;
 
-    for (size_t i = 0; i < work->shard_count; i++) {
-        work->holders[i] = (struct holder){.weight = map->shards[i].weight};
+    for (size_t i = 0; i < map->shard_count; i++) {
+        work->owners[i] = (struct owner){.weight = map->shards[i].weight};
         weight += map->shards[i].weight;
     }
     for (const struct slice *slice = work->slices; slice < work->slices + work->count; slice++) {
-        struct holder *holder = &work->holders[slice->shard];
+        struct owner *owner = &work->owners[slice->shard];
 
-        holder->load_before = holder->load += slice->load;
-        holder->seated += slice->pinned ? slice->load : 0;
+        owner->load_before = owner->load += slice->load;
+        owner->fixed += slice->pinned ? slice->load : 0;
     }
-    work->level = work->total / weight;
+    work->unit_load = work->total / weight;
 }
 
-static bool was_uneven(const struct levelling *work)
+static bool was_uneven(const struct work *work)
 {
-    for (const struct holder *h = work->holders; h < work->holders + work->shard_count; h++)
-        if (fabs(excess(work, h, h->load_before)) > work->tolerance.trigger)
+    for (const struct owner *o = work->owners; o < work->end; o++)
+        if (fabs(excess(work, o, o->load_before)) > work->tolerance.trigger)
             return true;
     return false;
 }
 
-/* The sum of squared loads must fall, by half of what bringing one shard into the band is worth. */
-static bool is_more_even(const struct levelling *work)
+/* The sum of squared loads must fall, by half as much as when one shard comes within the aim. */
+static bool is_more_even(const struct work *work)
 {
-    const double worth = (pow(work->tolerance.trigger, 2) - pow(work->tolerance.aim, 2)) / 2;
-    double fall = 0, lightest = INFINITY;
+    const double least_gain = (pow(work->tolerance.trigger, 2) - pow(work->tolerance.aim, 2)) / 2;
+    double gain = 0, lightest = INFINITY;
 
-    for (const struct holder *h = work->holders; h < work->holders + work->shard_count; h++)
-        if (h->load != h->load_before) {
-            fall += (h->load_before - h->load) * (h->load_before + h->load) / h->weight;
-            lightest = fmin(lightest, h->weight);
+    for (const struct owner *o = work->owners; o < work->end; o++)
+        if (o->load != o->load_before) {
+            gain += (o->load_before - o->load) * (o->load_before + o->load) / o->weight;
+            lightest = fmin(lightest, o->weight);
         }
-    return fall > worth * lightest * work->level * work->level;
+    return gain > least_gain * lightest * work->unit_load * work->unit_load;
 }
 
-/* False if the round is not worth its moves. */
-static bool run_round(struct levelling *work, const struct map *map)
+/* False if the pass is not worth its moves. */
+static bool run_pass(struct work *work, const struct map *map)
 {
-    begin_round(work, map);
+    begin_pass(work, map);
     if (!was_uneven(work))
         return false;
-    /* Asked again, since the lumps may show that nothing better can be had. */
-    seat_lumps(work);
+    /* Ask again: the big slices may show that the shards cannot be more even than they were. */
+    place_big_slices(work);
     if (!was_uneven(work))
         return false;
     list_own_slices(work);
-    pour(work);
-    mend(work);
+    give_runs(work);
+    adjust_pairs(work);
     return is_more_even(work);
 }
 
@@ -349,23 +354,23 @@ struct ring *level_slices(const struct map *map, struct slice *slices, size_t co
 {
     struct arena arena = {0};
     struct vnode *vnodes = arena_array(&arena, count, sizeof *vnodes);
-    struct levelling work = {
+    struct work work = {
         .slices =
             memcpy(arena_array(&arena, count, sizeof *slices), slices, count * sizeof *slices),
         .by_load = arena_array(&arena, count, sizeof(struct slice *)),
         .by_shard = arena_array(&arena, count, sizeof(struct slice *)),
         .count = count,
-        .holders = arena_array(&arena, map->shard_count, sizeof(struct holder)),
-        .shard_count = map->shard_count,
+        .owners = arena_array(&arena, map->shard_count, sizeof(struct owner)),
         .tolerance = tolerance,
     };
 
+    work.end = work.owners + map->shard_count;
     for (size_t i = 0; i < count; i++) {
         work.by_load[i] = &work.slices[i];
         work.total += slices[i].load;
     }
     qsort(work.by_load, count, sizeof(struct slice *), heaviest_first);
-    for (int i = 0; i < MAX_ROUNDS && work.total > 0 && run_round(&work, map); i++)
+    for (int i = 0; i < MAX_PASSES && work.total > 0 && run_pass(&work, map); i++)
         memcpy(slices, work.slices, count * sizeof *slices);
     for (size_t i = 0; i < count; i++)
         vnodes[i] = (struct vnode){slices[i].last, slices[i].shard};

@@ -1,133 +1,137 @@
 /*
  * Deciding how many tokens each shard gives or takes under balanced placement.
  *
- * A changed shard goes exactly to its ideal. The changed shards cover each other's needs first, and
- * their partners make up the rest, so no shard both gives and takes and nothing less could move.
- * A partner may end anywhere in a band round its ideal. That lets most partners sit a change out;
- * if all had to be exact, every change would cut a range of every shard.
+ * A shard's ideal is the number of tokens that its weight calls for. A shard whose weight changes
+ * goes exactly to its ideal. Such shards trade with each other first, and their partners give or
+ * take the rest. So no shard both gives and takes, and no fewer tokens could move.
+ *
+ * A partner may end anywhere within a margin of its ideal, so that most partners need not trade at
+ * all. If each had to be exact, every change would cut a range of every shard.
  */
 #include "migrations/placement/by_weight.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-#include "migrations/base/arena.h"
 #include "migrations/placement/ring_editor.h"
 
-/* Fractions of a shard's ideal: where trades keep it, and how far it may drift unmended. */
-#define BAND 0.009
-#define TOLERANCE 0.0099
+/* Both are fractions of a shard's ideal. */
+#define MARGIN 0.009     /* a trade leaves a partner no further off than this */
+#define TOLERANCE 0.0099 /* a shard that is further off than this is corrected */
 
-enum role { BYSTANDER, PARTNER, CHANGED };
+enum role { UNINVOLVED, PARTNER, CHANGED };
 enum direction { TAKE = -1, GIVE = 1 };
 
-struct balance {
+struct trade {
     struct arena arena;
-    struct holdings *holdings;
-    uint32_t shard_count; /* also the pool's number */
+    struct ring_editor *editor;
+    uint32_t shard_count, nobody; /* the same number: see ring_editor.h */
     enum role *roles;
-    int64_t *ideals; /* in tokens */
+    int64_t *ideals;
 };
 
-/* One shard's part in a trade, in tokens. */
-struct window {
-    uint32_t shard;
-    double urgency;
-    int64_t least; /* to come within its band */
-    int64_t aim;   /* to reach its ideal */
-    int64_t most;  /* without leaving its band on the other side */
+/* How many tokens one partner can give, or take. */
+struct offer {
+    uint32_t shard, from, to;
+    double priority;
+    int64_t least; /* to come within the margin */
+    int64_t exact; /* to reach its ideal */
+    int64_t most;  /* to stay within the margin on the other side */
     int64_t traded;
 };
+
+static int64_t tokens_of(const struct trade *trade, uint32_t owner)
+{
+    return ring_editor_width(trade->editor, owner);
+}
 
 static int64_t smaller(int64_t a, int64_t b)
 {
     return a < b ? a : b;
 }
 
-static int64_t larger(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
 /*
- * Shares out all that the traders hold, to the last token. False if none of them has weight, or
- * there is too little for each that has to get a token.
+ * Divides the tokens of the involved shards among them by weight, to the last token. False if none
+ * of them has a weight, or if there are too few tokens to give one to each that has.
  */
-static bool set_ideals(struct balance *balance, const double *weights)
+static bool set_ideals(struct trade *trade, const double *weights)
 {
-    int64_t tokens = holdings_width(balance->holdings, balance->shard_count);
+    int64_t tokens = tokens_of(trade, trade->nobody);
     double total_weight = 0, weight_so_far = 0;
 
-    for (uint32_t shard = 0; shard < balance->shard_count; shard++) {
-        if (balance->roles[shard] != BYSTANDER) {
-            tokens += holdings_width(balance->holdings, shard);
+    for (uint32_t shard = 0; shard < trade->shard_count; shard++) {
+        if (trade->roles[shard] != UNINVOLVED) {
+            tokens += tokens_of(trade, shard);
             total_weight += weights[shard];
         }
     }
     if (total_weight <= 0)
         return tokens == 0;
 
-    int64_t shared = 0, borrowed = 0, *largest = NULL;
-    for (uint32_t shard = 0; shard < balance->shard_count; shard++) {
-        int64_t *ideal = &balance->ideals[shard];
+    int64_t assigned = 0, extra = 0, *largest = NULL;
+    for (uint32_t shard = 0; shard < trade->shard_count; shard++) {
+        int64_t *ideal = &trade->ideals[shard];
 
         *ideal = 0;
-        if (balance->roles[shard] == BYSTANDER || weights[shard] <= 0)
+        if (trade->roles[shard] == UNINVOLVED || weights[shard] <= 0)
             continue;
-        /* Rounding the running total keeps the errors from adding up. */
+        /* Rounding the running total keeps the rounding errors from adding up. */
         weight_so_far += weights[shard];
-        *ideal = llround((double)tokens * (weight_so_far / total_weight)) - shared;
-        shared += *ideal;
+        *ideal = llround((double)tokens * (weight_so_far / total_weight)) - assigned;
+        assigned += *ideal;
+        /* A shard with a weight gets at least one token, which the largest gives up. */
         if (*ideal == 0) {
             *ideal = 1;
-            borrowed++;
+            extra++;
         }
         if (!largest || *ideal > *largest)
             largest = ideal;
     }
-    if (!largest || *largest <= borrowed)
+    if (!largest || *largest <= extra)
         return false;
-    *largest -= borrowed;
+    *largest -= extra;
     return true;
 }
 
-/* What a shard would have to give, or take, to be no more than `slack` short of its ideal. */
-static int64_t need(const struct balance *balance, uint32_t shard, enum direction direction,
-                    double slack)
+/*
+ * How many tokens a shard must give, or take, to come within `margin` of its ideal. With a negative
+ * margin, it passes its ideal by that much.
+ */
+static int64_t need(const struct trade *trade, uint32_t shard, enum direction direction,
+                    double margin)
 {
-    const int64_t ideal = balance->ideals[shard];
-    const int64_t distance = direction * (holdings_width(balance->holdings, shard) - ideal);
-    const double allowed = fmin(slack * (double)ideal, (double)TOKEN_COUNT);
+    const int64_t ideal = trade->ideals[shard];
+    const int64_t distance = direction * (tokens_of(trade, shard) - ideal);
+    const int64_t allowed = (int64_t)fmin(margin * (double)ideal, (double)TOKEN_COUNT);
 
-    return larger(0, distance - (int64_t)allowed);
+    return distance > allowed ? distance - allowed : 0;
 }
 
-static int64_t total_need(const struct balance *balance, enum role role, enum direction direction,
-                          double slack)
+static int64_t total_need(const struct trade *trade, enum role role, enum direction direction,
+                          double margin)
 {
     int64_t total = 0;
 
-    for (uint32_t shard = 0; shard < balance->shard_count; shard++)
-        if (balance->roles[shard] == role)
-            total += need(balance, shard, direction, slack);
+    for (uint32_t shard = 0; shard < trade->shard_count; shard++)
+        if (trade->roles[shard] == role)
+            total += need(trade, shard, direction, margin);
     return total;
 }
 
 /*
- * The band, unless the ring is so uneven that trading `width` tokens cannot bring every partner
- * within it. Then the narrowest slack that can be reached, which levels the worst ones.
+ * MARGIN, unless the ring is so uneven that `width` tokens cannot bring every partner within it.
+ * Then the smallest margin that they can reach, so that the partners furthest off trade first.
  */
-static double reachable_slack(const struct balance *balance, enum direction direction,
-                              int64_t width)
+static double reachable_margin(const struct trade *trade, enum direction direction, int64_t width)
 {
-    double low = BAND, high = (double)TOKEN_COUNT;
+    double low = MARGIN, high = (double)TOKEN_COUNT;
 
-    if (total_need(balance, PARTNER, direction, BAND) <= width)
-        return BAND;
+    if (total_need(trade, PARTNER, direction, MARGIN) <= width)
+        return MARGIN;
     for (int step = 0; step < 64; step++) {
         const double middle = sqrt(low * high);
 
-        if (total_need(balance, PARTNER, direction, middle) <= width)
+        if (total_need(trade, PARTNER, direction, middle) <= width)
             high = middle;
         else
             low = middle;
@@ -135,200 +139,198 @@ static double reachable_slack(const struct balance *balance, enum direction dire
     return high;
 }
 
-static int compare_windows(const void *left, const void *right)
+static int compare_offers(const void *left, const void *right)
 {
-    const struct window *a = left, *b = right;
+    const struct offer *a = left, *b = right;
 
-    if (a->urgency != b->urgency)
-        return a->urgency > b->urgency ? -1 : 1;
+    if (a->priority != b->priority)
+        return a->priority > b->priority ? -1 : 1;
     return (a->shard > b->shard) - (a->shard < b->shard);
 }
 
-/* The partners that can trade, fullest first if they give and emptiest first if they take. */
-static size_t open_windows(const struct balance *balance, enum direction direction, int64_t width,
-                           struct window *windows)
+/* The offers of the partners, fullest first if they give and emptiest first if they take. */
+static size_t list_offers(const struct trade *trade, uint32_t counterpart, enum direction direction,
+                          int64_t width, struct offer *offers)
 {
-    const double slack = reachable_slack(balance, direction, width);
+    const double margin = reachable_margin(trade, direction, width);
     size_t count = 0;
 
-    for (uint32_t shard = 0; shard < balance->shard_count; shard++) {
-        const int64_t held = holdings_width(balance->holdings, shard);
-
-        if (balance->roles[shard] != PARTNER || need(balance, shard, direction, -BAND) == 0)
+    for (uint32_t shard = 0; shard < trade->shard_count; shard++) {
+        if (trade->roles[shard] != PARTNER || need(trade, shard, direction, -MARGIN) == 0)
             continue;
-        windows[count++] = (struct window){
+        offers[count++] = (struct offer){
             .shard = shard,
-            .urgency = (double)(direction * held) / (double)balance->ideals[shard],
-            .least = need(balance, shard, direction, slack),
-            .aim = need(balance, shard, direction, 0),
-            .most = need(balance, shard, direction, -BAND),
+            .from = direction == GIVE ? shard : counterpart,
+            .to = direction == GIVE ? counterpart : shard,
+            .priority =
+                (double)(direction * tokens_of(trade, shard)) / (double)trade->ideals[shard],
+            .least = need(trade, shard, direction, margin),
+            .exact = need(trade, shard, direction, 0),
+            .most = need(trade, shard, direction, -MARGIN),
         };
     }
-    qsort(windows, count, sizeof *windows, compare_windows);
+    qsort(offers, count, sizeof *offers, compare_offers);
     return count;
 }
 
-/* The partners give exactly `width` tokens to `hub`, or take them from it. */
-static void trade_with_partners(struct balance *balance, uint32_t hub, enum direction direction,
+/* The partners give exactly `width` tokens to `counterpart`, or take them from it. */
+static void trade_with_partners(struct trade *trade, uint32_t counterpart, enum direction direction,
                                 int64_t width)
 {
-    struct window *windows = arena_array(&balance->arena, balance->shard_count, sizeof *windows);
-    const struct window *end = windows + open_windows(balance, direction, width, windows);
-    int64_t reserved = 0;
-    bool all_must = true;
+    struct offer *offers = arena_array(&trade->arena, trade->shard_count, sizeof *offers);
+    const struct offer *end = offers + list_offers(trade, counterpart, direction, width, offers);
+    int64_t reserved = 0; /* for the partners whose turn is still to come */
+    bool all_must_trade = true;
 
-    for (const struct window *window = windows; window < end; window++) {
-        reserved += window->least;
-        all_must = all_must && window->least > 0;
+    for (const struct offer *offer = offers; offer < end; offer++) {
+        reserved += offer->least;
+        all_must_trade = all_must_trade && offer->least > 0;
     }
 
     /*
-     * Whole ranges, and a cut only for a partner that they leave outside its band. A deep cut lets
-     * it sit out later changes; but while every change involves everyone, it may as well be exact.
+     * Trade whole ranges, and cut one only if the partner is still outside the margin. Then trade
+     * as much as possible, so that it need not trade in the next changes. While there are so few
+     * shards that all must trade in every change, that gains nothing, so trade to the ideal.
      */
-    for (struct window *window = windows; window < end; window++) {
-        const uint32_t from = direction == GIVE ? window->shard : hub;
-        const uint32_t to = direction == GIVE ? hub : window->shard;
+    for (struct offer *offer = offers; offer < end; offer++) {
+        reserved -= offer->least;
+        const int64_t limit = smaller(offer->most, width - reserved);
 
-        reserved -= window->least;
-        const int64_t limit = smaller(window->most, width - reserved);
+        offer->traded = ring_editor_give_whole(trade->editor, offer->from, offer->to, limit);
+        if (offer->traded < offer->least) {
+            const int64_t goal = all_must_trade ? smaller(offer->exact, limit) : limit;
 
-        window->traded = holdings_give_whole(balance->holdings, from, to, limit);
-        if (window->traded < window->least) {
-            const int64_t goal = all_must ? smaller(window->aim, limit) : limit;
-
-            holdings_give(balance->holdings, from, to, goal - window->traded);
-            window->traded = goal;
+            ring_editor_give(trade->editor, offer->from, offer->to, goal - offer->traded);
+            offer->traded = goal;
         }
-        width -= window->traded;
+        width -= offer->traded;
     }
 
-    /* The rest, in as few cuts as the bands allow. */
-    for (const struct window *window = windows; window < end && width > 0; window++) {
-        const uint32_t from = direction == GIVE ? window->shard : hub;
-        const uint32_t to = direction == GIVE ? hub : window->shard;
-        const int64_t part = smaller(window->most - window->traded, width);
+    /* Trade the rest, in as few cuts as the margin allows. */
+    for (const struct offer *offer = offers; offer < end && width > 0; offer++) {
+        const int64_t more = smaller(offer->most - offer->traded, width);
 
-        holdings_give(balance->holdings, from, to, part);
-        width -= part;
+        ring_editor_give(trade->editor, offer->from, offer->to, more);
+        width -= more;
     }
 }
 
-/* Who trades with the partners: the changed shard if there is just one, and otherwise the pool. */
-static uint32_t choose_hub(const struct balance *balance)
+/* The one owner that the partners trade with: the changed shard if there is one only, or nobody. */
+static uint32_t choose_counterpart(const struct trade *trade)
 {
-    const uint32_t pool = balance->shard_count;
-    uint32_t hub = pool, changed = 0;
+    uint32_t counterpart = trade->nobody, changed = 0;
 
-    for (uint32_t shard = 0; shard < balance->shard_count; shard++) {
-        if (balance->roles[shard] == CHANGED) {
-            hub = shard;
+    for (uint32_t shard = 0; shard < trade->shard_count; shard++) {
+        if (trade->roles[shard] == CHANGED) {
+            counterpart = shard;
             changed++;
         }
     }
-    return changed == 1 && holdings_width(balance->holdings, pool) == 0 ? hub : pool;
+    return changed == 1 && tokens_of(trade, trade->nobody) == 0 ? counterpart : trade->nobody;
 }
 
-/* Brings every changed shard to its ideal. All giving comes first, so the hub never runs dry. */
-static void trade(struct balance *balance)
+/*
+ * Brings every changed shard to its ideal. All tokens pass through the counterpart, and it receives
+ * before it gives, so it always has enough.
+ */
+static void reach_ideals(struct trade *trade)
 {
-    const uint32_t hub = choose_hub(balance);
-    const int64_t surplus = holdings_width(balance->holdings, balance->shard_count) +
-                            total_need(balance, CHANGED, GIVE, 0) -
-                            total_need(balance, CHANGED, TAKE, 0);
+    const uint32_t counterpart = choose_counterpart(trade);
+    const int64_t surplus = tokens_of(trade, trade->nobody) + total_need(trade, CHANGED, GIVE, 0) -
+                            total_need(trade, CHANGED, TAKE, 0);
 
-    for (uint32_t shard = 0; shard < balance->shard_count; shard++)
-        if (balance->roles[shard] == CHANGED && shard != hub)
-            holdings_give(balance->holdings, shard, hub, need(balance, shard, GIVE, 0));
+    for (uint32_t shard = 0; shard < trade->shard_count; shard++)
+        if (trade->roles[shard] == CHANGED && shard != counterpart)
+            ring_editor_give(trade->editor, shard, counterpart, need(trade, shard, GIVE, 0));
     if (surplus != 0)
-        trade_with_partners(balance, hub, surplus < 0 ? GIVE : TAKE, llabs(surplus));
-    for (uint32_t shard = 0; shard < balance->shard_count; shard++)
-        if (balance->roles[shard] == CHANGED && shard != hub)
-            holdings_give(balance->holdings, hub, shard, need(balance, shard, TAKE, 0));
+        trade_with_partners(trade, counterpart, surplus < 0 ? GIVE : TAKE, llabs(surplus));
+    for (uint32_t shard = 0; shard < trade->shard_count; shard++)
+        if (trade->roles[shard] == CHANGED && shard != counterpart)
+            ring_editor_give(trade->editor, counterpart, shard, need(trade, shard, TAKE, 0));
 }
 
-/* One token is forgiven, since ideals are rounded. */
-static bool has_drifted(const struct balance *balance, uint32_t shard)
+/* One more token is allowed, since ideals are rounded. */
+static bool is_too_far_off(const struct trade *trade, uint32_t shard)
 {
-    if (balance->roles[shard] == BYSTANDER)
+    if (trade->roles[shard] == UNINVOLVED)
         return false;
-    if (holdings_width(balance->holdings, shard) == 0)
-        return balance->ideals[shard] > 0;
-    return need(balance, shard, GIVE, TOLERANCE) > 1 || need(balance, shard, TAKE, TOLERANCE) > 1;
+    if (tokens_of(trade, shard) == 0)
+        return trade->ideals[shard] > 0;
+    return need(trade, shard, GIVE, TOLERANCE) > 1 || need(trade, shard, TAKE, TOLERANCE) > 1;
 }
 
-static bool is_even(const struct balance *balance)
+static bool is_even(const struct trade *trade)
 {
-    for (uint32_t shard = 0; shard < balance->shard_count; shard++)
-        if (has_drifted(balance, shard))
+    for (uint32_t shard = 0; shard < trade->shard_count; shard++)
+        if (is_too_far_off(trade, shard))
             return false;
     return true;
 }
 
-/* Brings the shards that have drifted back to their ideals. */
-static void mend(struct balance *balance)
+/* Brings the shards that are too far off to their ideals. */
+static void correct_shares(struct trade *trade)
 {
-    for (uint32_t shard = 0; shard < balance->shard_count; shard++) {
-        if (has_drifted(balance, shard))
-            balance->roles[shard] = CHANGED;
+    for (uint32_t shard = 0; shard < trade->shard_count; shard++) {
+        if (is_too_far_off(trade, shard))
+            trade->roles[shard] = CHANGED;
         else
-            balance->roles[shard] = balance->ideals[shard] > 0 ? PARTNER : BYSTANDER;
+            trade->roles[shard] = trade->ideals[shard] > 0 ? PARTNER : UNINVOLVED;
     }
-    trade(balance);
+    reach_ideals(trade);
 }
 
-/* Returns whether any shard changes. One with no weight is drained, whatever the map says. */
-static bool set_roles(struct balance *balance, const double *before, const double *after,
+/* Returns whether any shard changes. One with tokens and no weight always does. */
+static bool set_roles(struct trade *trade, const double *before, const double *after,
                       const bool *partners)
 {
-    const bool first = holdings_width(balance->holdings, balance->shard_count) > 0;
+    const bool first = tokens_of(trade, trade->nobody) > 0;
     bool changing = false;
 
-    for (uint32_t shard = 0; shard < balance->shard_count; shard++) {
-        const bool stranded = after[shard] <= 0 && holdings_width(balance->holdings, shard) > 0;
+    for (uint32_t shard = 0; shard < trade->shard_count; shard++) {
+        const bool must_empty = after[shard] <= 0 && tokens_of(trade, shard) > 0;
 
-        if (first || stranded || before[shard] != after[shard]) {
-            balance->roles[shard] = CHANGED;
+        if (first || must_empty || before[shard] != after[shard]) {
+            trade->roles[shard] = CHANGED;
             changing = true;
         } else if (after[shard] > 0 && (!partners || partners[shard])) {
-            balance->roles[shard] = PARTNER;
+            trade->roles[shard] = PARTNER;
         }
     }
     return changing;
 }
 
-struct ring *balance_place(const struct map *map, const struct ring *ring, const double *weights,
-                           const bool *partners, shardring_error **error)
+struct ring *by_weight_place(const struct map *map, const struct ring *ring, const double *weights,
+                             const bool *partners, shardring_error **error)
 {
-    struct balance balance = {.holdings = holdings_new(ring, map->shard_count),
-                              .shard_count = (uint32_t)map->shard_count};
-    double *before = arena_array(&balance.arena, map->shard_count, sizeof *before);
+    struct trade trade = {.shard_count = (uint32_t)map->shard_count,
+                          .nobody = (uint32_t)map->shard_count};
+    double *before = arena_array(&trade.arena, map->shard_count, sizeof *before);
     struct ring *result = NULL;
 
-    balance.roles = arena_array(&balance.arena, map->shard_count, sizeof *balance.roles);
-    balance.ideals = arena_array(&balance.arena, map->shard_count, sizeof *balance.ideals);
+    trade.editor = ring_editor_new(&trade.arena, ring, map->shard_count);
+    trade.roles = arena_array(&trade.arena, map->shard_count, sizeof *trade.roles);
+    trade.ideals = arena_array(&trade.arena, map->shard_count, sizeof *trade.ideals);
     for (size_t i = 0; i < map->shard_count; i++)
         before[i] = map->shards[i].weight;
 
-    const bool changing = set_roles(&balance, before, weights, partners);
-    const bool was_even = !partners && set_ideals(&balance, before) && is_even(&balance);
+    const bool changing = set_roles(&trade, before, weights, partners);
+    const bool was_even = !partners && set_ideals(&trade, before) && is_even(&trade);
 
-    if (set_ideals(&balance, weights)) {
-        trade(&balance);
+    if (set_ideals(&trade, weights)) {
+        reach_ideals(&trade);
         /*
-         * A small change of weight shifts every ideal, yet may trade too little, or the wrong way,
-         * for a partner at the edge of its band. A ring that was uneven already may be so on
-         * purpose, and is mended only when nothing else is asked for.
+         * A small change of weight shifts every ideal, but may trade too little, or the wrong way,
+         * for a partner at the edge of the margin. A ring that was uneven already may be so on
+         * purpose, and is corrected only when nothing else is asked for.
          */
         if (was_even || !changing)
-            mend(&balance);
-        result = holdings_ring(balance.holdings);
+            correct_shares(&trade);
+        result = ring_editor_build(trade.editor);
     } else {
         fail(error, SHARDRING_MISUSE, "cannot trade with only the shards named");
         error_detail(error, "None of them stays in the cluster, or they own too few tokens.");
         error_hint(error, "Name other shards, or none.");
     }
-    holdings_free(balance.holdings);
-    arena_free(&balance.arena);
+    arena_free(&trade.arena);
     return result;
 }

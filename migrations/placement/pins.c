@@ -31,7 +31,8 @@ bool pins_are_hidden(const struct map *map)
     return false;
 }
 
-/* One spelling for each key. The text has passed key_parse, so its punctuation says little. */
+/* One spelling for each key. The text has passed key_parse, so only a minus sign matters of its
+ * punctuation. */
 static const char *plain_spelling(struct arena *arena, const struct pin *pin)
 {
     if (pin->key.kind == SHARDRING_KEY_TEXT)

@@ -1,4 +1,4 @@
-/* Checking a change of weights, placing hashed points, and keeping pins where they are. */
+/* Checking a change of weights, placing by hash, and keeping pins where they are. */
 #include "migrations/placement/placement.h"
 
 #include <math.h>
@@ -155,9 +155,9 @@ static const struct vnode *sort_pins(struct arena *arena, const struct map *map)
     return pins;
 }
 
-/* Drops the ranges that are nothing but pins, so that no trade is shaped by them. */
-static struct ring *strip_pins(struct arena *arena, const struct ring *ring,
-                               const struct vnode *pins, size_t pin_count)
+/* Drops the ranges that are nothing but pins, so that they have no effect on the trades. */
+static struct ring *remove_pins(struct arena *arena, const struct ring *ring,
+                                const struct vnode *pins, size_t pin_count)
 {
     struct vnode *kept = arena_array(arena, ring->count, sizeof *kept);
     size_t count = 0, next = 0;
@@ -173,7 +173,7 @@ static struct ring *strip_pins(struct arena *arena, const struct ring *ring,
     return must(ring_build(kept, count));
 }
 
-static struct ring *lay_pins(struct arena *arena, const struct ring *ring, const struct vnode *pins,
+static struct ring *add_pins(struct arena *arena, const struct ring *ring, const struct vnode *pins,
                              size_t pin_count)
 {
     struct vnode *vnodes = arena_array(arena, ring->count + 2 * pin_count, sizeof *vnodes);
@@ -195,20 +195,20 @@ static struct ring *place(struct arena *arena, const struct map *map,
                           const bool *partners, shardring_error **error)
 {
     const struct vnode *pins = sort_pins(arena, map);
-    struct ring *stripped = NULL, *ring;
+    struct ring *unpinned = NULL, *ring;
 
     if (map->placement == PLACEMENT_HASHED) {
         ring = place_hashed(arena, map, names, weights, partners, error);
     } else {
         if (map->ring && map->pin_count > 0)
-            stripped = strip_pins(arena, map->ring, pins, map->pin_count);
-        ring = balance_place(map, stripped ? stripped : map->ring, weights, partners, error);
-        ring_free(stripped);
+            unpinned = remove_pins(arena, map->ring, pins, map->pin_count);
+        ring = by_weight_place(map, unpinned ? unpinned : map->ring, weights, partners, error);
+        ring_free(unpinned);
     }
     if (!ring || map->pin_count == 0)
         return ring;
 
-    struct ring *pinned = lay_pins(arena, ring, pins, map->pin_count);
+    struct ring *pinned = add_pins(arena, ring, pins, map->pin_count);
     ring_free(ring);
     return pinned;
 }
@@ -236,7 +236,7 @@ struct ring *placement_pin(const struct map *map, uint32_t token, uint32_t shard
 struct ring *placement_unpin(const struct map *map, uint32_t token, shardring_error **error)
 {
     struct arena arena = {0};
-    struct ring *bare = NULL, *ring = NULL;
+    struct ring *unpinned = NULL, *ring = NULL;
 
     if (map->placement == PLACEMENT_HASHED) {
         const struct named_shard *names = sort_names(&arena, map, error);
@@ -244,15 +244,15 @@ struct ring *placement_unpin(const struct map *map, uint32_t token, shardring_er
 
         for (size_t i = 0; i < map->shard_count; i++)
             weights[i] = map->shards[i].weight;
-        bare = names ? place_hashed(&arena, map, names, weights, NULL, error) : NULL;
+        unpinned = names ? place_hashed(&arena, map, names, weights, NULL, error) : NULL;
     } else {
-        bare = strip_pins(&arena, map->ring, sort_pins(&arena, map), map->pin_count);
+        unpinned = remove_pins(&arena, map->ring, sort_pins(&arena, map), map->pin_count);
     }
     /* Balanced ranges do not wrap round, so the last token's only neighbour is before it. */
     const bool at_end = map->placement == PLACEMENT_BALANCED && token == UINT32_MAX;
-    if (bare)
-        ring = placement_pin(map, token, ring_lookup(bare, at_end ? token - 1 : token));
-    ring_free(bare);
+    if (unpinned)
+        ring = placement_pin(map, token, ring_lookup(unpinned, at_end ? token - 1 : token));
+    ring_free(unpinned);
     arena_free(&arena);
     return ring;
 }

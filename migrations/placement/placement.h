@@ -12,9 +12,9 @@ MUST_CHECK bool placement_check_weight(const char *shard, double weight, shardri
 
 /*
  * The target ring, when the shards of `map` go from their weights in the map to `weights`, which
- * has an entry for each. A joining shard has weight 0 in the map, and a leaving one in `weights`.
- * `partners`, unless NULL, marks the only shards that the changed ones may trade with. Pins stay.
- * If no weight changes, the result evens out a ring that no longer follows its weights.
+ * has an entry for each. A new shard has weight 0 in the map, and a leaving one in `weights`.
+ * `partners`, unless NULL, is true for the only shards that the changed ones may trade with. Pins
+ * stay. If no weight changes, the result evens out a ring that no longer follows its weights.
  */
 struct ring *placement_place(const struct map *map, const double *weights, const bool *partners,
                              shardring_error **error);

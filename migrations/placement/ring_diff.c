@@ -5,14 +5,14 @@
 
 #include "migrations/base/arena.h"
 
-/* A range with one owner before and one other after. */
-struct handover {
+/* A range with one owner before and another after. */
+struct difference {
     uint32_t source, target;
     struct range range;
 };
 
-static size_t find_handovers(const struct ring *before, const struct ring *after,
-                             struct handover *handovers)
+static size_t find_differences(const struct ring *before, const struct ring *after,
+                               struct difference *differences)
 {
     const struct vnode *source = before->vnodes, *target = after->vnodes;
     size_t count = 0;
@@ -21,8 +21,8 @@ static size_t find_handovers(const struct ring *before, const struct ring *after
         const uint32_t last = source->token < target->token ? source->token : target->token;
 
         if (source->shard != target->shard)
-            handovers[count++] =
-                (struct handover){source->shard, target->shard, {(uint32_t)first, last}};
+            differences[count++] =
+                (struct difference){source->shard, target->shard, {(uint32_t)first, last}};
         source += source->token == last;
         target += target->token == last;
         first = (uint64_t)last + 1;
@@ -30,9 +30,9 @@ static size_t find_handovers(const struct ring *before, const struct ring *after
     return count;
 }
 
-static int compare_handovers(const void *left, const void *right)
+static int compare_differences(const void *left, const void *right)
 {
-    const struct handover *a = left, *b = right;
+    const struct difference *a = left, *b = right;
 
     if (a->source != b->source)
         return a->source < b->source ? -1 : 1;
@@ -43,43 +43,44 @@ static int compare_handovers(const void *left, const void *right)
 
 struct plan *plan_between(const struct ring *before, const struct ring *after)
 {
-    struct plan *plan = must(calloc(1, sizeof *plan));
+    struct plan *diff = must(calloc(1, sizeof *diff));
 
     if (!before)
-        return plan;
+        return diff;
 
-    struct handover *handovers = must(calloc(before->count + after->count, sizeof *handovers));
-    const size_t count = find_handovers(before, after, handovers);
+    struct difference *differences =
+        must(calloc(before->count + after->count, sizeof *differences));
+    const size_t count = find_differences(before, after, differences);
     struct plan_move *move = NULL;
 
-    qsort(handovers, count, sizeof *handovers, compare_handovers);
-    plan->moves = must(calloc(count + 1, sizeof *plan->moves));
-    for (const struct handover *next = handovers; next < handovers + count; next++) {
+    qsort(differences, count, sizeof *differences, compare_differences);
+    diff->moves = must(calloc(count + 1, sizeof *diff->moves));
+    for (const struct difference *next = differences; next < differences + count; next++) {
         if (!move || move->source != next->source || move->target != next->target) {
-            move = &plan->moves[plan->move_count++];
+            move = &diff->moves[diff->move_count++];
             *move = (struct plan_move){.source = next->source, .target = next->target};
         }
         must_succeed(ranges_append(&move->ranges, next->range.first, next->range.last));
     }
-    free(handovers);
-    return plan;
+    free(differences);
+    return diff;
 }
 
-void plan_free(struct plan *plan)
+void plan_free(struct plan *diff)
 {
-    if (!plan)
+    if (!diff)
         return;
-    for (size_t i = 0; i < plan->move_count; i++)
-        ranges_free(&plan->moves[i].ranges);
-    free(plan->moves);
-    free(plan);
+    for (size_t i = 0; i < diff->move_count; i++)
+        ranges_free(&diff->moves[i].ranges);
+    free(diff->moves);
+    free(diff);
 }
 
-double plan_moved_fraction(const struct plan *plan)
+double plan_moved_fraction(const struct plan *diff)
 {
     uint64_t width = 0;
 
-    for (size_t i = 0; i < plan->move_count; i++)
-        width += ranges_width(&plan->moves[i].ranges);
+    for (size_t i = 0; i < diff->move_count; i++)
+        width += ranges_width(&diff->moves[i].ranges);
     return (double)width / (double)TOKEN_COUNT;
 }

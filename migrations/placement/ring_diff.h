@@ -1,4 +1,4 @@
-/* A plan: the difference between two rings, as moves. Pure. */
+/* The difference between two rings, as moves. Pure. */
 #pragma once
 
 #include "router/map/ring.h"
@@ -16,7 +16,7 @@ struct plan {
 
 /* `before` is NULL for the first shard, to which nothing moves. */
 struct plan *plan_between(const struct ring *before, const struct ring *after);
-void plan_free(struct plan *plan);
+void plan_free(struct plan *diff);
 
 /* The fraction of all tokens that change owner. */
-double plan_moved_fraction(const struct plan *plan);
+double plan_moved_fraction(const struct plan *diff);

@@ -1,27 +1,24 @@
-/* Choosing which tokens change hands, so that the ring keeps few ranges. */
+/* Choosing which tokens change owner, so that the ring keeps few ranges. */
 #include "migrations/placement/ring_editor.h"
 
 #include <assert.h>
-#include <stdlib.h>
 
-#include "migrations/base/arena.h"
-
-/* Neighbours with one holder are left apart here; building the ring joins them. */
+/* A range. Neighbours with the same owner stay apart until the ring is built. */
 struct piece {
     struct range range;
-    uint32_t holder;
+    uint32_t owner;
     struct piece *below, *above; /* in token order; NULL at the ends */
-    struct piece *next;          /* of the same holder */
+    struct piece *next;          /* of the same owner */
 };
 
-struct holder {
+struct owner {
     struct piece *pieces;
     int64_t width;
 };
 
-struct holdings {
-    struct arena arena;
-    struct holder *holders;
+struct ring_editor {
+    struct arena *arena;
+    struct owner *owners;
     struct piece *lowest;
     size_t piece_count;
 };
@@ -31,90 +28,79 @@ static int64_t width_of(const struct piece *piece)
     return (int64_t)range_width(piece->range);
 }
 
-static void attach(struct holdings *holdings, struct piece *piece, uint32_t to)
+static void attach(struct ring_editor *editor, struct piece *piece, uint32_t to)
 {
-    struct holder *holder = &holdings->holders[to];
+    struct owner *owner = &editor->owners[to];
 
-    piece->holder = to;
-    piece->next = holder->pieces;
-    holder->pieces = piece;
-    holder->width += width_of(piece);
+    piece->owner = to;
+    piece->next = owner->pieces;
+    owner->pieces = piece;
+    owner->width += width_of(piece);
 }
 
-static struct piece *detach(struct holdings *holdings, struct piece **link)
+static struct piece *detach(struct ring_editor *editor, struct piece **link)
 {
     struct piece *piece = *link;
 
     assert(piece);
     *link = piece->next;
-    holdings->holders[piece->holder].width -= width_of(piece);
+    editor->owners[piece->owner].width -= width_of(piece);
     return piece;
 }
 
-struct holdings *holdings_new(const struct ring *ring, size_t shard_count)
+struct ring_editor *ring_editor_new(struct arena *arena, const struct ring *ring,
+                                    size_t shard_count)
 {
-    struct holdings *holdings = must(calloc(1, sizeof *holdings));
+    struct ring_editor *editor = arena_array(arena, 1, sizeof *editor);
     const size_t count = ring ? ring->count : 1;
-    struct piece *pieces = arena_array(&holdings->arena, count, sizeof *pieces);
+    struct piece *pieces = arena_array(arena, count, sizeof *pieces);
 
-    holdings->holders = arena_array(&holdings->arena, shard_count + 1, sizeof *holdings->holders);
-    holdings->lowest = pieces;
-    holdings->piece_count = count;
+    *editor = (struct ring_editor){.arena = arena, .lowest = pieces, .piece_count = count};
+    editor->owners = arena_array(arena, shard_count + 1, sizeof *editor->owners);
     for (size_t i = count; i-- > 0;) {
         pieces[i].range = ring ? ring_range(ring, i) : (struct range){0, UINT32_MAX};
         pieces[i].below = i > 0 ? &pieces[i - 1] : NULL;
         pieces[i].above = i + 1 < count ? &pieces[i + 1] : NULL;
-        attach(holdings, &pieces[i], ring ? ring->vnodes[i].shard : (uint32_t)shard_count);
+        attach(editor, &pieces[i], ring ? ring->vnodes[i].shard : (uint32_t)shard_count);
     }
-    return holdings;
+    return editor;
 }
 
-void holdings_free(struct holdings *holdings)
+struct ring *ring_editor_build(const struct ring_editor *editor)
 {
-    if (!holdings)
-        return;
-    arena_free(&holdings->arena);
-    free(holdings);
-}
-
-struct ring *holdings_ring(const struct holdings *holdings)
-{
-    struct vnode *vnodes = must(calloc(holdings->piece_count, sizeof *vnodes));
+    struct vnode *vnodes = arena_array(editor->arena, editor->piece_count, sizeof *vnodes);
     size_t count = 0;
 
-    for (const struct piece *piece = holdings->lowest; piece; piece = piece->above)
-        vnodes[count++] = (struct vnode){piece->range.last, piece->holder};
-
-    struct ring *ring = must(ring_build(vnodes, count));
-    free(vnodes);
-    return ring;
+    for (const struct piece *piece = editor->lowest; piece; piece = piece->above)
+        vnodes[count++] = (struct vnode){piece->range.last, piece->owner};
+    return must(ring_build(vnodes, count));
 }
 
-int64_t holdings_width(const struct holdings *holdings, uint32_t holder)
+int64_t ring_editor_width(const struct ring_editor *editor, uint32_t owner)
 {
-    return holdings->holders[holder].width;
+    return editor->owners[owner].width;
 }
 
-static bool held_by(const struct piece *piece, uint32_t holder)
+static bool is_owned_by(const struct piece *piece, uint32_t owner)
 {
-    return piece && piece->holder == holder;
+    return piece && piece->owner == owner;
 }
 
-static bool touches(const struct piece *piece, uint32_t holder)
+static bool touches(const struct piece *piece, uint32_t owner)
 {
-    return held_by(piece->below, holder) || held_by(piece->above, holder);
+    return is_owned_by(piece->below, owner) || is_owned_by(piece->above, owner);
 }
 
-static int64_t give_fitting(struct holdings *holdings, uint32_t from, uint32_t to, int64_t limit,
+static int64_t give_fitting(struct ring_editor *editor, uint32_t from, uint32_t to, int64_t limit,
                             bool only_touching)
 {
-    struct piece **link = &holdings->holders[from].pieces;
+    struct piece **link = &editor->owners[from].pieces;
     int64_t given = 0;
 
     while (*link && given < limit) {
         if (width_of(*link) <= limit - given && (!only_touching || touches(*link, to))) {
             given += width_of(*link);
-            attach(holdings, detach(holdings, link), to);
+            attach(editor, detach(editor, link), to);
         } else {
             link = &(*link)->next;
         }
@@ -122,20 +108,21 @@ static int64_t give_fitting(struct holdings *holdings, uint32_t from, uint32_t t
     return given;
 }
 
-int64_t holdings_give_whole(struct holdings *holdings, uint32_t from, uint32_t to, int64_t limit)
+int64_t ring_editor_give_whole(struct ring_editor *editor, uint32_t from, uint32_t to,
+                               int64_t limit)
 {
-    const int64_t given = give_fitting(holdings, from, to, limit, true);
+    const int64_t given = give_fitting(editor, from, to, limit, true);
 
-    return given + give_fitting(holdings, from, to, limit - given, false);
+    return given + give_fitting(editor, from, to, limit - given, false);
 }
 
 /*
- * Cutting a piece that touches the receiver only shifts a boundary. Failing that, cutting the
- * narrowest leaves a remnant that a later trade can take whole.
+ * Cutting a piece that is next to one of `to` adds no range. If there is none, cut the narrowest:
+ * what is left of it is small enough for a later trade to take whole.
  */
-static struct piece **choose_cut(struct holdings *holdings, uint32_t from, uint32_t to)
+static struct piece **choose_cut(struct ring_editor *editor, uint32_t from, uint32_t to)
 {
-    struct piece **best = &holdings->holders[from].pieces;
+    struct piece **best = &editor->owners[from].pieces;
 
     for (struct piece **link = best; *link; link = &(*link)->next) {
         if (touches(*link, to))
@@ -147,9 +134,9 @@ static struct piece **choose_cut(struct holdings *holdings, uint32_t from, uint3
 }
 
 /* Leaves the first `width` tokens in a detached piece, and returns the rest as another. */
-static struct piece *split(struct holdings *holdings, struct piece *lower, int64_t width)
+static struct piece *split(struct ring_editor *editor, struct piece *lower, int64_t width)
 {
-    struct piece *upper = arena_array(&holdings->arena, 1, sizeof *upper);
+    struct piece *upper = arena_array(editor->arena, 1, sizeof *upper);
 
     upper->range = (struct range){lower->range.first + (uint32_t)width, lower->range.last};
     upper->below = lower;
@@ -158,23 +145,23 @@ static struct piece *split(struct holdings *holdings, struct piece *lower, int64
         upper->above->below = upper;
     lower->range.last = upper->range.first - 1;
     lower->above = upper;
-    holdings->piece_count++;
+    editor->piece_count++;
     return upper;
 }
 
-void holdings_give(struct holdings *holdings, uint32_t from, uint32_t to, int64_t width)
+void ring_editor_give(struct ring_editor *editor, uint32_t from, uint32_t to, int64_t width)
 {
-    assert(width <= holdings_width(holdings, from));
+    assert(width <= ring_editor_width(editor, from));
 
-    /* After this, every piece that is left is wider than what is still owed. */
-    width -= holdings_give_whole(holdings, from, to, width);
+    /* After this, every piece that is left is wider than what is still to give. */
+    width -= ring_editor_give_whole(editor, from, to, width);
     if (width == 0)
         return;
 
-    struct piece *lower = detach(holdings, choose_cut(holdings, from, to));
-    const bool upward = held_by(lower->above, to);
-    struct piece *upper = split(holdings, lower, upward ? width_of(lower) - width : width);
+    struct piece *lower = detach(editor, choose_cut(editor, from, to));
+    const bool upward = is_owned_by(lower->above, to);
+    struct piece *upper = split(editor, lower, upward ? width_of(lower) - width : width);
 
-    attach(holdings, lower, upward ? from : to);
-    attach(holdings, upper, upward ? to : from);
+    attach(editor, lower, upward ? from : to);
+    attach(editor, upper, upward ? to : from);
 }

@@ -1,22 +1,25 @@
-/* A ring that can be edited: who holds which ranges while placement trades them. Pure. */
+/* A ring that can be edited: which shard owns which ranges while placement trades them. Pure. */
 #pragma once
 
+#include "migrations/base/arena.h"
 #include "router/map/ring.h"
 
-struct holdings;
+struct ring_editor;
 
 /*
- * Holders are the shards, and one more with the number `shard_count`: the pool, which holds tokens
- * on their way. The pool starts with everything if `ring` is NULL, and otherwise with nothing.
+ * The owners are the shards, and one more with the number `shard_count`: "nobody", which has the
+ * tokens that are on no shard. It starts with all tokens if `ring` is NULL, and else with none.
  */
-struct holdings *holdings_new(const struct ring *ring, size_t shard_count);
-void holdings_free(struct holdings *holdings);
+struct ring_editor *ring_editor_new(struct arena *arena, const struct ring *ring,
+                                    size_t shard_count);
 
-/* The pool must be empty. */
-struct ring *holdings_ring(const struct holdings *holdings);
-int64_t holdings_width(const struct holdings *holdings, uint32_t holder);
+/* Every token must be on a shard. */
+struct ring *ring_editor_build(const struct ring_editor *editor);
+/* How many tokens the owner has. */
+int64_t ring_editor_width(const struct ring_editor *editor, uint32_t owner);
 
-/* Hands over whole ranges, those touching `to` first, within `limit` tokens. Returns how many. */
-int64_t holdings_give_whole(struct holdings *holdings, uint32_t from, uint32_t to, int64_t limit);
-/* Hands over exactly `width` tokens, which `from` must have, cutting at most one range. */
-void holdings_give(struct holdings *holdings, uint32_t from, uint32_t to, int64_t width);
+/* Gives whole ranges, those next to one of `to` first, up to `limit` tokens. Returns how many. */
+int64_t ring_editor_give_whole(struct ring_editor *editor, uint32_t from, uint32_t to,
+                               int64_t limit);
+/* Gives exactly `width` tokens, which `from` must have, and cuts at most one range. */
+void ring_editor_give(struct ring_editor *editor, uint32_t from, uint32_t to, int64_t width);

@@ -67,11 +67,11 @@ bool simulate_ring(enum placement placement, int vnodes, uint32_t before, uint32
     struct ring *target = map->ring ? place_equally(&arena, map, after, error) : NULL;
     const bool placed = target != NULL;
     if (placed) {
-        struct plan *plan = plan_between(map->ring, target);
+        struct plan *diff = plan_between(map->ring, target);
 
         *result = (struct simulation){ring_skew(&arena, map->ring, before),
-                                      ring_skew(&arena, target, after), plan_moved_fraction(plan)};
-        plan_free(plan);
+                                      ring_skew(&arena, target, after), plan_moved_fraction(diff)};
+        plan_free(diff);
     }
     ring_free(target);
     map_free(map);
