@@ -6,6 +6,7 @@
 #include "migrations/admin/register_late.h"
 #include "migrations/base/shell.h"
 #include "migrations/check/preflight.h"
+#include "migrations/cluster/publish.h"
 #include "migrations/shard/install.h"
 #include "router/map/table_names.h"
 #include "router/map/token.h"
@@ -38,12 +39,6 @@ static int next_id(const struct map *map)
     return highest + 1;
 }
 
-static void refuse(struct findings *findings, const char *message, const char *detail,
-                   const char *hint)
-{
-    findings_add(findings, (struct finding){SEVERITY_PROBLEM, message, detail, hint, NULL});
-}
-
 static void add_resolved(struct map *map, const PGresult *row, enum table_role role,
                          struct findings *findings)
 {
@@ -53,21 +48,22 @@ static void add_resolved(struct map *map, const PGresult *row, enum table_role r
     const struct table *known = map_table(map, name);
 
     if (result_bool(row, 0, RESOLVED_IS_OURS))
-        refuse(findings, format(arena, "%s is not the application's table", name), NULL, NULL);
+        findings_put(findings, SEVERITY_PROBLEM,
+                     format(arena, "%s is not the application's table", name), NULL, NULL);
     else if (strcmp(name, root) != 0)
-        refuse(findings, format(arena, "%s is a partition", name), "Partitions follow their table.",
-               format(arena, "Register %s instead.", root));
+        findings_put(findings, SEVERITY_PROBLEM, format(arena, "%s is a partition", name),
+                     "Partitions follow their table.", format(arena, "Register %s instead.", root));
     else if (!known)
         must_succeed(map_add_table(map, next_id(map), name, role, key,
                                    key ? key_kind_named(PQgetvalue(row, 0, RESOLVED_KIND)) : 0));
     else if (known->role != role || (key && strcmp(known->key, key) != 0))
-        refuse(findings,
-               format(arena, "table %s is already registered as %s%s%s", name,
-                      table_role_names[known->role], known->key ? " by " : "",
-                      known->key ? known->key : ""),
-               NULL,
-               format(arena, "To change that, first: shardctl table remove %s",
-                      shell_word(arena, name)));
+        findings_put(findings, SEVERITY_PROBLEM,
+                     format(arena, "table %s is already registered as %s%s%s", name,
+                            table_role_names[known->role], known->key ? " by " : "",
+                            known->key ? known->key : ""),
+                     NULL,
+                     format(arena, "To change that, first: shardctl table remove %s",
+                            shell_word(arena, name)));
 }
 
 static bool add_named(struct cluster *cluster, const char *name, enum table_role role,
@@ -76,26 +72,29 @@ static bool add_named(struct cluster *cluster, const char *name, enum table_role
     struct arena *arena = &findings->arena;
     const PGresult *found = NULL;
     const char *lacking = NULL;
+    struct shard_walk walk = each_shard(cluster, SHARDS_ALL);
 
-    for (size_t i = 0; i < cluster->map->shard_count; i++) {
-        struct session *session = cluster_session(cluster, cluster->map->shards[i].name, error);
-        const PGresult *row = session ? resolve(session, arena, name, key, error) : NULL;
+    while (each_shard_next(&walk, error)) {
+        const PGresult *row = resolve(walk.session, arena, name, key, error);
 
         if (!row)
             return false;
         if (PQntuples(row) == 1 && !found)
             found = row;
         else if (PQntuples(row) != 1 && !lacking)
-            lacking = session->shard;
+            lacking = walk.session->shard;
     }
+    if (walk.failed)
+        return false;
     if (!lacking)
         add_resolved(cluster->map, found, role, findings);
     else
-        refuse(findings, format(arena, "table %s does not exist on shard \"%s\"", name, lacking),
-               NULL,
-               found ? "Every shard needs it: shardctl ddl 'CREATE TABLE IF NOT EXISTS ...'"
-                     : "Spell it as SQL does: with its schema if that is not on the search path, "
-                       "and in double quotes if it has capitals.");
+        findings_put(
+            findings, SEVERITY_PROBLEM,
+            format(arena, "table %s does not exist on shard \"%s\"", name, lacking), NULL,
+            found ? "Every shard needs it: shardctl ddl 'CREATE TABLE IF NOT EXISTS ...'"
+                  : "Spell it as SQL does: with its schema if that is not on the search path, "
+                    "and in double quotes if it has capitals.");
     return true;
 }
 
@@ -109,31 +108,31 @@ static struct map *tables_from(const struct map *map, size_t first)
     return some;
 }
 
+/* One shard at a time, since a table's writers wait while its guard is fitted. */
 static bool fit_guards(struct cluster *cluster, shardring_error **error)
 {
-    for (size_t i = 0; i < cluster->map->shard_count; i++) {
-        struct session *session = cluster_session(cluster, cluster->map->shards[i].name, error);
+    struct shard_walk walk = each_shard(cluster, SHARDS_ALL);
 
-        if (!session || !guards_fit(session, cluster->map, blocker_notices(cluster), error))
+    while (each_shard_next(&walk, error))
+        if (!guards_fit(walk.session, cluster->map, blocker_notices(cluster), error))
             return false;
-    }
-    return true;
+    return !walk.failed;
 }
 
 /*
- * The map is published last, so that a table is never registered with its rows amiss. Guards that a
- * kill leaves behind serve the retry, or are dropped by the next change.
+ * The map is published last, so that a table is never registered while its rows are wrong. If
+ * shardctl is killed, the next try uses the guards that it left, or the next change drops them.
  */
-static bool adopt(struct cluster *cluster, size_t known, struct findings *findings,
-                  shardring_error **error)
+static bool prepare_late(struct cluster *cluster, size_t known, struct findings *findings,
+                         shardring_error **error)
 {
     struct map *map = cluster->map, *added = tables_from(map, known);
-    bool done = adopt_check(cluster, added, findings, error);
+    bool done = register_late_check(cluster, added, findings, error);
 
     if (done && cluster->access == ACCESS_OPERATE &&
         findings_count(findings, SEVERITY_PROBLEM) == 0) {
         /* Fitting a guard waits out the table's writers, so all that they wrote is seen. */
-        done = fit_guards(cluster, error) && adopt_tables(cluster, added, findings, error);
+        done = fit_guards(cluster, error) && register_late_prepare(cluster, added, findings, error);
         if (!done || findings_count(findings, SEVERITY_PROBLEM) > 0) {
             while (map->table_count > known)
                 map_remove_table(map, &map->tables[known]);
@@ -161,7 +160,7 @@ bool tables_add(struct cluster *cluster, const char *const *names, size_t count,
         return true;
     if (role == TABLE_SHARDED && known == 0)
         preflight_explain(findings);
-    return cluster->map->shard_count == 1 || adopt(cluster, known, findings, error);
+    return cluster->map->shard_count == 1 || prepare_late(cluster, known, findings, error);
 }
 
 bool tables_remove(struct cluster *cluster, const char *const *names, size_t count,
@@ -175,14 +174,10 @@ bool tables_remove(struct cluster *cluster, const char *const *names, size_t cou
         if (!table)
             return false;
         if (table->role == TABLE_SHARDED && cluster->map->shard_count > 1)
-            findings_add(
-                findings,
-                (struct finding){
-                    SEVERITY_WARNING,
-                    format(&findings->arena, "the rows of %s stay spread over the shards",
-                           table->name),
-                    "They are no longer guarded, and will not follow their keys in a move.", NULL,
-                    NULL});
+            findings_put(
+                findings, SEVERITY_WARNING,
+                format(&findings->arena, "the rows of %s stay spread over the shards", table->name),
+                "They are no longer guarded, and will not follow their keys in a move.", NULL);
         map_remove_table(cluster->map, table);
     }
     return true;
@@ -192,5 +187,5 @@ bool tables_remove(struct cluster *cluster, const char *const *names, size_t cou
 bool tables_commit(struct cluster *cluster, shardring_error **error)
 {
     cluster->map->revision++;
-    return cluster_publish(cluster, error) && fit_guards(cluster, error);
+    return publish_map(cluster, PUBLISH_TO_ALL, NULL, NULL, error) && fit_guards(cluster, error);
 }

@@ -2,20 +2,10 @@
 #include "migrations/admin/register_late.h"
 
 #include "migrations/check/misplaced.h"
+#include "migrations/cluster/each_shard.h"
 #include "migrations/provision/clone.h"
 #include "migrations/provision/refill.h"
 #include "schema/sql.h"
-
-static struct session *session_at(const struct cluster *cluster, size_t index,
-                                  shardring_error **error)
-{
-    struct session *session = cluster_member(cluster, cluster->map->shards[index].name);
-
-    if (!session)
-        fail(error, SHARDRING_UNAVAILABLE, "shard \"%s\" does not answer",
-             cluster->map->shards[index].name);
-    return session;
-}
 
 static struct map *only_table(const struct map *map, const struct table *table)
 {
@@ -49,12 +39,13 @@ static bool compare_copies(struct cluster *cluster, const struct map *one, struc
         return false;
 
     const char *query = checksum_query(arena, shapes.items, format(arena, "%s t", table->name));
-    for (size_t i = 0; i < count; i++) {
-        struct session *session = session_at(cluster, i, error);
-        const PGresult *sum = session ? session_rows(session, arena, query, NULL, error) : NULL;
+    const PGresult **sums =
+        each_shard_query(cluster, SHARDS_ALL, DEADLINE_NONE, arena, query, NULL, error);
 
-        if (!sum)
-            return false;
+    for (size_t i = 0; sums && i < count; i++) {
+        struct session *session = cluster_member(cluster, cluster->map->shards[i].name);
+        const PGresult *sum = sums[i];
+
         if (result_integer(sum, 0, CHECKSUM_ROWS) == 0) {
             copies->empty[copies->empty_count++] = session;
         } else if (!copies->source) {
@@ -67,12 +58,12 @@ static bool compare_copies(struct cluster *cluster, const struct map *one, struc
                        PQgetvalue(sum, 0, CHECKSUM_ROWS), session->shard);
         }
     }
-    return true;
+    return sums != NULL;
 }
 
-/* Local tables may differ, as long as no shard needs one of them chosen for it. */
-static bool spread(struct cluster *cluster, const struct map *one, bool copy,
-                   struct findings *findings, shardring_error **error)
+/* Local tables may differ, unless an empty copy would have to be filled from one of them. */
+static bool fill_copies(struct cluster *cluster, const struct map *one, bool copy,
+                        struct findings *findings, shardring_error **error)
 {
     struct arena *arena = &findings->arena;
     const struct table *table = &one->tables[0];
@@ -81,14 +72,12 @@ static bool spread(struct cluster *cluster, const struct map *one, bool copy,
     if (!compare_copies(cluster, one, arena, &copies, error))
         return false;
     if (copies.difference && (table->role == TABLE_REFERENCE || copies.empty_count > 0)) {
-        findings_add(findings, (struct finding){
-                                   SEVERITY_PROBLEM,
-                                   format(arena, "%s table %s differs between shards",
-                                          table_role_names[table->role], table->name),
-                                   copies.difference,
-                                   "Give each shard that has rows all that the others have. Empty "
-                                   "copies are then filled.",
-                                   NULL});
+        findings_put(findings, SEVERITY_PROBLEM,
+                     format(arena, "%s table %s differs between shards",
+                            table_role_names[table->role], table->name),
+                     copies.difference,
+                     "Give each shard that has rows all that the others have. Empty "
+                     "copies are then filled.");
         return true;
     }
     for (size_t i = 0; copies.source && i < copies.empty_count; i++) {
@@ -104,24 +93,24 @@ static bool spread(struct cluster *cluster, const struct map *one, bool copy,
     return true;
 }
 
-static bool settle_rows(struct cluster *cluster, const struct map *added, bool copy,
-                        struct findings *findings, shardring_error **error)
+static bool prepare_rows(struct cluster *cluster, const struct map *added, bool copy,
+                         struct findings *findings, shardring_error **error)
 {
     bool done = misplaced_check(cluster, added, findings, error);
 
     for (size_t i = 0; done && i < added->table_count; i++) {
         struct map *one = only_table(added, &added->tables[i]);
 
-        done =
-            added->tables[i].role == TABLE_SHARDED || spread(cluster, one, copy, findings, error);
+        done = added->tables[i].role == TABLE_SHARDED ||
+               fill_copies(cluster, one, copy, findings, error);
         map_free(one);
     }
     return done;
 }
 
-/* A migration that ran straight at each shard gave all of them the whole of its sequences. */
-static bool settle_ids(struct cluster *cluster, const struct map *added, bool divide,
-                       struct findings *findings, shardring_error **error)
+/* A migration that ran directly on each shard gave every one the full range of its sequences. */
+static bool prepare_ids(struct cluster *cluster, const struct map *added, bool divide,
+                        struct findings *findings, shardring_error **error)
 {
     struct arena *arena = &findings->arena;
     const size_t count = cluster->map->shard_count;
@@ -143,27 +132,24 @@ static bool settle_ids(struct cluster *cluster, const struct map *added, bool di
         if (overlaps && divide && !ids_refill(cluster, all, name, &refills, findings, error))
             return false;
         if (overlaps && !divide)
-            findings_add(
-                findings,
-                (struct finding){
-                    SEVERITY_NOTE,
-                    format(arena, "sequence %s gets a range of its own on each shard", name),
-                    "Until now the shards could give the same ids.", NULL, NULL});
+            findings_put(findings, SEVERITY_NOTE,
+                         format(arena, "sequence %s gets a range of its own on each shard", name),
+                         "Until now the shards could give the same ids.", NULL);
     }
     return all != NULL;
 }
 
-bool adopt_check(struct cluster *cluster, const struct map *added, struct findings *findings,
-                 shardring_error **error)
+bool register_late_check(struct cluster *cluster, const struct map *added,
+                         struct findings *findings, shardring_error **error)
 {
-    return settle_rows(cluster, added, false, findings, error) &&
-           settle_ids(cluster, added, false, findings, error);
+    return prepare_rows(cluster, added, false, findings, error) &&
+           prepare_ids(cluster, added, false, findings, error);
 }
 
-bool adopt_tables(struct cluster *cluster, const struct map *added, struct findings *findings,
-                  shardring_error **error)
+bool register_late_prepare(struct cluster *cluster, const struct map *added,
+                           struct findings *findings, shardring_error **error)
 {
-    return settle_rows(cluster, added, true, findings, error) &&
+    return prepare_rows(cluster, added, true, findings, error) &&
            (findings_count(findings, SEVERITY_PROBLEM) > 0 ||
-            settle_ids(cluster, added, true, findings, error));
+            prepare_ids(cluster, added, true, findings, error));
 }

@@ -1,9 +1,9 @@
 /*
  * New addresses for a shard, published while servers are down and changes are open.
  *
- * The higher revision wins whole, so a new map must descend from the newest there is. Each is
- * written to the first shard first, or else to an end of an open move. Those shards must answer,
- * and their locks keep operators apart; the others can only be behind.
+ * A map replaces all of an older one, so a new map must be made from the newest there is. Every map
+ * is first written to the first shard, or to the source or target of an open move. Those shards
+ * must answer, and their locks keep operators apart. The others cannot have a newer map.
  */
 #include "migrations/admin/set_address.h"
 
@@ -11,12 +11,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "migrations/plan/proposal.h"
+#include "migrations/cluster/journal.h"
+#include "migrations/cluster/publish.h"
+#include "migrations/shard/install.h"
 #include "router/base/text.h"
 #include "router/host/address.h"
 #include "schema/sql.h"
 
-struct readdressing {
+struct work {
     struct arena arena;
     struct cluster *cluster;
     struct findings *warnings;
@@ -25,34 +27,37 @@ struct readdressing {
     struct session *former;  /* on the old address, if that is another writable server */
 };
 
-static void warn(struct readdressing *work, const char *message, const char *detail,
-                 const char *hint)
-{
-    findings_add(work->warnings, (struct finding){SEVERITY_WARNING, message, detail, hint, NULL});
-}
-
-static char *keep(struct readdressing *work, const char *text)
+static char *keep(struct work *work, const char *text)
 {
     return text ? format(&work->arena, "%s", text) : NULL;
 }
 
+/* A session at the address in `shard`, for the caller to close. */
+static struct session *connect_at(struct cluster *cluster, const struct shard *shard,
+                                  shardring_error **error)
+{
+    return login_open(cluster->keyring, cluster->map, shard, false, cluster->access,
+                      cluster_watch(cluster), error);
+}
+
 /* What the DSN leaves out of the login stays as it was. */
-static bool take_detour(struct readdressing *work, const char *dsn, shardring_error **error)
+static bool use_new_address(struct work *work, const char *dsn, shardring_error **error)
 {
     struct cluster *cluster = work->cluster;
     struct shard *shard = &work->shard;
     struct address address = {0};
 
-    /* Only the others can tell a stale catalog of this shard. */
+    /* If the catalog is too old to list this shard, the other shards may know it. */
     if (!map_shard(cluster->map, shard->name) && !cluster_sync(cluster, error))
         return false;
 
-    const struct shard *known = require_shard(cluster->map, shard->name, error);
+    const struct shard *known = shard_named(cluster->map, shard->name, error);
     if (!known || !address_parse(dsn, &address, error))
         return false;
     shard->address = keep(work, address.place);
     shard->user = keep(work, address.user ? address.user : known->user);
-    cluster->detour = shard;
+    cluster->new_address = shard;
+    cluster->upgrades_new_address = !journal_catalog_is_old(cluster->catalog);
 
     const bool done = keyring_take(cluster->keyring, shard->name, shard->user, &address, error);
     address_free(&address);
@@ -60,21 +65,15 @@ static bool take_detour(struct readdressing *work, const char *dsn, shardring_er
 }
 
 /* A killed mover's cutover may still be committing, with a map of its own. */
-static bool sync_past_cutovers(struct cluster *cluster, shardring_error **error)
+static bool sync_after_cutovers(struct cluster *cluster, shardring_error **error)
 {
     if (!cluster_sync(cluster, error))
         return false;
-    if (cluster->access == ACCESS_READ)
-        return true;
-    for (size_t i = 0; i < cluster->map->shard_count; i++) {
-        struct session *session = cluster_member(cluster, cluster->map->shards[i].name);
-
-        if (session &&
-            !session_run(session, "BEGIN; LOCK shardring.cluster IN ROW SHARE MODE; COMMIT", NULL,
-                         error))
-            return false;
-    }
-    return cluster_sync(cluster, error);
+    return cluster->access == ACCESS_READ ||
+           (each_shard_run(cluster, SHARDS_CONNECTED_MEMBERS,
+                           "BEGIN; LOCK shardring.cluster IN ROW SHARE MODE; COMMIT", NULL,
+                           error) &&
+            cluster_sync(cluster, error));
 }
 
 static bool check_role(struct session *session, const char *address, bool standby,
@@ -93,11 +92,11 @@ static bool check_role(struct session *session, const char *address, bool standb
                                      : "Promote it first, or give it with --replica.");
 }
 
-static bool reach_primary(struct readdressing *work, shardring_error **error)
+static bool reach_primary(struct work *work, shardring_error **error)
 {
     struct cluster *cluster = work->cluster;
     struct shard *shard = &work->shard;
-    const struct shard *known = require_shard(cluster->map, shard->name, error);
+    const struct shard *known = shard_named(cluster->map, shard->name, error);
 
     if (!known)
         return false;
@@ -107,7 +106,7 @@ static bool reach_primary(struct readdressing *work, shardring_error **error)
         fail(error, SHARDRING_MISUSE, "shard \"%s\" has not got its schema yet", shard->name);
         return error_hint(error, "Run `shardctl resume` first.");
     }
-    if (cluster->detour) {
+    if (cluster->new_address) {
         shard->address =
             arena_keep(&work->arena, address_complete(shard->address, work->primary->connection));
     } else {
@@ -130,7 +129,7 @@ static bool may_be_ahead(const struct map *map, const struct change *change, con
     return strcmp(map->shards[0].name, name) == 0;
 }
 
-static bool check_absent(struct readdressing *work, shardring_error **error)
+static bool check_absent(struct work *work, shardring_error **error)
 {
     const struct map *map = work->cluster->map;
     struct change *change = NULL;
@@ -149,9 +148,10 @@ static bool check_absent(struct readdressing *work, shardring_error **error)
                        "under [shard %s] in the INI file meanwhile.",
                        name);
         } else if (failure) {
-            warn(work,
-                 format(&work->arena, "shard \"%s\" does not answer, and keeps the old map", name),
-                 shardring_error_message(failure), "Run this command again when it is back.");
+            findings_put(
+                work->warnings, SEVERITY_WARNING,
+                format(&work->arena, "shard \"%s\" does not answer, and keeps the old map", name),
+                shardring_error_message(failure), "Run this command again when it is back.");
         }
     }
     change_free(change);
@@ -169,7 +169,7 @@ static void add_replica(struct shard *shard, char *address)
 }
 
 /* Logs in as a router will: with the shard's own user and credentials. */
-static bool admit_replica(struct readdressing *work, const char *dsn, shardring_error **error)
+static bool check_replica(struct work *work, const char *dsn, shardring_error **error)
 {
     struct shard replica = work->shard;
     struct address address = {0};
@@ -177,14 +177,15 @@ static bool admit_replica(struct readdressing *work, const char *dsn, shardring_
     if (!address_parse(dsn, &address, error))
         return false;
     if (address.user && strcmp(address.user, PQuser(work->primary->connection)) != 0)
-        warn(work,
-             format(&work->arena, "the user \"%s\" in a replica's DSN is ignored", address.user),
-             "A replica is logged in to as its shard is.", NULL);
+        findings_put(
+            work->warnings, SEVERITY_WARNING,
+            format(&work->arena, "the user \"%s\" in a replica's DSN is ignored", address.user),
+            "A replica is logged in to as its shard is.", NULL);
     replica.address = address.place;
 
     struct keyring *keyring = work->cluster->keyring;
     struct session *session = keyring_protect(keyring, address.place, address.protections, error)
-                                  ? cluster_visit(work->cluster, &replica, error)
+                                  ? connect_at(work->cluster, &replica, error)
                                   : NULL;
     bool done = session && check_role(session, address.place, true, error);
     if (done) {
@@ -201,8 +202,7 @@ static bool admit_replica(struct readdressing *work, const char *dsn, shardring_
     return done;
 }
 
-static bool choose_replicas(struct readdressing *work, const char *const *dsns,
-                            shardring_error **error)
+static bool choose_replicas(struct work *work, const char *const *dsns, shardring_error **error)
 {
     const struct shard *known = map_shard(work->cluster->map, work->shard.name);
     size_t count = dsns ? 0 : known->replica_count;
@@ -213,12 +213,12 @@ static bool choose_replicas(struct readdressing *work, const char *const *dsns,
     for (size_t i = 0; i < count; i++)
         if (!dsns)
             add_replica(&work->shard, keep(work, known->replicas[i]));
-        else if (!admit_replica(work, dsns[i], error))
+        else if (!check_replica(work, dsns[i], error))
             return false;
     return true;
 }
 
-static bool warn_if_behind(struct readdressing *work, shardring_error **error)
+static bool warn_if_behind(struct work *work, shardring_error **error)
 {
     const struct map *map = work->cluster->map;
     const char *name = work->shard.name;
@@ -240,30 +240,32 @@ static bool warn_if_behind(struct readdressing *work, shardring_error **error)
         if (strcmp(PQgetvalue(claims, row, 0), "problem") == 0)
             lines_add(&facts, "The %s.", PQgetvalue(claims, row, 1));
     if (facts.count > 0)
-        warn(work, format(&work->arena, "the primary of shard \"%s\" is behind the cluster", name),
-             lines_finish(&facts, &work->arena),
-             "A failover may have lost a cutover, and rows with it. Run `shardctl verify`.");
+        findings_put(
+            work->warnings, SEVERITY_WARNING,
+            format(&work->arena, "the primary of shard \"%s\" is behind the cluster", name),
+            lines_finish(&facts, &work->arena),
+            "A failover may have lost a cutover, and rows with it. Run `shardctl verify`.");
     return true;
 }
 
-/* Two addresses may spell one database. */
-static bool find_former(struct readdressing *work, shardring_error **error)
+/* Two different addresses may lead to the same database. */
+static bool find_former(struct work *work, shardring_error **error)
 {
-    static const char print[] =
+    static const char server[] =
         "SELECT ROW(pg_postmaster_start_time(), current_database()) WHERE NOT pg_is_in_recovery()";
     const struct shard *known = map_shard(work->cluster->map, work->shard.name);
 
     if (strcmp(known->address, work->shard.address) == 0)
         return true;
 
-    const char *now = session_value(work->primary, print, NULL, error);
-    struct session *former = now ? cluster_visit(work->cluster, known, NULL) : NULL;
-    const char *before = former ? session_value(former, print, NULL, NULL) : NULL;
+    const char *now = session_value(work->primary, server, NULL, error);
+    struct session *former = now ? connect_at(work->cluster, known, NULL) : NULL;
+    const char *before = former ? session_value(former, server, NULL, NULL) : NULL;
 
     if (before && *before && strcmp(before, now) != 0) {
         work->former = former;
-        warn(
-            work,
+        findings_put(
+            work->warnings, SEVERITY_WARNING,
             format(&work->arena, "the old address of shard \"%s\" still takes writes", known->name),
             format(
                 &work->arena,
@@ -296,43 +298,46 @@ static void amend_map(struct map *map, const struct shard *wanted)
         map->revision += 2;
 }
 
-static bool publish(struct readdressing *work, shardring_error **error)
+static bool check_addresses(struct work *work, struct new_addresses wanted, shardring_error **error)
+{
+    return (!wanted.primary || use_new_address(work, wanted.primary, error)) &&
+           sync_after_cutovers(work->cluster, error) && reach_primary(work, error) &&
+           check_absent(work, error) && choose_replicas(work, wanted.replicas, error) &&
+           (!wanted.primary || (warn_if_behind(work, error) && find_former(work, error)));
+}
+
+static bool publish(struct work *work, shardring_error **error)
 {
     struct cluster *cluster = work->cluster;
-    const char *const *map = PARAMS(json_text(&work->arena, map_to_json(cluster->map)));
 
-    for (size_t i = 0; i < cluster->map->shard_count; i++) {
-        struct session *session = cluster_member(cluster, cluster->map->shards[i].name);
+    /* Write the catalog as it is first: if that fails, no shard has been told anything. */
+    if (!catalog_write_map(cluster->catalog, cluster->map, error) ||
+        !keyring_save(cluster->keyring, error))
+        return false;
 
-        if (session && !session_run(session, "CALL shardring.store($1)", map, error))
-            return false;
-    }
-    /* Routers that are content with the old server would otherwise never look elsewhere. */
+    amend_map(cluster->map, &work->shard);
+    if (!publish_map(cluster, PUBLISH_TO_CONNECTED, NULL, NULL, error))
+        return false;
+
+    /* Routers that can still use the old server learn of the new one only from it. */
     if (work->former)
-        (void)!session_run(work->former, "CALL shardring.store($1)", map, NULL);
-    return catalog_write_map(cluster->catalog, cluster->map, error);
+        (void)!install_map(work->former, cluster->map, NULL);
+    return true;
 }
 
 bool cluster_readdress(struct cluster *cluster, struct new_addresses wanted,
                        struct findings *warnings, shardring_error **error)
 {
-    struct readdressing work = {.cluster = cluster, .warnings = warnings};
-    const bool dry_run = cluster->access == ACCESS_READ;
+    struct work work = {.cluster = cluster, .warnings = warnings};
 
     work.shard.name = keep(&work, wanted.shard);
-    bool done = (!wanted.primary || take_detour(&work, wanted.primary, error)) &&
-                sync_past_cutovers(cluster, error) && reach_primary(&work, error) &&
-                check_absent(&work, error) && choose_replicas(&work, wanted.replicas, error) &&
-                (!wanted.primary || (warn_if_behind(&work, error) && find_former(&work, error)));
-
-    /* A catalog that cannot be written is found out before any shard is told. */
-    done = done && (dry_run || (catalog_write_map(cluster->catalog, cluster->map, error) &&
-                                keyring_save(cluster->keyring, error)));
-    if (done)
+    bool done = check_addresses(&work, wanted, error);
+    if (done && cluster->access == ACCESS_READ)
         amend_map(cluster->map, &work.shard);
-    done = done && (dry_run || publish(&work, error));
+    else if (done)
+        done = publish(&work, error);
 
-    cluster->detour = NULL;
+    cluster->new_address = NULL;
     session_close(work.former);
     arena_free(&work.arena);
     return done;

@@ -8,13 +8,13 @@
 #include "migrations/shard/inspect.h"
 #include "schema/sql.h"
 
-enum { TABLE_NAME, TABLE_ROLE, TABLE_KEY, TABLE_IS_HISTORY, TABLE_COLUMNS, TABLE_LINKS };
-enum { MISSES_NAMED = 8 };
+enum { TABLE_NAME, TABLE_ROLE, TABLE_KEY, TABLE_IS_HISTORY, TABLE_COLUMNS, TABLE_FOREIGN_KEYS };
+enum { MOST_SIMILAR_NAMES = 8 };
 
 struct candidate {
     struct suggestion advice;
     bool registered, is_history;
-    json_t *columns, *links;
+    json_t *columns, *foreign_keys;
     const json_t *key; /* its entry in `columns`, or that of the key that it is to copy */
     size_t depth;      /* how many backfills must be done, its own included */
 };
@@ -26,10 +26,10 @@ struct schema {
     const json_t *model; /* the first column of that name */
 };
 
-static struct candidate *parent_of(const struct schema *schema, const json_t *link)
+static struct candidate *parent_of(const struct schema *schema, const json_t *foreign_key)
 {
     for (size_t i = 0; i < schema->count; i++)
-        if (strcmp(schema->tables[i].advice.table, json_get_string(link, "parent")) == 0)
+        if (strcmp(schema->tables[i].advice.table, json_get_string(foreign_key, "parent")) == 0)
             return &schema->tables[i];
     return NULL;
 }
@@ -61,13 +61,13 @@ static bool spread_keys(const struct schema *schema, struct candidate *child)
 {
     bool changed = false;
 
-    for (size_t i = 0; i < json_array_size(child->links); i++) {
-        const json_t *link = json_array_get(child->links, i);
-        struct candidate *parent = parent_of(schema, link);
+    for (size_t i = 0; i < json_array_size(child->foreign_keys); i++) {
+        const json_t *foreign_key = json_array_get(child->foreign_keys, i);
+        struct candidate *parent = parent_of(schema, foreign_key);
         const char *ours;
         json_t *pair;
 
-        json_object_foreach(parent ? json_object_get(link, "pairs") : NULL, ours, pair)
+        json_object_foreach(parent ? json_object_get(foreign_key, "pairs") : NULL, ours, pair)
         {
             const char *theirs = json_string_value(pair);
 
@@ -81,14 +81,15 @@ static bool spread_keys(const struct schema *schema, struct candidate *child)
 }
 
 static void plan_backfill(const struct schema *schema, struct candidate *child,
-                          const struct candidate *parent, const json_t *link, struct arena *arena)
+                          const struct candidate *parent, const json_t *foreign_key,
+                          struct arena *arena)
 {
     struct suggestion *advice = &child->advice;
     struct lines join = {.separator = " AND "};
     const char *ours;
     json_t *theirs;
 
-    json_object_foreach(json_object_get(link, "pairs"), ours, theirs)
+    json_object_foreach(json_object_get(foreign_key, "pairs"), ours, theirs)
         lines_add(&join, "p.%s = t.%s", json_string_value(theirs), ours);
     child->key = parent->key;
     child->depth = parent->depth + 1;
@@ -106,12 +107,13 @@ static void plan_backfill(const struct schema *schema, struct candidate *child,
 static bool follow_parent(const struct schema *schema, struct candidate *child, struct arena *arena)
 {
     for (size_t i = 0;
-         !child->advice.key && !child->registered && i < json_array_size(child->links); i++) {
-        const json_t *link = json_array_get(child->links, i);
-        const struct candidate *parent = parent_of(schema, link);
+         !child->advice.key && !child->registered && i < json_array_size(child->foreign_keys);
+         i++) {
+        const json_t *foreign_key = json_array_get(child->foreign_keys, i);
+        const struct candidate *parent = parent_of(schema, foreign_key);
 
         if (parent && parent->advice.key) {
-            plan_backfill(schema, child, parent, link, arena);
+            plan_backfill(schema, child, parent, foreign_key, arena);
             return true;
         }
     }
@@ -138,8 +140,8 @@ static void assign_keys(const struct schema *schema, struct arena *arena)
     }
 }
 
-static void doubt_key(const struct schema *schema, const struct candidate *table,
-                      struct findings *findings)
+static void warn_about_key(const struct schema *schema, const struct candidate *table,
+                           struct findings *findings)
 {
     struct arena *arena = &findings->arena;
     const char *name = table->advice.table, *key = table->advice.key;
@@ -147,23 +149,18 @@ static void doubt_key(const struct schema *schema, const struct candidate *table
                *usual = json_get_string(schema->model, "kind");
 
     if (json_is_true(json_object_get(table->key, "nullable")))
-        findings_add(
-            findings,
-            (struct finding){
-                SEVERITY_WARNING, format(arena, "%s.%s allows NULL", name, key), NULL,
-                format(arena, "Give every row a key, then: ALTER TABLE %s ALTER %s SET NOT NULL;",
-                       name, key),
-                NULL});
+        findings_put(
+            findings, SEVERITY_WARNING, format(arena, "%s.%s allows NULL", name, key), NULL,
+            format(arena, "Give every row a key, then: ALTER TABLE %s ALTER %s SET NOT NULL;", name,
+                   key));
     if (!*kind || (*usual && strcmp(kind, usual) != 0))
-        findings_add(findings,
-                     (struct finding){
-                         SEVERITY_WARNING,
-                         format(arena, "%s.%s is of type %s", name, key,
-                                json_get_string(table->key, "type")),
-                         *kind ? format(arena, "Its rows would not be with those whose key is %s.",
-                                        json_get_string(schema->model, "type"))
-                               : "Only integers, text, varchar and uuid have tokens.",
-                         "Change its type first.", NULL});
+        findings_put(
+            findings, SEVERITY_WARNING,
+            format(arena, "%s.%s is of type %s", name, key, json_get_string(table->key, "type")),
+            *kind ? format(arena, "Its rows would not be with those whose key is %s.",
+                           json_get_string(schema->model, "type"))
+                  : "Only integers, text, varchar and uuid have tokens.",
+            "Change its type first.");
 }
 
 /* The number of letters to add, drop or change, whatever their case. */
@@ -192,7 +189,7 @@ static size_t distance(const char *one, const char *other, struct arena *arena)
 static bool refuse_column(const struct schema *schema, const char *typed, struct arena *arena,
                           shardring_error **error)
 {
-    struct lines misses = {.separator = ", "};
+    struct lines similar = {.separator = ", "};
     json_t *seen = json_object(), *column;
     const char *name;
 
@@ -200,13 +197,13 @@ static bool refuse_column(const struct schema *schema, const char *typed, struct
         json_object_update(seen, schema->tables[i].columns);
     json_object_foreach(seen, name, column)
     {
-        if (misses.count < MISSES_NAMED &&
+        if (similar.count < MOST_SIMILAR_NAMES &&
             (strcasestr(name, typed) || distance(name, typed, arena) <= 1 + strlen(typed) / 4))
-            lines_add(&misses, "%s", name);
+            lines_add(&similar, "%s", name);
     }
     json_decref(seen);
 
-    const char *names = lines_finish(&misses, arena);
+    const char *names = lines_finish(&similar, arena);
     fail(error, SHARDRING_MISUSE, "no table has a column %s", typed);
     return *names
                ? error_hint(error, "These are close: %s.", names)
@@ -221,7 +218,7 @@ static void read_candidate(struct schema *schema, const PGresult *rows, int row)
         .advice.table = PQgetvalue(rows, row, TABLE_NAME),
         .is_history = result_bool(rows, row, TABLE_IS_HISTORY),
         .columns = json_loads(PQgetvalue(rows, row, TABLE_COLUMNS), 0, NULL),
-        .links = json_loads(PQgetvalue(rows, row, TABLE_LINKS), 0, NULL),
+        .foreign_keys = json_loads(PQgetvalue(rows, row, TABLE_FOREIGN_KEYS), 0, NULL),
     };
 
     const char *named = column_that_is(table, "named");
@@ -256,7 +253,7 @@ static void advise(const struct schema *schema, struct suggestions *suggestions,
             advice.key = advice.key ? format(arena, "%s", advice.key) : NULL;
             suggestions->items[suggestions->count++] = advice;
             if (advice.key && !advice.parent)
-                doubt_key(schema, table, findings);
+                warn_about_key(schema, table, findings);
         }
 }
 
@@ -284,7 +281,7 @@ bool suggest_tables(struct cluster *cluster, const char *column, struct suggesti
     }
     for (size_t i = 0; i < schema.count; i++) {
         json_decref(schema.tables[i].columns);
-        json_decref(schema.tables[i].links);
+        json_decref(schema.tables[i].foreign_keys);
     }
     return done;
 }

@@ -18,7 +18,7 @@ struct suggestions {
     size_t count;
 };
 
-/* One for each unregistered table, in the arena of `findings`, which gets the doubtful keys. */
+/* One for each unregistered table, in the arena of `findings`, which gets warnings about keys. */
 MUST_CHECK bool suggest_tables(struct cluster *cluster, const char *column,
                                struct suggestions *suggestions, struct findings *findings,
                                shardring_error **error);

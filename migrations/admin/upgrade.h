@@ -1,13 +1,14 @@
 /* Bringing a cluster's shards, and this host's catalog, to this release's formats. */
 #pragma once
 
+#include "migrations/cluster/cluster.h"
 #include "migrations/shard/formats.h"
 
 enum upgrade_state {
     UPGRADE_DUE,
     UPGRADE_DONE,
     UPGRADE_NOT_NEEDED,
-    UPGRADE_NO_SCHEMA, /* a joining shard, which will get this release's */
+    UPGRADE_NO_SCHEMA, /* a new shard, which will get this release's */
     UPGRADE_LEFT       /* it did not answer, or its upgrade failed */
 };
 

@@ -1,13 +1,26 @@
-/* Opening the cluster, and agreeing with its shards on the map. */
+/* Opening the cluster, keeping a session on each shard, and agreeing with them on the map. */
 #include "migrations/cluster/cluster.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "migrations/base/map_json.h"
-#include "migrations/cluster/links.h"
+#include "migrations/base/reason.h"
+#include "migrations/shard/formats.h"
 #include "migrations/shard/inspect.h"
+#include "migrations/shard/install.h"
+#include "router/base/clock.h"
+#include "router/base/text.h"
 #include "router/map/map_rows.h"
+
+/* The cluster's own session on one shard, or why there is none. */
+struct own_session {
+    struct own_session *next;
+    char *shard, *address;
+    struct session *session;
+    shardring_error *failure;
+    bool listed; /* a stored map has the shard, and not just a proposal */
+};
 
 struct cluster *cluster_new(const struct config *config, enum access access,
                             struct observer observer)
@@ -42,7 +55,16 @@ void cluster_close(struct cluster *cluster)
 {
     if (!cluster)
         return;
-    links_close(cluster);
+    while (cluster->sessions) {
+        struct own_session *own = cluster->sessions;
+
+        cluster->sessions = own->next;
+        session_close(own->session);
+        shardring_error_free(own->failure);
+        free(own->shard);
+        free(own->address);
+        free(own);
+    }
     keyring_close(cluster->keyring);
     map_free(cluster->map);
     catalog_close(cluster->catalog);
@@ -50,25 +72,258 @@ void cluster_close(struct cluster *cluster)
     free(cluster);
 }
 
-uint32_t shard_index(const struct map *map, const struct shard *shard)
+/* Reporting, stopping, and trying again */
+
+void cluster_report(struct cluster *cluster, const struct event *event)
 {
-    return (uint32_t)(shard - map->shards);
+    pthread_mutex_lock(&cluster->mutex);
+    if (cluster->observer.report)
+        cluster->observer.report(cluster->observer.context, event);
+    pthread_mutex_unlock(&cluster->mutex);
 }
 
-bool shard_is_joining(const struct map *map, const struct shard *shard)
+static PRINTF_LIKE(3, 0) void report_text(struct cluster *cluster, struct event event,
+                                          const char *pattern, va_list arguments)
 {
-    return shard->weight == 0 &&
-           (!map->ring || ring_share(map->ring, shard_index(map, shard)) == 0);
+    struct arena arena = {0};
+
+    event.text = format_list(&arena, pattern, arguments);
+    cluster_report(cluster, &event);
+    arena_free(&arena);
 }
 
-const char *shard_tokens(struct arena *arena, const struct ring *ring, uint32_t shard)
+void cluster_announce(struct cluster *cluster, const char *step, const char *pattern, ...)
 {
-    struct ranges ranges = {0};
+    va_list arguments;
 
-    must_succeed(!ring || ring_ranges(ring, shard, &ranges));
-    const char *tokens = arena_keep(arena, ranges_format(&ranges));
-    ranges_free(&ranges);
-    return tokens;
+    va_start(arguments, pattern);
+    report_text(cluster, (struct event){.kind = EVENT_STEP, .step = step}, pattern, arguments);
+    va_end(arguments);
+}
+
+void cluster_notice(struct cluster *cluster, const char *pattern, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, pattern);
+    report_text(cluster, (struct event){.kind = EVENT_NOTICE}, pattern, arguments);
+    va_end(arguments);
+}
+
+static void notice_blocker(void *context, const char *who)
+{
+    if (who)
+        cluster_notice(context, "waiting for %s", who);
+}
+
+struct blocker_sink blocker_notices(struct cluster *cluster)
+{
+    return (struct blocker_sink){notice_blocker, cluster};
+}
+
+static bool check_stop(void *context, shardring_error **error)
+{
+    const struct cluster *cluster = context;
+
+    if (cluster->observer.stop && atomic_load(cluster->observer.stop))
+        return reason_fail(error, REASON_INTERRUPTED, "interrupted");
+    return true;
+}
+
+struct stop_check cluster_watch(struct cluster *cluster)
+{
+    return (struct stop_check){check_stop, cluster};
+}
+
+/* Class 40 is a deadlock or a serialization failure, and 55P03 is a lock timeout. */
+static bool is_contention(const shardring_error *error)
+{
+    return reason_of(error) == REASON_TRY_AGAIN || error_has_sqlstate(error, "40") ||
+           error_has_sqlstate(error, "55P03");
+}
+
+bool cluster_retry(struct cluster *cluster, bool (*attempt)(void *, shardring_error **),
+                   void *context, shardring_error **error)
+{
+    const int64_t limit = cluster->config->retry_time;
+    int64_t advances = -1, failing_since = 0, pause = 0;
+    shardring_error *failure = NULL;
+
+    while (!attempt(context, &failure)) {
+        const bool unavailable = shardring_error_code(failure) == SHARDRING_UNAVAILABLE;
+
+        if (advances != cluster->advances || !unavailable)
+            failing_since = clock_now();
+        if (advances != cluster->advances)
+            pause = 50;
+        advances = cluster->advances;
+
+        if (unavailable ? limit > 0 && clock_now() - failing_since >= limit
+                        : !is_contention(failure))
+            return error_pass(error, failure);
+        cluster_notice(cluster, "%s; trying again", shardring_error_message(failure));
+        error_clear(&failure);
+        if (!watch_sleep(cluster_watch(cluster), pause, error))
+            return false;
+        if (pause < 1000)
+            pause *= 2;
+    }
+    return true;
+}
+
+/* Sessions */
+
+static struct own_session *find_own(const struct cluster *cluster, const char *shard)
+{
+    struct own_session *own = cluster->sessions;
+
+    while (own && strcmp(own->shard, shard) != 0)
+        own = own->next;
+    return own;
+}
+
+static void forget(struct own_session *own)
+{
+    session_close(own->session);
+    own->session = NULL;
+    error_clear(&own->failure);
+}
+
+/* The shard with the address at which it is to be reached. */
+static const struct shard *locate(const struct cluster *cluster, const char *name)
+{
+    return cluster->new_address && strcmp(cluster->new_address->name, name) == 0
+               ? cluster->new_address
+               : map_shard(cluster->map, name);
+}
+
+/* Makes the entry if there is none, and empties one that is for another address. */
+static struct own_session *own_of(struct cluster *cluster, const struct shard *shard)
+{
+    struct own_session *own = find_own(cluster, shard->name);
+
+    if (!own) {
+        own = must(calloc(1, sizeof *own));
+        own->shard = must(strdup(shard->name));
+        own->next = cluster->sessions;
+        cluster->sessions = own;
+    }
+    if (!text_equal(own->address, shard->address)) {
+        must_succeed(text_set(&own->address, shard->address));
+        forget(own);
+    }
+    return own;
+}
+
+/*
+ * Connects to a shard of a stored map, unless that has failed already at this address. A shard that
+ * is down is no failure here. One that refuses us, for its format or another operator, is.
+ */
+static bool try_shard(struct cluster *cluster, const char *name, shardring_error **error)
+{
+    struct own_session *own = own_of(cluster, locate(cluster, name));
+
+    own->listed = true;
+    if (!own->failure)
+        cluster_session(cluster, name, NULL);
+    return shardring_error_code(own->failure) != SHARDRING_MISUSE ||
+           error_repeat(error, own->failure);
+}
+
+bool formats_upgrade(struct cluster *cluster, struct session *session, shardring_error **error)
+{
+    struct installed installed;
+
+    if (!formats_read_for_upgrade(session, &installed, error))
+        return false;
+    if (installed.format == 0 || installed.age == AGE_CURRENT)
+        return true;
+    cluster_announce(cluster, "upgrade", "upgrading shard \"%s\"", session->shard);
+    return formats_run_upgrade(session, installed.format, blocker_notices(cluster), error);
+}
+
+/*
+ * `upgrade` cannot reach a shard whose address has changed, so `shard set` upgrades it, once
+ * `upgrade` has done the catalog and the other shards. A standby is left for `shard set` to refuse.
+ */
+static bool upgrade_new_address(struct cluster *cluster, struct session *session,
+                                shardring_error **error)
+{
+    for (size_t i = 0; i < cluster->map->shard_count; i++)
+        if (strcmp(cluster->map->shards[i].name, session->shard) != 0 &&
+            !try_shard(cluster, cluster->map->shards[i].name, error))
+            return false;
+
+    const PGresult *standby = session_query(session, "SELECT pg_is_in_recovery()", NULL, error);
+    return standby && (result_bool(standby, 0, 0) || formats_upgrade(cluster, session, error));
+}
+
+static bool check_format(struct cluster *cluster, struct own_session *own, shardring_error **error)
+{
+    struct installed installed;
+
+    if (!formats_read(own->session, &installed, error))
+        return false;
+    if (installed.age != AGE_OLDER)
+        return formats_accept(own->session, installed, cluster->access, error);
+
+    /*
+     * A former shard that is proposed again is no member until it gets this release's schema. Nor
+     * is any older shard while `join` makes the catalog, which `upgrade` needs.
+     */
+    if (!cluster->catalog ||
+        (!own->listed && shard_is_joining(cluster->map, map_shard(cluster->map, own->shard)))) {
+        own->session->is_member = false;
+        return true;
+    }
+    if (!cluster->upgrades_new_address || locate(cluster, own->shard) != cluster->new_address)
+        return formats_accept(own->session, installed, cluster->access, error);
+    if (cluster->access == ACCESS_OPERATE)
+        return upgrade_new_address(cluster, own->session, error);
+    return formats_accept(own->session, installed, cluster->access, error) ||
+           error_hint(error, "Without --dry-run, this command upgrades it.");
+}
+
+static bool open_own(struct cluster *cluster, struct own_session *own, const struct shard *shard,
+                     shardring_error **error)
+{
+    const bool is_new = shard != cluster->new_address && shard_is_joining(cluster->map, shard);
+
+    own->session = login_open(cluster->keyring, cluster->map, shard, is_new, cluster->access,
+                              cluster_watch(cluster), error);
+    if (!own->session || !own->session->is_member)
+        return own->session != NULL;
+
+    /* Lock before reading the format, since another operator's upgrade may be committing. */
+    if (cluster->access == ACCESS_OPERATE && !login_lock(own->session, error))
+        return false;
+    return cluster->any_format || check_format(cluster, own, error);
+}
+
+struct session *cluster_session(struct cluster *cluster, const char *name, shardring_error **error)
+{
+    const struct shard *shard = locate(cluster, name);
+    struct own_session *own = own_of(cluster, shard);
+
+    session_rollback(own->session);
+    if (own->session && own->session->connection)
+        return own->session;
+
+    forget(own);
+    if (!open_own(cluster, own, shard, &own->failure)) {
+        session_close(own->session);
+        own->session = NULL;
+        error_repeat(error, own->failure);
+    }
+    return own->session;
+}
+
+struct session *cluster_member(const struct cluster *cluster, const char *shard)
+{
+    const struct own_session *own = find_own(cluster, shard);
+    struct session *session = own ? own->session : NULL;
+
+    return session && session->is_member && session->connection ? session : NULL;
 }
 
 struct session *cluster_any(const struct cluster *cluster, shardring_error **error)
@@ -86,71 +341,11 @@ struct session *cluster_any(const struct cluster *cluster, shardring_error **err
     return NULL;
 }
 
-/* Adopts the shard's map if it is the `highest` so far, and no older than the catalog's. */
-static bool adopt(struct cluster *cluster, const struct shard *shard, struct session *session,
-                  int64_t *highest, shardring_error **error)
+const shardring_error *cluster_failure(const struct cluster *cluster, const char *shard)
 {
-    const PGresult *result = session_query(session, "SELECT shardring.revision()", NULL, error);
-    if (!result)
-        return false;
+    const struct own_session *own = find_own(cluster, shard);
 
-    const int64_t revision = result_integer(result, 0, 0);
-    if (revision <= *highest || revision < cluster->map->revision)
-        return true;
-
-    result = session_query(session, map_query, NULL, error);
-    struct map *map = result ? map_from_result(result, error) : NULL;
-    if (!map)
-        return false;
-    must_succeed(map_inherit_users(map, cluster->map, shard->user));
-    map_free(cluster->map);
-    cluster->map = map;
-    *highest = map->revision;
-    return true;
-}
-
-static bool check_not_behind(const struct cluster *cluster, int64_t highest,
-                             shardring_error **error)
-{
-    /* An only shard's new primary may have missed a map, which then only the catalog has. */
-    if (cluster->detour && cluster->map->shard_count == 1)
-        return true;
-    if (highest > 0 || cluster->access == ACCESS_READ || !cluster_require_all(cluster, NULL))
-        return true;
-    fail(error, SHARDRING_MISUSE, "the catalog is newer than every shard");
-    error_detail(error, "No shard knows revision %" PRId64 " of the map, as after a restore.",
-                 cluster->map->revision);
-    return error_hint(error,
-                      "Bring it into line with `shardctl join DSN`, and run `shardctl verify`.");
-}
-
-bool cluster_sync(struct cluster *cluster, shardring_error **error)
-{
-    int64_t highest = 0;
-
-    links_forget_failures(cluster);
-    for (size_t i = 0; i < cluster->map->shard_count;) {
-        const struct shard *shard = &cluster->map->shards[i++];
-        const shardring_error *failure = links_try(cluster, shard);
-        const int64_t before = highest;
-
-        if (failure && shardring_error_code(failure) == SHARDRING_MISUSE)
-            return error_repeat(error, failure);
-
-        struct session *session = cluster_member(cluster, shard->name);
-        if (session && !adopt(cluster, shard, session, &highest, error))
-            return false;
-        if (highest != before)
-            i = 0; /* the new map may list other shards */
-    }
-    return check_not_behind(cluster, highest, error);
-}
-
-bool cluster_follow_renames(struct cluster *cluster, shardring_error **error)
-{
-    struct session *session = cluster_any(cluster, error);
-
-    return session && inspect_renames(session, cluster->map, error);
+    return own ? own->failure : NULL;
 }
 
 bool cluster_require_all(const struct cluster *cluster, shardring_error **error)
@@ -168,19 +363,113 @@ bool cluster_require_all(const struct cluster *cluster, shardring_error **error)
     return true;
 }
 
+bool cluster_admit(struct cluster *cluster, const char *shard, shardring_error **error)
+{
+    struct session *session = find_own(cluster, shard)->session;
+
+    session->is_member = true;
+    return login_lock(session, error);
+}
+
+struct session *cluster_connect(struct cluster *cluster, const char *name,
+                                struct stop_check stop_check, shardring_error **error)
+{
+    pthread_mutex_lock(&cluster->mutex);
+    const struct shard *shard = map_shard(cluster->map, name);
+    const bool is_new = shard_is_joining(cluster->map, shard);
+    const bool lacks_schema = is_new && !cluster_member(cluster, name);
+    pthread_mutex_unlock(&cluster->mutex);
+
+    struct session *session = login_open(cluster->keyring, cluster->map, shard, is_new,
+                                         cluster->access, stop_check, error);
+    struct installed installed;
+
+    if (session && (lacks_schema || (formats_read(session, &installed, error) &&
+                                     formats_accept(session, installed, cluster->access, error))))
+        return session;
+    session_close(session);
+    return NULL;
+}
+
+/* The map */
+
+/* Takes the shard's map if it is the `highest` so far, and no older than the catalog's. */
+static bool take_newer_map(struct cluster *cluster, const struct shard *shard, int64_t *highest,
+                           shardring_error **error)
+{
+    struct session *session = cluster_member(cluster, shard->name);
+    if (!session)
+        return true;
+    if (!session_run(session, "SELECT shardring.revision()", NULL, error))
+        return false;
+
+    const int64_t revision = result_integer(session->result, 0, 0);
+    if (revision <= *highest || revision < cluster->map->revision)
+        return true;
+
+    const PGresult *rows = session_query(session, map_query, NULL, error);
+    struct map *map = rows ? map_from_result(rows, error) : NULL;
+    if (!map)
+        return false;
+    must_succeed(map_inherit_users(map, cluster->map, shard->user));
+    map_free(cluster->map);
+    cluster->map = map;
+    *highest = map->revision;
+
+    /* In format 1, the addresses in a map hold what this host needs to log in there. */
+    return !cluster->any_format ||
+           keyring_take_from_map(cluster->keyring, map, &(bool){false}, error);
+}
+
+static bool check_catalog_not_ahead(const struct cluster *cluster, int64_t highest,
+                                    shardring_error **error)
+{
+    /* An only shard's new primary may have missed a map, which then only the catalog has. */
+    if (cluster->new_address && cluster->map->shard_count == 1)
+        return true;
+    if (highest > 0 || cluster->access == ACCESS_READ || !cluster_require_all(cluster, NULL))
+        return true;
+    fail(error, SHARDRING_MISUSE, "the catalog is newer than every shard");
+    error_detail(error, "No shard knows revision %" PRId64 " of the map, as after a restore.",
+                 cluster->map->revision);
+    return error_hint(error,
+                      "Bring it into line with `shardctl join DSN`, and run `shardctl verify`.");
+}
+
+bool cluster_sync(struct cluster *cluster, shardring_error **error)
+{
+    /* An upgrade keeps the catalog's map, unless a shard has a newer one. */
+    int64_t highest = cluster->any_format ? cluster->map->revision : 0;
+
+    for (struct own_session *own = cluster->sessions; own; own = own->next)
+        error_clear(&own->failure);
+    for (size_t i = 0; i < cluster->map->shard_count;) {
+        const struct shard *shard = &cluster->map->shards[i++];
+        const int64_t before = highest;
+
+        if (!try_shard(cluster, shard->name, error) ||
+            !take_newer_map(cluster, shard, &highest, error))
+            return false;
+        if (highest != before)
+            i = 0; /* the new map may list other shards */
+    }
+    return check_catalog_not_ahead(cluster, highest, error);
+}
+
+bool cluster_follow_renames(struct cluster *cluster, shardring_error **error)
+{
+    struct session *session = cluster_any(cluster, error);
+
+    return session && inspect_renames(session, cluster->map, error);
+}
+
 bool cluster_publish(struct cluster *cluster, shardring_error **error)
 {
-    struct arena arena = {0};
-    const char *map = json_text(&arena, map_to_json(cluster->map));
-    bool done = true;
+    for (size_t i = 0; i < cluster->map->shard_count; i++) {
+        struct session *session = cluster_session(cluster, cluster->map->shards[i].name, error);
 
-    for (size_t i = 0; done && i < cluster->map->shard_count; i++) {
-        const char *name = cluster->map->shards[i].name;
-        struct session *session = cluster_session(cluster, name, error);
-
-        done = session && (!cluster_member(cluster, name) ||
-                           session_run(session, "CALL shardring.store($1)", PARAMS(map), error));
+        if (!session || (session->is_member && !install_map(session, cluster->map, error)))
+            return false;
     }
-    arena_free(&arena);
-    return done && catalog_write_map(cluster->catalog, cluster->map, error);
+    return catalog_write_map(cluster->catalog, cluster->map, error);
 }

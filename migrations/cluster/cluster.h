@@ -1,17 +1,11 @@
 /* The cluster as the operator sees it: the newest map, and a session on each shard. */
 #pragma once
 
-#include <pthread.h>
-
 #include "migrations/base/events.h"
-#include "migrations/shard/session.h"
+#include "migrations/base/shards.h"
+#include "migrations/cluster/login.h"
+#include "migrations/shard/waiting.h"
 #include "router/host/catalog.h"
-#include "router/login/keyring.h"
-
-enum access {
-    ACCESS_READ,   /* changes nothing, anywhere; the sessions are read-only */
-    ACCESS_OPERATE /* holds the operator's lock on every shard that it talks to */
-};
 
 struct cluster {
     const struct config *config;
@@ -20,13 +14,17 @@ struct cluster {
     struct catalog *catalog; /* NULL while `join` has yet to make it */
     struct keyring *keyring;
     struct map *map;
-    /* If set, the shard of this name is reached at this address, whatever the map says. */
-    const struct shard *detour;
+    struct own_session *sessions;
 
-    struct link *links;
-    /* While moves run side by side, guards the links, the catalog, the journal and the observer. */
+    /* For `shard set`: the shard of this name is reached at this address, whatever the map says. */
+    const struct shard *new_address;
+    bool upgrades_new_address; /* an older schema there is upgraded, and not refused */
+    /* For `upgrade`: shards of any format are accepted. */
+    bool any_format;
+
+    /* While moves run side by side, protects the sessions, map, catalog, journal and observer. */
     pthread_mutex_t mutex;
-    /* Rises with all lasting progress, which renews the patience of cluster_retry. */
+    /* Rises with all lasting progress. cluster_retry then counts its time limit from the start. */
     atomic_llong advances;
 };
 
@@ -38,46 +36,52 @@ struct cluster *cluster_open(const char *catalog, const struct config *config, e
                              struct observer observer, shardring_error **error);
 void cluster_close(struct cluster *cluster);
 
-/* Adopts the newest map of the shards that answer. */
-MUST_CHECK bool cluster_sync(struct cluster *cluster, shardring_error **error);
-/* Brings the map in memory up to date with renamed tables and key columns. */
-MUST_CHECK bool cluster_follow_renames(struct cluster *cluster, shardring_error **error);
-/* Fails unless there is a shard, and all of them answered. */
-MUST_CHECK bool cluster_require_all(const struct cluster *cluster, shardring_error **error);
+/* Reporting, stopping, and trying again */
 
-/* The cluster's own session on a shard of the map, connected again if need be. */
-struct session *cluster_session(struct cluster *cluster, const char *name, shardring_error **error);
-/* That session if it is connected and the shard has the shardring schema; else NULL. */
-struct session *cluster_member(const struct cluster *cluster, const char *shard);
-/* Why the last try to connect to a shard failed, or NULL. */
-const shardring_error *cluster_failure(const struct cluster *cluster, const char *shard);
-/* Says that a joining shard now has the shardring schema. */
-MUST_CHECK bool cluster_admit(struct cluster *cluster, const char *shard, shardring_error **error);
-/* A further session, for the caller to close. It holds no operator's lock. */
-struct session *cluster_connect(struct cluster *cluster, const char *name, struct watch watch,
-                                shardring_error **error);
-/* The same, at the address in `shard`. The database there must be that shard. */
-struct session *cluster_visit(struct cluster *cluster, const struct shard *shard,
-                              shardring_error **error);
-
-/* A shard in the map that has never had tokens: it may still lack the shardring schema. */
-bool shard_is_joining(const struct map *map, const struct shard *shard);
-uint32_t shard_index(const struct map *map, const struct shard *shard);
-/* What a shard owns in `ring`, as an int8multirange literal. */
-const char *shard_tokens(struct arena *arena, const struct ring *ring, uint32_t shard);
-/* The first shard that owns tokens and is connected, to ask about the schema. */
-struct session *cluster_any(const struct cluster *cluster, shardring_error **error);
-
-/* Stores the map on every shard, then in the catalog. */
-MUST_CHECK bool cluster_publish(struct cluster *cluster, shardring_error **error);
-
-/* Fails once the operator has asked to stop. */
-struct watch cluster_watch(struct cluster *cluster);
 void cluster_report(struct cluster *cluster, const struct event *event);
 void cluster_announce(struct cluster *cluster, const char *step, const char *pattern, ...)
     PRINTF_LIKE(3, 4);
 void cluster_notice(struct cluster *cluster, const char *pattern, ...) PRINTF_LIKE(2, 3);
-
-/* Repeats `attempt` while it fails for a reason that passes, such as a server that restarts. */
+/* Reports whoever is in the way, as a notice. */
+struct blocker_sink blocker_notices(struct cluster *cluster);
+/* Fails once the operator has asked to stop. */
+struct stop_check cluster_watch(struct cluster *cluster);
+/*
+ * Repeats `attempt` while its failure may pass. It does so without limit if the attempt met the
+ * application's locks or has REASON_TRY_AGAIN, and for retry_time if a shard is unavailable.
+ */
 MUST_CHECK bool cluster_retry(struct cluster *cluster, bool (*attempt)(void *, shardring_error **),
                               void *context, shardring_error **error);
+
+/* Sessions. A member is a shard that has the shardring schema; only a new shard may not be one. */
+
+/*
+ * The cluster's own session on a shard of the map, outside any transaction, and connected again if
+ * need be. With ACCESS_OPERATE, it holds the operator's lock if the shard is a member.
+ */
+struct session *cluster_session(struct cluster *cluster, const char *name, shardring_error **error);
+/* That session as it is, if it is connected and the shard is a member; otherwise NULL. */
+struct session *cluster_member(const struct cluster *cluster, const char *shard);
+/* That of the first connected shard that is not new, to ask about the schema. */
+struct session *cluster_any(const struct cluster *cluster, shardring_error **error);
+/* Why the last try to connect to a shard failed, or NULL. */
+const shardring_error *cluster_failure(const struct cluster *cluster, const char *shard);
+/* Fails unless there is a shard, and all of them answered. */
+MUST_CHECK bool cluster_require_all(const struct cluster *cluster, shardring_error **error);
+/* Says that a new shard has become a member, and takes the operator's lock there. */
+MUST_CHECK bool cluster_admit(struct cluster *cluster, const char *shard, shardring_error **error);
+/* A further session, for the caller to close. It does not hold the operator's lock. */
+struct session *cluster_connect(struct cluster *cluster, const char *name,
+                                struct stop_check stop_check, shardring_error **error);
+/* Upgrades the shard's schema if it has an older one, giving way to the application. */
+MUST_CHECK bool formats_upgrade(struct cluster *cluster, struct session *session,
+                                shardring_error **error);
+
+/* The map */
+
+/* Connects to each shard, and takes the newest map of those that answer. */
+MUST_CHECK bool cluster_sync(struct cluster *cluster, shardring_error **error);
+/* Brings the map in memory up to date with renamed tables and key columns. */
+MUST_CHECK bool cluster_follow_renames(struct cluster *cluster, shardring_error **error);
+/* Stores the map on every shard, then in the catalog. */
+MUST_CHECK bool cluster_publish(struct cluster *cluster, shardring_error **error);

@@ -18,9 +18,10 @@
 #include "router/base/conninfo.h"
 #include "router/base/text.h"
 #include "router/login/connect.h"
+#include "router/map/map_rows.h"
 
 /* Not connect_timeout, which this host may have set too low. */
-enum { PATIENCE_MS = 5000 };
+enum { CONNECT_TIMEOUT_MS = 5000 };
 
 /* Of several verdicts, the last in this list holds. */
 enum verdict { GONE, UNKNOWN, ANSWERS };
@@ -33,21 +34,21 @@ struct inquiry {
     struct lines facts;
 };
 
-static const char *const locators[] = {"host", "hostaddr", "port", "dbname"};
+static const char *const place_keywords[] = {"host", "hostaddr", "port", "dbname"};
 
 static enum verdict worse(enum verdict one, enum verdict other)
 {
     return one > other ? one : other;
 }
 
-static enum verdict knock(int family, const struct sockaddr *address, socklen_t size)
+static enum verdict connect_to(int family, const struct sockaddr *address, socklen_t size)
 {
     struct pollfd wait = {socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), POLLOUT,
                           0};
     int problem = wait.fd < 0 || connect(wait.fd, address, size) != 0 ? errno : 0;
 
     if (problem == EINPROGRESS) {
-        const int ready = poll(&wait, 1, PATIENCE_MS);
+        const int ready = poll(&wait, 1, CONNECT_TIMEOUT_MS);
 
         problem = ready == 0 ? ETIMEDOUT : EINTR;
         if (ready > 0)
@@ -61,7 +62,7 @@ static enum verdict knock(int family, const struct sockaddr *address, socklen_t 
     return problem ? UNKNOWN : ANSWERS;
 }
 
-static enum verdict knock_on_socket(const char *directory, const char *port)
+static enum verdict connect_to_socket(const char *directory, const char *port)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     const size_t length = (size_t)snprintf(address.sun_path, sizeof address.sun_path,
@@ -71,22 +72,22 @@ static enum verdict knock_on_socket(const char *directory, const char *port)
         return UNKNOWN;
     if (*directory == '@')
         address.sun_path[0] = '\0';
-    return knock(AF_UNIX, (const struct sockaddr *)&address,
-                 (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length));
+    return connect_to(AF_UNIX, (const struct sockaddr *)&address,
+                      (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length));
 }
 
 /* A name may also have an address of a family that this host has no network for. */
-static enum verdict knock_on_host(const char *host, const char *port)
+static enum verdict connect_to_host(const char *host, const char *port)
 {
     struct addrinfo *found = NULL;
     enum verdict verdict = UNKNOWN;
 
     if (*host == '/' || *host == '@')
-        return knock_on_socket(host, port);
+        return connect_to_socket(host, port);
     if (getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found) != 0)
         return UNKNOWN;
     for (const struct addrinfo *at = found; at && verdict != ANSWERS; at = at->ai_next) {
-        const enum verdict next = knock(at->ai_family, at->ai_addr, at->ai_addrlen);
+        const enum verdict next = connect_to(at->ai_family, at->ai_addr, at->ai_addrlen);
 
         verdict = next == UNKNOWN ? verdict : next;
     }
@@ -95,27 +96,28 @@ static enum verdict knock_on_host(const char *host, const char *port)
 }
 
 /* Whether the server itself says that this database does not exist, or is not the shard. */
-static bool is_denied(struct inquiry *inquiry, const char *dsn, bool own)
+static bool says_it_is_missing(struct inquiry *inquiry, const char *dsn, bool own)
 {
     struct cluster *cluster = inquiry->cluster;
     shardring_error *failure = NULL;
     PGconn *connection = (own ? keyring_connect_own : keyring_connect_at)(
         cluster->keyring, inquiry->shard, dsn, "shardctl", &failure);
-    bool denied = error_has_sqlstate(failure, SQLSTATE_NO_DATABASE);
+    bool missing = error_has_sqlstate(failure, SQLSTATE_NO_DATABASE);
 
     if (connection) {
-        PGresult *is = PQexec(connection, "SELECT id, shard FROM shardring.cluster");
+        PGresult *is = PQexec(connection, IDENTITY_QUERY);
+        const enum identity identity =
+            identity_compare(is, cluster->map->cluster, inquiry->shard->name);
 
-        denied = text_equal(PQresultErrorField(is, PG_DIAG_SQLSTATE), "42P01") ||
-                 (PQntuples(is) == 1 && (strcmp(PQgetvalue(is, 0, 0), cluster->map->cluster) != 0 ||
-                                         strcmp(PQgetvalue(is, 0, 1), inquiry->shard->name) != 0));
+        missing = text_equal(PQresultErrorField(is, PG_DIAG_SQLSTATE), "42P01") ||
+                  identity == IS_OTHER_CLUSTER || identity == IS_OTHER_SHARD;
         PQclear(is);
-    } else if (!denied) {
+    } else if (!missing) {
         lines_add(&inquiry->facts, "%s", shardring_error_message(failure));
     }
     PQfinish(connection);
     shardring_error_free(failure);
-    return denied;
+    return missing;
 }
 
 /* An item of a list with commas, or NULL past its end. A list of one serves for every host. */
@@ -132,15 +134,15 @@ static enum verdict try_host(struct inquiry *inquiry, const PQconninfoOption *op
 {
     const char *number = conninfo_get(options, "hostaddr"), *port = conninfo_get(options, "port");
     const char *host = number ? number : conninfo_get(options, "host");
-    const enum verdict verdict = host ? knock_on_host(host, port) : UNKNOWN;
+    const enum verdict verdict = host ? connect_to_host(host, port) : UNKNOWN;
 
     if (verdict == UNKNOWN)
         lines_add(&inquiry->facts, "This host cannot find \"%s\", or has no way there.",
                   host ? host : "");
     if (verdict != ANSWERS)
         return verdict;
-    if (is_denied(inquiry, arena_keep(&inquiry->arena, conninfo_format(options, CONNINFO_ALL)),
-                  own) &&
+    if (says_it_is_missing(
+            inquiry, arena_keep(&inquiry->arena, conninfo_format(options, CONNINFO_ALL)), own) &&
         text_equal(conninfo_get(options, "dbname"), inquiry->database))
         return GONE;
     lines_add(&inquiry->facts, "A server answers at \"%s\", port %s.", host, port);
@@ -155,7 +157,7 @@ static enum verdict try_each_host(struct inquiry *inquiry, PQconninfoOption *opt
     size_t count = 1;
 
     for (size_t i = 0; i < LENGTH(lists); i++) {
-        const char *list = conninfo_get(options, locators[i]);
+        const char *list = conninfo_get(options, place_keywords[i]);
 
         lists[i] = list ? format(arena, "%s", list) : NULL;
         while (list && strchr(list, ',') && item(arena, list, count))
@@ -163,7 +165,7 @@ static enum verdict try_each_host(struct inquiry *inquiry, PQconninfoOption *opt
     }
     for (size_t host = 0; host < count; host++) {
         for (size_t i = 0; i < LENGTH(lists); i++)
-            must_succeed(conninfo_set(options, locators[i], item(arena, lists[i], host)));
+            must_succeed(conninfo_set(options, place_keywords[i], item(arena, lists[i], host)));
         must_succeed(conninfo_default(options, "port", "5432") &&
                      conninfo_set(options, "target_session_attrs", "any"));
         verdict = worse(verdict, try_host(inquiry, options, own));
@@ -171,7 +173,7 @@ static enum verdict try_each_host(struct inquiry *inquiry, PQconninfoOption *opt
     return verdict;
 }
 
-/* Silence proves nothing where a service file or the environment has a say in the address. */
+/* No answer proves nothing if part of the address comes from a service file or the environment. */
 static enum verdict try_address(struct inquiry *inquiry, const char *dsn, bool own)
 {
     shardring_error *flaw = NULL;
@@ -180,15 +182,15 @@ static enum verdict try_address(struct inquiry *inquiry, const char *dsn, bool o
         options ? conninfo_defaults(conninfo_get(options, "service"), &flaw) : NULL;
     enum verdict verdict = defaults ? GONE : UNKNOWN;
 
-    for (size_t i = 0; defaults && i < LENGTH(locators); i++) {
-        const char *value = conninfo_get(defaults, locators[i]);
+    for (size_t i = 0; defaults && i < LENGTH(place_keywords); i++) {
+        const char *value = conninfo_get(defaults, place_keywords[i]);
 
-        if (!value || conninfo_get(options, locators[i]))
+        if (!value || conninfo_get(options, place_keywords[i]))
             continue;
-        must_succeed(conninfo_set(options, locators[i], value));
+        must_succeed(conninfo_set(options, place_keywords[i], value));
         if (strcmp(value, "5432") != 0) {
             lines_add(&inquiry->facts, "Its %s is taken from this host's service or environment.",
-                      locators[i]);
+                      place_keywords[i]);
             verdict = UNKNOWN;
         }
     }
@@ -207,7 +209,7 @@ static enum verdict try_address(struct inquiry *inquiry, const char *dsn, bool o
     return verdict;
 }
 
-/* The INI file's address can stand in for one that this host cannot judge, and can object. */
+/* Unless the map's address answers, the one in the INI file decides, if there is one. */
 static enum verdict try_primary(struct inquiry *inquiry)
 {
     const struct shard_config *own = config_shard(inquiry->cluster->config, inquiry->shard->name);

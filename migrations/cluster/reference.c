@@ -1,26 +1,29 @@
-/* Holding off reference writes, finishing one, and bringing a new shard into step with them. */
+/* Blocking reference writes, finishing one, and including a new shard in them. */
 #include "migrations/cluster/reference.h"
 
+#include "migrations/cluster/each_shard.h"
+#include "migrations/shard/locks.h"
 #include "router/api/reference.h"
 
 bool reference_hold(struct session *session, shardring_error **error)
 {
-    return session_run(session, "SELECT pg_advisory_lock(1397902919, 3)", NULL, error);
+    return session_run(session, "SELECT pg_advisory_lock(" LOCK_REFERENCE_WRITE ")", NULL, error);
 }
 
 void reference_release(struct session *session)
 {
     session_rollback(session);
     if (session->connection)
-        (void)!session_run(session, "SELECT pg_advisory_unlock(1397902919, 3)", NULL, NULL);
+        (void)!session_run(session, "SELECT pg_advisory_unlock(" LOCK_REFERENCE_WRITE ")", NULL,
+                           NULL);
 }
 
-/* A joining shard counts once a member lists it. One that is away is left to a later writer. */
-static bool find_party(struct cluster *cluster, const struct shard *shard, struct session **party,
-                       shardring_error **error)
+/* A new shard counts once the others list it. One that is down is left to a later writer. */
+static bool find_part(struct cluster *cluster, const struct shard *shard, struct session **part,
+                      shardring_error **error)
 {
-    *party = cluster_member(cluster, shard->name);
-    if (!*party || !shard_is_joining(cluster->map, shard))
+    *part = cluster_member(cluster, shard->name);
+    if (!*part || !shard_is_joining(cluster->map, shard))
         return true;
 
     struct session *first = cluster_any(cluster, error);
@@ -29,7 +32,7 @@ static bool find_party(struct cluster *cluster, const struct shard *shard, struc
                               PARAMS(shard->name), error)
               : NULL;
     if (listed && !*listed)
-        *party = NULL;
+        *part = NULL;
     return listed != NULL;
 }
 
@@ -37,32 +40,31 @@ bool reference_survey(struct cluster *cluster, struct arena *arena, struct refer
                       shardring_error **error)
 {
     const size_t count = cluster->map->shard_count;
-    struct session **parties = (struct session **)arena_array(arena, count, sizeof *parties);
+    struct session **parts = (struct session **)arena_array(arena, count, sizeof *parts);
     const PGresult **standings = (const PGresult **)arena_array(arena, count, sizeof *standings);
     const PGresult *ahead = NULL;
 
-    *lag = (struct reference_lag){.behind = parties};
+    *lag = (struct reference_lag){.behind = parts};
     for (size_t i = 0; i < count; i++) {
-        if (!find_party(cluster, &cluster->map->shards[i], &parties[i], error))
+        if (!find_part(cluster, &cluster->map->shards[i], &parts[i], error))
             return false;
-        if (!parties[i])
+        if (!parts[i])
             continue;
-        if (!(standings[i] = session_rows(parties[i], arena, REFERENCE_ENTER, NULL, error)))
+        if (!(standings[i] = session_rows(parts[i], arena, REFERENCE_ENTER, NULL, error)))
             return false;
         if (!ahead || result_integer(standings[i], 0, STANDING_SERIAL) >
                           result_integer(ahead, 0, STANDING_SERIAL)) {
             ahead = standings[i];
-            lag->ahead = parties[i];
+            lag->ahead = parts[i];
         }
     }
     for (size_t i = 0; i < count; i++) {
         bool behind = false;
 
-        if (parties[i] &&
-            !reference_in_step(ahead, standings[i], parties[i]->shard, &behind, error))
+        if (parts[i] && !reference_in_step(ahead, standings[i], parts[i]->shard, &behind, error))
             return false;
         if (behind)
-            lag->behind[lag->count++] = parties[i];
+            lag->behind[lag->count++] = parts[i];
     }
     return true;
 }
@@ -117,16 +119,8 @@ bool reference_admit(struct cluster *cluster, struct session *holder, const char
                      shardring_error **error)
 {
     static const char list[] = "INSERT INTO shardring.followers VALUES ($1) ON CONFLICT DO NOTHING";
-    const struct map *map = cluster->map;
 
-    /* The holder goes first: if it has lost its session, a write may have slipped past the copy. */
-    bool done = session_run(holder, list, PARAMS(shard), error);
-    for (size_t i = 0; done && i < map->shard_count; i++) {
-        if (shard_is_joining(map, &map->shards[i]))
-            continue;
-
-        struct session *session = cluster_session(cluster, map->shards[i].name, error);
-        done = session && session_run(session, list, PARAMS(shard), error);
-    }
-    return done;
+    /* The holder goes first: if it has lost its session, the copy may have missed a write. */
+    return session_run(holder, list, PARAMS(shard), error) &&
+           each_shard_run(cluster, SHARDS_OWNERS, list, PARAMS(shard), error);
 }

@@ -4,14 +4,14 @@
 #include "migrations/cluster/cluster.h"
 
 /*
- * Takes a half-spread write to the shards that lack it, with a notice if there was one. The
+ * Finishes a write that only some shards have committed, with a notice if there was one. The
  * cluster must be synced, and its sessions outside any transaction.
  */
 MUST_CHECK bool reference_finish(struct cluster *cluster, shardring_error **error);
 
 /*
- * Waits out the reference write in progress, and holds off others until reference_release or the
- * end of the session. A write needs every shard, so one full member's session is enough: take the
+ * Waits for the reference write in progress, and blocks others until reference_release or the
+ * end of the session. A write needs every shard, so one owner's session is enough: take the
  * first shard's, outside a transaction, and then call reference_finish.
  */
 MUST_CHECK bool reference_hold(struct session *session, shardring_error **error);
@@ -23,13 +23,13 @@ struct reference_lag {
     size_t count;
 };
 
-/* Under a hold. Fails with misuse if finishing the last write would not bring a shard into step. */
+/* Under a hold. Fails with misuse if finishing the last write would not make the shards equal. */
 MUST_CHECK bool reference_survey(struct cluster *cluster, struct arena *arena,
                                  struct reference_lag *lag, shardring_error **error);
 
 /* In the transactions that copy the reference tables: lets `target` take the next write. */
 MUST_CHECK bool reference_copy_standing(struct session *source, struct session *target,
                                         shardring_error **error);
-/* Has writers include a joining shard, which was copied to during `holder`'s hold. */
+/* Has writers include a new shard, which was copied to during `holder`'s hold. */
 MUST_CHECK bool reference_admit(struct cluster *cluster, struct session *holder, const char *shard,
                                 shardring_error **error);

@@ -5,22 +5,24 @@
 
 enum { BUFFER_BYTES = 64 * 1024 };
 
-static bool pay(struct meter *meter, int64_t bytes, struct watch watch, shardring_error **error)
+/* Counts the bytes, and sleeps as long as the rate requires. */
+static bool limit_rate(struct meter *meter, int64_t bytes, struct stop_check stop_check,
+                       shardring_error **error)
 {
     const double now = (double)clock_now();
 
     meter->bytes += bytes;
     if (meter->max_rate > 0) {
-        /* Time spent on other work is no credit for a burst. */
-        if (meter->paid_until < now - 100)
-            meter->paid_until = now - 100;
-        meter->paid_until += 1000.0 * (double)bytes / (double)meter->max_rate;
+        /* Time that was spent on other work does not allow a faster rate now. */
+        if (meter->due < now - 100)
+            meter->due = now - 100;
+        meter->due += 1000.0 * (double)bytes / (double)meter->max_rate;
     }
-    return watch_sleep(watch, (int64_t)(meter->paid_until - now), error);
+    return watch_sleep(stop_check, (int64_t)(meter->due - now), error);
 }
 
-static bool pump(struct session *source, struct session *target, struct meter *meter,
-                 shardring_error **error)
+static bool forward_rows(struct session *source, struct session *target, struct meter *meter,
+                         shardring_error **error)
 {
     int64_t buffered = 0;
 
@@ -29,7 +31,7 @@ static bool pump(struct session *source, struct session *target, struct meter *m
         const int length = PQgetCopyData(source->connection, &row, 1);
 
         if (length == -1)
-            return pay(meter, buffered, target->watch, error);
+            return limit_rate(meter, buffered, target->stop_check, error);
         if (length < 0)
             return session_lose(source, error);
         if (length == 0) {
@@ -44,7 +46,8 @@ static bool pump(struct session *source, struct session *target, struct meter *m
             return false;
         buffered += length;
         if (buffered >= BUFFER_BYTES) {
-            if (!session_flush(target, error) || !pay(meter, buffered, target->watch, error))
+            if (!session_flush(target, error) ||
+                !limit_rate(meter, buffered, target->stop_check, error))
                 return false;
             buffered = 0;
         }
@@ -68,7 +71,7 @@ bool stream_rows(struct session *source, const char *query, struct session *targ
         session_send(source, format(&arena, "COPY (%s) TO STDOUT (FORMAT %s)", query, form), NULL,
                      error) &&
         session_run(target, copy_in, NULL, error) && session_receive(source, error) &&
-        pump(source, target, meter, error) && session_receive(source, error) &&
+        forward_rows(source, target, meter, error) && session_receive(source, error) &&
         session_end_copy(target, error) && session_receive(target, error);
 
     if (done)

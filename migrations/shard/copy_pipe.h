@@ -7,7 +7,7 @@
 struct meter {
     int64_t max_rate; /* bytes a second, or 0 */
     int64_t rows, bytes;
-    double paid_until; /* the time by which the bytes so far may have been sent */
+    double due; /* the time by which the bytes so far may have been sent */
 };
 
 /* Copies the rows of `query` on the source into `table`, in the target's transaction. */

@@ -35,6 +35,20 @@ void findings_add(struct findings *findings, struct finding finding)
     findings->items[findings->count++] = finding;
 }
 
+void findings_put(struct findings *findings, enum severity severity, const char *message,
+                  const char *detail, const char *hint)
+{
+    findings_add(findings, (struct finding){severity, message, detail, hint, NULL});
+}
+
+void findings_add_error(struct findings *findings, enum severity severity,
+                        const shardring_error *error, const char *shard)
+{
+    findings_add(findings, (struct finding){severity, shardring_error_message(error),
+                                            shardring_error_detail(error),
+                                            shardring_error_hint(error), shard});
+}
+
 size_t findings_count(const struct findings *findings, enum severity severity)
 {
     size_t count = 0;
@@ -83,7 +97,7 @@ bool findings_collect(struct findings *findings, struct session *session, const 
             shardring_error *failure = NULL;
             const char *found = session_value(session, PQgetvalue(rows, row, 4), NULL, &failure);
 
-            /* What may not be read cannot be cleared, so the finding stands as it is. */
+            /* If this role may not run the query, the finding is kept as it is. */
             if (!found && !error_has_sqlstate(failure, "42501"))
                 return error_pass(error, failure);
             shardring_error_free(failure);

@@ -21,6 +21,12 @@ struct findings {
 
 /* Copies `finding`. One that repeats another only adds its shard. */
 void findings_add(struct findings *findings, struct finding finding);
+/* The same for one that is about no single shard. */
+void findings_put(struct findings *findings, enum severity severity, const char *message,
+                  const char *detail, const char *hint);
+/* The same in the words of an error, which stays the caller's. `shard` may be NULL. */
+void findings_add_error(struct findings *findings, enum severity severity,
+                        const shardring_error *error, const char *shard);
 size_t findings_count(const struct findings *findings, enum severity severity);
 void findings_free(struct findings *findings);
 

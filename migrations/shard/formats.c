@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "migrations/shard/waiting.h"
 #include "schema/sql.h"
 
 static const struct file {
@@ -113,20 +112,14 @@ bool formats_accept(const struct session *session, struct installed installed, e
                              "change may be open.");
 }
 
-bool formats_require(struct session *session, enum access access, shardring_error **error)
+bool formats_read_for_upgrade(struct session *session, struct installed *installed,
+                              shardring_error **error)
 {
-    struct installed installed;
-
-    return formats_read(session, &installed, error) &&
-           formats_accept(session, installed, access, error);
-}
-
-bool formats_check_upgrade(const struct session *session, struct installed installed,
-                           shardring_error **error)
-{
-    if (installed.age > AGE_CURRENT)
+    if (!formats_read(session, installed, error))
+        return false;
+    if (installed->age > AGE_CURRENT)
         return formats_fail_newer(session, error);
-    if (installed.age == AGE_CURRENT || installed.is_owner)
+    if (installed->age == AGE_CURRENT || installed->is_owner)
         return true;
     fail(error, SHARDRING_MISUSE, "role \"%s\" may not upgrade shard \"%s\"",
          PQuser(session->connection), session->shard);
@@ -149,25 +142,16 @@ bool formats_install(struct session *session, shardring_error **error)
 {
     struct installed installed;
 
-    if (!formats_read(session, &installed, error) ||
-        !formats_check_upgrade(session, installed, error))
+    if (!formats_read_for_upgrade(session, &installed, error))
         return false;
     return installed.age == AGE_CURRENT || (send_script(session, installed.format, error) &&
                                             session_run(session, sql_shard_run, NULL, error));
 }
 
-bool formats_upgrade(struct cluster *cluster, struct session *session, shardring_error **error)
+bool formats_run_upgrade(struct session *session, int from, struct blocker_sink sink,
+                         shardring_error **error)
 {
-    struct installed installed;
-
-    if (!formats_read(session, &installed, error) ||
-        !formats_check_upgrade(session, installed, error))
-        return false;
-    if (installed.format == 0 || installed.age == AGE_CURRENT)
-        return true;
-
     /* Whoever holds a lock that the upgrade needs has one on shardring.cluster too. */
-    cluster_announce(cluster, "upgrade", "upgrading shard \"%s\"", session->shard);
-    return send_script(session, installed.format, error) &&
-           run_gently(session, sql_shard_run, "shardring.cluster", blocker_notices(cluster), error);
+    return send_script(session, from, error) &&
+           run_gently(session, sql_shard_run, "shardring.cluster", sink, error);
 }

@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "migrations/cluster/cluster.h"
+#include "migrations/shard/waiting.h"
 
-/* Beside this shardctl's own schema. */
+/* Compared with this shardctl's own schema. */
 enum age {
     AGE_OLDER, /* it lacks a step, or has other functions, and not from a later release */
     AGE_CURRENT,
@@ -29,19 +29,13 @@ MUST_CHECK bool formats_read(struct session *session, struct installed *installe
 /* Fails unless this shardctl can work with that schema. Newer functions may be read. */
 MUST_CHECK bool formats_accept(const struct session *session, struct installed installed,
                                enum access access, shardring_error **error);
-/* Both of those. */
-MUST_CHECK bool formats_require(struct session *session, enum access access,
-                                shardring_error **error);
 bool formats_fail_newer(const struct session *session, shardring_error **error);
-/* Fails if the schema is newer, or is older and another role's. */
-MUST_CHECK bool formats_check_upgrade(const struct session *session, struct installed installed,
-                                      shardring_error **error);
+/* Reads, and fails if the schema is newer, or is older and another role's. */
+MUST_CHECK bool formats_read_for_upgrade(struct session *session, struct installed *installed,
+                                         shardring_error **error);
 
 /* In the caller's transaction, makes the schema or upgrades it. Does nothing to a current one. */
 MUST_CHECK bool formats_install(struct session *session, shardring_error **error);
-/*
- * Upgrades the schema, if there is an older one, in a transaction of its own. It gives way to the
- * application, and tries again.
- */
-MUST_CHECK bool formats_upgrade(struct cluster *cluster, struct session *session,
-                                shardring_error **error);
+/* Upgrades from that format, in a transaction of its own that gives way to the application. */
+MUST_CHECK bool formats_run_upgrade(struct session *session, int from, struct blocker_sink sink,
+                                    shardring_error **error);

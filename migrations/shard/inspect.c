@@ -1,11 +1,11 @@
 /* Queries on the registered tables. */
 #include "migrations/shard/inspect.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "migrations/base/map_json.h"
 #include "migrations/base/shell.h"
+#include "router/base/text.h"
 #include "schema/sql.h"
 
 const PGresult *inspect(struct session *session, struct arena *arena, const struct map *map,
@@ -44,10 +44,11 @@ static struct shape read_shape(const struct table *table, const PGresult *rows, 
 }
 
 bool inspect_shapes(struct session *session, struct arena *arena, const struct map *map,
-                    enum table_role role, const char *mark, struct shapes *shapes,
+                    enum table_role role, const char *log_suffix, struct shapes *shapes,
                     shardring_error **error)
 {
-    const PGresult *rows = inspect(session, arena, map, sql_shard_shapes, PARAMS(mark), error);
+    const PGresult *rows =
+        inspect(session, arena, map, sql_shard_shapes, PARAMS(log_suffix), error);
 
     *shapes = (struct shapes){arena_array(arena, map->table_count, sizeof *shapes->items), 0};
     for (size_t i = 0; rows && i < map->table_count; i++) {
@@ -102,12 +103,6 @@ const char *inspect_differences(struct session *one, struct session *other, stru
     return lines_finish(&lines, arena);
 }
 
-static void replace(char **text, const char *with)
-{
-    free(*text);
-    *text = must(strdup(with));
-}
-
 bool inspect_renames(struct session *session, struct map *map, shardring_error **error)
 {
     struct arena arena = {0};
@@ -115,10 +110,9 @@ bool inspect_renames(struct session *session, struct map *map, shardring_error *
 
     for (int row = 0; row < PQntuples(rows); row++)
         for (size_t i = 0; i < map->table_count; i++)
-            if (map->tables[i].id == result_integer(rows, row, 0)) {
-                replace(&map->tables[i].name, PQgetvalue(rows, row, 1));
-                replace(&map->tables[i].key, PQgetvalue(rows, row, 2));
-            }
+            if (map->tables[i].id == result_integer(rows, row, 0))
+                must_succeed(text_set(&map->tables[i].name, PQgetvalue(rows, row, 1)) &&
+                             text_set(&map->tables[i].key, PQgetvalue(rows, row, 2)));
     arena_free(&arena);
     return rows != NULL;
 }

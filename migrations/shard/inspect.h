@@ -36,9 +36,9 @@ struct shapes {
     size_t count;
 };
 
-/* The shapes of the tables that have `role`. `mark` names the logs, and may be "". */
+/* The shapes of the tables that have `role`. `log_suffix` names the logs, and may be "". */
 MUST_CHECK bool inspect_shapes(struct session *session, struct arena *arena, const struct map *map,
-                               enum table_role role, const char *mark, struct shapes *shapes,
+                               enum table_role role, const char *log_suffix, struct shapes *shapes,
                                shardring_error **error);
 const struct shape *shape_of(const struct shapes *shapes, int64_t table_id);
 

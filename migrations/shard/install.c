@@ -22,15 +22,23 @@ static bool take_name(struct session *session, struct arena *arena, const struct
     return error_hint(error, "Give each shard a database of its own.");
 }
 
+bool install_map(struct session *session, const struct map *map, shardring_error **error)
+{
+    struct arena arena = {0};
+    const bool done = session_run(session, "CALL shardring.store($1)",
+                                  PARAMS(json_text(&arena, map_to_json(map))), error);
+
+    arena_free(&arena);
+    return done;
+}
+
 bool guards_install(struct session *session, const struct map *map, shardring_error **error)
 {
     struct arena arena = {0};
     const PGresult *functions = NULL;
 
     bool done = dumped_replace(session, error) && formats_install(session, error) &&
-                take_name(session, &arena, map, error) &&
-                session_run(session, "CALL shardring.store($1)",
-                            PARAMS(json_text(&arena, map_to_json(map))), error) &&
+                take_name(session, &arena, map, error) && install_map(session, map, error) &&
                 (functions = inspect(session, &arena, map, sql_shard_guards, PARAMS("t"), error));
     for (int i = 0; done && i < PQntuples(functions); i++)
         done = session_run(session, PQgetvalue(functions, i, GUARD_STATEMENT), NULL, error);

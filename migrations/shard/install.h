@@ -1,8 +1,8 @@
-/* Putting the shardring schema and the guard triggers on a shard. */
+/* Putting the shardring schema, the map and the guard triggers on a shard. */
 #pragma once
 
-#include "migrations/cluster/cluster.h"
 #include "migrations/shard/waiting.h"
+#include "router/map/map.h"
 
 /*
  * In the caller's transaction, makes the database this shard of the cluster, owning nothing.
@@ -10,6 +10,10 @@
  */
 MUST_CHECK bool guards_install(struct session *session, const struct map *map,
                                shardring_error **error);
+
+/* Stores the map on the shard, unless that has a newer one. */
+MUST_CHECK bool install_map(struct session *session, const struct map *map,
+                            shardring_error **error);
 
 /* Makes the shard's triggers match the map's tables. Does nothing if they do. */
 MUST_CHECK bool guards_fit(struct session *session, const struct map *map, struct blocker_sink sink,

@@ -85,13 +85,13 @@ static bool keep_unmatched(const struct salvage *salvage, struct session *keeper
 }
 
 bool salvage_unmatched(const struct salvage *salvage, struct session *keeper, struct session *other,
-                       const char *mark, shardring_error **error)
+                       const char *log_suffix, shardring_error **error)
 {
     struct arena arena = {0};
     struct shapes ours, theirs;
     bool done =
         inspect_shapes(keeper, &arena, salvage->map, TABLE_SHARDED, "", &ours, error) &&
-        inspect_shapes(other, &arena, salvage->map, TABLE_SHARDED, mark, &theirs, error) &&
+        inspect_shapes(other, &arena, salvage->map, TABLE_SHARDED, log_suffix, &theirs, error) &&
         session_run(keeper, "CREATE UNLOGGED TABLE shardring.other_rows (hash int8, logged bool)",
                     NULL, error);
 

@@ -16,11 +16,12 @@ struct salvage {
 MUST_CHECK bool salvage_take(const struct salvage *salvage, struct session *keeper,
                              shardring_error **error);
 /*
- * Copies the rows for which `other` has no equal. If `mark` names logs that are in use on `other`,
- * the rows in them are passed over, since the writes that changed them are still there.
+ * Copies the rows for which `other` has no equal. If `log_suffix` names logs that are in use on
+ * `other`, the rows in them are passed over, since the writes that changed them are still there.
  */
 MUST_CHECK bool salvage_unmatched(const struct salvage *salvage, struct session *keeper,
-                                  struct session *other, const char *mark, shardring_error **error);
+                                  struct session *other, const char *log_suffix,
+                                  shardring_error **error);
 
 /* Adds a sentence for each of the shard's tables that have the label. */
 MUST_CHECK bool salvage_describe(struct session *keeper, const char *label, struct lines *sentences,

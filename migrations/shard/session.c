@@ -8,7 +8,7 @@
 #include "router/base/clock.h"
 #include "schema/sql.h"
 
-enum { WATCH_INTERVAL_MS = 5 };
+enum { CHECK_INTERVAL_MS = 5 };
 
 static void disconnect(struct session *session)
 {
@@ -17,7 +17,8 @@ static void disconnect(struct session *session)
     session->connection = NULL;
 }
 
-static bool blame(const struct session *session, const PGresult *result, shardring_error **error)
+static bool fail_on_shard(const struct session *session, const PGresult *result,
+                          shardring_error **error)
 {
     fail_postgres(error, session->connection, result);
     error_shard(error, session->shard);
@@ -27,14 +28,14 @@ static bool blame(const struct session *session, const PGresult *result, shardri
 bool session_lose(struct session *session, shardring_error **error)
 {
     if (session->connection)
-        blame(session, NULL, error);
+        fail_on_shard(session, NULL, error);
     else
         fail(error, SHARDRING_UNAVAILABLE, "lost the connection to shard \"%s\"", session->shard);
     disconnect(session);
     return false;
 }
 
-/* A pooler answers with a process id of its own making. */
+/* At login, a pooler reports a process id that is not the server's. */
 static bool check_direct(struct session *session, shardring_error **error)
 {
     const PGresult *result =
@@ -48,14 +49,14 @@ static bool check_direct(struct session *session, shardring_error **error)
                              "pooler's from a [shard NAME] section of their INI file.");
 }
 
-struct session *session_start(PGconn *connection, const char *shard, struct watch watch,
+struct session *session_start(PGconn *connection, const char *shard, struct stop_check stop_check,
                               shardring_error **error)
 {
     if (!connection)
         return NULL;
 
     struct session *session = must(calloc(1, sizeof *session));
-    *session = (struct session){must(strdup(shard)), connection, NULL, watch, false};
+    *session = (struct session){must(strdup(shard)), connection, .stop_check = stop_check};
     PQsetnonblocking(connection, 1);
     if (check_direct(session, error) && session_run(session, sql_shard_settings, NULL, error))
         return session;
@@ -73,14 +74,15 @@ void session_close(struct session *session)
     free(session);
 }
 
-bool watch_sleep(struct watch watch, int64_t milliseconds, shardring_error **error)
+bool watch_sleep(struct stop_check stop_check, int64_t milliseconds, shardring_error **error)
 {
     const int64_t end = clock_now() + milliseconds;
 
-    for (int64_t left = milliseconds; watch.check(watch.context, error); left = end - clock_now()) {
+    for (int64_t left = milliseconds; stop_check.check(stop_check.context, error);
+         left = end - clock_now()) {
         if (left <= 0)
             return true;
-        poll(NULL, 0, left < WATCH_INTERVAL_MS ? (int)left : WATCH_INTERVAL_MS);
+        poll(NULL, 0, left < CHECK_INTERVAL_MS ? (int)left : CHECK_INTERVAL_MS);
     }
     return false;
 }
@@ -89,11 +91,22 @@ static bool await(struct session *session, short events, shardring_error **error
 {
     struct pollfd socket = {.fd = PQsocket(session->connection), .events = events};
 
-    if (!session->watch.check(session->watch.context, error)) {
+    if (!session->stop_check.check(session->stop_check.context, error)) {
         disconnect(session);
         return false;
     }
-    poll(&socket, 1, WATCH_INTERVAL_MS);
+    if (session->turn)
+        pthread_mutex_unlock(session->turn);
+    const bool silent = poll(&socket, 1, CHECK_INTERVAL_MS) == 0;
+    const bool late = silent && session->deadline && clock_now() >= session->deadline;
+    if (session->turn)
+        pthread_mutex_lock(session->turn);
+
+    if (late) {
+        disconnect(session);
+        fail(error, SHARDRING_UNAVAILABLE, "shard \"%s\" did not answer in time", session->shard);
+        return error_shard(error, session->shard);
+    }
     return PQconsumeInput(session->connection) || session_lose(session, error);
 }
 
@@ -184,7 +197,7 @@ const PGresult *session_receive(struct session *session, shardring_error **error
         return session->result;
 
     PGresult *failure = session->result;
-    blame(session, failure, error);
+    fail_on_shard(session, failure, error);
     session->result = NULL;
     session_rollback(session);
     PQclear(session->result);

@@ -1,16 +1,25 @@
 /*
  * The operator's connection to one shard. Its settings are pinned, so that a value reads the same
- * on every server, and it never blocks without letting a watch look round.
+ * on every server, and while it waits it keeps checking whether it should stop.
  */
 #pragma once
+
+#include <pthread.h>
 
 #include "migrations/base/arena.h"
 
 /* A statement's parameters. With NULL instead, the SQL may hold several statements. */
 #define PARAMS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+enum access {
+    ACCESS_READ,   /* changes nothing, anywhere; the sessions are read-only */
+    ACCESS_OPERATE /* holds the operator's lock on every shard that it talks to */
+};
+
+#define watch stop_check /* the old name */
+
 /* Called often while a session waits. If it fails, so does the wait, and the connection closes. */
-struct watch {
+struct stop_check {
     bool (*check)(void *context, shardring_error **error);
     void *context;
 };
@@ -19,12 +28,17 @@ struct session {
     char *shard;
     PGconn *connection; /* NULL once it is lost */
     PGresult *result;   /* of the last statement */
-    struct watch watch;
-    bool borrowed; /* the connection is another's to close */
+    struct stop_check stop_check;
+    bool is_member; /* the database has the shardring schema, under this shard's name */
+    bool borrowed;  /* the caller closes the connection, and not the session */
+
+    /* While several shards are worked on at once; otherwise 0. */
+    pthread_mutex_t *turn; /* this thread holds it, except while it waits for the server */
+    int64_t deadline;      /* a server that is silent after it counts as lost */
 };
 
 /* Takes over `connection`, which may be NULL after a failure to connect. */
-struct session *session_start(PGconn *connection, const char *shard, struct watch watch,
+struct session *session_start(PGconn *connection, const char *shard, struct stop_check stop_check,
                               shardring_error **error);
 void session_close(struct session *session);
 
@@ -65,8 +79,9 @@ MUST_CHECK bool session_end_copy(struct session *session, shardring_error **erro
 /* Reports the connection's own error, and closes it. Returns false. */
 bool session_lose(struct session *session, shardring_error **error);
 
-/* Sleeps, with the watch kept. */
-MUST_CHECK bool watch_sleep(struct watch watch, int64_t milliseconds, shardring_error **error);
+/* Sleeps, unless `stop_check` fails first. It is called at least once. */
+MUST_CHECK bool watch_sleep(struct stop_check stop_check, int64_t milliseconds,
+                            shardring_error **error);
 
 /* Quoted for SQL. The session must be connected. */
 char *session_literal(const struct session *session, struct arena *arena, const char *text);

@@ -1,7 +1,6 @@
 /* Waits that poll, and name whoever is in the way. */
 #include "migrations/shard/waiting.h"
 
-#include "migrations/cluster/cluster.h"
 #include "router/base/clock.h"
 #include "schema/sql.h"
 
@@ -25,7 +24,7 @@ static bool wait_out(struct session *session, const char *now, const char *block
             sink.blocked(sink.context, format(&arena, "%s on shard \"%s\"", who, session->shard));
             told = true;
         }
-        if (!watch_sleep(session->watch, pause, error)) {
+        if (!watch_sleep(session->stop_check, pause, error)) {
             who = NULL;
             break;
         }
@@ -85,21 +84,10 @@ bool run_gently(struct session *session, const char *sql, const char *relation,
         error_clear(&failure);
         if (clock_now() - start >= QUIET_MS && !name_holders(session, relation, sink, error))
             return false;
-        if (!watch_sleep(session->watch, 4 * (int64_t)timeout, error))
+        if (!watch_sleep(session->stop_check, 4 * (int64_t)timeout, error))
             return false;
     }
     if (clock_now() - start >= QUIET_MS)
         sink.blocked(sink.context, NULL);
     return true;
-}
-
-static void notice_blocker(void *context, const char *who)
-{
-    if (who)
-        cluster_notice(context, "waiting for %s", who);
-}
-
-struct blocker_sink blocker_notices(struct cluster *cluster)
-{
-    return (struct blocker_sink){notice_blocker, cluster};
 }

@@ -25,7 +25,3 @@ MUST_CHECK bool wait_for_standbys(struct session *session, struct blocker_sink s
  */
 MUST_CHECK bool run_gently(struct session *session, const char *sql, const char *relation,
                            struct blocker_sink sink, shardring_error **error);
-
-struct cluster;
-/* A sink that makes notices. */
-struct blocker_sink blocker_notices(struct cluster *cluster);

@@ -1,7 +1,7 @@
 -- The registered tables' definitions, a line for each thing that should be alike on all shards.
 -- $2: only those that a move depends on.
 --
--- Lines are compared by their gist, since a dump and a restore regroup an expression's casts and
+-- Lines are compared in a short form, as a dump and a restore regroup an expression's casts and
 -- brackets, and another version may choose other names.
 WITH line(vital, exact, text) AS (
     SELECT true, true, format('table %s', name) FROM registered WHERE oid IS NOT NULL
@@ -46,9 +46,9 @@ WITH line(vital, exact, text) AS (
     SELECT false, true, format('sequence %s', seqrelid::regclass)
       FROM pg_sequence s JOIN pg_class c ON c.oid = s.seqrelid WHERE c.relpersistence <> 't'
 )
-SELECT DISTINCT ON (gist)
+SELECT DISTINCT ON (short_form)
        CASE WHEN exact THEN text
             ELSE regexp_replace(text, '::(character varying|text)(\[\])?|[()"]', '', 'g')
-       END COLLATE "C" AS gist, text
+       END COLLATE "C" AS short_form, text
   FROM line WHERE vital OR NOT $2
- ORDER BY gist
+ ORDER BY short_form

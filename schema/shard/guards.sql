@@ -1,5 +1,5 @@
 -- The statements that would make the guards match the registered tables, in order, each with the
--- relation that it locks and what is amiss. With $2, only the trigger functions, which a new
+-- relation that it locks and what is wrong. With $2, only the trigger functions, which a new
 -- shard needs before its tables.
 WITH wanted(oid, name, function, definition) AS (
     SELECT t.oid, 'shardring_' || lower(e.event), 'note_' || t.id,
@@ -29,7 +29,7 @@ fitted AS (
       FROM pg_trigger g JOIN function f ON f.oid = g.tgfoid
      WHERE f.name <> 'reference_require_signature'
 ),
-statement(rank, relation, amiss, text) AS (
+statement(rank, relation, problem, text) AS (
     -- Only the guard may call a trigger function, and only a partition's maker may attach it.
     SELECT 1, NULL::oid, format('%s has no trigger function', name),
            format('CREATE FUNCTION shardring.note_%s() RETURNS trigger LANGUAGE plpgsql '
@@ -73,6 +73,6 @@ statement(rank, relation, amiss, text) AS (
      WHERE name ~ '^note_\d+$'
        AND name NOT IN (SELECT 'note_' || id FROM registered WHERE role = 'sharded')
 )
-SELECT text, coalesce(relation::regclass::text, 'shardring.cluster'), amiss
+SELECT text, coalesce(relation::regclass::text, 'shardring.cluster'), problem
   FROM statement WHERE rank = 1 OR NOT $2
  ORDER BY rank, text

@@ -28,7 +28,7 @@ part(id, role, root, oid) AS (
       FROM part p JOIN pg_inherits i ON i.inhparent = p.oid
       JOIN pg_class c ON c.oid = i.inhrelid AND c.relispartition
 ),
--- The registered tables' columns. Another version may reserve other words, so quoted always is.
+-- The registered tables' columns. `quoted` is always in quotes, as versions reserve other words.
 field AS (
     SELECT t.id, a.*, coalesce(d.base, a.atttypid) AS base,
            '"' || replace(a.attname, '"', '""') || '"' AS quoted,

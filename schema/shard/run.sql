@@ -16,7 +16,7 @@ BEGIN
     -- All locks come first, and within one deadline. Routed statements need none of them.
     FOR step IN
         SELECT sql
-          FROM (VALUES (1, 'SELECT pg_advisory_xact_lock(1397902919, 3)'), -- reference writes
+          FROM (VALUES (1, 'SELECT pg_advisory_xact_lock(1397902919, 3)'), -- LOCK_REFERENCE_WRITE
                        (2, 'LOCK shardring.cluster IN EXCLUSIVE MODE') -- a cutover in flight
                 UNION ALL
                 -- LOCK on a view would take its tables too. Readers lock outer views first.

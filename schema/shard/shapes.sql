@@ -1,5 +1,5 @@
 -- The pieces of SQL from which statements on each registered table are put together. They call
--- the table "t" and its log "l". $2 is the mark of the logs in use, if any: while a log lasts,
+-- the table "t" and its log "l". $2 is the suffix of the logs in use, if any: while a log lasts,
 -- the identity stays the one that it was made with.
 SELECT t.id,
        (SELECT string_agg(quoted, ', ' ORDER BY attnum)

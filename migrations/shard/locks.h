@@ -1,0 +1,17 @@
+/*
+ * All of shardring's advisory locks, as the arguments of pg_advisory_lock and its like. The first
+ * number is "SRNG" in ASCII. Releases that run side by side must agree, so no number may change.
+ */
+#pragma once
+
+/* Admits one operator. Each of the cluster's own sessions holds it for as long as it lasts. */
+#define LOCK_OPERATOR "1397902919, 1"
+
+/* Held by the transaction that gives a new shard its schema. */
+#define LOCK_NEW_SCHEMA "1397902919, 2"
+
+/*
+ * Admits one reference write. It is also in SQL, as numbers: in schema/shard/run.sql, and in
+ * schema/shard/functions/6_reference_4_writes.sql.
+ */
+#define LOCK_REFERENCE_WRITE "1397902919, 3"
