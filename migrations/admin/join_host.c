@@ -10,6 +10,7 @@
 #include "router/base/conninfo.h"
 #include "router/host/address.h"
 #include "router/login/connect.h"
+#include "router/map/identity.h"
 #include "router/map/map_rows.h"
 
 struct join {

@@ -98,16 +98,6 @@ static bool add_named(struct cluster *cluster, const char *name, enum table_role
     return true;
 }
 
-/* The tables of `map` from the index `first` on. */
-static struct map *tables_from(const struct map *map, size_t first)
-{
-    struct map *some = must(map_copy(map));
-
-    while (first-- > 0)
-        map_remove_table(some, &some->tables[0]);
-    return some;
-}
-
 /* One shard at a time, since a table's writers wait while its guard is fitted. */
 static bool fit_guards(struct cluster *cluster, shardring_error **error)
 {
@@ -126,21 +116,21 @@ static bool fit_guards(struct cluster *cluster, shardring_error **error)
 static bool prepare_late(struct cluster *cluster, size_t known, struct findings *findings,
                          shardring_error **error)
 {
-    struct map *map = cluster->map, *added = tables_from(map, known);
-    bool done = register_late_check(cluster, added, findings, error);
+    if (!register_late(cluster, known, false, findings, error))
+        return false;
+    if (cluster->access == ACCESS_READ || findings_count(findings, SEVERITY_PROBLEM) > 0)
+        return true;
 
-    if (done && cluster->access == ACCESS_OPERATE &&
-        findings_count(findings, SEVERITY_PROBLEM) == 0) {
-        /* Fitting a guard waits out the table's writers, so all that they wrote is seen. */
-        done = fit_guards(cluster, error) && register_late_prepare(cluster, added, findings, error);
-        if (!done || findings_count(findings, SEVERITY_PROBLEM) > 0) {
-            while (map->table_count > known)
-                map_remove_table(map, &map->tables[known]);
-            done = fit_guards(cluster, done ? error : NULL) && done;
-        }
-    }
-    map_free(added);
-    return done;
+    /* Fitting a guard waits for the table's writers, so the second check sees all their rows. */
+    const bool done =
+        fit_guards(cluster, error) && register_late(cluster, known, true, findings, error);
+    if (done && findings_count(findings, SEVERITY_PROBLEM) == 0)
+        return true;
+
+    /* Take the guards off again. */
+    while (cluster->map->table_count > known)
+        map_remove_table(cluster->map, &cluster->map->tables[known]);
+    return fit_guards(cluster, done ? error : NULL) && done;
 }
 
 bool tables_add(struct cluster *cluster, const char *const *names, size_t count,

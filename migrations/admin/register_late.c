@@ -4,17 +4,18 @@
 #include "migrations/check/misplaced.h"
 #include "migrations/cluster/each_shard.h"
 #include "migrations/provision/clone.h"
-#include "migrations/provision/refill.h"
+#include "migrations/provision/ids.h"
 #include "schema/sql.h"
 
-static struct map *only_table(const struct map *map, const struct table *table)
+/* A copy of the map with only the tables from the index `first` to just before `end`. */
+static struct map *some_tables(const struct map *map, size_t first, size_t end)
 {
-    struct map *one = must(map_copy(map));
+    struct map *some = must(map_copy(map));
 
-    for (size_t i = one->table_count; i-- > 0;)
-        if (one->tables[i].id != table->id)
-            map_remove_table(one, &one->tables[i]);
-    return one;
+    for (size_t i = map->table_count; i-- > 0;)
+        if (i < first || i >= end)
+            map_remove_table(some, &some->tables[i]);
+    return some;
 }
 
 /* What the shards hold of a table that is kept whole. */
@@ -99,7 +100,7 @@ static bool prepare_rows(struct cluster *cluster, const struct map *added, bool 
     bool done = misplaced_check(cluster, added, findings, error);
 
     for (size_t i = 0; done && i < added->table_count; i++) {
-        struct map *one = only_table(added, &added->tables[i]);
+        struct map *one = some_tables(added, i, i + 1);
 
         done = added->tables[i].role == TABLE_SHARDED ||
                fill_copies(cluster, one, copy, findings, error);
@@ -139,17 +140,14 @@ static bool prepare_ids(struct cluster *cluster, const struct map *added, bool d
     return all != NULL;
 }
 
-bool register_late_check(struct cluster *cluster, const struct map *added,
-                         struct findings *findings, shardring_error **error)
+bool register_late(struct cluster *cluster, size_t known, bool prepare, struct findings *findings,
+                   shardring_error **error)
 {
-    return prepare_rows(cluster, added, false, findings, error) &&
-           prepare_ids(cluster, added, false, findings, error);
-}
+    struct map *added = some_tables(cluster->map, known, cluster->map->table_count);
+    bool done = prepare_rows(cluster, added, prepare, findings, error);
 
-bool register_late_prepare(struct cluster *cluster, const struct map *added,
-                           struct findings *findings, shardring_error **error)
-{
-    return prepare_rows(cluster, added, true, findings, error) &&
-           (findings_count(findings, SEVERITY_PROBLEM) > 0 ||
-            prepare_ids(cluster, added, true, findings, error));
+    if (done && (!prepare || findings_count(findings, SEVERITY_PROBLEM) == 0))
+        done = prepare_ids(cluster, added, prepare, findings, error);
+    map_free(added);
+    return done;
 }

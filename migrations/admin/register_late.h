@@ -4,13 +4,10 @@
 #include "migrations/cluster/cluster.h"
 #include "migrations/shard/findings.h"
 
-/* Finds what stands in the way of the tables of `added`, and notes what preparing them would do. */
-MUST_CHECK bool register_late_check(struct cluster *cluster, const struct map *added,
-                                    struct findings *findings, shardring_error **error);
-
 /*
- * Once they are guarded: checks them again, fills their empty copies and divides their sequences.
- * Repeatable.
+ * Checks the map's tables from the index `known` on. With `prepare`, which needs their guards, it
+ * fills their empty copies and divides their sequences; without, it notes that it would. It can be
+ * run again.
  */
-MUST_CHECK bool register_late_prepare(struct cluster *cluster, const struct map *added,
-                                      struct findings *findings, shardring_error **error);
+MUST_CHECK bool register_late(struct cluster *cluster, size_t known, bool prepare,
+                              struct findings *findings, shardring_error **error);

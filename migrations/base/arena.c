@@ -13,24 +13,19 @@ struct arena_item {
 };
 
 /* Other threads may be at work, so no exit handler runs. */
-static _Noreturn void run_out(void)
+void must_succeed(bool allocated)
 {
+    if (allocated)
+        return;
     fputs("shardctl: out of memory\n"
           "HINT:    Give it more. If a change is open, `shardctl resume` goes on with it.\n",
           stderr);
     _Exit(EXIT_FAILURE);
 }
 
-void must_succeed(bool allocated)
-{
-    if (!allocated)
-        run_out();
-}
-
 void *must(void *allocated)
 {
-    if (!allocated)
-        run_out();
+    must_succeed(allocated != NULL);
     return allocated;
 }
 

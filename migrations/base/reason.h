@@ -10,10 +10,10 @@ enum reason {
     REASON_START_OVER   /* a server has restarted, so all moves must be located again */
 };
 
-/* Like fail(). */
-bool reason_fail(shardring_error **error, enum reason reason, const char *pattern, ...)
-    PRINTF_LIKE(3, 4);
 /* Gives a reason, and its code, to the error just made. Returns false. */
 bool reason_set(shardring_error **error, enum reason reason);
+/* Like fail(), with a reason in place of the code. */
+#define reason_fail(error, reason, ...) \
+    (fail(error, SHARDRING_MISUSE, __VA_ARGS__), reason_set(error, reason))
 /* A server's own timeout counts as REASON_TRY_AGAIN. `error` may be NULL. */
 enum reason reason_of(const shardring_error *error);

@@ -82,32 +82,17 @@ void cluster_report(struct cluster *cluster, const struct event *event)
     pthread_mutex_unlock(&cluster->mutex);
 }
 
-static PRINTF_LIKE(3, 0) void report_text(struct cluster *cluster, struct event event,
-                                          const char *pattern, va_list arguments)
-{
-    struct arena arena = {0};
-
-    event.text = format_list(&arena, pattern, arguments);
-    cluster_report(cluster, &event);
-    arena_free(&arena);
-}
-
 void cluster_announce(struct cluster *cluster, const char *step, const char *pattern, ...)
 {
+    struct arena arena = {0};
+    struct event event = {.kind = step ? EVENT_STEP : EVENT_NOTICE, .step = step};
     va_list arguments;
 
     va_start(arguments, pattern);
-    report_text(cluster, (struct event){.kind = EVENT_STEP, .step = step}, pattern, arguments);
+    event.text = format_list(&arena, pattern, arguments);
     va_end(arguments);
-}
-
-void cluster_notice(struct cluster *cluster, const char *pattern, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, pattern);
-    report_text(cluster, (struct event){.kind = EVENT_NOTICE}, pattern, arguments);
-    va_end(arguments);
+    cluster_report(cluster, &event);
+    arena_free(&arena);
 }
 
 static void notice_blocker(void *context, const char *who)

@@ -39,9 +39,10 @@ void cluster_close(struct cluster *cluster);
 /* Reporting, stopping, and trying again */
 
 void cluster_report(struct cluster *cluster, const struct event *event);
+/* Reports that `step` begins, or a notice if that is NULL. */
 void cluster_announce(struct cluster *cluster, const char *step, const char *pattern, ...)
     PRINTF_LIKE(3, 4);
-void cluster_notice(struct cluster *cluster, const char *pattern, ...) PRINTF_LIKE(2, 3);
+#define cluster_notice(cluster, ...) cluster_announce(cluster, NULL, __VA_ARGS__)
 /* Reports whoever is in the way, as a notice. */
 struct blocker_sink blocker_notices(struct cluster *cluster);
 /* Fails once the operator has asked to stop. */

@@ -18,7 +18,7 @@
 #include "router/base/conninfo.h"
 #include "router/base/text.h"
 #include "router/login/connect.h"
-#include "router/map/map_rows.h"
+#include "router/map/identity.h"
 
 /* Not connect_timeout, which this host may have set too low. */
 enum { CONNECT_TIMEOUT_MS = 5000 };

@@ -6,6 +6,7 @@
 #include "migrations/shard/formats.h"
 #include "migrations/shard/locks.h"
 #include "router/base/clock.h"
+#include "router/map/identity.h"
 #include "router/map/map_rows.h"
 
 /* Long enough for the backend of an operator that was killed to notice. */

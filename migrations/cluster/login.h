@@ -16,22 +16,3 @@ struct session *login_open(struct keyring *keyring, const struct map *map,
 MUST_CHECK bool login_lock(struct session *session, shardring_error **error);
 /* Describes who holds that lock: "" if nobody does, and NULL on failure. */
 const char *cluster_operator(struct session *session);
-
-#include <string.h>
-
-#include "router/map/map_rows.h"
-#ifndef IDENTITY_QUERY /* until the router has it */
-#define IDENTITY_QUERY "SELECT id, shard, format FROM shardring.cluster"
-enum { IDENTITY_CLUSTER, IDENTITY_SHARD, IDENTITY_FORMAT };
-enum identity { IS_NO_SHARD, IS_OTHER_CLUSTER, IS_OTHER_SHARD, IS_THAT_SHARD };
-static inline enum identity identity_compare(const PGresult *answer, const char *cluster,
-                                             const char *shard)
-{
-    if (PQntuples(answer) != 1)
-        return IS_NO_SHARD;
-    if (strcmp(PQgetvalue(answer, 0, IDENTITY_CLUSTER), cluster) != 0)
-        return IS_OTHER_CLUSTER;
-    return strcmp(PQgetvalue(answer, 0, IDENTITY_SHARD), shard) == 0 ? IS_THAT_SHARD
-                                                                     : IS_OTHER_SHARD;
-}
-#endif

@@ -28,10 +28,7 @@ void findings_add(struct findings *findings, struct finding finding)
             known->shards = format(&findings->arena, "%s, %s", known->shards, finding.shards);
         return;
     }
-    if (findings->count == findings->capacity) {
-        findings->capacity = 2 * findings->capacity + 8;
-        findings->items = must(reallocarray(findings->items, findings->capacity, sizeof finding));
-    }
+    findings->items = must(reallocarray(findings->items, findings->count + 1, sizeof finding));
     findings->items[findings->count++] = finding;
 }
 

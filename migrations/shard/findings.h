@@ -16,7 +16,7 @@ struct finding {
 struct findings {
     struct arena arena; /* for the findings' text too */
     struct finding *items;
-    size_t count, capacity;
+    size_t count;
 };
 
 /* Copies `finding`. One that repeats another only adds its shard. */
