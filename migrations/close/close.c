@@ -1,17 +1,18 @@
-/* Closing a change: the map that it leaves, whether it went all the way or not. */
-#include "migrations/change/change.h"
+/* Closing a change, done or aborted: making the final map, and publishing it in a safe order. */
+#include "migrations/close/close.h"
 
 #include <string.h>
 
 #include "migrations/check/leaving_shard.h"
-#include "migrations/close/behind.h"
+#include "migrations/close/repair.h"
 #include "migrations/cluster/reference.h"
+#include "migrations/journal/history.h"
 
 struct closing {
     struct cluster *cluster;
     struct change *change;
-    struct map *map;
-    const char *holder; /* the shard that has the reference lock, while others leave */
+    struct map *map;    /* the final one */
+    const char *locked; /* the shard on which reference writes are held off, or NULL */
 };
 
 static bool ring_agrees(const struct map *map, const struct pin *pin)
@@ -19,14 +20,17 @@ static bool ring_agrees(const struct map *map, const struct pin *pin)
     return strcmp(map->shards[ring_lookup(map->ring, pin->key.token)].name, pin->shard) == 0;
 }
 
-/* Of the old pins and the planned ones, those that the ring bears out. */
-static void settle_pins(struct map *map, const struct change *change, bool whole)
+/* Of the old pins and the planned ones, keeps those that agree with the ring: one for a token. */
+static void choose_pins(struct map *map, const struct change *change, bool complete)
 {
-    while (whole && map->pin_count > 0)
+    const struct pin *planned = change->target->pins;
+
+    while (complete && map->pin_count > 0)
         map_remove_pin(map, &map->pins[0]);
-    /* The ring bears out a pin to the key's own shard from the start, aborted or not. */
-    if (whole || change->move_count > 0 || change->kind == CHANGE_LOST)
-        pins_from_json(map, json_object_get(change->plan, "pins"));
+    /* A pin that moves nothing agrees with the ring from the start, so an abort must not add it. */
+    if (complete || change->move_count > 0 || change->kind == CHANGE_LOST)
+        for (size_t i = 0; i < change->target->pin_count; i++)
+            must_succeed(map_add_pin(map, planned[i].key, planned[i].text, planned[i].shard));
 
     for (size_t i = map->pin_count; i-- > 0;) {
         bool keep = ring_agrees(map, &map->pins[i]);
@@ -39,9 +43,8 @@ static void settle_pins(struct map *map, const struct change *change, bool whole
     }
 }
 
-/* After an abort, a shard that came or went halfway stays, with the weight that it has or was to
- * have. */
-static struct map *final_map(const struct map *open, const struct change *change, bool whole)
+/* After an abort, a shard that has tokens stays, with its old weight or else its planned one. */
+static struct map *final_map(const struct map *open, const struct change *change, bool complete)
 {
     struct map *map = must(map_copy(open));
 
@@ -50,80 +53,60 @@ static struct map *final_map(const struct map *open, const struct change *change
         const double planned = change_weight(change, shard->name);
         const bool empty = ring_share(map->ring, (uint32_t)i) == 0;
 
-        if (empty && (planned == 0 || (!whole && shard->weight == 0)))
+        if (empty && (planned == 0 || (!complete && shard->weight == 0)))
             map_remove_shard(map, shard);
-        else if (whole || shard->weight == 0)
+        else if (complete || shard->weight == 0)
             shard->weight = planned;
     }
-    settle_pins(map, change, whole);
+    choose_pins(map, change, complete);
     map->revision++;
     return map;
 }
 
-/* A lost shard takes its pins with it, and the history says which. */
-static void note_dropped_pins(struct cluster *cluster, struct change *change)
-{
-    const json_t *pins = json_object_get(change->plan, "pins");
-    json_t *dropped = json_array();
+/* The steps. cluster_retry repeats each by itself. */
 
-    for (size_t i = 0; i < json_array_size(pins); i++)
-        if (!map_shard(cluster->map, json_get_string(json_array_get(pins, i), "shard")))
-            json_array_append(dropped, json_array_get(pins, i));
-    journal_set(cluster, change->entry, "dropped_pins", dropped);
+static bool share_history(void *cluster, shardring_error **error)
+{
+    return history_share(cluster, error);
 }
 
-static void release_reference(struct closing *closing)
+static void unlock_reference_writes(struct closing *closing)
 {
     struct session *session =
-        closing->holder ? cluster_member(closing->cluster, closing->holder) : NULL;
+        closing->locked ? cluster_member(closing->cluster, closing->locked) : NULL;
 
     if (session)
         reference_release(session);
-    closing->holder = NULL;
+    closing->locked = NULL;
 }
 
-/* A leaver may be the only shard with the last reference write, which moved rows may refer to. */
-static bool quiet_reference(void *context, shardring_error **error)
+static bool lock_reference_writes(void *context, shardring_error **error)
 {
     struct closing *closing = context;
     struct cluster *cluster = closing->cluster;
-
-    if (closing->map->shard_count == cluster->map->shard_count ||
-        closing->change->state != CHANGE_RUNNING || closing->change->kind == CHANGE_LOST)
-        return true;
-
     struct session *first = cluster_any(cluster, error);
+
     if (!first)
         return false;
-    closing->holder = map_shard(cluster->map, first->shard)->name;
+    closing->locked = map_shard(cluster->map, first->shard)->name;
     if (reference_hold(first, error) && reference_finish(cluster, error))
         return true;
-    release_reference(closing);
+    unlock_reference_writes(closing);
     return false;
 }
 
-/* Rows may have reached a leaver's other tables since the preflight. */
-static bool check_leavers(void *context, shardring_error **error)
+static bool check_leaving_shards(void *context, shardring_error **error)
 {
     const struct closing *closing = context;
-    const struct change *change = closing->change;
 
-    return change->kind != CHANGE_MOVES || change->state != CHANGE_RUNNING ||
-           json_object_get(change->plan, "leave_unregistered") ||
-           leaver_require_empty(closing->cluster, closing->map, error);
+    return leaver_require_empty(closing->cluster, closing->map, error);
 }
 
-/*
- * Whoever goes on after a crash may adopt the final map from a leaver, and so forget that shard.
- * The others must be able to say that no move needs it any more.
- */
-static bool record_outcomes(void *context, shardring_error **error)
+static bool store_outcomes(void *context, shardring_error **error)
 {
     const struct closing *closing = context;
     struct cluster *cluster = closing->cluster;
 
-    if (closing->map->shard_count == cluster->map->shard_count)
-        return true;
     for (size_t i = 0; i < closing->map->shard_count; i++) {
         struct session *session = cluster_session(cluster, closing->map->shards[i].name, error);
 
@@ -133,8 +116,7 @@ static bool record_outcomes(void *context, shardring_error **error)
     return true;
 }
 
-/* They are told first, since whoever sees the new map no longer knows of them. */
-static bool tell_leavers(void *context, shardring_error **error)
+static bool tell_leaving_shards(void *context, shardring_error **error)
 {
     const struct closing *closing = context;
     struct cluster *cluster = closing->cluster;
@@ -142,9 +124,9 @@ static bool tell_leavers(void *context, shardring_error **error)
     for (size_t i = 0; i < cluster->map->shard_count; i++) {
         const char *name = cluster->map->shards[i].name;
 
-        /* An unfilled newcomer has never been armed, and is not worth waiting for. */
+        /* A new shard that is not filled has never been armed, and so is not waited for. */
         if (map_shard(closing->map, name) ||
-            (!change_is_filled(closing->change) && !cluster_member(cluster, name)))
+            (!closing->change->filled && !cluster_member(cluster, name)))
             continue;
 
         struct session *session = cluster_session(cluster, name, error);
@@ -154,17 +136,60 @@ static bool tell_leavers(void *context, shardring_error **error)
     return true;
 }
 
-/* Each shard has the open change by now. One that has joined has no earlier one. */
-static bool share_history(void *cluster, shardring_error **error)
+/* All that must be done while the cluster's map still names the leaving shards. */
+static bool close_under_old_map(struct closing *closing, enum change_state state,
+                                shardring_error **error)
 {
-    return journal_share(cluster, error);
+    struct cluster *cluster = closing->cluster;
+    struct change *change = closing->change;
+    const bool shards_leave = closing->map->shard_count < cluster->map->shard_count;
+    const bool running = change->state == CHANGE_RUNNING;
+
+    /* A failover may have taken a shard back into the middle of a move. */
+    if (change->move_count > 0 && !repair_shards(cluster, error))
+        return false;
+
+    /* A new shard has only this change so far, and the older shards may be leaving. */
+    if (change->move_count > 0 && !cluster_retry(cluster, share_history, cluster, error))
+        return false;
+
+    /* Only a leaving shard may have the last reference write, which moved rows may refer to. */
+    if (shards_leave && running && change->kind != CHANGE_LOST &&
+        !cluster_retry(cluster, lock_reference_writes, closing, error))
+        return false;
+
+    /* Rows may have reached a leaving shard's other tables since the preflight. */
+    if (running && change->kind == CHANGE_MOVES && !change->leave_unregistered &&
+        !cluster_retry(cluster, check_leaving_shards, closing, error))
+        return false;
+
+    /*
+     * After a crash, `resume` may read the final map from a leaving shard, and so forget that
+     * shard. The shards that stay must already know that no move needs it any more.
+     */
+    if (shards_leave && !cluster_retry(cluster, store_outcomes, closing, error))
+        return false;
+
+    /* The leaving shards get the final map first: whoever has read it cannot find them again. */
+    change_set_state(change, state);
+    return cluster_retry(cluster, tell_leaving_shards, closing, error);
 }
 
-static bool tell_members(void *context, shardring_error **error)
+/* Swaps the two maps, publishes the final one, and forgets the passwords of the shards that left.
+ */
+static bool close_under_final_map(struct closing *closing, shardring_error **error)
 {
-    const struct closing *closing = context;
+    struct cluster *cluster = closing->cluster;
+    struct map *old = cluster->map;
 
-    return journal_write(closing->cluster, closing->change, true, error);
+    cluster->map = closing->map;
+    closing->map = old;
+
+    bool done = journal_record(cluster, closing->change, error);
+    for (size_t i = 0; done && i < old->shard_count; i++)
+        if (!map_shard(cluster->map, old->shards[i].name))
+            done = keyring_set(cluster->keyring, old->shards[i].name, NULL, NULL, error);
+    return done;
 }
 
 bool change_close(struct cluster *cluster, struct change *change, enum change_state state,
@@ -174,31 +199,13 @@ bool change_close(struct cluster *cluster, struct change *change, enum change_st
         change_set_state(change, CHANGE_ABORTING);
 
     const enum change_state before = change->state;
-    const bool whole = before == CHANGE_RUNNING && state == CHANGE_DONE;
-    struct closing closing = {cluster, change, final_map(cluster->map, change, whole), NULL};
+    const bool complete = before == CHANGE_RUNNING && state == CHANGE_DONE;
+    struct closing closing = {cluster, change, final_map(cluster->map, change, complete), NULL};
 
-    if (change->kind == CHANGE_LOST)
-        note_dropped_pins(cluster, change);
     cluster_announce(cluster, "close", "recording the change on every shard");
-    bool done =
-        (change->move_count == 0 ||
-         (behind_mend(cluster, error) && cluster_retry(cluster, share_history, cluster, error))) &&
-        cluster_retry(cluster, quiet_reference, &closing, error) &&
-        cluster_retry(cluster, check_leavers, &closing, error) &&
-        cluster_retry(cluster, record_outcomes, &closing, error);
-    change_set_state(change, state);
-    done = done && cluster_retry(cluster, tell_leavers, &closing, error);
-    release_reference(&closing);
-    if (done) {
-        struct map *open = cluster->map;
-
-        cluster->map = closing.map;
-        closing.map = open;
-        done = cluster_retry(cluster, tell_members, &closing, error);
-        for (size_t i = 0; done && i < open->shard_count; i++)
-            if (!map_shard(cluster->map, open->shards[i].name))
-                done = keyring_set(cluster->keyring, open->shards[i].name, NULL, NULL, error);
-    }
+    bool done = close_under_old_map(&closing, state, error);
+    unlock_reference_writes(&closing);
+    done = done && close_under_final_map(&closing, error);
     if (!done)
         change_set_state(change, before);
     map_free(closing.map);

@@ -5,10 +5,10 @@
 
 struct pace {
     double seconds;
-    int64_t rate;         /* bytes a second for each job, from the mark to the end of the purge */
-    int64_t jobs;         /* those that have a source to work on */
-    int measured;         /* the past changes that the rate comes from; 0 if it is the default */
-    bool is_capped;       /* max_rate, and not that rate, sets the time */
+    int64_t rate;   /* bytes a second for each worker, from the mark to the end of the purge */
+    int64_t jobs;   /* the workers that have a source to work on */
+    int measured;   /* the past changes that the rate comes from; 0 if it is the default */
+    bool is_capped; /* max_rate, and not that rate, sets the time */
     bool has_small_moves; /* so small that their number sets the time, and no rate does */
 };
 
@@ -16,4 +16,4 @@ struct pace {
 struct pace pace_forecast(const struct proposal *proposal);
 
 /* Notes in the journal how fast a change went that was done in one run. Best effort. */
-void pace_note(struct cluster *cluster, struct change *change, int64_t milliseconds);
+void duration_note(struct cluster *cluster, struct change *change, int64_t milliseconds);

@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "migrations/change/change.h"
+#include "migrations/change/engine.h"
 #include "migrations/change/lost_shard.h"
 
 #define MOVER_FLAG "--be-the-mover"
@@ -68,7 +68,7 @@ static bool reshape(struct cluster *cluster, const char *shard, const char *dsn,
            proposal_place(proposal, NULL, error) && proposal_examine(proposal, error) &&
            (findings_count(&proposal->findings, SEVERITY_PROBLEM) == 0 ||
             fail(error, SHARDRING_MISUSE, "the preflight refuses it")) &&
-           change_start(proposal, dsn ? "add" : "remove", false, &change, error);
+           engine_start(proposal, dsn ? "add" : "remove", false, &change, error);
 }
 
 static bool obey(char *catalog, char *order_path, char **command, shardring_error **error)
@@ -90,12 +90,14 @@ static bool obey(char *catalog, char *order_path, char **command, shardring_erro
     if (adding || removing)
         return reshape(cluster, command[1], adding ? command[2] : NULL, error);
     if (losing)
-        return lost_propose(cluster, LIST(command[1]), 1, &change, error) &&
-               lost_finish(cluster, change, error);
-    return change_take_up(
-        cluster,
-        (struct take_up){.abort = strcmp(*command, "abort") == 0, .renewed = {true, true, true}},
-        &change, error);
+        return lost_shard_propose(cluster, LIST(command[1]), 1, &change, error) &&
+               lost_shard_finish(cluster, change, error);
+    return engine_resume(cluster,
+                         (struct resume_options){.abort = strcmp(*command, "abort") == 0,
+                                                 .jobs = true,
+                                                 .max_rate = true,
+                                                 .max_pause = true},
+                         &change, error);
 }
 
 /* Takes the place of main. A mere fork would inherit the locks of the test's writer threads. */

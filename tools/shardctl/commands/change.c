@@ -1,11 +1,8 @@
 /* Showing a plan, running it, and going on with one that was stopped. */
 #include "tools/shardctl/commands/change.h"
 
-#include <string.h>
 #include <unistd.h>
 
-#include "migrations/cluster/reference.h"
-#include "migrations/plan/duration.h"
 #include "router/base/clock.h"
 #include "tools/shardctl/output/output.h"
 #include "tools/shardctl/output/progress.h"
@@ -36,20 +33,19 @@ bool confirm(struct invocation *invocation)
            fail(&invocation->error, SHARDRING_MISUSE, "cancelled; nothing was changed");
 }
 
-static void print_outcome(struct invocation *invocation, const struct change *change)
+static void print_outcome(struct invocation *invocation, struct change *change)
 {
-    const char *command = json_get_string(change->entry, "command");
+    const char *command = change->command;
     const struct map *map = invocation->cluster->map;
     struct arena *arena = &invocation->arena;
 
     for (size_t i = 0; change->state == CHANGE_ABORTED && i < change->move_count; i++)
         printf("%s -> %s  %s\n", change->moves[i].source, change->moves[i].target,
-               strcmp(json_get_string(change->moves[i].note, "outcome"), "moved") == 0
-                   ? "finished, as it had been cut over"
-                   : "undone");
+               change->moves[i].outcome == MOVE_MOVED ? "finished, as it had been cut over"
+                                                      : "undone");
 
     if (change->kind == CHANGE_LOST)
-        print_loss(change->entry);
+        print_loss(change);
     else if (change_is_open(change))
         print_line(stdout,
                    "The keys of \"%s\" have moved, and the sources keep their old rows. "
@@ -62,7 +58,7 @@ static void print_outcome(struct invocation *invocation, const struct change *ch
     else
         print_line(stdout, "%s: %s. %s moved; the cluster has %s at epoch %s.",
                    change->state == CHANGE_DONE ? "Done" : "Aborted", command,
-                   format_some(arena, entry_rows_moved(change->entry), "row"),
+                   format_some(arena, change_rows_moved(change), "row"),
                    format_some(arena, (int64_t)map->shard_count, "shard"),
                    format_integer(arena, map->epoch));
 }
@@ -98,14 +94,11 @@ static int make_change(struct invocation *invocation, struct proposal *proposal,
     struct change *change = NULL;
 
     fflush(stdout);
-    const bool done = change_start(proposal, command, option(invocation, OPTION_KEEP_SOURCE),
+    const bool done = engine_start(proposal, command, option(invocation, OPTION_KEEP_SOURCE),
                                    &change, &invocation->error);
-    const int64_t taken = clock_now() - began;
 
-    if (done)
-        pace_note(invocation->cluster, change, taken);
     if (change)
-        report_add_outcome(invocation->document, change, taken);
+        report_add_outcome(invocation->document, change, clock_now() - began);
 
     const int status = conclude_change(invocation, change, done);
     page_update(invocation, page);
@@ -142,7 +135,7 @@ static int run_proposal(struct invocation *invocation, struct proposal *proposal
 int carry_out(struct invocation *invocation, struct proposal *proposal, bool has_target,
               const char *command)
 {
-    const int status = has_target && change_check(proposal, &invocation->error) &&
+    const int status = has_target && engine_check(proposal, &invocation->error) &&
                                proposal_examine(proposal, &invocation->error)
                            ? run_proposal(invocation, proposal, command)
                            : EXIT_FAILED;
@@ -151,31 +144,30 @@ int carry_out(struct invocation *invocation, struct proposal *proposal, bool has
     return status;
 }
 
-static int take_up(struct invocation *invocation, bool abort)
+static int resume_or_abort(struct invocation *invocation, bool abort)
 {
-    const struct take_up how = {
+    const struct resume_options chosen = {
         .abort = abort,
         .keep_source = option(invocation, OPTION_KEEP_SOURCE),
         .leave_unregistered = option(invocation, OPTION_LEAVE_UNREGISTERED),
-        .renewed = {.jobs = option(invocation, OPTION_JOBS),
-                    .max_rate = option(invocation, OPTION_MAX_RATE),
-                    .max_pause = option(invocation, OPTION_MAX_PAUSE)},
+        .jobs = option(invocation, OPTION_JOBS),
+        .max_rate = option(invocation, OPTION_MAX_RATE),
+        .max_pause = option(invocation, OPTION_MAX_PAUSE),
     };
     struct change *change = NULL;
     const bool done = open_cluster(invocation, ACCESS_OPERATE) &&
-                      change_take_up(invocation->cluster, how, &change, &invocation->error) &&
-                      (abort || reference_finish(invocation->cluster, &invocation->error));
+                      engine_resume(invocation->cluster, chosen, &change, &invocation->error);
 
-    set_document(invocation, json_pack("{sO?}", "change", change ? change->entry : NULL));
+    set_document(invocation, json_pack("{so?}", "change", entry_json(change)));
     return conclude_change(invocation, change, done);
 }
 
 int run_resume(struct invocation *invocation)
 {
-    return take_up(invocation, false);
+    return resume_or_abort(invocation, false);
 }
 
 int run_abort(struct invocation *invocation)
 {
-    return take_up(invocation, true);
+    return resume_or_abort(invocation, true);
 }

@@ -1,8 +1,8 @@
 /* What all commands that change the ring do once they have a target: show, ask, run, report. */
 #pragma once
 
-#include "migrations/change/change.h"
-#include "tools/shardctl/cli/command.h"
+#include "migrations/change/engine.h"
+#include "tools/shardctl/commands/commands.h"
 
 /* Opens the cluster, and begins a proposal with the options given. */
 struct proposal *propose(struct invocation *invocation);
@@ -20,4 +20,4 @@ int conclude_change(struct invocation *invocation, struct change *change, bool d
 /* lost.c */
 
 int run_remove_lost(struct invocation *invocation);
-void print_loss(const json_t *entry);
+void print_loss(struct change *change);

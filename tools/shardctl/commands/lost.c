@@ -1,11 +1,7 @@
 /* shardctl remove --lost. */
 #include "tools/shardctl/commands/change.h"
 
-#include <string.h>
-
 #include "migrations/change/lost_shard.h"
-#include "migrations/data/backfill.h"
-#include "migrations/data/staged.h"
 #include "tools/shardctl/output/output.h"
 #include "tools/shardctl/report/report.h"
 
@@ -31,23 +27,18 @@ static void print_ranges(const json_t *moves)
     grid_print(&grid, stdout);
 }
 
-void print_loss(const json_t *entry)
+void print_loss(struct change *change)
 {
-    const json_t *moves = json_object_get(entry, "moves"),
-                 *salvage = json_object_get(entry, "salvage");
+    json_t *entry = entry_json(change);
+    const json_t *salvage = json_object_get(entry, "salvage");
 
     print_ranges(json_object_get(entry, "lost"));
     puts("\nThe rows of these ranges are lost; their keys now work again, and start empty.");
-    for (size_t i = 0; i < json_array_size(moves); i++) {
-        const json_t *move = json_array_get(moves, i);
-        const char *outcome = json_get_string(move, "outcome");
-
-        printf("The open move %s -> %s: %s.\n", json_get_string(move, "source"),
-               json_get_string(move, "target"),
-               strcmp(outcome, "kept") == 0
+    for (size_t i = 0; i < change->move_count; i++)
+        printf("The open move %s -> %s: %s.\n", change->moves[i].source, change->moves[i].target,
+               change->moves[i].outcome == MOVE_KEPT
                    ? "the target was armed, and keeps its ranges with the rows that had reached it"
-                   : outcome);
-    }
+                   : move_outcome_names[change->moves[i].outcome]);
     for (size_t i = 0; i < json_array_size(salvage); i++) {
         const json_t *copy = json_array_get(salvage, i);
 
@@ -56,6 +47,7 @@ void print_loss(const json_t *entry)
                    json_get_string(copy, "holds"));
     }
     puts("Keep the lost server switched off: routers that have not heard would still write to it.");
+    json_decref(entry);
 }
 
 /* After a dry run of `remove --lost`, the map still has the pins that a real one drops. */
@@ -84,26 +76,38 @@ static void report_dropped_pins(struct invocation *invocation)
     json_object_set_new(invocation->document, "dropped_pins", pins);
 }
 
-/* Giving up a shard closes the open change, which may be a write that only some shards have. */
-static bool end_open_write(struct cluster *cluster, shardring_error **error)
+/* Frees the change, and returns the exit status. */
+static int give_up(struct invocation *invocation, struct proposal *proposal, struct change *change)
 {
-    struct change *open = NULL;
-    bool done = journal_read(cluster, &open, error);
+    const bool as_text = set_document(invocation, report_of(proposal, change->command));
+    const bool dry_run = option(invocation, OPTION_DRY_RUN);
+    const struct page page = page_of(invocation, proposal);
 
-    if (done && change_is_open(open) && open->plan &&
-        (open->kind == CHANGE_LOAD || open->kind == CHANGE_BACKFILL))
-        done = lockstep_finish_on_survivors(
-            cluster, open, open->kind == CHANGE_LOAD ? &staged_work : &backfill_work, error);
-    change_free(open);
-    return done;
+    json_object_set_new(invocation->document, "lost", json_true());
+    const bool ready = page_write(invocation, &page) &&
+                       (dry_run || engine_end_open_write(invocation->cluster, &invocation->error));
+    if (ready && dry_run && as_text) {
+        print_ranges(json_object_get(invocation->document, "moves"));
+        puts("\nThe rows of these ranges would be lost. This was a dry run; nothing was changed.");
+    }
+    if (!ready || dry_run) {
+        change_free(change);
+        return ready ? EXIT_DONE : EXIT_FAILED;
+    }
+
+    const bool done = lost_shard_finish(invocation->cluster, change, &invocation->error);
+    json_object_set_new(invocation->document, "state",
+                        json_string(change_state_names[change->state]));
+    json_object_set_new(invocation->document, "change", entry_json(change));
+    page_update(invocation, &page);
+    return conclude_change(invocation, change, done);
 }
 
-static int give_up(struct invocation *invocation)
+int run_remove_lost(struct invocation *invocation)
 {
-    const bool dry_run = option(invocation, OPTION_DRY_RUN);
     struct change *change = NULL;
 
-    if (!dry_run && !option(invocation, OPTION_YES)) {
+    if (!option(invocation, OPTION_DRY_RUN) && !option(invocation, OPTION_YES)) {
         fail(&invocation->error, SHARDRING_MISUSE,
              "--lost gives up the shard's rows, so it needs --yes");
         error_hint(&invocation->error, "--dry-run shows which ranges would be lost.");
@@ -112,51 +116,17 @@ static int give_up(struct invocation *invocation)
 
     struct proposal *proposal =
         page_check(invocation) && open_cluster(invocation, ACCESS_OPERATE)
-            ? lost_propose(invocation->cluster, invocation->arguments, invocation->argument_count,
-                           &change, &invocation->error)
+            ? lost_shard_propose(invocation->cluster, invocation->arguments,
+                                 invocation->argument_count, &change, &invocation->error)
             : NULL;
     if (!proposal) {
         change_free(change);
         return EXIT_FAILED;
     }
 
-    const bool as_text =
-        set_document(invocation, report_of(proposal, json_get_string(change->entry, "command")));
-    json_object_set_new(invocation->document, "lost", json_true());
-
-    const struct page page = page_of(invocation, proposal);
-    proposal_free(proposal);
-    if (!page_write(invocation, &page)) {
-        change_free(change);
-        return EXIT_FAILED;
-    }
-    if (dry_run) {
-        if (as_text) {
-            print_ranges(json_object_get(invocation->document, "moves"));
-            puts("\nThe rows of these ranges would be lost. This was a dry run; nothing was "
-                 "changed.");
-        }
-        change_free(change);
-        return EXIT_DONE;
-    }
-
-    if (!end_open_write(invocation->cluster, &invocation->error)) {
-        change_free(change);
-        return EXIT_FAILED;
-    }
-
-    const bool done = lost_finish(invocation->cluster, change, &invocation->error);
-    json_object_set(invocation->document, "state", json_object_get(change->entry, "state"));
-    json_object_set(invocation->document, "change", change->entry);
-    page_update(invocation, &page);
-    return conclude_change(invocation, change, done);
-}
-
-int run_remove_lost(struct invocation *invocation)
-{
-    const int status = give_up(invocation);
-
+    const int status = give_up(invocation, proposal, change);
     if (status == EXIT_DONE)
         report_dropped_pins(invocation);
+    proposal_free(proposal);
     return status;
 }

@@ -1,11 +1,11 @@
 /* shardctl status and history. */
-#include "tools/shardctl/cli/command.h"
+#include "tools/shardctl/commands/commands.h"
 
-#include <string.h>
-
-#include "migrations/close/behind.h"
-#include "migrations/cluster/entry.h"
+#include "migrations/change/kinds.h"
+#include "migrations/journal/behind.h"
+#include "migrations/journal/history.h"
 #include "migrations/placement/pins.h"
+#include "router/map/token.h"
 #include "tools/shardctl/commands/ids.h"
 #include "tools/shardctl/output/output.h"
 #include "tools/shardctl/output/prometheus.h"
@@ -58,33 +58,24 @@ static void print_shards(const json_t *shards)
             print_line(stdout, "%s", json_get_string(json_array_get(shards, i), "error"));
 }
 
-static void print_pins(const json_t *pins)
+static void print_pins(const struct map *map)
 {
     struct grid grid = {.alignment = "llrl"};
 
     putchar('\n');
     grid_add_all(&grid, PARAMS("PINNED KEY", "KIND", "TOKEN", "SHARD"));
-    for (size_t i = 0; i < json_array_size(pins); i++) {
-        const json_t *pin = json_array_get(pins, i);
-
-        grid_add_all(&grid, PARAMS(json_get_string(pin, "key"), json_get_string(pin, "key_kind"),
-                                   format_integer(&grid.arena, json_get_integer(pin, "token")),
-                                   json_get_string(pin, "shard")));
-    }
+    for (const struct pin *pin = map->pins; pin < map->pins + map->pin_count; pin++)
+        grid_add_all(&grid, PARAMS(pin->text, key_kind_name(pin->key.kind),
+                                   format_integer(&grid.arena, pin->key.token), pin->shard));
     grid_print(&grid, stdout);
 }
 
-static void print_limits(const json_t *limits)
+static void print_limits(struct change_limits limits, struct arena *arena)
 {
-    struct arena arena = {0};
-    const int64_t rate = json_get_integer(limits, "max_rate"),
-                  pause = json_get_integer(limits, "max_pause");
-
     printf("Its limits: --jobs %s, --max-rate %s, --max-pause %s%s.\n",
-           format_integer(&arena, json_get_integer(limits, "jobs")),
-           rate > 0 ? format_bytes(&arena, rate) : "0", format_integer(&arena, pause),
-           pause > 0 ? "ms" : "");
-    arena_free(&arena);
+           format_integer(arena, limits.jobs),
+           limits.max_rate > 0 ? format_bytes(arena, limits.max_rate) : "0",
+           format_integer(arena, limits.max_pause), limits.max_pause > 0 ? "ms" : "");
 }
 
 static void print_hidden(const struct cluster *cluster)
@@ -94,65 +85,75 @@ static void print_hidden(const struct cluster *cluster)
                                       : "no shard answers");
 }
 
-static void print_change(const json_t *entry)
+static void print_moves(const struct change *change)
 {
-    const json_t *moves = json_object_get(entry, "moves");
     struct grid grid = {.alignment = "llrrl"};
 
-    putchar('\n');
-    print_line(stdout, "The change \"%s\" is %s; %s began it at %s.",
-               json_get_string(entry, "command"),
-               strcmp(json_get_string(entry, "state"), "aborting") == 0 ? "being aborted" : "open",
-               json_get_string(entry, "operator"), json_get_string(entry, "started"));
     grid_add_all(&grid, PARAMS("MOVE", "STEP", "PROGRESS", "BACKLOG", "WAITING FOR"));
-    for (size_t i = 0; i < json_array_size(moves); i++) {
-        const json_t *move = json_array_get(moves, i);
-        const char *outcome = json_get_string(move, "outcome"),
-                   *step = json_get_string(move, "step");
+    for (size_t i = 0; i < change->move_count; i++) {
+        const struct change_move *move = &change->moves[i];
+        const bool open = move->outcome == MOVE_UNFINISHED;
+        const char *step = move->step ? move->step : "not begun";
 
-        grid_add(&grid, "%s -> %s", json_get_string(move, "source"),
-                 json_get_string(move, "target"));
-        grid_add_all(&grid,
-                     PARAMS(*outcome ? outcome
-                            : *step  ? step
-                                     : "not begun",
-                            !*outcome && json_object_get(move, "progress")
-                                ? format_share(&grid.arena, json_get_number(move, "progress"))
-                                : "",
-                            !*outcome && json_object_get(move, "backlog")
-                                ? format_count(&grid.arena, json_get_integer(move, "backlog"))
-                                : "",
-                            json_get_string(move, "blocked_by")));
+        grid_add(&grid, "%s -> %s", move->source, move->target);
+        grid_add_all(
+            &grid,
+            PARAMS(open ? step : move_outcome_names[move->outcome],
+                   open && move->progress > 0 ? format_share(&grid.arena, move->progress) : "",
+                   open && move->backlog >= 0 ? format_count(&grid.arena, move->backlog) : "",
+                   move->blocked_by ? move->blocked_by : ""));
     }
     grid_print(&grid, stdout);
-    if (json_array_size(moves) > 0 && json_object_get(entry, "limits"))
-        print_limits(json_object_get(entry, "limits"));
-    if (json_object_get(entry, "error"))
-        print_line(stdout, "Last error: %s", json_get_string(entry, "error"));
-    if (*json_get_string(entry, "held_by"))
-        print_line(stdout, "At work: %s.", json_get_string(entry, "held_by"));
+}
+
+static void print_change(struct invocation *invocation, const struct change *change)
+{
+    const char *holder =
+        json_get_string(json_object_get(invocation->document, "change"), "held_by");
+
+    putchar('\n');
+    print_line(stdout, "The change \"%s\" is %s; %s began it at %s.", change->command,
+               change->state == CHANGE_ABORTING ? "being aborted" : "open", change->operator_name,
+               change->started);
+    print_moves(change);
+    if (change->move_count > 0 && change->limits.jobs > 0)
+        print_limits(change->limits, &invocation->arena);
+    if (change->error)
+        print_line(stdout, "Last error: %s", change->error);
+    if (*holder)
+        print_line(stdout, "At work: %s.", holder);
     else
         puts("No one is working on it: `shardctl resume` finishes it, and `shardctl abort` undoes "
              "what it can.");
 }
 
+/* The entry, with its step, and the operator that is at work on it. */
+static json_t *open_change_to_json(struct cluster *cluster, struct change *change)
+{
+    struct session *session = cluster_any(cluster, NULL);
+    const char *holder = session ? cluster_operator(session) : NULL;
+
+    entry_report(change, "step", json_string(kinds_step(change)));
+    entry_report(change, "held_by", holder && *holder ? json_any_string(holder) : json_null());
+    return entry_json(change);
+}
+
 static json_t *status_to_json(struct cluster *cluster, struct change *change)
 {
     const struct map *map = cluster->map;
+    json_t *open = change_is_open(change) ? open_change_to_json(cluster, change) : NULL;
     /* The rest is worth showing even if some sequence cannot be read. */
     json_t *ids = ids_to_json(cluster, NULL);
 
-    return json_pack("{ss sI ss so so so sO? so?}", "cluster", map->cluster, "epoch",
+    return json_pack("{ss sI ss so so so so? so?}", "cluster", map->cluster, "epoch",
                      (json_int_t)map->epoch, "placement", placement_names[map->placement], "shards",
                      shard_states_to_json(cluster), "tables", tables_to_json(map), "pins",
-                     pins_to_json(map), "change", change_is_open(change) ? change->entry : NULL,
-                     "ids", ids);
+                     pins_to_json(map), "change", open, "ids", ids);
 }
 
-static void print_status(struct invocation *invocation)
+static void print_status(struct invocation *invocation, const struct change *change)
 {
     const struct map *map = invocation->cluster->map;
-    const json_t *change = json_object_get(invocation->document, "change");
 
     if (map->shard_count == 0) {
         puts("The cluster has no shard yet. Add your database: shardctl add NAME DSN");
@@ -163,10 +164,10 @@ static void print_status(struct invocation *invocation)
            format_some(&invocation->arena, (int64_t)map->table_count, "table"));
     print_shards(json_object_get(invocation->document, "shards"));
     if (map->pin_count > 0)
-        print_pins(json_object_get(invocation->document, "pins"));
-    if (json_is_object(change))
-        print_change(change);
-    if (pins_are_hidden(map) || entry_is_summary(change))
+        print_pins(map);
+    if (change_is_open(change))
+        print_change(invocation, change);
+    if (pins_are_hidden(map) || (change_is_open(change) && change->is_summary))
         print_hidden(invocation->cluster);
     print_id_warnings(json_object_get(invocation->document, "ids"));
 }
@@ -193,48 +194,54 @@ int run_status(struct invocation *invocation)
     if (!cluster || !journal_read(cluster, &change, &invocation->error))
         return EXIT_FAILED;
     catalog_offer_map(cluster->catalog->path, cluster->map);
-    if (change_is_open(change))
-        journal_describe(cluster, change);
 
     const bool as_text = set_document(invocation, status_to_json(cluster, change));
     check_shards(invocation, change);
     if (option(invocation, OPTION_PROMETHEUS))
         print_metrics(invocation->document);
     else if (as_text)
-        print_status(invocation);
+        print_status(invocation, change);
     change_free(change);
     if (option(invocation, OPTION_PROMETHEUS))
         error_clear(&invocation->error); /* a scraper would drop the metrics, which tell of it */
     return invocation->error ? EXIT_FAILED : EXIT_DONE;
 }
 
-int run_history(struct invocation *invocation)
+static void print_history(const struct cluster *cluster, const struct history *history)
 {
-    struct cluster *cluster = open_synced(invocation);
-    json_t *entries = cluster ? journal_history(cluster, &invocation->error) : NULL;
-
-    if (!entries)
-        return EXIT_FAILED;
-    if (!set_document(invocation, json_pack("{so}", "changes", entries)))
-        return EXIT_DONE;
-
     struct grid grid = {.alignment = "rllllrl"};
     bool hidden = false;
+
     grid_add_all(&grid,
                  PARAMS("ID", "STARTED", "ENDED", "CHANGE", "STATE", "ROWS MOVED", "OPERATOR"));
-    for (size_t i = 0; i < json_array_size(entries); i++) {
-        const json_t *entry = json_array_get(entries, i);
+    for (size_t i = 0; i < history->count; i++) {
+        const struct change *change = history->changes[i];
 
-        hidden = hidden || entry_is_summary(entry);
-        grid_add_all(&grid,
-                     PARAMS(format_integer(&grid.arena, json_get_integer(entry, "id")),
-                            json_get_string(entry, "started"), json_get_string(entry, "ended"),
-                            json_get_string(entry, "command"), json_get_string(entry, "state"),
-                            format_count(&grid.arena, entry_rows_moved(entry)),
-                            json_get_string(entry, "operator")));
+        hidden |= change->is_summary;
+        grid_add_all(&grid, PARAMS(format_integer(&grid.arena, change->id), change->started,
+                                   change->ended ? change->ended : "", change->command,
+                                   change_state_names[change->state],
+                                   format_count(&grid.arena, change_rows_moved(change)),
+                                   change->operator_name));
     }
     grid_print(&grid, stdout);
     if (hidden)
         print_hidden(cluster);
+}
+
+int run_history(struct invocation *invocation)
+{
+    struct cluster *cluster = open_synced(invocation);
+    struct history history = {0};
+
+    if (!cluster || !history_read(cluster, &history, &invocation->error))
+        return EXIT_FAILED;
+
+    json_t *entries = json_array();
+    for (size_t i = 0; i < history.count; i++)
+        json_array_append_new(entries, entry_json(history.changes[i]));
+    if (set_document(invocation, json_pack("{so}", "changes", entries)))
+        print_history(cluster, &history);
+    history_free(&history);
     return EXIT_DONE;
 }

@@ -1,5 +1,5 @@
--- How this shard falls short of a cluster whose map has revision $1 and epoch $2, and gives it the
--- tokens $3. The tokens $4 are on the move, and don't count. No row if its map is the newer one.
+-- How this shard differs from a cluster whose map has revision $1 and epoch $2, and gives it the
+-- tokens $3. The tokens $4 are moving, and do not count. No row if its map is the newer one.
 WITH claim AS (
     SELECT shardring.settled() + shardring.leaving()
            + CASE WHEN shardring.arrival_epoch() <= $2::int8 THEN shardring.arriving() ELSE '{}' END

@@ -1,0 +1,11 @@
+/* The last phase of a change. */
+#pragma once
+
+#include "migrations/journal/journal.h"
+
+/*
+ * Gives the map its final shards, weights and pins, and records the change as `state`. After a
+ * failure the change is still open.
+ */
+MUST_CHECK bool change_close(struct cluster *cluster, struct change *change,
+                             enum change_state state, shardring_error **error);
