@@ -15,7 +15,8 @@
 #include "router/map/table_names.h"
 #include "router/map/token.h"
 #include "router/statement/prepared.h"
-#include "tools/shardctl/cli/command.h"
+#include "tools/shardctl/cli/arguments.h"
+#include "tools/shardctl/command_table.h"
 #include "tools/shardctl/data/notation.h"
 #include "tools/shardctl/data/records.h"
 #include "tools/shardctl/data/sql_text.h"
@@ -175,7 +176,7 @@ static void parse_csv(struct input *input)
 /* A line is a word. */
 static void parse_command_line(struct input *input)
 {
-    struct invocation invocation = {0};
+    struct invocation invocation = {.commands = command_table};
     char **words = arena_array(&invocation.arena, input->size + 2, sizeof *words);
     int count = 0;
 
