@@ -1,58 +1,55 @@
 /* Checking the shards against the map and against each other. */
 #include "migrations/check/audit.h"
 
-#include "migrations/check/preflight.h"
+#include "migrations/check/checks.h"
+#include "migrations/cluster/each_shard.h"
 #include "migrations/cluster/reference.h"
 #include "migrations/provision/sequences.h"
 #include "migrations/shard/inspect.h"
 #include "migrations/shard/install.h"
 #include "schema/sql.h"
 
-/* The session of a shard that should be whole, or NULL. */
-static struct session *full_member(struct cluster *cluster, size_t index)
-{
-    const struct shard *shard = &cluster->map->shards[index];
+struct row_audit {
+    const struct map *map;
+    struct findings *found; /* by shard */
+    int64_t *rows;          /* by shard */
+};
 
-    return shard_is_joining(cluster->map, shard) ? NULL : cluster_member(cluster, shard->name);
-}
-
-/* The copies that a move has announced in `strays` are not out of place. */
-static bool audit_sharded(struct session *session, const struct map *tables, const char *tokens,
-                          struct findings *findings, int64_t *rows, shardring_error **error)
+static bool audit_sharded(void *context, struct session *session, uint32_t index,
+                          shardring_error **error)
 {
+    enum { OWNED, MISPLACED, EXAMPLE };
+    const struct row_audit *audit = context;
+    struct findings *findings = &audit->found[index];
     struct arena *arena = &findings->arena;
+    const char *tokens = shard_tokens(arena, audit->map->ring, index);
     struct shapes shapes;
 
-    if (!inspect_shapes(session, arena, tables, TABLE_SHARDED, "", &shapes, error))
+    if (!inspect_shapes(session, arena, audit->map, TABLE_SHARDED, "", &shapes, error))
         return false;
     for (const struct shape *shape = shapes.items; shape < shapes.items + shapes.count; shape++) {
         const PGresult *count = session_query(
             session,
-            format(
-                arena,
-                "SELECT count(*) FILTER (WHERE token <@ $1::int8multirange),"
-                "       count(*) FILTER (WHERE misplaced), min(key) FILTER (WHERE misplaced)"
-                "  FROM (SELECT %s AS token, %s::text AS key FROM %s t) AS keys,"
-                "       LATERAL (SELECT NOT token <@ (SELECT $1 + coalesce(range_agg(tokens), '{}')"
-                "                                       FROM shardring.strays) AS misplaced) AS "
-                "test",
-                shape->token, shape->key, shape->table->name),
+            format(arena,
+                   "WITH keys AS (SELECT %s AS token, %s::text AS key FROM %s t) SELECT * FROM "
+                   "(%s) AS counts",
+                   shape->token, shape->key, shape->table->name, sql_check_count_misplaced),
             PARAMS(tokens), error);
 
         if (!count)
             return false;
-        *rows += result_integer(count, 0, 0);
-        if (result_integer(count, 0, 1) > 0)
+        audit->rows[index] += result_integer(count, 0, OWNED);
+        if (result_integer(count, 0, MISPLACED) > 0)
             findings_add(
                 findings,
                 (struct finding){
                     SEVERITY_PROBLEM,
-                    format(arena, "%s rows of %s are on the wrong shard", PQgetvalue(count, 0, 1),
-                           shape->table->name),
+                    format(arena, "%s rows of %s are on the wrong shard",
+                           PQgetvalue(count, 0, MISPLACED), shape->table->name),
                     format(
                         arena,
                         "Shard \"%s\" does not own their keys, such as %s. Routed reads miss them.",
-                        session->shard, PQgetvalue(count, 0, 2)),
+                        session->shard, PQgetvalue(count, 0, EXAMPLE)),
                     "Write each to the shard that `shardctl route` names, unless that has a newer "
                     "one. Delete a row here only once it is there.",
                     session->shard});
@@ -66,17 +63,16 @@ static bool audit_reference(struct cluster *cluster, struct session *first,
 {
     struct arena *arena = &findings->arena;
     const char *query = checksum_query(arena, shape, format(arena, "%s t", shape->table->name));
-    const PGresult *expected = session_rows(first, arena, query, NULL, error);
+    const PGresult **sums = each_shard_query(cluster, SHARDS_CONNECTED_OWNERS, DEADLINE_NONE, arena,
+                                             query, NULL, error);
+    const struct map *map = cluster->map;
 
-    for (size_t i = 0; expected && i < cluster->map->shard_count; i++) {
-        struct session *session = full_member(cluster, i);
-        if (!session || session == first)
-            continue;
+    if (!sums)
+        return false;
 
-        const PGresult *actual = session_query(session, query, NULL, error);
-        if (!actual)
-            return false;
-        if (!checksums_agree(expected, actual))
+    const PGresult *expected = sums[shard_index(map, map_shard(map, first->shard))];
+    for (size_t i = 0; i < map->shard_count; i++)
+        if (sums[i] && !checksums_agree(expected, sums[i]))
             findings_add(
                 findings,
                 (struct finding){
@@ -84,12 +80,11 @@ static bool audit_reference(struct cluster *cluster, struct session *first,
                     format(arena, "reference table %s differs between shards", shape->table->name),
                     format(arena, "Its %s rows on \"%s\" are not the same as its %s on \"%s\".",
                            PQgetvalue(expected, 0, CHECKSUM_ROWS), first->shard,
-                           PQgetvalue(actual, 0, CHECKSUM_ROWS), session->shard),
+                           PQgetvalue(sums[i], 0, CHECKSUM_ROWS), map->shards[i].name),
                     "Unregister it, give each shard the rows that only the others have, and "
                     "register it again.",
-                    session->shard});
-    }
-    return expected != NULL;
+                    map->shards[i].name});
+    return true;
 }
 
 /* Under a hold, since a write that is being committed would look like a difference. */
@@ -103,9 +98,7 @@ static bool audit_references(struct cluster *cluster, struct session *first,
     if (!reference_survey(cluster, &findings->arena, &lag, &failure)) {
         if (shardring_error_code(failure) != SHARDRING_MISUSE)
             return error_pass(error, failure);
-        findings_add(findings, (struct finding){SEVERITY_PROBLEM, shardring_error_message(failure),
-                                                shardring_error_detail(failure),
-                                                shardring_error_hint(failure), NULL});
+        findings_add_error(findings, SEVERITY_PROBLEM, failure, NULL);
         shardring_error_free(failure);
     }
     for (size_t i = 0; i < lag.count; i++)
@@ -124,25 +117,22 @@ static bool audit_rows(struct cluster *cluster, struct findings *findings, int64
 {
     struct session *first = cluster_any(cluster, error);
     struct shapes references;
-    const struct map *tables = cluster->map;
+    const struct map *map = cluster->map;
+    struct row_audit audit = {
+        map, arena_array(&findings->arena, map->shard_count, sizeof *findings), rows};
+    bool done =
+        first &&
+        inspect_shapes(first, &findings->arena, map, TABLE_REFERENCE, "", &references, error) &&
+        each_shard_work(cluster, SHARDS_CONNECTED_OWNERS, DEADLINE_NONE, audit_sharded, &audit,
+                        error);
 
-    if (!first ||
-        !inspect_shapes(first, &findings->arena, tables, TABLE_REFERENCE, "", &references, error))
-        return false;
-    for (uint32_t i = 0; i < cluster->map->shard_count; i++) {
-        struct session *session = full_member(cluster, i);
-
-        if (session &&
-            !audit_sharded(session, tables, shard_tokens(&findings->arena, cluster->map->ring, i),
-                           findings, &rows[i], error))
-            return false;
-    }
-    if (references.count == 0)
-        return true;
+    for (size_t i = 0; i < map->shard_count; i++)
+        checks_merge(findings, &audit.found[i]);
+    if (!done || references.count == 0)
+        return done;
     if (!reference_hold(first, error))
         return false;
-
-    const bool done = audit_references(cluster, first, &references, findings, error);
+    done = audit_references(cluster, first, &references, findings, error);
     reference_release(first);
     return done;
 }
@@ -150,15 +140,15 @@ static bool audit_rows(struct cluster *cluster, struct findings *findings, int64
 static bool audit_guards(struct session *session, const struct map *map, struct findings *findings,
                          shardring_error **error)
 {
-    const PGresult *amiss =
+    const PGresult *wrong =
         inspect(session, &findings->arena, map, sql_shard_guards, PARAMS("f"), error);
 
-    for (int row = 0; row < PQntuples(amiss); row++)
+    for (int row = 0; row < PQntuples(wrong); row++)
         findings_add(findings,
-                     (struct finding){SEVERITY_PROBLEM, PQgetvalue(amiss, row, GUARD_AMISS), NULL,
+                     (struct finding){SEVERITY_PROBLEM, PQgetvalue(wrong, row, GUARD_AMISS), NULL,
                                       "Repeat a `shardctl table add`, which fits every guard.",
                                       session->shard});
-    return amiss != NULL;
+    return wrong != NULL;
 }
 
 static bool audit_shard(struct cluster *cluster, uint32_t index, struct session *first,
@@ -170,9 +160,7 @@ static bool audit_shard(struct cluster *cluster, uint32_t index, struct session 
     struct arena *arena = &findings->arena;
 
     if (failure)
-        findings_add(findings, (struct finding){SEVERITY_PROBLEM, shardring_error_message(failure),
-                                                shardring_error_detail(failure),
-                                                shardring_error_hint(failure), NULL});
+        findings_add_error(findings, SEVERITY_PROBLEM, failure, NULL);
     if (!session)
         return true;
 
@@ -180,10 +168,10 @@ static bool audit_shard(struct cluster *cluster, uint32_t index, struct session 
         session, arena, sql_check_ownership,
         PARAMS(shard_tokens(arena, map->ring, index), format_integer(arena, map->epoch)), error);
     return findings_collect(findings, session, claims, SEVERITY_PROBLEM, error) &&
-           (!full_member(cluster, index) ||
+           (shard_is_joining(map, &map->shards[index]) ||
             (audit_guards(session, map, findings, error) &&
              (session == first ||
-              preflight_compare(first, session, map, SEVERITY_PROBLEM, findings, error))));
+              checks_compare(first, session, map, SEVERITY_PROBLEM, findings, error))));
 }
 
 static bool audit_ids(struct cluster *cluster, struct findings *findings, shardring_error **error)
@@ -222,9 +210,8 @@ bool audit_cluster(struct cluster *cluster, struct findings *findings, int64_t *
         return error_pass(error, failure);
 
     /* A table that is missing or differs cannot be read; what was found so far says why. */
-    findings_add(findings, (struct finding){SEVERITY_PROBLEM, "not all rows could be checked",
-                                            shardring_error_message(failure),
-                                            shardring_error_hint(failure), NULL});
+    findings_put(findings, SEVERITY_PROBLEM, "not all rows could be checked",
+                 shardring_error_message(failure), shardring_error_hint(failure));
     shardring_error_free(failure);
     return true;
 }

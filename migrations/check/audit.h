@@ -1,4 +1,4 @@
-/* The audit behind `shardctl verify`: is every row where the ring says, and every shard alike? */
+/* For `shardctl verify`: is every row where the ring says, and are all shards alike? */
 #pragma once
 
 #include "migrations/cluster/cluster.h"

@@ -4,16 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "migrations/cluster/each_shard.h"
 #include "migrations/cluster/reference.h"
 #include "migrations/shard/inspect.h"
 #include "schema/sql.h"
 
-/* The columns of schema/check/remains.sql. */
-enum { REMAINS_NAME, REMAINS_IS_REFERENCE, REMAINS_ALL, REMAINS_LEFT, REMAINS_ADVICE };
+/* The columns of schema/check/rows_left_behind.sql. */
+enum { COLUMN_NAME, COLUMN_IS_REFERENCE, COLUMN_ALL, COLUMN_LEFT, COLUMN_ADVICE };
 enum { HASHES_AT_ONCE = 500000 };
 
 struct search {
-    struct session *leaver, **others;
+    struct session *leaving, **others;
     size_t other_count;
     enum severity severity;
     struct findings *findings;
@@ -36,8 +37,7 @@ static const char *ask(struct session *session, struct arena *arena, const char 
     return otherwise;
 }
 
-/* Sets `unique` if the hashes that `own` lists are not all among those that `all` lists elsewhere.
- */
+/* Sets `unique` if the query `own` gives a hash that the query `all` gives on no other shard. */
 static bool match_hashes(const struct search *search, const char *own, const char *all,
                          bool *unique, shardring_error **error)
 {
@@ -45,7 +45,7 @@ static bool match_hashes(const struct search *search, const char *own, const cha
     const char *subtract =
         format(&arena, "SELECT ARRAY(SELECT unnest($1::int8[]) EXCEPT ALL %s)", all);
     const char *hashes =
-        session_value(search->leaver, format(&arena, "SELECT ARRAY(%s)", own), NULL, error);
+        session_value(search->leaving, format(&arena, "SELECT ARRAY(%s)", own), NULL, error);
 
     for (size_t i = 0; hashes && strcmp(hashes, "{}") != 0 && i < search->other_count; i++)
         hashes = ask(search->others[i], &arena, subtract, PARAMS(hashes), hashes, error);
@@ -60,7 +60,7 @@ static bool find_unique(const struct search *search, const char *left, const cha
 {
     static const char sum_of[] = "SELECT count(*) || ' ' || coalesce(sum(hash), 0) FROM (%s) AS t";
     struct arena *arena = &search->findings->arena;
-    const char *sum = ask(search->leaver, arena, format(arena, sum_of, left), NULL, "", error);
+    const char *sum = ask(search->leaving, arena, format(arena, sum_of, left), NULL, "", error);
 
     if (sum && !*sum)
         *detail = "Or it may: this role cannot read them all.";
@@ -88,27 +88,27 @@ static bool find_unique(const struct search *search, const char *left, const cha
     return true;
 }
 
-static bool check_tables(const struct search *search, const PGresult *remains, bool reference,
+static bool check_tables(const struct search *search, const PGresult *tables, bool reference,
                          shardring_error **error)
 {
     struct arena *arena = &search->findings->arena;
 
-    for (int row = 0; row < PQntuples(remains); row++) {
+    for (int row = 0; row < PQntuples(tables); row++) {
         const char *detail = NULL;
 
-        if (result_bool(remains, row, REMAINS_IS_REFERENCE) == reference &&
-            !find_unique(search, PQgetvalue(remains, row, REMAINS_LEFT),
-                         PQgetvalue(remains, row, REMAINS_ALL), &detail, error))
+        if (result_bool(tables, row, COLUMN_IS_REFERENCE) == reference &&
+            !find_unique(search, PQgetvalue(tables, row, COLUMN_LEFT),
+                         PQgetvalue(tables, row, COLUMN_ALL), &detail, error))
             return false;
         if (detail)
             findings_add(search->findings,
                          (struct finding){search->severity,
                                           format(arena, "%s has rows that no other shard has",
-                                                 PQgetvalue(remains, row, REMAINS_NAME)),
+                                                 PQgetvalue(tables, row, COLUMN_NAME)),
                                           detail,
                                           format(arena, "%s; or pass --leave-unregistered.",
-                                                 PQgetvalue(remains, row, REMAINS_ADVICE)),
-                                          search->leaver->shard});
+                                                 PQgetvalue(tables, row, COLUMN_ADVICE)),
+                                          search->leaving->shard});
     }
     return true;
 }
@@ -118,7 +118,7 @@ static bool check_tables(const struct search *search, const PGresult *remains, b
  * that stopped halfway: the change finishes that, and then looks again.
  */
 static bool check_references(struct cluster *cluster, const struct search *search,
-                             const PGresult *remains, shardring_error **error)
+                             const PGresult *tables, shardring_error **error)
 {
     struct session *first = cluster_any(cluster, error);
     struct reference_lag lag;
@@ -127,7 +127,7 @@ static bool check_references(struct cluster *cluster, const struct search *searc
         return false;
 
     const bool done = reference_survey(cluster, &search->findings->arena, &lag, error) &&
-                      (lag.count > 0 || check_tables(search, remains, true, error));
+                      (lag.count > 0 || check_tables(search, tables, true, error));
     reference_release(first);
     return done;
 }
@@ -144,23 +144,25 @@ static bool check_shard(struct cluster *cluster, const struct map *after, uint32
 {
     const struct map *map = cluster->map;
     struct arena *arena = &search.findings->arena;
+    struct shard_walk walk = each_shard(cluster, SHARDS_ALL);
 
     search.others = (struct session **)arena_array(arena, map->shard_count, sizeof *search.others);
-    for (const struct shard *shard = map->shards; shard < map->shards + map->shard_count; shard++)
-        if (!is_leaving(after, shard) &&
-            !(search.others[search.other_count++] = cluster_session(cluster, shard->name, error)))
-            return false;
-    if (!(search.leaver = cluster_session(cluster, map->shards[index].name, error)))
+    while (each_shard_next(&walk, error))
+        if (walk.index == index)
+            search.leaving = walk.session;
+        else if (!is_leaving(after, &map->shards[walk.index]))
+            search.others[search.other_count++] = walk.session;
+    if (walk.failed)
         return false;
 
-    const PGresult *remains = inspect(search.leaver, arena, map, sql_check_remains,
-                                      PARAMS(shard_tokens(arena, map->ring, index)), error);
-    return remains && check_tables(&search, remains, false, error) &&
-           check_references(cluster, &search, remains, error);
+    const PGresult *tables = inspect(search.leaving, arena, map, sql_check_rows_left_behind,
+                                     PARAMS(shard_tokens(arena, map->ring, index)), error);
+    return tables && check_tables(&search, tables, false, error) &&
+           check_references(cluster, &search, tables, error);
 }
 
-bool leaver_check(struct cluster *cluster, const struct map *after, enum severity severity,
-                  struct findings *findings, shardring_error **error)
+bool leaving_shard_check(struct cluster *cluster, const struct map *after, enum severity severity,
+                         struct findings *findings, shardring_error **error)
 {
     const struct search search = {.severity = severity, .findings = findings};
 
@@ -174,7 +176,7 @@ bool leaver_check(struct cluster *cluster, const struct map *after, enum severit
 bool leaver_require_empty(struct cluster *cluster, const struct map *after, shardring_error **error)
 {
     struct findings findings = {0};
-    bool done = leaver_check(cluster, after, SEVERITY_PROBLEM, &findings, error);
+    bool done = leaving_shard_check(cluster, after, SEVERITY_PROBLEM, &findings, error);
 
     if (done && findings.count > 0) {
         const struct finding *first = &findings.items[0];

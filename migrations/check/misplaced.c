@@ -2,6 +2,7 @@
 #include "migrations/check/misplaced.h"
 
 #include "migrations/base/shell.h"
+#include "migrations/cluster/each_shard.h"
 #include "migrations/shard/inspect.h"
 #include "router/base/conninfo.h"
 #include "schema/sql.h"
@@ -114,13 +115,12 @@ bool misplaced_check(struct cluster *cluster, const struct map *added, struct fi
 
     for (int row = 0; done && row < PQntuples(order); row++) {
         const struct shape *shape = shape_of(&shapes, result_integer(order, row, 0));
+        struct shard_walk walk = each_shard(cluster, SHARDS_ALL);
 
-        for (uint32_t i = 0; done && shape && i < map->shard_count; i++) {
-            struct session *session = cluster_session(cluster, map->shards[i].name, error);
-
-            done = session && check_table(session, shape, shard_tokens(arena, map->ring, i),
-                                          &script, findings, error);
-        }
+        while (done && shape && each_shard_next(&walk, error))
+            done = check_table(walk.session, shape, shard_tokens(arena, map->ring, walk.index),
+                               &script, findings, error);
+        done = done && !walk.failed;
     }
     if (script.before.count > 0)
         findings->items[findings->count - 1].hint = hint_of(&script, added);

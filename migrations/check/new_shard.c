@@ -1,8 +1,10 @@
 /* The checks of a database that is to become a shard. */
-#include "migrations/check/preflight.h"
+#include "migrations/check/new_shard.h"
 
 #include <string.h>
 
+#include "migrations/check/checks.h"
+#include "migrations/cluster/each_shard.h"
 #include "migrations/provision/clone.h"
 #include "migrations/provision/grants.h"
 #include "migrations/provision/pg_dump.h"
@@ -19,43 +21,46 @@ static void refuse(struct findings *findings, const struct session *session, con
                  (struct finding){SEVERITY_PROBLEM, message, detail, hint, session->shard});
 }
 
-/* Sets `twin` to another shard of the map that is this very database. */
-static bool find_twin(struct cluster *cluster, struct session *session, const char **twin,
-                      struct arena *arena, shardring_error **error)
+/* Sets `same` to another shard of the map that is this very database. */
+static bool find_same_database(struct cluster *cluster, const struct shard *shard,
+                               const char **same, struct arena *arena, shardring_error **error)
 {
-    static const char sql[] = "SELECT pg_postmaster_start_time() || ' ' || current_database()";
-    const PGresult *own = session_rows(session, arena, sql, NULL, error);
+    const struct map *map = cluster->map;
+    const uint32_t own = shard_index(map, shard);
+    const PGresult **databases = each_shard_query(
+        cluster, SHARDS_ALL, DEADLINE_BRIEF, arena,
+        "SELECT pg_postmaster_start_time() || ' ' || current_database()", NULL, error);
 
-    for (size_t i = 0; own && i < cluster->map->shard_count; i++) {
-        const char *name = cluster->map->shards[i].name;
-        if (strcmp(name, session->shard) == 0)
-            continue;
-
-        struct session *other = cluster_session(cluster, name, error);
-        const char *theirs = other ? session_value(other, sql, NULL, error) : NULL;
-        if (!theirs)
-            return false;
-        if (strcmp(theirs, PQgetvalue(own, 0, 0)) == 0)
-            *twin = name;
-    }
-    return own != NULL;
+    for (size_t i = 0; databases && i < map->shard_count; i++)
+        if (i != own &&
+            strcmp(PQgetvalue(databases[i], 0, 0), PQgetvalue(databases[own], 0, 0)) == 0)
+            *same = map->shards[i].name;
+    return databases != NULL;
 }
 
-enum past { PAST_NONE, PAST_DUMPED, PAST_OURS, PAST_REFUSED };
+/* The columns of schema/check/former_shard.sql. */
+enum { FORMER_CLUSTER, FORMER_NAME, FORMER_HAS_TOKENS, FORMER_REVISION };
+
+enum past {
+    PAST_NONE,   /* it has no shardring schema */
+    PAST_DUMPED, /* it has one from the dump of a shard's schema */
+    PAST_OURS,   /* it was a shard of this cluster, and left */
+    PAST_REFUSED
+};
 
 /* What the database has been so far. A former shard of this cluster may come back. */
 static bool check_past(struct cluster *cluster, struct session *session, enum past *past,
                        struct findings *findings, shardring_error **error)
 {
     struct arena *arena = &findings->arena;
-    const char *twin = NULL;
+    const char *same = NULL;
 
     *past = PAST_REFUSED;
-    if (!find_twin(cluster, session, &twin, arena, error))
+    if (!find_same_database(cluster, map_shard(cluster->map, session->shard), &same, arena, error))
         return false;
-    if (twin) {
+    if (same) {
         refuse(findings, session,
-               format(arena, "\"%s\" is the same database as shard \"%s\"", session->shard, twin),
+               format(arena, "\"%s\" is the same database as shard \"%s\"", session->shard, same),
                "Filling it would empty that shard.", "Give each shard a database of its own.");
         return true;
     }
@@ -66,7 +71,7 @@ static bool check_past(struct cluster *cluster, struct session *session, enum pa
         *past = PAST_NONE;
         return installed != NULL;
     }
-    const PGresult *was = session_query(session, sql_check_past, NULL, error);
+    const PGresult *was = session_query(session, sql_check_former_shard, NULL, error);
     if (!was)
         return false;
     if (PQntuples(was) == 0) {
@@ -75,18 +80,18 @@ static bool check_past(struct cluster *cluster, struct session *session, enum pa
     }
 
     /* An `add` of the first shard that was cut short has left it at the first revision. */
-    const bool first_again = !cluster->map->ring && result_integer(was, 0, 3) == 1 &&
-                             strcmp(PQgetvalue(was, 0, 1), session->shard) == 0;
-    if (strcmp(PQgetvalue(was, 0, 0), cluster->map->cluster) != 0)
+    const bool first_again = !cluster->map->ring && result_integer(was, 0, FORMER_REVISION) == 1 &&
+                             strcmp(PQgetvalue(was, 0, FORMER_NAME), session->shard) == 0;
+    if (strcmp(PQgetvalue(was, 0, FORMER_CLUSTER), cluster->map->cluster) != 0)
         refuse(findings, session, "the database belongs to another cluster",
-               format(arena, "It is shard \"%s\" of cluster %s.", PQgetvalue(was, 0, 1),
-                      PQgetvalue(was, 0, 0)),
+               format(arena, "It is shard \"%s\" of cluster %s.", PQgetvalue(was, 0, FORMER_NAME),
+                      PQgetvalue(was, 0, FORMER_CLUSTER)),
                "For a catalog of that cluster: shardctl join DSN. If that cluster is gone for "
                "good, this frees the database and keeps its rows: DELETE FROM shardring.cluster;");
-    else if (!first_again && (result_bool(was, 0, 2) || !cluster->map->ring))
+    else if (!first_again && (result_bool(was, 0, FORMER_HAS_TOKENS) || !cluster->map->ring))
         refuse(findings, session,
                format(arena, "the database already serves keys as shard \"%s\"",
-                      PQgetvalue(was, 0, 1)),
+                      PQgetvalue(was, 0, FORMER_NAME)),
                "It is a copy of that shard, or a shard that was given up as lost.",
                "Save what you need from it, and use an empty database.");
     else
@@ -94,45 +99,47 @@ static bool check_past(struct cluster *cluster, struct session *session, enum pa
     return true;
 }
 
-static bool check_needs(struct cluster *cluster, struct session *donor, struct session *session,
+static bool check_needs(struct cluster *cluster, struct session *model, struct session *session,
                         bool cloning, struct findings *findings, shardring_error **error)
 {
     const struct map *map = cluster->map;
-    const PGresult *needs = inspect(donor, &findings->arena, map, sql_check_needs, NULL, error);
+    const PGresult *needs = inspect(model, &findings->arena, map, sql_check_needs, NULL, error);
     const PGresult *has =
         needs ? inspect(session, &findings->arena, map, sql_check_needs, NULL, error) : NULL;
 
-    return has && preflight_run(
-                      session, map, sql_check_newcomer,
-                      PARAMS(PQgetvalue(needs, 0, 0), PQgetvalue(has, 0, 0), cloning ? "t" : "f"),
-                      SEVERITY_PROBLEM, findings, error);
+    if (!has)
+        return false;
+
+    const struct check_input input = {.map = map,
+                                      .values = {[VALUE_MODEL_NEEDS] = PQgetvalue(needs, 0, 0),
+                                                 [VALUE_OWN_NEEDS] = PQgetvalue(has, 0, 0),
+                                                 [VALUE_CLONING] = cloning ? "t" : "f"}};
+    return checks_run(ON_NEW_SHARD, session, &input, findings, error);
 }
 
-static bool check_clone(struct cluster *cluster, struct session *donor, struct session *session,
+static bool check_clone(struct cluster *cluster, struct session *model, struct session *session,
                         struct findings *findings, shardring_error **error)
 {
     shardring_error *failure = NULL;
 
-    if (!dump_find_program(&findings->arena, donor, session, &failure))
-        refuse(findings, session, shardring_error_message(failure), shardring_error_detail(failure),
-               shardring_error_hint(failure));
+    if (!pg_dump_find(&findings->arena, model, session, &failure))
+        findings_add_error(findings, SEVERITY_PROBLEM, failure, session->shard);
     shardring_error_free(failure);
-    return preflight_run(donor, cluster->map, sql_check_dump, NULL, SEVERITY_PROBLEM, findings,
-                         error);
+    return checks_run(ON_MODEL, model, &(struct check_input){.map = cluster->map}, findings, error);
 }
 
 /*
  * Rows that the user put there would be replaced by the cluster's. A former shard's copy of a
  * reference table is only out of date.
  */
-static bool check_reference_rows(struct cluster *cluster, struct session *donor,
+static bool check_reference_rows(struct cluster *cluster, struct session *model,
                                  struct session *session, enum past past, struct findings *findings,
                                  shardring_error **error)
 {
     struct arena *arena = &findings->arena;
     struct shapes shapes;
 
-    if (!inspect_shapes(donor, arena, cluster->map, TABLE_REFERENCE, "", &shapes, error))
+    if (!inspect_shapes(model, arena, cluster->map, TABLE_REFERENCE, "", &shapes, error))
         return false;
     for (size_t i = 0; i < shapes.count; i++) {
         const char *name = shapes.items[i].table->name;
@@ -153,7 +160,7 @@ static bool check_reference_rows(struct cluster *cluster, struct session *donor,
         const PGresult *theirs = own;
 
         if (!own || (result_integer(own, 0, CHECKSUM_ROWS) > 0 &&
-                     !(theirs = session_query(donor, query, NULL, error))))
+                     !(theirs = session_query(model, query, NULL, error))))
             return false;
         if (!checksums_agree(own, theirs))
             refuse(findings, session,
@@ -164,26 +171,24 @@ static bool check_reference_rows(struct cluster *cluster, struct session *donor,
     return true;
 }
 
-static bool check_own_schema(struct cluster *cluster, struct session *donor,
-                             struct session *session, enum past past, struct findings *findings,
-                             shardring_error **error)
+static bool check_ready_schema(struct cluster *cluster, struct session *model,
+                               struct session *session, enum past past, struct findings *findings,
+                               shardring_error **error)
 {
     const size_t problems = findings_count(findings, SEVERITY_PROBLEM);
 
-    if (!preflight_compare_tables(donor, session, cluster->map, SEVERITY_PROBLEM, findings, error))
+    if (!checks_compare_tables(model, session, cluster->map, SEVERITY_PROBLEM, findings, error))
         return false;
     if (findings_count(findings, SEVERITY_PROBLEM) > problems)
         return true;
-    return preflight_run(session, cluster->map, sql_check_tables, NULL, SEVERITY_PROBLEM, findings,
-                         error) &&
-           preflight_run(session, cluster->map, sql_check_keys, NULL, SEVERITY_PROBLEM, findings,
-                         error) &&
+    return checks_run(ON_READY_SCHEMA, session, &(struct check_input){.map = cluster->map},
+                      findings, error) &&
            (findings_count(findings, SEVERITY_PROBLEM) > problems ||
-            check_reference_rows(cluster, donor, session, past, findings, error));
+            check_reference_rows(cluster, model, session, past, findings, error));
 }
 
-/* A dump of a shard that was made without privileges says nothing of them, so it is given them. */
-static bool check_access(struct session *donor, struct session *session, enum past past,
+/* A schema from a dump that left out the privileges gets all of the model's grants. */
+static bool check_access(struct session *model, struct session *session, enum past past,
                          bool cloning, struct findings *findings, shardring_error **error)
 {
     const char *lacks_grants =
@@ -197,8 +202,8 @@ static bool check_access(struct session *donor, struct session *session, enum pa
     if (!lacks_grants)
         return false;
 
-    const enum access_gift ready_made = *lacks_grants ? GIFT_GRANTS : GIFT_COMMON;
-    return access_compare(donor, session, cloning ? GIFT_SCHEMA : ready_made, SEVERITY_PROBLEM,
+    const enum grants_coming ready_made = *lacks_grants ? COMING_GRANTS : COMING_COMMON;
+    return grants_compare(model, session, cloning ? COMING_SCHEMA : ready_made, SEVERITY_PROBLEM,
                           findings, error);
 }
 
@@ -212,28 +217,28 @@ static bool check_ids(struct cluster *cluster, struct findings *findings, shardr
         const struct sequences *giver = sequences_most_room(all, cluster->map->shard_count, name);
 
         if (sequence_room(sequences_find(giver, name)) < SEQUENCE_LEAST_ROOM)
-            findings_add(findings,
-                         (struct finding){
-                             SEVERITY_PROBLEM,
-                             format(arena, "sequence %s has no ids to spare", name),
-                             "A new shard needs a range of its own.",
-                             "Widen the columns that hold its ids, and raise its MAXVALUE.", NULL});
+            findings_put(findings, SEVERITY_PROBLEM,
+                         format(arena, "sequence %s has no ids to spare", name),
+                         "A new shard needs a range of its own.",
+                         "Widen the columns that hold its ids, and raise its MAXVALUE.");
     }
     return all != NULL;
 }
 
-static void mention(struct findings *findings, const char *message, const char *list,
-                    const char *hint)
+static void warn_of_list(struct findings *findings, const char *message, const char *list,
+                         const char *hint)
 {
     if (*list)
-        findings_add(findings, (struct finding){SEVERITY_WARNING, message,
-                                                format(&findings->arena, "%s.", list), hint, NULL});
+        findings_put(findings, SEVERITY_WARNING, message, format(&findings->arena, "%s.", list),
+                     hint);
 }
 
-bool preflight_newcomer(struct cluster *cluster, const struct shard *shard,
-                        struct findings *findings, shardring_error **error)
+bool new_shard_check(struct cluster *cluster, const struct shard *shard, struct findings *findings,
+                     shardring_error **error)
 {
     struct session *session = cluster_session(cluster, shard->name, error);
+    const struct check_input input = {
+        .map = cluster->map, .move = cluster->map->ring ? SEVERITY_PROBLEM : SEVERITY_WARNING};
     enum past past;
 
     if (session && PQserverVersion(session->connection) / 10000 < OLDEST_VERSION) {
@@ -241,25 +246,24 @@ bool preflight_newcomer(struct cluster *cluster, const struct shard *shard,
         return true;
     }
     if (!session || !check_past(cluster, session, &past, findings, error) ||
-        !preflight_run(session, cluster->map, sql_check_database, NULL,
-                       cluster->map->ring ? SEVERITY_PROBLEM : SEVERITY_WARNING, findings, error))
+        !checks_run(ON_DATABASE, session, &input, findings, error))
         return false;
     if (past == PAST_REFUSED || !cluster->map->ring)
         return true;
 
-    struct session *donor = clone_donor(cluster, error);
-    struct likeness likeness;
-    if (!donor || !clone_compare(donor, session, &findings->arena, cluster->map, &likeness, error))
+    struct session *model = clone_model(cluster, error);
+    struct schema_match match;
+    if (!model || !clone_compare(model, session, &findings->arena, cluster->map, &match, error))
         return false;
 
-    mention(findings, "unregistered tables arrive empty on a new shard", likeness.unregistered,
-            "To copy one: shardctl table add TABLE --reference, or --local.");
-    if (likeness.has_schema)
-        mention(findings, "the schema that the new shard already has lacks some objects",
-                likeness.missing, "Create them there if the application needs them.");
-    return check_needs(cluster, donor, session, !likeness.has_schema, findings, error) &&
-           check_access(donor, session, past, !likeness.has_schema, findings, error) &&
+    warn_of_list(findings, "unregistered tables arrive empty on a new shard", match.unregistered,
+                 "To copy one: shardctl table add TABLE --reference, or --local.");
+    if (match.has_schema)
+        warn_of_list(findings, "the schema that the new shard already has lacks some objects",
+                     match.missing, "Create them there if the application needs them.");
+    return check_needs(cluster, model, session, !match.has_schema, findings, error) &&
+           check_access(model, session, past, !match.has_schema, findings, error) &&
            check_ids(cluster, findings, error) &&
-           (likeness.has_schema ? check_own_schema(cluster, donor, session, past, findings, error)
-                                : check_clone(cluster, donor, session, findings, error));
+           (match.has_schema ? check_ready_schema(cluster, model, session, past, findings, error)
+                             : check_clone(cluster, model, session, findings, error));
 }

@@ -1,35 +1,39 @@
 /* The preflight: refusing, before anything changes, all that can be known to fail. */
 #pragma once
 
-#include "migrations/plan/proposal.h"
-#include "migrations/shard/findings.h"
+#include "migrations/check/checks.h"
+#include "migrations/cluster/cluster.h"
+#include "migrations/placement/ring_diff.h"
 
 /*
- * Checks every shard's database and the map's tables. What only a move would trip over is
- * reported as `move`. Where that is a mere warning, as in registering tables, only the tables that
+ * Checks every shard's database and the map's tables. What only stands in the way of a move is
+ * reported as `move`. Where that is only a warning, as in registering tables, only the tables that
  * are new to the shards are checked, if there are any.
  *
- * These functions fail only if they cannot look; what they see is in `findings`.
+ * These functions fail only if they cannot check; what they find is in `findings`.
  */
 MUST_CHECK bool preflight_cluster(struct cluster *cluster, enum severity move,
                                   struct findings *findings, shardring_error **error);
 
-/* Checks all of the above, the new shards, and the rows that the plan parts or brings together. */
-MUST_CHECK bool preflight_proposal(struct proposal *proposal, shardring_error **error);
+struct preflight_plan {
+    const struct map *target;
+    const struct plan *plan;
+    enum severity parted;      /* of a foreign key whose rows will be on different shards */
+    enum severity left_behind; /* of rows that only a leaving shard has */
+};
+
+/* Checks all of the above, the new and leaving shards, and the rows that the plan parts or joins.
+ */
+MUST_CHECK bool preflight_plan(struct cluster *cluster, const struct preflight_plan *planned,
+                               struct findings *findings, shardring_error **error);
 
 /* Says what sharding changes for the application. */
 void preflight_explain(struct findings *findings);
 
-/* For the preflight's own files. */
-MUST_CHECK bool preflight_run(struct session *session, const struct map *map, const char *check,
-                              const char *const *params, enum severity move,
-                              struct findings *findings, shardring_error **error);
-MUST_CHECK bool preflight_newcomer(struct cluster *cluster, const struct shard *shard,
-                                   struct findings *findings, shardring_error **error);
-MUST_CHECK bool preflight_compare_tables(struct session *one, struct session *other,
-                                         const struct map *map, enum severity severity,
-                                         struct findings *findings, shardring_error **error);
-/* That, and who may do what. */
-MUST_CHECK bool preflight_compare(struct session *one, struct session *other, const struct map *map,
-                                  enum severity severity, struct findings *findings,
-                                  shardring_error **error);
+/* The old name of checks_run(ON_DDL, ...). */
+#define preflight_run(session, tables, sql, params, move, findings, error) \
+    checks_run(ON_DDL, session, &(struct check_input){.map = (tables)}, findings, error)
+/* The old name of idle_require. */
+struct change;
+MUST_CHECK bool cluster_require_idle(struct cluster *cluster, struct change **newest,
+                                     shardring_error **error);

@@ -6,6 +6,7 @@
 #include "migrations/shard/inspect.h"
 #include "schema/sql.h"
 
+/* The columns of schema/check/unique_indexes.sql. */
 enum { INDEX_NAME, INDEX_TABLE, INDEX_TOKEN, INDEX_HASH, INDEX_CONDITION, INDEX_DESCRIPTION };
 enum { MOST_NAMED = 5 };
 
@@ -65,22 +66,22 @@ static const char *describe(const struct cursor *cursor, const PGresult *indexes
     const char *query = format(arena, "SELECT %s FROM %s AND %s = %" PRId64,
                                PQgetvalue(indexes, index, INDEX_DESCRIPTION), cursor->rows,
                                PQgetvalue(indexes, index, INDEX_HASH), cursor->hash);
-    const char *row = declare(session, "clash", query, error)
-                          ? session_value(session, "FETCH clash", NULL, error)
+    const char *row = declare(session, "conflicting", query, error)
+                          ? session_value(session, "FETCH conflicting", NULL, error)
                           : NULL;
     const char *text = row ? format(arena, "%s on shard \"%s\"", row, session->shard) : NULL;
 
-    return text && session_run(session, "CLOSE clash", NULL, error) ? text : NULL;
+    return text && session_run(session, "CLOSE conflicting", NULL, error) ? text : NULL;
 }
 
 static bool merge(struct cursor *cursors, size_t count, const PGresult *indexes, int index,
-                  struct lines *clashes, struct arena *arena, shardring_error **error)
+                  struct lines *conflicts, struct arena *arena, shardring_error **error)
 {
     struct cursor *low, *equal = NULL;
 
     while ((low = lowest(cursors, count, &equal))) {
-        if (equal && clashes->count == MOST_NAMED) {
-            lines_add(clashes, "There are more.");
+        if (equal && conflicts->count == MOST_NAMED) {
+            lines_add(conflicts, "There are more.");
             break;
         }
         if (equal) {
@@ -89,7 +90,7 @@ static bool merge(struct cursor *cursors, size_t count, const PGresult *indexes,
 
             if (!other)
                 return false;
-            lines_add(clashes, "%s, and %s.", one, other);
+            lines_add(conflicts, "%s, and %s.", one, other);
         }
         if (!advance(low, error))
             return false;
@@ -97,20 +98,20 @@ static bool merge(struct cursor *cursors, size_t count, const PGresult *indexes,
     return true;
 }
 
-static bool check_index(const struct portion *portions, size_t count, const PGresult *indexes,
+static bool check_index(const struct token_rows *parts, size_t count, const PGresult *indexes,
                         int index, struct findings *findings, shardring_error **error)
 {
     struct arena arena = {0};
     struct cursor *cursors = arena_array(&arena, count, sizeof *cursors);
-    struct lines clashes = {0};
+    struct lines conflicts = {0};
     bool done = true;
 
     for (size_t i = 0; done && i < count; i++) {
-        cursors[i].session = portions[i].session;
+        cursors[i].session = parts[i].session;
         cursors[i].rows =
             format(&arena, "%s t WHERE %s <@ '%s'::int8multirange AND %s",
                    PQgetvalue(indexes, index, INDEX_TABLE), PQgetvalue(indexes, index, INDEX_TOKEN),
-                   portions[i].tokens, PQgetvalue(indexes, index, INDEX_CONDITION));
+                   parts[i].tokens, PQgetvalue(indexes, index, INDEX_CONDITION));
         done =
             session_run(cursors[i].session, "BEGIN ISOLATION LEVEL REPEATABLE READ", NULL, error) &&
             declare(cursors[i].session, "hashes",
@@ -119,19 +120,15 @@ static bool check_index(const struct portion *portions, size_t count, const PGre
                     error) &&
             advance(&cursors[i], error);
     }
-    done = done && merge(cursors, count, indexes, index, &clashes, &arena, error);
+    done = done && merge(cursors, count, indexes, index, &conflicts, &arena, error);
 
-    const char *detail = lines_finish(&clashes, &arena);
+    const char *detail = lines_finish(&conflicts, &arena);
     if (*detail)
-        findings_add(
-            findings,
-            (struct finding){SEVERITY_PROBLEM,
-                             format(&arena, "a value of unique index %s on %s is on two shards",
-                                    PQgetvalue(indexes, index, INDEX_NAME),
-                                    PQgetvalue(indexes, index, INDEX_TABLE)),
-                             detail,
-                             "Change or delete one row of each pair: they cannot end on one shard.",
-                             NULL});
+        findings_put(
+            findings, SEVERITY_PROBLEM,
+            format(&arena, "a value of unique index %s on %s is on two shards",
+                   PQgetvalue(indexes, index, INDEX_NAME), PQgetvalue(indexes, index, INDEX_TABLE)),
+            detail, "Change or delete one row of each pair: they cannot end on one shard.");
     for (size_t i = 0; i < count; i++) {
         session_rollback(cursors[i].session);
         arena_free(&cursors[i].batch);
@@ -140,19 +137,19 @@ static bool check_index(const struct portion *portions, size_t count, const PGre
     return done;
 }
 
-bool conflicts_find(const struct map *map, const struct portion *portions, size_t count,
-                    struct findings *findings, shardring_error **error)
+bool unique_conflicts_find(const struct map *map, const struct token_rows *parts, size_t count,
+                           struct findings *findings, shardring_error **error)
 {
     if (count < 2)
         return true;
 
     struct arena arena = {0};
     const PGresult *indexes =
-        inspect(portions[0].session, &arena, map, sql_check_uniques, NULL, error);
+        inspect(parts[0].session, &arena, map, sql_check_unique_indexes, NULL, error);
     bool done = indexes != NULL;
 
     for (int i = 0; done && i < PQntuples(indexes); i++)
-        done = check_index(portions, count, indexes, i, findings, error);
+        done = check_index(parts, count, indexes, i, findings, error);
     arena_free(&arena);
     return done;
 }
@@ -166,9 +163,9 @@ void conflicts_explain(const struct map *map, struct session *source, const char
                      PARAMS(tokens), NULL);
 
     if (others) {
-        const struct portion portions[] = {{source, tokens}, {target, PQgetvalue(others, 0, 0)}};
+        const struct token_rows parts[] = {{source, tokens}, {target, PQgetvalue(others, 0, 0)}};
 
-        if (conflicts_find(map, portions, LENGTH(portions), &findings, NULL) &&
+        if (unique_conflicts_find(map, parts, LENGTH(parts), &findings, NULL) &&
             findings.count > 0) {
             fail(error, SHARDRING_SQL, "%s", findings.items[0].message);
             error_detail(error, "%s", findings.items[0].detail);

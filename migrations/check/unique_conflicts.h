@@ -5,14 +5,15 @@
 #include "router/map/map.h"
 
 /* The rows that one shard has in a set of tokens. */
-struct portion {
+struct token_rows {
     struct session *session;
     const char *tokens;
 };
 
-/* Finds the clashes among portions, on different shards, that are to end on one. */
-MUST_CHECK bool conflicts_find(const struct map *map, const struct portion *portions, size_t count,
-                               struct findings *findings, shardring_error **error);
+/* Finds the conflicts among parts, on different shards, that are to end on one. */
+MUST_CHECK bool unique_conflicts_find(const struct map *map, const struct token_rows *parts,
+                                      size_t count, struct findings *findings,
+                                      shardring_error **error);
 
 /* Replaces a move's unique violation with an error that names both rows, if it can find them. */
 void conflicts_explain(const struct map *map, struct session *source, const char *tokens,

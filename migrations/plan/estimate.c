@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "migrations/cluster/each_shard.h"
 #include "migrations/shard/inspect.h"
 
 /* The number of blocks in such a sample varies by 1.4% at most, as a standard deviation. */
@@ -37,7 +38,7 @@ static void add(struct amount *sum, struct amount amount)
     sum->bytes += amount.bytes;
 }
 
-struct census {
+struct counting {
     const struct map *map;
     const struct plan *plan;
     struct ring_arrays after;
@@ -45,11 +46,11 @@ struct census {
     struct estimate *estimate;
 };
 
-/* Books one table's rows on `source`, grouped by their next owner. */
-static void book(const struct census *census, uint32_t source, size_t table, const PGresult *groups,
-                 const struct sample *sample)
+/* Adds one table's rows on `source`, grouped by their next owner. */
+static void add_groups(const struct counting *counting, uint32_t source, size_t table,
+                       const PGresult *groups, const struct sample *sample)
 {
-    struct estimate *estimate = census->estimate;
+    struct estimate *estimate = counting->estimate;
     double all_bytes = 0;
 
     for (int row = 0; row < PQntuples(groups); row++)
@@ -63,45 +64,47 @@ static void book(const struct census *census, uint32_t source, size_t table, con
 
         add(&estimate->before[source], amount);
         add(&estimate->after[owner], amount);
-        for (size_t i = 0; i < census->plan->move_count; i++)
-            if (census->plan->moves[i].source == source && census->plan->moves[i].target == owner) {
+        for (size_t i = 0; i < counting->plan->move_count; i++)
+            if (counting->plan->moves[i].source == source &&
+                counting->plan->moves[i].target == owner) {
                 add(&estimate->moves[i], amount);
-                add(&estimate->tables[i * census->map->table_count + table], amount);
+                add(&estimate->tables[i * counting->map->table_count + table], amount);
                 estimate->disk[owner] += llround(sample->disk * bytes / all_bytes);
             }
     }
     estimate->sampled |= sample->scale > 1;
 }
 
-static bool count_shard(const struct census *census, uint32_t source, struct session *session,
+static bool count_shard(void *context, struct session *session, uint32_t source,
                         shardring_error **error)
 {
+    const struct counting *counting = context;
     struct arena arena = {0};
-    const char *owned = shard_tokens(&arena, census->map->ring, source);
+    const char *owned = shard_tokens(&arena, counting->map->ring, source);
     struct shapes shapes;
-    bool done = inspect_shapes(session, &arena, census->map, TABLE_SHARDED, "", &shapes, error);
+    bool done = inspect_shapes(session, &arena, counting->map, TABLE_SHARDED, "", &shapes, error);
 
     for (size_t i = 0; done && i < shapes.count; i++) {
         const struct shape *shape = &shapes.items[i];
         struct sample sample;
 
         done =
-            estimate_sample(session, &arena, shape->table, census->exact, &sample, error) &&
+            estimate_sample(session, &arena, shape->table, counting->exact, &sample, error) &&
             session_run(session,
                         format(&arena,
                                "SELECT ($1::int[])[width_bucket(%s, $2::int8[])], count(*), sum(%s)"
                                "  FROM %s WHERE %s <@ $3::int8multirange GROUP BY 1",
                                shape->token, shape->size, sample.rows, shape->token),
-                        PARAMS(census->after.owners, census->after.firsts, owned), error);
+                        PARAMS(counting->after.owners, counting->after.firsts, owned), error);
         if (done)
-            book(census, source, (size_t)(shape->table - census->map->tables), session->result,
-                 &sample);
+            add_groups(counting, source, (size_t)(shape->table - counting->map->tables),
+                       session->result, &sample);
     }
     arena_free(&arena);
     return done;
 }
 
-/* A joining shard also gets the reference and local tables, whole. */
+/* A new shard also gets the reference and local tables, whole. */
 static bool count_whole_tables(struct cluster *cluster, struct arena *arena,
                                struct estimate *estimate, shardring_error **error)
 {
@@ -129,7 +132,7 @@ bool estimate_plan(struct cluster *cluster, const struct ring *after, const stru
                    shardring_error **error)
 {
     const struct map *map = cluster->map;
-    const struct census census = {map, plan, ring_as_arrays(arena, after), exact, estimate};
+    struct counting counting = {map, plan, ring_as_arrays(arena, after), exact, estimate};
 
     *estimate = (struct estimate){
         .before = arena_array(arena, map->shard_count, sizeof(struct amount)),
@@ -138,12 +141,7 @@ bool estimate_plan(struct cluster *cluster, const struct ring *after, const stru
         .tables = arena_array(arena, plan->move_count * map->table_count, sizeof(struct amount)),
         .disk = arena_array(arena, map->shard_count, sizeof(int64_t)),
     };
-    for (uint32_t i = 0; i < map->shard_count; i++) {
-        struct session *session = cluster_member(cluster, map->shards[i].name);
-
-        if (session && !shard_is_joining(map, &map->shards[i]) &&
-            !count_shard(&census, i, session, error))
-            return false;
-    }
-    return count_whole_tables(cluster, arena, estimate, error);
+    return each_shard_work(cluster, SHARDS_CONNECTED_OWNERS, DEADLINE_NONE, count_shard, &counting,
+                           error) &&
+           count_whole_tables(cluster, arena, estimate, error);
 }

@@ -22,7 +22,7 @@ MUST_CHECK bool estimate_plan(struct cluster *cluster, const struct ring *after,
                               const struct plan *plan, bool exact, struct arena *arena,
                               struct estimate *estimate, shardring_error **error);
 
-/* How to read a table: whole, or a sample that is as telling for a big table as for a small one. */
+/* How to read a table: whole, or a sample that is as exact for a big table as for a small one. */
 struct sample {
     const char *rows; /* a FROM item named "t" */
     double scale;     /* from the sample to the whole */

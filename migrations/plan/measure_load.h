@@ -16,7 +16,7 @@ struct heavy_key {
     double load; /* the amount, in the measure asked for */
 };
 
-struct weighing {
+struct cluster_load {
     struct slice *slices; /* cover the ring in order, as the map has it */
     size_t slice_count;
     struct heavy_key heaviest[HEAVY_KEYS]; /* the heaviest first */
@@ -26,6 +26,6 @@ struct weighing {
 };
 
 /* Counts only rows that their shard owns. The number of slices does not grow with the data. */
-MUST_CHECK bool weigh_cluster(struct cluster *cluster, enum measure measure, bool exact,
-                              struct arena *arena, struct weighing *weighing,
-                              shardring_error **error);
+MUST_CHECK bool measure_load(struct cluster *cluster, enum measure measure, bool exact,
+                             struct arena *arena, struct cluster_load *loads,
+                             shardring_error **error);

@@ -31,26 +31,6 @@ bool cluster_require_idle(struct cluster *cluster, struct change **newest, shard
     return idle;
 }
 
-struct shard *require_shard(const struct map *map, const char *name, shardring_error **error)
-{
-    struct shard *shard = map_shard(map, name);
-
-    if (!shard) {
-        struct arena arena = {0};
-        struct lines names = {.separator = ", "};
-
-        for (size_t i = 0; i < map->shard_count; i++)
-            lines_add(&names, "%s", map->shards[i].name);
-        fail(error, SHARDRING_MISUSE, "there is no shard \"%s\"", name);
-        if (map->shard_count > 0)
-            error_hint(error, "The shards are: %s.", lines_finish(&names, &arena));
-        else
-            error_hint(error, "The cluster has no shard yet. Add one: shardctl add NAME DSN");
-        arena_free(&arena);
-    }
-    return shard;
-}
-
 struct proposal *proposal_begin(struct cluster *cluster, struct proposal_options options,
                                 shardring_error **error)
 {
@@ -99,9 +79,9 @@ static bool check_new_name(const struct map *map, const char *name, shardring_er
     return true;
 }
 
-bool proposal_has_room(const struct proposal *proposal, size_t newcomers, shardring_error **error)
+bool proposal_has_room(const struct proposal *proposal, size_t new_shards, shardring_error **error)
 {
-    if (proposal->target->shard_count + newcomers <= MAX_SHARDS)
+    if (proposal->target->shard_count + new_shards <= MAX_SHARDS)
         return true;
     fail(error, SHARDRING_MISUSE, "a cluster can have at most %d shards", MAX_SHARDS);
     return error_hint(error, "Use fewer and bigger shards.");
@@ -136,17 +116,17 @@ bool proposal_add(struct proposal *proposal, const char *name, const char *dsn, 
 
 bool proposal_remove(struct proposal *proposal, const char *name, shardring_error **error)
 {
-    struct shard *shard = require_shard(proposal->target, name, error);
+    struct shard *shard = shard_named(proposal->target, name, error);
 
     if (shard)
         shard->weight = 0;
     return shard != NULL;
 }
 
-bool proposal_weigh(struct proposal *proposal, const char *name, double weight,
-                    shardring_error **error)
+bool proposal_set_weight(struct proposal *proposal, const char *name, double weight,
+                         shardring_error **error)
 {
-    struct shard *shard = require_shard(proposal->target, name, error);
+    struct shard *shard = shard_named(proposal->target, name, error);
 
     if (!shard)
         return false;
@@ -197,7 +177,7 @@ static bool release_token(struct proposal *proposal, const struct pin *pin, shar
 bool proposal_pin(struct proposal *proposal, const struct pin *pin, shardring_error **error)
 {
     struct map *target = proposal->target;
-    const struct shard *shard = require_shard(target, pin->shard, error);
+    const struct shard *shard = shard_named(target, pin->shard, error);
 
     if (!shard || !check_kind(target, pin->key.kind, error) || !release_token(proposal, pin, error))
         return false;
@@ -235,10 +215,38 @@ bool proposal_place(struct proposal *proposal, const bool *partners, shardring_e
     return ring != NULL;
 }
 
+/* Placing with no new weight would even out the ring, and so undo a rebalance by rows. */
+bool proposal_place_weights(struct proposal *proposal, const struct shard **contrary,
+                            shardring_error **error)
+{
+    const struct map *before = proposal->cluster->map, *after = proposal->target;
+    uint32_t changed = 0, last = 0;
+
+    for (uint32_t i = 0; i < after->shard_count; i++)
+        if (after->shards[i].weight != before->shards[i].weight) {
+            changed++;
+            last = i;
+        }
+    if (changed > 0 && !proposal_place(proposal, NULL, error))
+        return false;
+    if (changed == 1 && (after->shards[last].weight - before->shards[last].weight) *
+                                (ring_share(after->ring, last) - ring_share(before->ring, last)) <
+                            0)
+        *contrary = &after->shards[last];
+    return true;
+}
+
 bool proposal_examine(struct proposal *proposal, shardring_error **error)
 {
     proposal->plan = plan_between(proposal->cluster->map->ring, proposal->target->ring);
-    if (!preflight_proposal(proposal, error))
+
+    const struct preflight_plan planned = {
+        .target = proposal->target,
+        .plan = proposal->plan,
+        .parted = proposal->options.allow_parted_rows ? SEVERITY_WARNING : SEVERITY_PROBLEM,
+        .left_behind = proposal->options.leave_unregistered ? SEVERITY_WARNING : SEVERITY_PROBLEM,
+    };
+    if (!preflight_plan(proposal->cluster, &planned, &proposal->findings, error))
         return false;
     return findings_count(&proposal->findings, SEVERITY_PROBLEM) > 0 ||
            estimate_plan(proposal->cluster, proposal->target->ring, proposal->plan,

@@ -1,6 +1,6 @@
 /*
  * A change before it is made: its target, its plan, and what the preflight says of it. Making one
- * changes nothing anywhere, so a dry run prints the very proposal that a real one would run.
+ * changes nothing anywhere, so a dry run prints the same proposal that a real one would run.
  */
 #pragma once
 
@@ -15,7 +15,7 @@ struct proposal_options {
 };
 
 struct proposal {
-    struct cluster *cluster; /* its map gains the joining shards, with no weight and no tokens */
+    struct cluster *cluster; /* its map gains the new shards, with no weight and no tokens */
     struct proposal_options options;
     struct arena arena;
     struct change *previous; /* the newest so far, or NULL */
@@ -32,14 +32,14 @@ struct proposal *proposal_begin(struct cluster *cluster, struct proposal_options
 void proposal_free(struct proposal *proposal);
 
 /* Ask this before adding any, since each addition connects to its shard. */
-MUST_CHECK bool proposal_has_room(const struct proposal *proposal, size_t newcomers,
+MUST_CHECK bool proposal_has_room(const struct proposal *proposal, size_t new_shards,
                                   shardring_error **error);
 MUST_CHECK bool proposal_add(struct proposal *proposal, const char *name, const char *dsn,
                              double weight, shardring_error **error);
 MUST_CHECK bool proposal_remove(struct proposal *proposal, const char *name,
                                 shardring_error **error);
-MUST_CHECK bool proposal_weigh(struct proposal *proposal, const char *name, double weight,
-                               shardring_error **error);
+MUST_CHECK bool proposal_set_weight(struct proposal *proposal, const char *name, double weight,
+                                    shardring_error **error);
 
 /* These two choose the target ring themselves, and move one token at most. */
 MUST_CHECK bool proposal_pin(struct proposal *proposal, const struct pin *pin,
@@ -51,6 +51,13 @@ MUST_CHECK bool proposal_unpin(struct proposal *proposal, const struct pin *pin,
 MUST_CHECK bool proposal_place(struct proposal *proposal, const bool *partners,
                                shardring_error **error);
 
+/*
+ * The same, but with no new weight nothing moves. If one shard has a new weight, and its share goes
+ * the other way, sets `contrary` to that shard of the target.
+ */
+MUST_CHECK bool proposal_place_weights(struct proposal *proposal, const struct shard **contrary,
+                                       shardring_error **error);
+
 /* Plans the way to the target ring, runs the preflight and, if that passes, counts the rows. */
 MUST_CHECK bool proposal_examine(struct proposal *proposal, shardring_error **error);
 
@@ -61,5 +68,5 @@ MUST_CHECK bool proposal_examine(struct proposal *proposal, shardring_error **er
 MUST_CHECK bool cluster_require_idle(struct cluster *cluster, struct change **newest,
                                      shardring_error **error);
 
-/* The shard, or an error that lists those there are. */
-struct shard *require_shard(const struct map *map, const char *name, shardring_error **error);
+/* The old name. */
+#define require_shard shard_named

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "migrations/cluster/each_shard.h"
 #include "migrations/cluster/reference.h"
 #include "migrations/provision/grants.h"
 #include "migrations/provision/pg_dump.h"
@@ -10,92 +11,91 @@
 #include "migrations/shard/dumped.h"
 #include "migrations/shard/formats.h"
 #include "migrations/shard/install.h"
+#include "migrations/shard/locks.h"
 #include "router/api/reference.h"
 #include "schema/sql.h"
 
-struct session *clone_donor(struct cluster *cluster, shardring_error **error)
+struct session *clone_model(struct cluster *cluster, shardring_error **error)
 {
-    const struct map *map = cluster->map;
-    struct session *donor = cluster_any(cluster, error);
+    struct shard_walk walk = each_shard(cluster, SHARDS_CONNECTED_OWNERS);
+    struct session *model = cluster_any(cluster, error);
 
-    for (size_t i = 0; donor && i < map->shard_count; i++) {
-        struct session *other = cluster_member(cluster, map->shards[i].name);
-
-        if (other && !shard_is_joining(map, &map->shards[i]) &&
-            PQserverVersion(other->connection) < PQserverVersion(donor->connection))
-            donor = other;
-    }
-    return donor;
+    while (model && each_shard_next(&walk, error))
+        if (PQserverVersion(walk.session->connection) < PQserverVersion(model->connection))
+            model = walk.session;
+    return model;
 }
 
-bool clone_compare(struct session *donor, struct session *newcomer, struct arena *arena,
-                   const struct map *map, struct likeness *likeness, shardring_error **error)
+bool clone_compare(struct session *model, struct session *new_shard, struct arena *arena,
+                   const struct map *map, struct schema_match *match, shardring_error **error)
 {
-    const PGresult *wanted = inspect(donor, arena, map, sql_provision_objects, NULL, error);
+    const PGresult *wanted = inspect(model, arena, map, sql_provision_objects, NULL, error);
     const PGresult *present =
-        wanted ? inspect(newcomer, arena, map, sql_provision_objects, NULL, error) : NULL;
+        wanted ? inspect(new_shard, arena, map, sql_provision_objects, NULL, error) : NULL;
     if (!present)
         return false;
 
     struct lines missing = {.separator = ", "}, unregistered = {.separator = ", "};
-    likeness->has_schema = false;
+    match->has_schema = false;
     for (int i = 0, j = 0; i < PQntuples(wanted); i++) {
         const char *name = PQgetvalue(wanted, i, 0);
 
         while (j < PQntuples(present) && strcmp(PQgetvalue(present, j, 0), name) < 0)
             j++;
         if (j < PQntuples(present) && strcmp(PQgetvalue(present, j, 0), name) == 0)
-            likeness->has_schema = true;
+            match->has_schema = true;
         else
             lines_add(&missing, "%s", name);
         if (!PQgetisnull(wanted, i, 1))
             lines_add(&unregistered, "%s", PQgetvalue(wanted, i, 1));
     }
-    likeness->missing = lines_finish(&missing, arena);
-    likeness->unregistered = lines_finish(&unregistered, arena);
+    match->missing = lines_finish(&missing, arena);
+    match->unregistered = lines_finish(&unregistered, arena);
     return true;
 }
 
-/*
- * The dump keeps the guard triggers, so shardring's schema goes first, owning nothing. The grants
- * commit with the schema, and so before any row arrives.
- */
-static bool restore(struct cluster *cluster, struct session *donor, struct session *session,
-                    shardring_error **error)
+static bool restore(struct cluster *cluster, struct session *model, struct session *session,
+                    struct arena *arena, shardring_error **error)
 {
-    struct arena arena = {0};
-    struct likeness likeness = {0};
-    const char *dump = "";
+    struct schema_match match;
     bool dumped;
 
-    /* The lock waits for an earlier operator's restore, whose COMMIT may be in flight. */
-    const bool done =
-        dumped_find(session, &dumped, error) &&
-        (dumped || formats_upgrade(cluster, session, error)) &&
-        session_run(session, "BEGIN; SELECT pg_advisory_xact_lock(1397902919, 2)", NULL, error) &&
-        clone_compare(donor, session, &arena, cluster->map, &likeness, error) &&
-        (likeness.has_schema || (dump = dump_schema(&arena, donor, session, error))) &&
-        access_prepare(donor, session, error) && guards_install(session, cluster->map, error) &&
-        session_run(session, dump, NULL, error) && access_copy(donor, session, error) &&
-        session_run(session, "COMMIT", NULL, error);
+    /* A former shard keeps its shardring schema, which may be of an older format. */
+    if (!dumped_find(session, &dumped, error) ||
+        (!dumped && !formats_upgrade(cluster, session, error)))
+        return false;
 
-    arena_free(&arena);
-    return done;
+    /* Lock before comparing: an earlier operator's COMMIT of this schema may be on its way. */
+    if (!session_run(session, "BEGIN; SELECT pg_advisory_xact_lock(" LOCK_NEW_SCHEMA ")", NULL,
+                     error) ||
+        !clone_compare(model, session, arena, cluster->map, &match, error))
+        return false;
+
+    /* The dump has the guard triggers, so shardring's schema goes before it, owning no token. */
+    const char *dump = match.has_schema ? "" : pg_dump_schema(arena, model, session, error);
+    if (!dump || !grants_prepare(model, session, error) ||
+        !guards_install(session, cluster->map, error) || !session_run(session, dump, NULL, error))
+        return false;
+
+    /* The grants commit with the schema, and so before any row arrives. */
+    return grants_copy(model, session, error) && session_run(session, "COMMIT", NULL, error);
 }
 
 bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **error)
 {
-    struct session *donor = clone_donor(cluster, error);
+    struct session *model = clone_model(cluster, error);
+    struct arena arena = {0};
 
     /* A session of its own, since a dump changes the settings. */
     struct session *session =
-        donor ? cluster_connect(cluster, shard, cluster_watch(cluster), error) : NULL;
-    const bool restored = session && restore(cluster, donor, session, error);
+        model ? cluster_connect(cluster, shard, cluster_watch(cluster), error) : NULL;
+    const bool restored = session && restore(cluster, model, session, &arena, error);
 
-    /* pg_dump also fails if the donor goes away, which is worth another try. */
+    /* pg_dump also fails if the model goes away, and that error is one to try again after. */
     if (session && !restored && shardring_error_code(*error) == SHARDRING_SQL)
-        (void)!session_run(donor, "SELECT", NULL, error);
+        (void)!session_run(model, "SELECT", NULL, error);
     session_close(session);
+    arena_free(&arena);
     return restored && (session = cluster_session(cluster, shard, error)) &&
            cluster_admit(cluster, shard, error) &&
            guards_fit(session, cluster->map, blocker_notices(cluster), error);

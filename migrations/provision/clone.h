@@ -5,20 +5,20 @@
 #include "migrations/shard/inspect.h"
 
 /* The shard to copy from: of those that own tokens, one with the oldest server. */
-struct session *clone_donor(struct cluster *cluster, shardring_error **error);
+struct session *clone_model(struct cluster *cluster, shardring_error **error);
 
-struct likeness {
-    bool has_schema;          /* the newcomer has some of the donor's objects, so is not cloned */
-    const char *missing;      /* the donor's objects that it lacks */
-    const char *unregistered; /* the donor's tables whose rows nothing copies */
+struct schema_match {
+    bool has_schema;          /* the new shard has some of the model's objects, so is not cloned */
+    const char *missing;      /* the model's objects that it lacks */
+    const char *unregistered; /* the model's tables whose rows nothing copies */
 };
 
-MUST_CHECK bool clone_compare(struct session *donor, struct session *newcomer, struct arena *arena,
-                              const struct map *map, struct likeness *likeness,
+MUST_CHECK bool clone_compare(struct session *model, struct session *new_shard, struct arena *arena,
+                              const struct map *map, struct schema_match *match,
                               shardring_error **error);
 
 /*
- * Gives a joining shard the shardring schema, the donor's schema unless it has one, and the donor's
+ * Gives a new shard the shardring schema, the model's schema unless it has one, and the model's
  * grants. Repeatable.
  */
 MUST_CHECK bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **error);

@@ -1,22 +1,30 @@
-/* Giving the new shards of a change their schema, their ids, and their reference and local tables.
- */
+/* Giving new shards their schema, their ids, and their reference and local tables. */
 #include "migrations/provision/fill.h"
 
 #include <inttypes.h>
 
+#include "migrations/cluster/publish.h"
 #include "migrations/provision/clone.h"
 #include "migrations/provision/ids.h"
 #include "migrations/shard/install.h"
 
-static bool for_each_newcomer(struct cluster *cluster,
-                              bool (*action)(struct cluster *, const char *, shardring_error **),
-                              shardring_error **error)
+typedef bool shard_step(struct cluster *cluster, const char *shard, shardring_error **error);
+
+static bool in_turn(struct cluster *cluster, enum shard_set set, shard_step *step,
+                    shardring_error **error)
 {
-    for (size_t i = 0; i < cluster->map->shard_count; i++)
-        if (shard_is_joining(cluster->map, &cluster->map->shards[i]) &&
-            !action(cluster, cluster->map->shards[i].name, error))
+    struct shard_walk walk = each_shard(cluster, set);
+
+    while (each_shard_next(&walk, error))
+        if (!step(cluster, cluster->map->shards[walk.index].name, error))
             return false;
-    return true;
+    return !walk.failed;
+}
+
+static bool fit_guards(struct cluster *cluster, const char *shard, shardring_error **error)
+{
+    return guards_fit(cluster_member(cluster, shard), cluster->map, blocker_notices(cluster),
+                      error);
 }
 
 static bool give_schema(struct cluster *cluster, const char *shard, shardring_error **error)
@@ -25,73 +33,67 @@ static bool give_schema(struct cluster *cluster, const char *shard, shardring_er
     return clone_schema(cluster, shard, error);
 }
 
-/* The map with a second shard has closed the reference tables, but only to newer transactions. */
+/* A map with two shards refuses direct writes to reference tables, but only in newer transactions.
+ */
 static bool give_tables(struct cluster *cluster, const char *shard, shardring_error **error)
 {
-    struct session *donor = clone_donor(cluster, error);
-    struct session *target = donor ? cluster_session(cluster, shard, error) : NULL;
+    struct session *model = clone_model(cluster, error);
+    struct session *target = model ? cluster_session(cluster, shard, error) : NULL;
 
     cluster_announce(cluster, "reference", "copying reference and local tables to shard \"%s\"",
                      shard);
-    return target && wait_for_writers(donor, blocker_notices(cluster), error) &&
-           clone_tables(cluster, donor, target, cluster->map, error);
+    return target && wait_for_writers(model, blocker_notices(cluster), error) &&
+           clone_tables(cluster, model, target, cluster->map, error);
 }
 
-/* A shard that has failed over may have missed the map that lists the new shards. */
-static bool prepare_members(struct cluster *cluster, shardring_error **error)
-{
-    if (!cluster_publish(cluster, error))
-        return false;
-    for (size_t i = 0; i < cluster->map->shard_count; i++) {
-        const struct shard *shard = &cluster->map->shards[i];
-        struct session *session = cluster_session(cluster, shard->name, error);
-
-        if (!session || (!shard_is_joining(cluster->map, shard) &&
-                         !guards_fit(session, cluster->map, blocker_notices(cluster), error)))
-            return false;
-    }
-    return true;
-}
-
-/* A new shard that the ring gives tokens was passed over. If it needs filling, it loses them. */
+/*
+ * A new shard that the ring already gives tokens has not been filled by this run, and gets no
+ * record. If it does need filling, it loses those tokens.
+ */
 static bool record_fill(struct cluster *cluster, int64_t change, shardring_error **error)
 {
-    for (size_t i = 0; i < cluster->map->shard_count; i++) {
-        const struct shard *shard = &cluster->map->shards[i];
-        if (shard->weight == 0 && !shard_is_joining(cluster->map, shard))
-            continue;
+    struct shard_walk walk = each_shard(cluster, SHARDS_ALL);
 
-        struct session *session = cluster_session(cluster, shard->name, error);
-        if (!session || !session_runf(session, error,
-                                      "INSERT INTO shardring.fills VALUES (%" PRId64 ")"
-                                      "    ON CONFLICT DO NOTHING",
-                                      change))
+    while (each_shard_next(&walk, error)) {
+        const struct shard *shard = &cluster->map->shards[walk.index];
+
+        if ((shard->weight > 0 || shard_is_joining(cluster->map, shard)) &&
+            !session_runf(walk.session, error,
+                          "INSERT INTO shardring.fills VALUES (%" PRId64 ") ON CONFLICT DO NOTHING",
+                          change))
             return false;
     }
-    return true;
+    return !walk.failed;
 }
 
 bool fill_shards(struct cluster *cluster, int64_t change, shardring_error **error)
 {
-    return prepare_members(cluster, error) && for_each_newcomer(cluster, give_schema, error) &&
-           ids_give_first(cluster, change, error) &&
-           for_each_newcomer(cluster, give_tables, error) && record_fill(cluster, change, error);
+    /* A shard that has failed over may have missed the map that lists the new shards. */
+    if (!publish_map(cluster, PUBLISH_TO_ALL, NULL, NULL, error) ||
+        !in_turn(cluster, SHARDS_OWNERS, fit_guards, error))
+        return false;
+
+    /* The sequences and the tables come with the schema. */
+    if (!in_turn(cluster, SHARDS_NEW, give_schema, error) ||
+        !ids_give_first(cluster, change, error) ||
+        !in_turn(cluster, SHARDS_NEW, give_tables, error))
+        return false;
+
+    /* Last, so that a shard with this record has all of the above too. */
+    return record_fill(cluster, change, error);
 }
 
 bool fill_confirm(struct cluster *cluster, int64_t change, shardring_error **error)
 {
-    for (size_t i = 0; i < cluster->map->shard_count; i++) {
-        const char *name = cluster->map->shards[i].name;
-        struct session *session = cluster_session(cluster, name, error);
-        const bool member = cluster_member(cluster, name);
+    struct arena arena = {0};
+    const PGresult **records = each_shard_query(cluster, SHARDS_MEMBERS, DEADLINE_NONE, &arena,
+                                                "SELECT FROM shardring.fills WHERE change = $1",
+                                                PARAMS(format_integer(&arena, change)), error);
+    const bool asked = records != NULL;
+    bool filled = asked;
 
-        if (!session ||
-            (member &&
-             !session_runf(session, error, "SELECT FROM shardring.fills WHERE change = %" PRId64,
-                           change)))
-            return false;
-        if (!member || PQntuples(session->result) == 0)
-            return fill_shards(cluster, change, error);
-    }
-    return true;
+    for (size_t i = 0; filled && i < cluster->map->shard_count; i++)
+        filled = PQntuples(records[i]) > 0;
+    arena_free(&arena);
+    return filled || (asked && fill_shards(cluster, change, error));
 }

@@ -4,5 +4,5 @@
 #include "migrations/cluster/cluster.h"
 
 MUST_CHECK bool fill_shards(struct cluster *cluster, int64_t change, shardring_error **error);
-/* Fills them again if some shard has forgotten that they were filled, as after a failover. */
+/* Fills them again if some shard has no record that they were filled, as after a failover. */
 MUST_CHECK bool fill_confirm(struct cluster *cluster, int64_t change, shardring_error **error);

@@ -3,8 +3,7 @@
 
 #include "schema/sql.h"
 
-/* The columns of schema/provision/check_grants.sql and protections.sql: a row for each difference.
- */
+/* The columns of grant_differences.sql and protection_differences.sql in schema/provision. */
 enum {
     IS_LACKING,  /* only the model has it; otherwise only the other */
     TEXT,        /* what that is */
@@ -67,11 +66,11 @@ static const PGresult *compare_grants(struct comparison *comparison, bool clonin
                           version_of(comparison->other) >= FIRST_WITH_MAINTAIN;
     const char *answers[2];
 
-    if (!ask_both(comparison, sql_provision_inspect_grants,
+    if (!ask_both(comparison, sql_provision_grants,
                   PARAMS(comparison->operators, maintain ? "t" : "f"), answers, error))
         return NULL;
     return session_rows(
-        comparison->other, &comparison->arena, sql_provision_check_grants,
+        comparison->other, &comparison->arena, sql_provision_grant_differences,
         PARAMS(answers[0], answers[1], comparison->other_operator, cloning ? "t" : "f"), error);
 }
 
@@ -80,12 +79,12 @@ static const PGresult *compare_protections(struct comparison *comparison, shardr
     const bool alike = version_of(comparison->model) == version_of(comparison->other);
     const char *answers[2];
 
-    if (!ask_both(comparison, sql_provision_inspect_protections,
+    if (!ask_both(comparison, sql_provision_protections,
                   PARAMS(comparison->operators, comparison->other_operator, comparison->roles,
                          alike ? "t" : "f"),
                   answers, error))
         return NULL;
-    return session_rows(comparison->other, &comparison->arena, sql_provision_check_protections,
+    return session_rows(comparison->other, &comparison->arena, sql_provision_protection_differences,
                         PARAMS(answers[0], answers[1]), error);
 }
 
@@ -96,24 +95,24 @@ struct listing {
 };
 
 static void list_differences(const struct comparison *comparison, const PGresult *rows,
-                             enum access_gift gift, struct listing *listing)
+                             enum grants_coming coming, struct listing *listing)
 {
     for (int row = 0; row < PQntuples(rows); row++) {
-        const enum access_gift needed =
-            result_bool(rows, row, IS_COMMON) ? GIFT_COMMON : GIFT_GRANTS;
-        const struct session *holder =
+        const enum grants_coming needed =
+            result_bool(rows, row, IS_COMMON) ? COMING_COMMON : COMING_GRANTS;
+        const struct session *only_on =
             result_bool(rows, row, IS_LACKING) ? comparison->model : comparison->other;
 
-        if ((result_bool(rows, row, IS_SETTABLE) && gift >= needed) ||
+        if ((result_bool(rows, row, IS_SETTABLE) && coming >= needed) ||
             ++listing->count > MOST_SHOWN)
             continue;
-        lines_add(&listing->texts, "Only on \"%s\": %s", holder->shard,
+        lines_add(&listing->texts, "Only on \"%s\": %s", only_on->shard,
                   PQgetvalue(rows, row, TEXT));
         lines_add(&listing->fixes, "%s", PQgetvalue(rows, row, FIX));
     }
 }
 
-bool access_compare(struct session *model, struct session *other, enum access_gift gift,
+bool grants_compare(struct session *model, struct session *other, enum grants_coming coming,
                     enum severity severity, struct findings *findings, shardring_error **error)
 {
     struct comparison comparison = {.model = model, .other = other};
@@ -121,26 +120,22 @@ bool access_compare(struct session *model, struct session *other, enum access_gi
     const PGresult *protections =
         read_roles(&comparison, error) ? compare_protections(&comparison, error) : NULL;
     const PGresult *grants =
-        protections ? compare_grants(&comparison, gift == GIFT_SCHEMA, error) : NULL;
+        protections ? compare_grants(&comparison, coming == COMING_SCHEMA, error) : NULL;
     struct listing listing = {0};
 
-    list_differences(&comparison, protections, gift, &listing);
-    list_differences(&comparison, grants, gift, &listing);
+    list_differences(&comparison, protections, coming, &listing);
+    list_differences(&comparison, grants, coming, &listing);
     if (listing.count > MOST_SHOWN)
         lines_add(&listing.texts, "... and %zu more, which the next run lists.",
                   listing.count - MOST_SHOWN);
     if (listing.count > 0)
-        findings_add(
-            findings,
-            (struct finding){
-                severity,
-                format(arena, "shards \"%s\" and \"%s\" differ in who may do what", model->shard,
-                       other->shard),
-                lines_finish(&listing.texts, arena),
-                format(arena,
-                       "To make \"%s\" like \"%s\", run there, as the owner or a superuser:\n%s",
-                       other->shard, model->shard, lines_finish(&listing.fixes, arena)),
-                NULL});
+        findings_put(
+            findings, severity,
+            format(arena, "shards \"%s\" and \"%s\" differ in who may do what", model->shard,
+                   other->shard),
+            lines_finish(&listing.texts, arena),
+            format(arena, "To make \"%s\" like \"%s\", run there, as the owner or a superuser:\n%s",
+                   other->shard, model->shard, lines_finish(&listing.fixes, arena)));
     arena_free(arena);
     return grants != NULL;
 }
@@ -158,7 +153,7 @@ static bool run_fixes(struct comparison *comparison, const PGresult *rows, int c
            session_run(comparison->other, lines_finish(&fixes, &comparison->arena), NULL, error);
 }
 
-bool access_prepare(struct session *model, struct session *other, shardring_error **error)
+bool grants_prepare(struct session *model, struct session *other, shardring_error **error)
 {
     struct comparison comparison = {.model = model, .other = other};
     const PGresult *rows =
@@ -188,7 +183,7 @@ static bool copy_grants(struct comparison *comparison, shardring_error **error)
     }
 }
 
-bool access_copy(struct session *model, struct session *other, shardring_error **error)
+bool grants_copy(struct session *model, struct session *other, shardring_error **error)
 {
     struct comparison comparison = {.model = model, .other = other};
     const bool done = read_roles(&comparison, error) && copy_grants(&comparison, error);

@@ -26,52 +26,52 @@ static char *contents(struct arena *arena, FILE *file)
     return arena_keep(arena, text);
 }
 
-/* Returns what the program prints. Its complaints become the error's detail. */
+/* Returns what the program prints. Its stderr becomes the error's detail. */
 static char *run(struct arena *arena, const char *const *arguments, char *const *environment,
                  shardring_error **error)
 {
-    FILE *output = tmpfile(), *complaints = tmpfile();
+    FILE *output = tmpfile(), *errors = tmpfile();
     char *text = NULL;
-    int status = output && complaints ? 0 : errno;
+    int status = output && errors ? 0 : errno;
     pid_t pid = 0;
 
-    if (output && complaints) {
+    if (output && errors) {
         posix_spawn_file_actions_t files;
 
         posix_spawn_file_actions_init(&files);
         posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
         posix_spawn_file_actions_adddup2(&files, fileno(output), STDOUT_FILENO);
-        posix_spawn_file_actions_adddup2(&files, fileno(complaints), STDERR_FILENO);
+        posix_spawn_file_actions_adddup2(&files, fileno(errors), STDERR_FILENO);
         status =
             posix_spawnp(&pid, arguments[0], &files, NULL, (char *const *)arguments, environment);
         posix_spawn_file_actions_destroy(&files);
     }
-    if (!output || !complaints || status != 0) {
+    if (!output || !errors || status != 0) {
         fail(error, SHARDRING_MISUSE, "cannot run %s: %s", arguments[0], strerror(status));
     } else if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid && status == 0) {
         text = contents(arena, output);
     } else {
         fail(error, SHARDRING_SQL, "%s failed", arguments[0]);
-        error_detail(error, "%s", contents(arena, complaints));
+        error_detail(error, "%s", contents(arena, errors));
     }
     if (output)
         fclose(output);
-    if (complaints)
-        fclose(complaints);
+    if (errors)
+        fclose(errors);
     return text;
 }
 
-static bool suits(struct arena *arena, const char *program, int oldest, int newest)
+static bool has_version(struct arena *arena, const char *program, int oldest, int newest)
 {
-    const char *banner = run(arena, PARAMS(program, "--version"), environ, NULL);
-    const char *number = banner ? strstr(banner, ") ") : NULL;
+    const char *printed = run(arena, PARAMS(program, "--version"), environ, NULL);
+    const char *number = printed ? strstr(printed, ") ") : NULL;
     const long version = number ? strtol(number + 2, NULL, 10) : 0;
 
     return version >= oldest && version <= newest;
 }
 
-const char *dump_find_program(struct arena *arena, const struct session *source,
-                              const struct session *target, shardring_error **error)
+const char *pg_dump_find(struct arena *arena, const struct session *source,
+                         const struct session *target, shardring_error **error)
 {
     static const char by_hand[] = "make the schema on the new shard yourself, with no rows";
     const int oldest = PQserverVersion(source->connection) / 10000;
@@ -79,14 +79,14 @@ const char *dump_find_program(struct arena *arena, const struct session *source,
     const char *chosen = getenv("PG_BIN"), *found = NULL;
     glob_t installed = {0};
 
-    if (chosen && suits(arena, format(arena, "%s/pg_dump", chosen), oldest, newest))
+    if (chosen && has_version(arena, format(arena, "%s/pg_dump", chosen), oldest, newest))
         return format(arena, "%s/pg_dump", chosen);
-    if (suits(arena, "pg_dump", oldest, newest))
+    if (has_version(arena, "pg_dump", oldest, newest))
         return "pg_dump";
     if (glob("/usr/{lib/postgresql/*,pgsql-*,local/pgsql}/bin/pg_dump", GLOB_BRACE, NULL,
              &installed) == 0)
         for (size_t i = 0; !found && i < installed.gl_pathc; i++)
-            if (suits(arena, installed.gl_pathv[i], oldest, newest))
+            if (has_version(arena, installed.gl_pathv[i], oldest, newest))
                 found = format(arena, "%s", installed.gl_pathv[i]);
     globfree(&installed);
     if (found)
@@ -94,7 +94,8 @@ const char *dump_find_program(struct arena *arena, const struct session *source,
 
     fail(error, SHARDRING_MISUSE, "no pg_dump here can clone the schema from PostgreSQL %d to %d",
          oldest, newest);
-    error_detail(error, "Its version must be at least the donor's, and at most the new shard's.");
+    error_detail(error,
+                 "Its version must be at least the oldest shard's, and at most the new shard's.");
     if (oldest > newest)
         error_hint(error, "Use a newer server, or %s.", by_hand);
     else
@@ -207,10 +208,10 @@ static const char *keep_existing_schemas(struct arena *arena, const char *dump)
     return lines_finish(&pieces, arena);
 }
 
-const char *dump_schema(struct arena *arena, struct session *source, struct session *target,
-                        shardring_error **error)
+const char *pg_dump_schema(struct arena *arena, struct session *source, struct session *target,
+                           shardring_error **error)
 {
-    const char *program = dump_find_program(arena, source, target, error);
+    const char *program = pg_dump_find(arena, source, target, error);
     if (!program)
         return NULL;
 

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "migrations/cluster/each_shard.h"
 #include "migrations/shard/inspect.h"
 #include "schema/sql.h"
 
@@ -54,20 +55,30 @@ bool sequences_read(struct session *session, struct arena *arena, const struct m
     return rows != NULL;
 }
 
+struct reading {
+    struct arena *arena;
+    const struct map *map;
+    struct sequences *all;
+};
+
+static bool read_shard(void *context, struct session *session, uint32_t index,
+                       shardring_error **error)
+{
+    const struct reading *reading = context;
+
+    return sequences_read(session, reading->arena, reading->map, &reading->all[index], error);
+}
+
 struct sequences *sequences_read_all(struct cluster *cluster, struct arena *arena,
                                      shardring_error **error)
 {
-    const struct map *map = cluster->map;
-    struct sequences *all = arena_array(arena, map->shard_count, sizeof *all);
+    struct sequences *all = arena_array(arena, cluster->map->shard_count, sizeof *all);
+    struct reading reading = {arena, cluster->map, all};
 
-    for (size_t i = 0; i < map->shard_count; i++) {
-        struct session *session = cluster_member(cluster, map->shards[i].name);
-
-        if (session && !shard_is_joining(map, &map->shards[i]) &&
-            !sequences_read(session, arena, map, &all[i], error))
-            return NULL;
-    }
-    return all;
+    return each_shard_work(cluster, SHARDS_CONNECTED_OWNERS, DEADLINE_NONE, read_shard, &reading,
+                           error)
+               ? all
+               : NULL;
 }
 
 struct sequence *sequences_find(const struct sequences *sequences, const char *name)

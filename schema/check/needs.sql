@@ -1,5 +1,5 @@
 -- What a copy of this database's schema needs of its server, and what a dump does not carry, as
--- JSON for schema/check/newcomer.sql.
+-- JSON for schema/check/new_shard.sql.
 WITH tie(role, class, oid, owns) AS (
     SELECT refobjid, classid, objid, deptype = 'o'
       FROM pg_shdepend JOIN pg_database d ON d.oid = dbid AND d.datname = current_database()

@@ -29,7 +29,7 @@ static bool read_partners(struct invocation *invocation, const struct map *map, 
         for (char *rest = format(arena, "%s", *list); rest;) {
             const char *name = strsep(&rest, ",");
             const struct shard *shard =
-                require_shard(map, name + strspn(name, " "), &invocation->error);
+                shard_named(map, name + strspn(name, " "), &invocation->error);
 
             if (!shard)
                 return error_context(&invocation->error, "--from");
@@ -100,43 +100,22 @@ static bool read_weights(struct invocation *invocation, double *weights)
 }
 
 /* On a ring that does not follow its weights, a shard's new share can lie the other way. */
-static void warn_of_contrary_move(struct proposal *proposal, uint32_t shard)
+static void warn_of_contrary_move(struct proposal *proposal, const struct shard *shard)
 {
-    const struct map *before = proposal->cluster->map, *after = proposal->target;
-    const double had = ring_share(before->ring, shard), gets = ring_share(after->ring, shard);
+    const uint32_t index = shard_index(proposal->target, shard);
+    const double had = ring_share(proposal->cluster->map->ring, index),
+                 gets = ring_share(proposal->target->ring, index);
     struct arena *arena = &proposal->arena;
 
-    if ((after->shards[shard].weight - before->shards[shard].weight) * (gets - had) >= 0)
-        return;
-    findings_add(&proposal->findings,
-                 (struct finding){
-                     .severity = SEVERITY_WARNING,
-                     .message = format(arena, "shard \"%s\" %s", after->shards[shard].name,
-                                       gets > had ? "gains keys, although its weight falls"
-                                                  : "loses keys, although its weight rises"),
-                     .detail = format(arena,
-                                      "It has %s of the ring, which is not what its old weight "
-                                      "gives. The new weight gives %s.",
-                                      format_share(arena, had), format_share(arena, gets)),
-                 });
-}
-
-/* Placing with no new weight would even out the ring, and so undo a rebalance by rows. */
-static bool place_weights(struct proposal *proposal, shardring_error **error)
-{
-    uint32_t changed = 0, last = 0;
-
-    for (uint32_t i = 0; i < proposal->target->shard_count; i++) {
-        if (proposal->target->shards[i].weight != proposal->cluster->map->shards[i].weight) {
-            changed++;
-            last = i;
-        }
-    }
-    if (changed > 0 && !proposal_place(proposal, NULL, error))
-        return false;
-    if (changed == 1)
-        warn_of_contrary_move(proposal, last);
-    return true;
+    findings_put(&proposal->findings, SEVERITY_WARNING,
+                 format(arena, "shard \"%s\" %s", shard->name,
+                        gets > had ? "gains keys, although its weight falls"
+                                   : "loses keys, although its weight rises"),
+                 format(arena,
+                        "It has %s of the ring, which is not what its old weight gives. The new "
+                        "weight gives %s.",
+                        format_share(arena, had), format_share(arena, gets)),
+                 NULL);
 }
 
 int run_weight(struct invocation *invocation)
@@ -147,10 +126,13 @@ int run_weight(struct invocation *invocation)
         return EXIT_USAGE;
 
     struct proposal *proposal = propose(invocation);
+    const struct shard *contrary = NULL;
     bool ready = proposal != NULL;
     for (size_t i = 0; ready && i < invocation->argument_count; i += 2)
-        ready =
-            proposal_weigh(proposal, invocation->arguments[i], weights[i / 2], &invocation->error);
-    return carry_out(invocation, proposal, ready && place_weights(proposal, &invocation->error),
-                     describe(invocation, 1));
+        ready = proposal_set_weight(proposal, invocation->arguments[i], weights[i / 2],
+                                    &invocation->error);
+    ready = ready && proposal_place_weights(proposal, &contrary, &invocation->error);
+    if (contrary)
+        warn_of_contrary_move(proposal, contrary);
+    return carry_out(invocation, proposal, ready, describe(invocation, 1));
 }

@@ -1,5 +1,5 @@
 -- How this database's protections differ from a model's. $1 is the model's result of
--- schema/provision/inspect_protections.sql, and $2 this database's own. The columns are those of
+-- schema/provision/protections.sql, and $2 this database's own. The columns are those of
 -- migrations/provision/grants.c.
 WITH side(is_model, facts) AS (VALUES (true, $1::json), (false, $2::json)),
 object AS (
@@ -11,8 +11,9 @@ fact AS (
     SELECT is_model, f.*, count(*) OVER (PARTITION BY text) AS versions,
            bool_or(is_model) OVER same AND bool_or(NOT is_model) OVER same AS agreed
       FROM side, json_to_recordset((facts ->> 'facts')::json)
-                 AS f(object text, text text, gist text, make text, unmake text, is_lending bool)
-    WINDOW same AS (PARTITION BY text, gist)
+                 AS f(object text, text text, canonical text, make text, unmake text,
+                      is_lending bool)
+    WINDOW same AS (PARTITION BY text, canonical)
 )
 SELECT is_model, text, CASE WHEN is_model THEN make ELSE unmake END, false, false, false
   FROM fact JOIN object USING (object)

@@ -1,32 +1,33 @@
 -- How this database's owners and grants differ from a model's. $1 is the model's result of
--- schema/provision/inspect_grants.sql, and $2 this database's own. $3 is the operator here, and $4 says
--- whether the model's schema is yet to be cloned. The columns are those of migrations/provision/grants.c.
+-- schema/provision/grants.sql, and $2 this database's own. $3 is the operator here, and $4 says
+-- whether the model's schema is yet to be cloned. The columns are those of
+-- migrations/provision/grants.c.
 WITH side(is_model, facts) AS (VALUES (true, $1::json), (false, $2::json)),
 object AS (
     SELECT is_model, o.*
       FROM side, json_to_recordset(facts -> 'objects')
-                 AS o(kind text, name text, owner text, gist text)
+                 AS o(kind text, name text, owner text, canonical text)
 ),
 pair AS (
-    SELECT kind, name, own.owner, own.gist, model.gist AS model_gist
+    SELECT kind, name, own.owner, own.canonical, model.canonical AS model_canonical
       FROM object own JOIN object model USING (kind, name) WHERE model.is_model AND NOT own.is_model
 ),
 entry AS (
     SELECT *, bool_or(is_model) OVER same AND bool_or(NOT is_model) OVER same AS agreed
       FROM side, json_to_recordset((facts ->> 'grants')::json)
                  AS e(kind text, name text, origin text, privilege text, option bool, held bool,
-                      owner text, owner_gist text, role text, gist text, grantor text,
+                      owner text, owner_canonical text, role text, canonical text, grantor text,
                       is_owner bool, optional bool)
-    WINDOW same AS (PARTITION BY kind, name, owner_gist, privilege, option, held, gist)
+    WINDOW same AS (PARTITION BY kind, name, owner_canonical, privilege, option, held, canonical)
 ),
 -- The model's roles are named as they are here.
 difference AS (
     SELECT e.kind, e.name, origin, privilege, option, is_model = held AS is_lacking, here.owner,
-           CASE WHEN NOT is_model THEN role WHEN e.gist = 'OWNER' THEN here.owner
-                WHEN e.gist = '' THEN quote_ident($3) ELSE e.gist END AS role,
+           CASE WHEN NOT is_model THEN role WHEN e.canonical = 'OWNER' THEN here.owner
+                WHEN e.canonical = '' THEN quote_ident($3) ELSE e.canonical END AS role,
            CASE WHEN NOT is_model THEN grantor END AS grantor
       FROM entry e LEFT JOIN pair p USING (kind, name),
-           LATERAL (SELECT CASE WHEN origin = 'default' AND is_model AND owner_gist = ''
+           LATERAL (SELECT CASE WHEN origin = 'default' AND is_model AND owner_canonical = ''
                                 THEN quote_ident($3) ELSE coalesce(p.owner, e.owner) END
                    ) AS here(owner)
      WHERE NOT agreed AND NOT optional
@@ -39,7 +40,7 @@ difference AS (
                               AND (p.name IS NOT NULL
                                    OR kind = 'ROUTINE' AND to_regprocedure(e.name) IS NOT NULL)
            WHEN 'common' THEN p.name IS NOT NULL
-                              AND NOT (is_owner AND to_regrole(nullif(e.gist, '')) IS NULL)
+                              AND NOT (is_owner AND to_regrole(nullif(e.canonical, '')) IS NULL)
            ELSE p.name IS NOT NULL END
 ),
 grouped AS (
@@ -57,8 +58,8 @@ line(rank, is_lacking, text, fix, settable, is_common, is_early) AS (
     SELECT 1, false,
            format('%s owns %s %s', owner, kind, name),
            format('ALTER %s %s OWNER TO %s;', replace(kind, 'FOREIGN SERVER', 'SERVER'), name,
-                  coalesce(nullif(model_gist, ''), quote_ident($3))), false, false, false
-      FROM pair WHERE gist <> model_gist
+                  coalesce(nullif(model_canonical, ''), quote_ident($3))), false, false, false
+      FROM pair WHERE canonical <> model_canonical
     UNION ALL
     -- A grant that was passed on goes first, while its grantor can still revoke it.
     SELECT CASE WHEN is_lacking THEN 4 WHEN grantor IS NULL THEN 3 ELSE 2 END, is_lacking,
@@ -72,7 +73,7 @@ line(rank, is_lacking, text, fix, settable, is_common, is_early) AS (
                                    CASE WHEN option THEN 'GRANT OPTION FOR ' END, privileges,
                                    target, role) END,
                   CASE WHEN grantor IS NOT NULL THEN ' RESET ROLE;' END),
-           -- schema/check/newcomer.sql reports a role that is missing.
+           -- schema/check/new_shard.sql reports a role that is missing.
            pg_has_role(to_regrole(coalesce(grantor, owner)), 'USAGE') IS NOT FALSE,
            origin IN ('common', 'default', 'system'), is_early
       FROM grouped

@@ -8,5 +8,5 @@ SELECT 'warning', 'some connected programs do not seem to route',
           FROM pg_stat_activity
          WHERE datname = current_database() AND usesysid IS NOT NULL
            AND application_name !~ '^(shardring|shardctl)' AND pid <> pg_backend_pid()
-         GROUP BY 1, 2 ORDER BY 1, 2) AS stranger
+         GROUP BY 1, 2 ORDER BY 1, 2) AS unrouted
 HAVING count(*) > 0

@@ -1,5 +1,5 @@
--- Who owns this database's objects and who may use them, as JSON for schema/provision/check_grants.sql.
--- The operators $1 count as one role, whose gist is ''. $2 says whether MAINTAIN counts.
+-- Who owns this database's objects and who may use them, as JSON for grant_differences.sql.
+-- The operators $1 count as one role, whose canonical name is ''. $2 says whether MAINTAIN counts.
 --
 -- A privilege is listed only where it differs from what the object started with, so the order of
 -- an ACL plays no part, nor whether it is spelt out.
@@ -83,7 +83,7 @@ entry AS (
        AND (NOT option OR e.is_grantable AND e.grantee <> l.owner)
      GROUP BY 1, 2, 3, 4, 5, 6, 7 HAVING bool_or(held) <> bool_or(NOT held)
 ),
-role(oid, name, gist, is_administrator) AS (
+role(oid, name, canonical, is_administrator) AS (
     SELECT r.oid, quote_ident(r.rolname),
            CASE WHEN meant.rolname = ANY ($1::name[]) THEN '' ELSE quote_ident(meant.rolname) END,
            meant.rolname = ANY ($1::name[]) OR meant.rolsuper
@@ -96,15 +96,17 @@ role(oid, name, gist, is_administrator) AS (
 SELECT json_build_object(
     'objects', (SELECT json_agg(json_build_object(
                            'kind', kind, 'name', o.name, 'owner', r.name,
-                           'gist', CASE WHEN origin = 'user' AND NOT follows_another THEN gist END))
+                           'canonical', CASE WHEN origin = 'user' AND NOT follows_another
+                                             THEN canonical END))
                   FROM object o JOIN role r ON r.oid = o.owner),
     'grants', (SELECT json_agg(json_build_object(
                           'kind', kind, 'name', e.name, 'origin', origin, 'privilege', privilege,
                           'option', option, 'held', held, 'owner', o.name,
-                          'owner_gist', CASE WHEN origin = 'default' THEN o.gist ELSE '' END,
+                          'owner_canonical', CASE WHEN origin = 'default'
+                                                  THEN o.canonical ELSE '' END,
                           'role', r.name, 'grantor', g.name, 'is_owner', grantee = owner,
-                          'gist', CASE WHEN grantee = owner AND origin <> 'common' THEN 'OWNER'
-                                       ELSE r.gist END,
+                          'canonical', CASE WHEN grantee = owner AND origin <> 'common' THEN 'OWNER'
+                                            ELSE r.canonical END,
                           'optional', origin = 'common'
                                       AND (r.is_administrator OR grantee = owner
                                            AND (is_public OR privilege = 'CREATE'))))

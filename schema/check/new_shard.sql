@@ -1,12 +1,12 @@
--- Whether this database has what its donor's schema needs. $2 is the donor's result of
+-- Whether this database has what its model's schema needs. $2 is the model's result of
 -- schema/check/needs.sql, and $3 this database's own; $4 says whether to clone the schema.
-WITH need AS (SELECT jsonb_strip_nulls($2::jsonb) AS donor, jsonb_strip_nulls($3::jsonb) AS own),
+WITH need AS (SELECT jsonb_strip_nulls($2::jsonb) AS model, jsonb_strip_nulls($3::jsonb) AS own),
 role AS (
     SELECT r.*, a.oid, a.rolsuper
-      FROM need, jsonb_to_recordset(donor -> 'roles') AS r(name text, owns bool, example text)
+      FROM need, jsonb_to_recordset(model -> 'roles') AS r(name text, owns bool, example text)
       LEFT JOIN pg_roles a ON a.rolname = r.name
-     -- A ready-made schema may have this shard's operator in place of the donor's.
-     WHERE $4 OR r.name IS DISTINCT FROM donor ->> 'operator'
+     -- A ready-made schema may have this shard's operator in place of the model's.
+     WHERE $4 OR r.name IS DISTINCT FROM model ->> 'operator'
 ),
 extension AS (
     SELECT name, home ->> 'schema' AS schema, home ->> 'owner' AS owner,
@@ -14,12 +14,12 @@ extension AS (
            EXISTS (SELECT FROM pg_available_extensions a WHERE a.name = e.name) AS available,
            (SELECT bool_or(trusted OR NOT superuser) FROM pg_available_extension_versions v
              WHERE v.name = e.name) OR current_setting('is_superuser')::bool AS permitted
-      FROM need, jsonb_each(donor -> 'extensions') AS e(name, home)
+      FROM need, jsonb_each(model -> 'extensions') AS e(name, home)
 ),
 setting AS (
-    SELECT name, max(value) FILTER (WHERE side = 'donor') AS theirs,
+    SELECT name, max(value) FILTER (WHERE side = 'model') AS theirs,
            max(value) FILTER (WHERE side = 'own') AS ours
-      FROM need, LATERAL (VALUES ('donor', donor), ('own', own)) AS sides(side, needs),
+      FROM need, LATERAL (VALUES ('model', model), ('own', own)) AS sides(side, needs),
            jsonb_array_elements_text(needs -> 'settings') AS entry(text),
            split_part(text, '=', 1) AS name, substr(text, length(name) + 2) AS value
      GROUP BY name
@@ -40,9 +40,9 @@ SELECT 'problem',
   FROM role WHERE $4 AND owns AND NOT pg_has_role(oid, 'USAGE')
 UNION ALL
 SELECT 'problem', 'only a superuser can clone this schema',
-       format('It has %s.', donor ->> 'privileged'),
+       format('It has %s.', model ->> 'privileged'),
        'Make the schema on the new shard yourself, with no rows.', NULL
-  FROM need WHERE $4 AND donor ? 'privileged' AND NOT current_setting('is_superuser')::bool
+  FROM need WHERE $4 AND model ? 'privileged' AND NOT current_setting('is_superuser')::bool
 UNION ALL
 SELECT 'problem', format('extension %I is missing on the new shard', name),
        CASE WHEN NOT available THEN 'The server does not have its files.' ELSE '' END,
@@ -62,7 +62,7 @@ UNION ALL
 SELECT 'problem', format('tablespace %I is missing on the new shard', name), '',
        format('There: CREATE TABLESPACE %I LOCATION ...; or make the schema there yourself.',
               name), NULL
-  FROM need, jsonb_array_elements_text(donor -> 'tablespaces') AS name
+  FROM need, jsonb_array_elements_text(model -> 'tablespaces') AS name
  WHERE $4 AND NOT EXISTS (SELECT FROM pg_tablespace WHERE spcname = name)
 UNION ALL
 SELECT 'problem', format('role %I may not create objects in schema public', current_user), '',
@@ -71,9 +71,9 @@ SELECT 'problem', format('role %I may not create objects in schema public', curr
 UNION ALL
 SELECT 'warning', 'the new shard has another default collation',
        format('It has %s, and the existing shards %s. Text will sort differently there.',
-              own ->> 'collation', donor ->> 'collation'),
+              own ->> 'collation', model ->> 'collation'),
        'Create its database with the same locale.', NULL
-  FROM need WHERE own -> 'collation' <> donor -> 'collation'
+  FROM need WHERE own -> 'collation' <> model -> 'collation'
 UNION ALL
 SELECT 'warning', 'the new shard has other database settings',
        string_agg(format('%s is %s there, and %s on the existing shards.', name,

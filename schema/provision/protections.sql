@@ -1,8 +1,8 @@
--- What else than grants decides which rows a role can reach, as JSON for
--- schema/provision/check_protections.sql. The operators $1 count as one role, which is named $2 in
--- statements. $3 lists the roles that matter, and $4 says whether both servers print a query alike.
+-- What decides which rows a role can reach, apart from grants, as JSON for
+-- protection_differences.sql. The operators $1 count as one role, which is named $2 in statements.
+-- $3 lists the roles that matter, and $4 says whether both servers print a query alike.
 --
--- Each fact has its object, a gist to compare, and the statements that make and unmake it.
+-- Each fact has its object, a canonical form to compare, and the SQL that makes and unmakes it.
 WITH relation AS (
     SELECT c.*, c.oid::regclass::text AS name
       FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -123,5 +123,5 @@ SELECT json_build_object(
                   SELECT object, text, make, unmake, is_lending,
                          md5(regexp_replace(
                              code, '::(character varying|text)(\[\])?| AS ("[^"]*"|\w+)|["\s]', '',
-                             'g')) AS gist
+                             'g')) AS canonical
                     FROM fact) AS f));

@@ -1,0 +1,85 @@
+/* The table of the checks that are one query, and what all checks share. */
+#include "migrations/check/checks.h"
+
+#include "migrations/provision/grants.h"
+#include "migrations/shard/inspect.h"
+#include "schema/sql.h"
+
+enum { MOST_PARAMETERS = 4 };
+
+/* They run in this order. */
+static const struct check {
+    const char *sql;
+    unsigned places;
+    enum check_value parameters[MOST_PARAMETERS]; /* $2 and on; $1 lists the tables */
+    bool needs_all_tables;                        /* even if only some are being registered */
+    bool finds_parted_rows;                       /* which --allow-parted-rows allows */
+} checks[] = {
+    {sql_check_database, .places = ON_DATABASE},
+    {sql_check_tables, .places = ON_SHARD | ON_READY_SCHEMA},
+    {sql_check_keys, .places = ON_SHARD | ON_READY_SCHEMA | ON_DDL},
+    {sql_check_views_and_publications, .places = ON_SHARD},
+    {sql_check_row_identity, .places = ON_SHARD, .parameters = {VALUE_MAX_PAUSE}},
+    {sql_check_foreign_keys, .places = ON_SHARD, .parameters = {VALUE_FIRST_TABLE_ID},
+     .needs_all_tables = true},
+    {sql_check_parted_rows, .places = ON_SHARD,
+     .parameters = {VALUE_TARGET_FIRSTS, VALUE_TARGET_OWNERS, VALUE_TOKENS, VALUE_FIRST_TABLE_ID},
+     .needs_all_tables = true, .finds_parted_rows = true},
+    {sql_check_new_shard, .places = ON_NEW_SHARD,
+     .parameters = {VALUE_MODEL_NEEDS, VALUE_OWN_NEEDS, VALUE_CLONING}},
+    {sql_check_dump_access, .places = ON_MODEL},
+    {sql_check_unrouted_sessions, .places = ON_FIRST_SPLIT},
+};
+
+bool checks_run(unsigned places, struct session *session, const struct check_input *input,
+                struct findings *findings, shardring_error **error)
+{
+    struct arena arena = {0};
+    bool done = true;
+
+    for (const struct check *check = checks; done && check < checks + LENGTH(checks); check++) {
+        const struct map *tables =
+            input->new_tables && !check->needs_all_tables ? input->new_tables : input->map;
+        const char *params[MOST_PARAMETERS + 1] = {0};
+
+        if (!(check->places & places))
+            continue;
+        for (size_t i = 0; i < MOST_PARAMETERS; i++)
+            params[i] = input->values[check->parameters[i]];
+        done = findings_collect(findings, session,
+                                inspect(session, &arena, tables, check->sql, params, error),
+                                check->finds_parted_rows ? input->parted : input->move, error);
+    }
+    arena_free(&arena);
+    return done;
+}
+
+bool checks_compare_tables(struct session *one, struct session *other, const struct map *map,
+                           enum severity severity, struct findings *findings,
+                           shardring_error **error)
+{
+    struct arena *arena = &findings->arena;
+    const char *differences = inspect_differences(one, other, arena, map, false, error);
+
+    if (differences && *differences)
+        findings_add(findings, (struct finding){
+                                   severity,
+                                   format(arena, "the schemas of shards \"%s\" and \"%s\" differ",
+                                          one->shard, other->shard),
+                                   differences, "Make them the same.", NULL});
+    return differences != NULL;
+}
+
+bool checks_compare(struct session *one, struct session *other, const struct map *map,
+                    enum severity severity, struct findings *findings, shardring_error **error)
+{
+    return checks_compare_tables(one, other, map, severity, findings, error) &&
+           grants_compare(one, other, COMING_NOTHING, severity, findings, error);
+}
+
+void checks_merge(struct findings *all, struct findings *own)
+{
+    for (size_t i = 0; i < own->count; i++)
+        findings_add(all, own->items[i]);
+    findings_free(own);
+}

@@ -1,0 +1,67 @@
+/*
+ * The checks that are one query on one database. To add one:
+ *
+ * 1. Write schema/check/NAME.sql. It follows the prelude in schema/shard/registered.sql, and gives
+ *    a row for each finding, with the columns that findings_collect describes.
+ * 2. Add a line to the table in checks.c, which says where it runs, and what $2 and later ones are.
+ *
+ * A check that needs two shards is C, in a file of this folder that preflight.c calls.
+ */
+#pragma once
+
+#include "migrations/shard/findings.h"
+#include "router/map/map.h"
+
+enum check_place {
+    ON_DATABASE = 1 << 0,     /* each shard, old or new, unless only new tables are checked */
+    ON_SHARD = 1 << 1,        /* each shard that owns tokens */
+    ON_NEW_SHARD = 1 << 2,    /* a new shard, unless it is the cluster's first */
+    ON_READY_SCHEMA = 1 << 3, /* a new shard that has the tables already */
+    ON_MODEL = 1 << 4,        /* the shard whose schema pg_dump is to copy */
+    ON_FIRST_SPLIT = 1 << 5,  /* the only shard, before its first move */
+    ON_DDL = 1 << 6           /* each shard, before a schema change commits there */
+};
+
+/* What a check can take as a parameter. */
+enum check_value {
+    VALUE_NONE,
+
+    /* ON_SHARD */
+    VALUE_FIRST_TABLE_ID, /* of the tables that are being registered, or 0 */
+    VALUE_MAX_PAUSE,
+    VALUE_TOKENS,        /* that the shard owns now */
+    VALUE_TARGET_FIRSTS, /* the planned ring, as in struct ring_arrays; "" without a plan */
+    VALUE_TARGET_OWNERS,
+
+    /* ON_NEW_SHARD */
+    VALUE_MODEL_NEEDS, /* the results of schema/check/needs.sql */
+    VALUE_OWN_NEEDS,
+    VALUE_CLONING,
+
+    VALUE_COUNT
+};
+
+struct check_input {
+    const struct map *map;
+    const struct map *new_tables; /* the part of the map that is being registered, or NULL */
+    enum severity move;           /* of what only stands in the way of a move */
+    enum severity parted;         /* of a foreign key whose rows will be on different shards */
+    const char *values[VALUE_COUNT];
+};
+
+/* Runs the checks for any of `places`. Fails only if one cannot run. */
+MUST_CHECK bool checks_run(unsigned places, struct session *session,
+                           const struct check_input *input, struct findings *findings,
+                           shardring_error **error);
+
+/* Finds how the definitions of the map's tables differ between two shards. */
+MUST_CHECK bool checks_compare_tables(struct session *one, struct session *other,
+                                      const struct map *map, enum severity severity,
+                                      struct findings *findings, shardring_error **error);
+/* That, and who may do what. */
+MUST_CHECK bool checks_compare(struct session *one, struct session *other, const struct map *map,
+                               enum severity severity, struct findings *findings,
+                               shardring_error **error);
+
+/* Adds one shard's findings to those of all, and frees them. */
+void checks_merge(struct findings *all, struct findings *own);
