@@ -1,7 +1,7 @@
 /* The old name of the headers below. */
 #pragma once
 
-#include "tools/shardctl/cli/invocation.h"
+#include "tools/shardctl/cli/arguments.h"
 #include "tools/shardctl/commands/commands.h"
 
 int run_sql_command(struct invocation *invocation);
