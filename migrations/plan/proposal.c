@@ -5,31 +5,12 @@
 #include <string.h>
 
 #include "migrations/check/preflight.h"
-#include "migrations/close/behind.h"
+#include "migrations/journal/idle.h"
 #include "migrations/placement/pins.h"
 #include "migrations/placement/placement.h"
 #include "migrations/shard/inspect.h"
 #include "router/host/address.h"
 #include "router/map/token.h"
-
-bool cluster_require_idle(struct cluster *cluster, struct change **newest, shardring_error **error)
-{
-    struct change *change = NULL;
-    bool idle = cluster_sync(cluster, error) && journal_read(cluster, &change, error);
-
-    if (idle && change_is_open(change)) {
-        idle = fail(error, SHARDRING_MISUSE, "the change \"%s\" is still open",
-                    json_get_string(change->entry, "command"));
-        error_hint(error, "Finish it with `shardctl resume`, or undo it with `shardctl abort`.");
-    }
-    idle = idle && cluster_require_all(cluster, error) &&
-           behind_check_all(cluster, change, error) && cluster_follow_renames(cluster, error);
-    if (newest)
-        *newest = change;
-    else
-        change_free(change);
-    return idle;
-}
 
 struct proposal *proposal_begin(struct cluster *cluster, struct proposal_options options,
                                 shardring_error **error)
@@ -38,7 +19,7 @@ struct proposal *proposal_begin(struct cluster *cluster, struct proposal_options
 
     proposal->cluster = cluster;
     proposal->options = options;
-    if (cluster->map->ring && !cluster_require_idle(cluster, &proposal->previous, error)) {
+    if (cluster->map->ring && !idle_require(cluster, &proposal->previous, error)) {
         proposal_free(proposal);
         return NULL;
     }
@@ -182,7 +163,7 @@ bool proposal_pin(struct proposal *proposal, const struct pin *pin, shardring_er
     if (!shard || !check_kind(target, pin->key.kind, error) || !release_token(proposal, pin, error))
         return false;
     must_succeed(map_add_pin(target, pin->key, pin->text, pin->shard));
-    map_set_ring(target, placement_pin(target, pin->key.token, (uint32_t)(shard - target->shards)));
+    map_set_ring(target, placement_pin(target, pin->key.token, shard_index(target, shard)));
     return true;
 }
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "migrations/cluster/journal.h"
+#include "migrations/journal/idle.h"
 #include "migrations/plan/estimate.h"
 #include "migrations/shard/findings.h"
 
@@ -61,12 +61,6 @@ MUST_CHECK bool proposal_place_weights(struct proposal *proposal, const struct s
 /* Plans the way to the target ring, runs the preflight and, if that passes, counts the rows. */
 MUST_CHECK bool proposal_examine(struct proposal *proposal, shardring_error **error);
 
-/*
- * Reads the newest map and change from the shards, all of which must answer, and fails if that
- * change is open. `newest` may be NULL.
- */
-MUST_CHECK bool cluster_require_idle(struct cluster *cluster, struct change **newest,
-                                     shardring_error **error);
-
-/* The old name. */
+/* Old names. */
+#define cluster_require_idle idle_require
 #define require_shard shard_named

@@ -1,7 +1,8 @@
 /* The table of commands, from which parsing and help both work. */
 #include "tools/shardctl/command_table.h"
 
-#include "tools/shardctl/cli/command.h"
+#include "tools/shardctl/commands/commands.h"
+#include "tools/shardctl/data/commands.h"
 
 #define MANY SIZE_MAX
 #define LIMITS (TAKES(JOBS) | TAKES(MAX_RATE) | TAKES(MAX_PAUSE) | TAKES(YES))

@@ -3,7 +3,7 @@
 
 #include "migrations/check/audit.h"
 #include "migrations/check/preflight.h"
-#include "migrations/close/behind.h"
+#include "migrations/journal/behind.h"
 #include "tools/shardctl/output/output.h"
 
 /* The findings are these commands' result, so they go to stdout. */

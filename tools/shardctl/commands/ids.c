@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "migrations/plan/proposal.h"
+#include "migrations/journal/idle.h"
 #include "migrations/provision/ids.h"
 #include "tools/shardctl/commands/commands.h"
 #include "tools/shardctl/output/output.h"
@@ -119,7 +119,7 @@ int run_ids_refill(struct invocation *invocation)
 {
     shardring_error **error = &invocation->error;
     struct cluster *cluster = open_cluster(invocation, ACCESS_OPERATE);
-    struct sequences *all = cluster && cluster_require_idle(cluster, NULL, error)
+    struct sequences *all = cluster && idle_require(cluster, NULL, error)
                                 ? sequences_read_all(cluster, &invocation->arena, error)
                                 : NULL;
     if (!all)

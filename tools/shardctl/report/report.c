@@ -140,14 +140,15 @@ json_t *report_of(const struct proposal *proposal, const char *command)
     return report;
 }
 
-void report_add_outcome(json_t *report, const struct change *change, int64_t milliseconds)
+void report_add_outcome(json_t *report, struct change *change, int64_t milliseconds)
 {
-    json_object_set_new(report, "seconds_taken", json_real((double)milliseconds / 1000));
-    json_object_set(report, "state", json_object_get(change->entry, "state"));
-    for (size_t i = 0; i < change->move_count; i++) {
-        json_t *move = json_array_get(json_object_get(report, "moves"), i);
+    json_t *entry = entry_json(change);
 
-        json_object_update_existing(move, change->moves[i].note);
-    }
+    json_object_set_new(report, "seconds_taken", json_real((double)milliseconds / 1000));
+    json_object_set(report, "state", json_object_get(entry, "state"));
+    for (size_t i = 0; i < change->move_count; i++)
+        json_object_update_existing(json_array_get(json_object_get(report, "moves"), i),
+                                    json_array_get(json_object_get(entry, "moves"), i));
     add_totals(report);
+    json_decref(entry);
 }

@@ -6,7 +6,7 @@
 
 json_t *report_of(const struct proposal *proposal, const char *command);
 /* Replaces the moves' estimates with what the change has really moved. */
-void report_add_outcome(json_t *report, const struct change *change, int64_t milliseconds);
+void report_add_outcome(json_t *report, struct change *change, int64_t milliseconds);
 
 /* text.c */
 
