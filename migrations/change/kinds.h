@@ -5,6 +5,7 @@
 
 struct kind_rules {
     const char *first_step; /* what `status` shows while no move has a step */
+    /* Takes an open change to its end; one that is aborting, if it can, back to its beginning. */
     change_work *finish;
     /* Runs before shards are given up as lost while this change is open. May be NULL. */
     change_work *finish_on_survivors;

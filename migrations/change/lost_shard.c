@@ -128,7 +128,7 @@ struct proposal *lost_shard_propose(struct cluster *cluster, const char *const *
 
     proposal->cluster = cluster;
     for (size_t i = 0; done && i < count; i++) {
-        const struct shard *shard = require_shard(cluster->map, names[i], error);
+        const struct shard *shard = shard_named(cluster->map, names[i], error);
 
         done = shard && gone_check(cluster, shard, error);
     }

@@ -5,23 +5,18 @@
 #include "migrations/move/move.h"
 #include "migrations/provision/fill.h"
 
-struct filling {
-    struct cluster *cluster;
-    int64_t change;
-};
-
 static bool try_to_fill(void *context, shardring_error **error)
 {
-    const struct filling *filling = context;
+    const struct journal_work *work = context;
 
-    return fill_shards(filling->cluster, filling->change, error);
+    return fill_shards(work->cluster, work->change->id, error);
 }
 
 static bool fill(struct cluster *cluster, struct change *change, shardring_error **error)
 {
     if (change->filled)
         return true;
-    if (cluster_retry(cluster, try_to_fill, &(struct filling){cluster, change->id}, error)) {
+    if (cluster_retry(cluster, try_to_fill, &(struct journal_work){cluster, change}, error)) {
         change->filled = true;
         return journal_record(cluster, change, error);
     }

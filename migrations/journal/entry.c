@@ -137,9 +137,9 @@ static bool is_integer(const json_t *value, int64_t least, int64_t most)
            json_integer_value(value) <= (most > 0 ? most : INT64_MAX / 2);
 }
 
-static bool has_text(const json_t *object, const char *name)
+static const char *text_of(const json_t *object, const char *name)
 {
-    return json_is_string(json_object_get(object, name));
+    return json_string_value(json_object_get(object, name));
 }
 
 /* The name and the tokens become part of SQL. The plan must name the same shards as the entry. */
@@ -198,13 +198,15 @@ static bool read_weights(struct map *map, json_t *weights)
 static bool read_pins(struct map *map, const json_t *pins)
 {
     for (size_t i = 0; i < json_array_size(pins); i++) {
-        const json_t *pin = json_array_get(pins, i);
+        const json_t *pin = json_array_get(pins, i), *token = json_object_get(pin, "token");
+        const char *text = text_of(pin, "key"), *shard = text_of(pin, "shard");
+        const shardring_key key = {(uint32_t)json_integer_value(token),
+                                   key_kind_named(json_get_string(pin, "key_kind"))};
 
-        if (!is_integer(json_object_get(pin, "token"), 0, UINT32_MAX) || !has_text(pin, "key") ||
-            !key_kind_named(json_get_string(pin, "key_kind")) || !has_text(pin, "shard"))
+        if (!is_integer(token, 0, UINT32_MAX) || !key.kind || !text || !shard)
             return false;
+        must_succeed(map_add_pin(map, key, text, shard));
     }
-    pins_from_json(map, pins);
     return json_is_array(pins);
 }
 
@@ -215,13 +217,13 @@ bool entry_read_tables(struct map *map, const json_t *tables)
     for (size_t i = 0; i < json_array_size(tables); i++) {
         const json_t *table = json_array_get(tables, i), *id = json_object_get(table, "id");
         const int role = name_index(table_role_names, json_get_string(table, "role"));
-        const char *key = json_string_value(json_object_get(table, "key_column"));
+        const char *name = text_of(table, "name"), *key = text_of(table, "key_column");
         const uint32_t kind = key ? key_kind_named(json_get_string(table, "key_kind")) : 0;
 
-        if (!is_integer(id, 0, INT32_MAX) || !has_text(table, "name") || role < 0 ||
+        if (!is_integer(id, 0, INT32_MAX) || !name || role < 0 ||
             (role == TABLE_SHARDED && !kind))
             return false;
-        must_succeed(map_add_table(map, (int)json_integer_value(id), json_get_string(table, "name"),
+        must_succeed(map_add_table(map, (int)json_integer_value(id), name,
                                    (enum table_role)role, key, kind));
     }
     return json_is_array(tables);
@@ -311,7 +313,7 @@ struct flaw entry_read(const char *text, int64_t id, bool from_catalog, struct c
     if ((*change)->id != id)
         flaw.member = "id";
     else if (flaw.member && (strcmp(flaw.member, "kind") == 0 || strcmp(flaw.member, "state") == 0))
-        flaw.unknown = json_string_value(json_object_get(entry, flaw.member));
+        flaw.unknown = text_of(entry, flaw.member);
     return flaw;
 }
 
@@ -425,10 +427,7 @@ json_t *entry_json(struct change *change)
 
 void entry_report(struct change *change, const char *name, json_t *value)
 {
-    if (value)
-        json_object_set_new(change->entry, name, value);
-    else
-        json_object_del(change->entry, name);
+    json_object_set_new(change->entry, name, value);
 }
 
 const char *entry_text(struct arena *arena, struct change *change)

@@ -9,7 +9,7 @@ extern const char *const move_outcome_names[];
 
 /* A new reference to the entry as it is now. NULL for NULL. */
 json_t *entry_json(struct change *change);
-/* Adds a member that is only there to be shown, and takes `value`. NULL removes it. */
+/* Adds a member that is only there to be shown, and takes `value`. NULL adds nothing. */
 void entry_report(struct change *change, const char *name, json_t *value);
 
 const char *entry_text(struct arena *arena, struct change *change);

@@ -131,38 +131,33 @@ bool journal_store(const struct map *map, struct change *change, struct session 
     return done;
 }
 
-struct writing {
-    struct cluster *cluster;
-    struct change *change;
-};
-
 static bool store_on_shard(void *context, struct session *session, uint32_t index,
                            shardring_error **error)
 {
-    const struct writing *writing = context;
+    const struct journal_work *work = context;
 
     (void)index;
-    return journal_store(writing->cluster->map, writing->change, session, error);
+    return journal_store(work->cluster->map, work->change, session, error);
 }
 
 bool journal_write(struct cluster *cluster, struct change *change, bool all,
                    shardring_error **error)
 {
     return publish_map(cluster, all ? PUBLISH_TO_ALL : PUBLISH_TO_CONNECTED, store_on_shard,
-                       &(struct writing){cluster, change}, error) &&
+                       &(struct journal_work){cluster, change}, error) &&
            history_keep(cluster->catalog, change, error);
 }
 
 static bool write_to_all(void *context, shardring_error **error)
 {
-    const struct writing *writing = context;
+    const struct journal_work *work = context;
 
-    return journal_write(writing->cluster, writing->change, true, error);
+    return journal_write(work->cluster, work->change, true, error);
 }
 
 bool journal_record(struct cluster *cluster, struct change *change, shardring_error **error)
 {
-    return cluster_retry(cluster, write_to_all, &(struct writing){cluster, change}, error);
+    return cluster_retry(cluster, write_to_all, &(struct journal_work){cluster, change}, error);
 }
 
 void journal_note(struct cluster *cluster, struct change *change)

@@ -41,7 +41,13 @@ void journal_note(struct cluster *cluster, struct change *change);
 void journal_note_error(struct cluster *cluster, struct change *change,
                         const shardring_error *error);
 
-/* Takes an open change to its end; one that is aborting, if it can, back to its beginning. */
+/* The context of a callback that works on a change. */
+struct journal_work {
+    struct cluster *cluster;
+    struct change *change;
+};
+
+/* Some work on an open change: one phase, or all that is left to do. */
 typedef bool change_work(struct cluster *cluster, struct change *change, shardring_error **error);
 /*
  * Calls `work` under the change's limits; a new change first gets those of this host. If the work
