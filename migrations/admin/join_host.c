@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "migrations/cluster/journal.h"
+#include "migrations/journal/history.h"
 #include "router/base/conninfo.h"
 #include "router/host/address.h"
 #include "router/login/connect.h"
@@ -206,7 +206,7 @@ static bool save(struct join *join, const char *path, shardring_error **error)
     if (!join->known)
         return catalog_create(path, cluster->map, error) &&
                (cluster->catalog = catalog_open(path, true, error)) &&
-               journal_fetch(cluster, join->entries, false, error);
+               history_fetch(cluster, join->entries, false, error);
     if (rewind)
         findings_put(join->warnings, SEVERITY_WARNING, "the catalog was newer than every shard",
                      format(&join->arena,
@@ -214,7 +214,7 @@ static bool save(struct join *join, const char *path, shardring_error **error)
                             ", as after a restore.",
                             join->known->revision, cluster->map->revision),
                      "Run `shardctl verify`, and restart the programs that hold the newer map.");
-    return journal_fetch(cluster, join->entries, rewind, error) &&
+    return history_fetch(cluster, join->entries, rewind, error) &&
            ((is_same_cluster(join) && !rewind) ||
             reset_catalog(cluster->catalog, cluster->map->cluster, error)) &&
            catalog_write_map(cluster->catalog, cluster->map, error);

@@ -7,6 +7,7 @@
 #include "migrations/base/shell.h"
 #include "migrations/check/preflight.h"
 #include "migrations/cluster/publish.h"
+#include "migrations/journal/idle.h"
 #include "migrations/shard/install.h"
 #include "router/map/table_names.h"
 #include "router/map/token.h"
@@ -137,7 +138,7 @@ bool tables_add(struct cluster *cluster, const char *const *names, size_t count,
                 enum table_role role, const char *key, struct findings *findings,
                 shardring_error **error)
 {
-    if (!cluster_require_idle(cluster, NULL, error))
+    if (!idle_require(cluster, NULL, error))
         return false;
 
     const size_t known = cluster->map->table_count;
@@ -156,7 +157,7 @@ bool tables_add(struct cluster *cluster, const char *const *names, size_t count,
 bool tables_remove(struct cluster *cluster, const char *const *names, size_t count,
                    struct findings *findings, shardring_error **error)
 {
-    if (!cluster_require_idle(cluster, NULL, error))
+    if (!idle_require(cluster, NULL, error))
         return false;
     for (size_t i = 0; i < count; i++) {
         const struct table *table = table_named(cluster->map, names[i], error);

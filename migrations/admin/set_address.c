@@ -11,8 +11,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "migrations/cluster/journal.h"
 #include "migrations/cluster/publish.h"
+#include "migrations/journal/history.h"
+#include "migrations/journal/journal.h"
 #include "migrations/shard/install.h"
 #include "router/base/text.h"
 #include "router/host/address.h"
@@ -57,7 +58,7 @@ static bool use_new_address(struct work *work, const char *dsn, shardring_error 
     shard->address = keep(work, address.place);
     shard->user = keep(work, address.user ? address.user : known->user);
     cluster->new_address = shard;
-    cluster->upgrades_new_address = !journal_catalog_is_old(cluster->catalog);
+    cluster->upgrades_new_address = !history_catalog_is_old(cluster->catalog);
 
     const bool done = keyring_take(cluster->keyring, shard->name, shard->user, &address, error);
     address_free(&address);
@@ -118,10 +119,8 @@ static bool reach_primary(struct work *work, shardring_error **error)
 
 static bool may_be_ahead(const struct map *map, const struct change *change, const char *name)
 {
-    const json_t *lost = change_is_open(change) ? json_object_get(change->plan, "lost") : NULL;
-
-    if (lost)
-        return !json_object_get(lost, name);
+    if (change_is_open(change) && change->lost.count > 0)
+        return !change_loses(change, name);
     for (size_t i = 0; change_is_open(change) && i < change->move_count; i++)
         if (strcmp(change->moves[i].source, name) == 0 ||
             strcmp(change->moves[i].target, name) == 0)

@@ -1,10 +1,10 @@
 /* Following foreign keys from one column, to give every table a role. */
 #include "migrations/admin/suggest.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "migrations/base/map_json.h"
+#include "migrations/base/spelling.h"
 #include "migrations/shard/inspect.h"
 #include "schema/sql.h"
 
@@ -163,29 +163,6 @@ static void warn_about_key(const struct schema *schema, const struct candidate *
             "Change its type first.");
 }
 
-/* The number of letters to add, drop or change, whatever their case. */
-static size_t distance(const char *one, const char *other, struct arena *arena)
-{
-    const size_t length = strlen(other);
-    size_t *row = arena_array(arena, length + 1, sizeof *row);
-
-    for (size_t j = 0; j <= length; j++)
-        row[j] = j;
-    for (; *one; one++) {
-        size_t diagonal = row[0]++;
-
-        for (size_t j = 0; j < length; j++) {
-            const size_t changed =
-                diagonal + (tolower((unsigned char)*one) != tolower((unsigned char)other[j]));
-            const size_t skipped = 1 + (row[j] < row[j + 1] ? row[j] : row[j + 1]);
-
-            diagonal = row[j + 1];
-            row[j + 1] = changed < skipped ? changed : skipped;
-        }
-    }
-    return row[length];
-}
-
 static bool refuse_column(const struct schema *schema, const char *typed, struct arena *arena,
                           shardring_error **error)
 {
@@ -198,7 +175,8 @@ static bool refuse_column(const struct schema *schema, const char *typed, struct
     json_object_foreach(seen, name, column)
     {
         if (similar.count < MOST_SIMILAR_NAMES &&
-            (strcasestr(name, typed) || distance(name, typed, arena) <= 1 + strlen(typed) / 4))
+            (strcasestr(name, typed) ||
+             spelling_distance(arena, name, typed, true) <= 1 + strlen(typed) / 4))
             lines_add(&similar, "%s", name);
     }
     json_decref(seen);

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "migrations/cluster/journal.h"
+#include "migrations/journal/history.h"
 
 static bool plan_shard(struct cluster *cluster, struct shard_upgrade *part, shardring_error **error)
 {
@@ -29,7 +29,7 @@ bool upgrade_plan(struct cluster *cluster, struct upgrade *upgrade, shardring_er
 {
     *upgrade = (struct upgrade){
         .cluster = cluster,
-        .catalog = journal_catalog_is_old(cluster->catalog) ? UPGRADE_DUE : UPGRADE_NOT_NEEDED,
+        .catalog = history_catalog_is_old(cluster->catalog) ? UPGRADE_DUE : UPGRADE_NOT_NEEDED,
     };
 
     /*
@@ -74,7 +74,7 @@ bool upgrade_run(struct upgrade *upgrade, shardring_error **error)
     }
 
     /* Even if it seems done: an upgrade that was killed may have left old text in the file. */
-    if (!journal_upgrade_catalog(cluster, error))
+    if (!history_upgrade_catalog(cluster, error))
         return false;
     if (upgrade->catalog == UPGRADE_DUE)
         upgrade->catalog = UPGRADE_DONE;

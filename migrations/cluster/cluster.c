@@ -8,7 +8,6 @@
 #include "migrations/base/reason.h"
 #include "migrations/shard/formats.h"
 #include "migrations/shard/inspect.h"
-#include "migrations/shard/install.h"
 #include "router/base/clock.h"
 #include "router/base/text.h"
 #include "router/map/map_rows.h"
@@ -446,15 +445,4 @@ bool cluster_follow_renames(struct cluster *cluster, shardring_error **error)
     struct session *session = cluster_any(cluster, error);
 
     return session && inspect_renames(session, cluster->map, error);
-}
-
-bool cluster_publish(struct cluster *cluster, shardring_error **error)
-{
-    for (size_t i = 0; i < cluster->map->shard_count; i++) {
-        struct session *session = cluster_session(cluster, cluster->map->shards[i].name, error);
-
-        if (!session || (session->is_member && !install_map(session, cluster->map, error)))
-            return false;
-    }
-    return catalog_write_map(cluster->catalog, cluster->map, error);
 }

@@ -84,5 +84,3 @@ MUST_CHECK bool formats_upgrade(struct cluster *cluster, struct session *session
 MUST_CHECK bool cluster_sync(struct cluster *cluster, shardring_error **error);
 /* Brings the map in memory up to date with renamed tables and key columns. */
 MUST_CHECK bool cluster_follow_renames(struct cluster *cluster, shardring_error **error);
-/* Stores the map on every shard, then in the catalog. */
-MUST_CHECK bool cluster_publish(struct cluster *cluster, shardring_error **error);
