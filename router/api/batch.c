@@ -1,36 +1,33 @@
 /*
- * Many statements at once: a queue for each shard, sent in convoys, with one loop over them all.
+ * Many statements at once: a queue for each shard, sent in pipelines, with one loop over them all.
  *
  * A key's statements are all in one queue, in the caller's order, and only a queue's head is ever
- * taken off it. Whatever is out of the ordinary is left to shardring_run(), between passes, when no
- * connection is held: a server that waited for us to read might be holding the turnstile.
+ * taken off it. A head that has to be redirected or retried becomes a request. Requests run between
+ * passes, when no connection is held: a server that waits for us to read may hold the turnstile.
  */
 #include <stdlib.h>
 
-#include "router/map/token.h"
+#include "router/route/driver.h"
 #include "router/route/refresh.h"
 #include "router/statement/check.h"
 #include "router/wire/pipeline.h"
 
-/* Milliseconds to wait for a connection while holding another. Longer, two batches deadlock. */
+/* Milliseconds to wait for a connection while holding one; a long wait could be a deadlock. */
 enum { BRIEFLY = 1 };
 
 struct entry {
     struct entry *next;
-    bool alone;      /* it cannot go in a convoy */
+    bool alone;      /* it cannot go in a pipeline */
     bool reprepared; /* which is tried once */
     bool done;
 };
 
-/* What has stopped a queue's head. */
-enum obstacle { NONE, REFUSED, UNREACHABLE };
-
 struct queue {
     struct pool *pool;
     struct entry *head;
-    enum obstacle obstacle;
-    struct convoy *convoy; /* while it holds a connection */
-    size_t stride;         /* of the next convoy; short after a failure, which wastes the rest */
+    struct pipeline *pipeline; /* while it holds a connection */
+    size_t length;             /* of the next pipeline; short after a failure */
+    struct request *request;   /* set while the head is being redirected or retried */
 };
 
 struct batch {
@@ -48,7 +45,7 @@ struct batch {
     struct exchange **awaited;
     struct pollfd *sockets;
 
-    shardring_error *dead_end; /* a key found no owner in this view; others need not wait as long */
+    shardring_error *no_owner; /* a key found no owner in this view, so others do not wait */
 };
 
 static const shardring_statement *statement_of(const struct batch *batch, const struct entry *entry)
@@ -56,41 +53,40 @@ static const shardring_statement *statement_of(const struct batch *batch, const 
     return &batch->statements[entry - batch->entries];
 }
 
-/* Takes the result; `error` stays the caller's. */
-static void finish(struct batch *batch, struct entry *entry, PGresult *result,
-                   const shardring_error *error)
+/* Takes the head off the queue, and gives the caller its result or its error. */
+static void finish_head(struct batch *batch, struct queue *queue, PGresult *result,
+                        shardring_error *error)
 {
-    const ptrdiff_t index = entry - batch->entries;
+    const ptrdiff_t index = queue->head - batch->entries;
 
     batch->results[index] = result;
-    if (!result && batch->errors) {
-        error_repeat(&batch->errors[index], error);
-        error_recode(&batch->errors[index],
-                     shardring_error_code(error)); /* doubt outlasts memory */
-    }
+    error_pass(batch->errors ? &batch->errors[index] : NULL, error);
     batch->failed |= !result;
     batch->unfinished--;
-    entry->done = true;
+    queue->head->done = true;
+    queue->head = queue->head->next;
 }
 
-static struct entry *pop(struct queue *queue)
-{
-    struct entry *head = queue->head;
-
-    queue->head = head->next;
-    return head;
-}
-
-static void fail_head(struct batch *batch, struct queue *queue, const shardring_error *error)
+static void fail_head(struct batch *batch, struct queue *queue, shardring_error *error)
 {
     pool_count(queue->pool, SHARDRING_ERRORS);
-    finish(batch, pop(queue), NULL, error);
+    finish_head(batch, queue, NULL, error);
 }
 
-static void fail_queue(struct batch *batch, struct queue *queue, const shardring_error *error)
+static shardring_error *copy_of(const shardring_error *error)
+{
+    shardring_error *copy = NULL;
+
+    error_repeat(&copy, error);
+    return copy;
+}
+
+/* Takes `error`, as the functions above do. */
+static void fail_queue(struct batch *batch, struct queue *queue, shardring_error *error)
 {
     while (queue->head)
-        fail_head(batch, queue, error);
+        fail_head(batch, queue, copy_of(error));
+    shardring_error_free(error);
 }
 
 /* A server may still be running what is in doubt, and a new connection could overtake that. */
@@ -103,33 +99,42 @@ static void abandon_queue(struct batch *batch, struct queue *queue)
          "the statement was not sent, since shard \"%s\" left an earlier one unanswered", shard);
     error_shard(&error, shard);
     fail_queue(batch, queue, error);
-    shardring_error_free(error);
+}
+
+/* Between passes, a request holds no connection. */
+static void drop_request(struct queue *queue)
+{
+    if (queue->request)
+        shardring_error_free(queue->request->error);
+    free(queue->request);
+    queue->request = NULL;
 }
 
 static void free_queues(struct batch *batch)
 {
+    for (size_t i = 0; batch->queues && i < batch->view->map->shard_count; i++)
+        drop_request(&batch->queues[i]);
     free(batch->queues);
     free(batch->awaited);
     free(batch->sockets);
-    error_clear(&batch->dead_end);
+    error_clear(&batch->no_owner);
 }
 
-static bool may_share_convoy(const struct batch *batch, const shardring_statement *statement)
+static bool may_share_pipeline(const struct batch *batch, const shardring_statement *statement)
 {
-    const uint32_t kind = statement->key.kind;
-
     return check_statement(batch->router, statement, NULL) &&
-           !(statement->flags & SHARDRING_REPLICA) && key_kind_name(kind) &&
-           (batch->view->kinds & UINT32_C(1) << kind || !batch->view->kinds);
+           !(statement->flags & SHARDRING_REPLICA) &&
+           router_accepts_key(batch->view, statement->key);
 }
 
-/* Deals the unfinished statements out by the newest view. */
+/* Puts the unfinished statements in queues, by the newest view. */
 static bool make_queues(struct batch *batch)
 {
-    const struct view *view = batch->view = router_view(batch->router);
+    const struct view *view = router_view(batch->router);
     const size_t shards = view->map->shard_count;
 
     free_queues(batch);
+    batch->view = view;
     batch->queues = calloc(shards, sizeof *batch->queues);
     batch->awaited = calloc(shards, sizeof(struct exchange *));
     batch->sockets = calloc(shards, sizeof *batch->sockets);
@@ -137,7 +142,7 @@ static bool make_queues(struct batch *batch)
         return false;
 
     for (size_t i = 0; i < shards; i++)
-        batch->queues[i] = (struct queue){.pool = view->pools[i], .stride = MAX_CONVOY};
+        batch->queues[i] = (struct queue){.pool = view->pools[i], .length = MAX_PIPELINE};
     for (size_t i = batch->count; i-- > 0;) {
         const shardring_statement *statement = &batch->statements[i];
         struct queue *queue = &batch->queues[ring_lookup(&view->ring, statement->key.token)];
@@ -145,7 +150,7 @@ static bool make_queues(struct batch *batch)
 
         if (entry->done)
             continue;
-        entry->alone = !may_share_convoy(batch, statement);
+        entry->alone = !may_share_pipeline(batch, statement);
         entry->next = queue->head;
         queue->head = entry;
     }
@@ -159,131 +164,145 @@ static bool view_has_changed(const struct batch *batch)
 
 static bool can_send(const struct queue *queue)
 {
-    return queue->head && !queue->head->alone && queue->obstacle == NONE;
+    return queue->head && !queue->head->alone && !queue->request;
 }
 
-static void send_convoy(const struct batch *batch, struct queue *queue)
+static void send_pipeline(const struct batch *batch, struct queue *queue)
 {
-    const shardring_statement *statements[MAX_CONVOY];
+    const shardring_statement *statements[MAX_PIPELINE];
     size_t count = 0;
 
-    for (const struct entry *entry = queue->head; entry && !entry->alone && count < queue->stride;
+    for (const struct entry *entry = queue->head; entry && !entry->alone && count < queue->length;
          entry = entry->next)
         statements[count++] = statement_of(batch, entry);
-    convoy_send(queue->convoy, statements, count, batch->view->map->epoch);
+    pipeline_send(queue->pipeline, statements, count, batch->view->map->epoch);
 }
 
-static void fail_head_in(struct batch *batch, struct queue *queue, const struct exchange *exchange)
+/* Makes the queue's head a request, whose first attempt has failed. Takes `error`. */
+static void start_request(struct batch *batch, struct queue *queue, enum request_outcome outcome,
+                          shardring_error *error)
 {
-    shardring_error *error = NULL;
+    const shardring_statement *statement = statement_of(batch, queue->head);
 
-    exchange_fail(exchange, &error);
-    fail_head(batch, queue, error);
-    shardring_error_free(error);
+    if (!(queue->request = malloc(sizeof *queue->request))) {
+        fail_no_memory(&error);
+        fail_head(batch, queue, error);
+        return;
+    }
+    *queue->request =
+        (struct request){.router = batch->router,
+                         .key = statement->key,
+                         .flags = statement->flags,
+                         .statement = statement,
+                         .error = error,
+                         .view = batch->view,
+                         .pool = queue->pool,
+                         .connection = queue->pipeline ? queue->pipeline->connection : NULL};
+    request_report(queue->request, outcome);
 }
 
 /* The queue's head has failed in this exchange. Either that is final, or it stays at the head. */
-static void judge(struct batch *batch, struct queue *queue, const struct exchange *exchange)
+static void handle_failure(struct batch *batch, struct queue *queue,
+                           const struct exchange *exchange)
 {
-    const bool lost = exchange->connection->broken;
+    const enum request_outcome outcome = request_judge(exchange);
+    /* Unless the server itself stopped, it may still be running the statements before this one. */
+    const bool lost = (outcome == ATTEMPT_DROPPED || outcome == ATTEMPT_UNREACHABLE) &&
+                      pipeline_was_stopped(queue->pipeline);
+    shardring_error *error = NULL;
 
-    if (exchange_failed_with(exchange, STEP_ENTER, SQLSTATE_KEY_MOVED)) {
-        pool_count(queue->pool, SHARDRING_REDIRECTS);
-        queue->obstacle = REFUSED;
-    } else if (!lost && exchange_expire_statements(exchange) && !queue->head->reprepared) {
-        queue->head->reprepared = true;
-    } else if (lost && convoy_was_stopped(queue->convoy) && !exchange->commit_pending &&
-               exchange->failed.kind < STEP_STATEMENT) {
-        queue->obstacle = UNREACHABLE;
-    } else {
-        fail_head_in(batch, queue, exchange);
+    if (outcome == ATTEMPT_OLD_STATEMENT && !queue->head->reprepared) {
+        queue->head->reprepared = true; /* it goes in the next pipeline */
+        return;
     }
+    exchange_fail(exchange, &error);
+    if (outcome == ATTEMPT_REFUSED || lost)
+        start_request(batch, queue, lost ? ATTEMPT_DROPPED : outcome, error);
+    else
+        fail_head(batch, queue, error);
 }
 
-/* Takes what a convoy has settled off the queue. What the server skipped stays there. */
-static void unload_convoy(struct batch *batch, struct queue *queue)
+/* Takes what a pipeline has finished off the queue. What the server skipped stays there. */
+static void take_answers(struct batch *batch, struct queue *queue)
 {
-    struct convoy *convoy = queue->convoy;
-    const bool stopped = convoy_was_stopped(convoy);
+    struct pipeline *pipeline = queue->pipeline;
+    const bool stopped = pipeline_was_stopped(pipeline);
     size_t served = 0;
 
-    for (size_t i = 0; i < convoy->count; i++) {
-        struct exchange *exchange = &convoy->transactions[i];
+    for (size_t i = 0; i < pipeline->count; i++) {
+        struct exchange *exchange = &pipeline->transactions[i];
 
-        if (stopped && exchange > convoy->culprit)
+        if (stopped && exchange > pipeline->first_failed)
             break;
         pool_count(queue->pool, SHARDRING_STATEMENTS);
-        if (exchange->listened)
-            fail_head_in(batch, queue, exchange);
-        else if (exchange->committed)
-            finish(batch, pop(queue), exchange_take_result(exchange), NULL);
+        if (exchange->committed && !exchange->listened)
+            finish_head(batch, queue, exchange_take_result(exchange), NULL);
         else
-            judge(batch, queue, exchange);
+            handle_failure(batch, queue, exchange);
         served += exchange->committed;
     }
-    if (stopped && convoy->culprit < convoy->transactions)
-        queue->obstacle = UNREACHABLE;
-    if (!stopped && served < convoy->count)
+    if (stopped && pipeline->first_failed < pipeline->transactions)
+        handle_failure(batch, queue, pipeline->first_failed); /* before any statement ran */
+    if (!stopped && served < pipeline->count)
         abandon_queue(batch, queue);
 
-    const size_t stride = 2 * (convoy->culprit ? served + 1 : queue->stride);
-    queue->stride = stride < MAX_CONVOY ? stride : MAX_CONVOY;
-    convoy_clear(convoy);
+    const size_t length = 2 * (pipeline->first_failed ? served + 1 : queue->length);
+    queue->length = length < MAX_PIPELINE ? length : MAX_PIPELINE;
+    pipeline_clear(pipeline);
 }
 
-static void let_go(const struct batch *batch, struct queue *queue)
+static void release(const struct batch *batch, struct queue *queue)
 {
-    struct connection *connection = queue->convoy->connection;
-
-    free(queue->convoy);
-    queue->convoy = NULL;
-    if (queue->obstacle == REFUSED && !view_has_changed(batch))
-        refresh_and_release(batch->router, connection);
+    if (queue->request)
+        driver_step(queue->request); /* its first step gives the connection back */
     else
-        release_and_keep_up(batch->router, connection);
+        refresh_release(batch->router, queue->pipeline->connection);
+    free(queue->pipeline);
+    queue->pipeline = NULL;
 }
 
-/* Keeps a queue going. Returns the exchange that it waits on, or NULL once it has let go. */
+/* Keeps a queue going. Returns the exchange that it waits on, or NULL once it has no connection. */
 static struct exchange *advance(struct batch *batch, struct queue *queue)
 {
-    while (queue->convoy && convoy_advance(queue->convoy)) {
-        struct connection *connection = queue->convoy->connection;
+    while (queue->pipeline && pipeline_advance(queue->pipeline)) {
+        struct connection *connection = queue->pipeline->connection;
 
-        unload_convoy(batch, queue);
+        take_answers(batch, queue);
         connection_rollback(connection);
         if (can_send(queue) && !connection->broken)
-            send_convoy(batch, queue);
+            send_pipeline(batch, queue);
         else
-            let_go(batch, queue);
+            release(batch, queue);
     }
-    return queue->convoy ? queue->convoy->current : NULL;
+    return queue->pipeline ? queue->pipeline->current : NULL;
 }
 
 /* A queue whose pool is full waits for a later pass, if the batch holds another connection. */
 static bool acquire(struct batch *batch, struct queue *queue, bool holding)
 {
-    const int64_t patience = holding ? BRIEFLY : batch->router->connector.config->wait_timeout;
+    const int64_t timeout = holding ? BRIEFLY : batch->router->connector.config->wait_timeout;
     shardring_error *error = NULL;
     bool full = false;
-    struct connection *connection = pool_acquire(queue->pool, patience, &full, &error);
+    struct connection *connection = pool_acquire(queue->pool, timeout, &full, &error);
 
     if (connection) {
-        queue->convoy =
-            convoy_new(connection, batch->unfinished < MAX_CONVOY ? batch->unfinished : MAX_CONVOY);
-        if (queue->convoy)
+        queue->pipeline = pipeline_new(
+            connection, batch->unfinished < MAX_PIPELINE ? batch->unfinished : MAX_PIPELINE);
+        if (queue->pipeline)
             return true;
         pool_release(connection);
         fail_no_memory(&error);
     }
     if (!connection && !full)
-        queue->obstacle = UNREACHABLE;
+        start_request(batch, queue, ATTEMPT_UNREACHABLE, error);
     else if (connection || !holding)
         fail_queue(batch, queue, error);
-    shardring_error_free(error);
+    else
+        shardring_error_free(error);
     return false;
 }
 
-/* Runs every queue as far as convoys can take it. */
+/* Runs every queue as far as pipelines can take it. */
 static void run_pass(struct batch *batch)
 {
     const size_t shards = batch->view->map->shard_count;
@@ -293,9 +312,9 @@ static void run_pass(struct batch *batch)
         if (can_send(&batch->queues[i]))
             holding |= acquire(batch, &batch->queues[i], holding);
     for (size_t i = 0; i < shards; i++) {
-        if (batch->queues[i].convoy) {
-            send_convoy(batch, &batch->queues[i]);
-            batch->awaited[i] = batch->queues[i].convoy->current;
+        if (batch->queues[i].pipeline) {
+            send_pipeline(batch, &batch->queues[i]);
+            batch->awaited[i] = batch->queues[i].pipeline->current;
         }
     }
     while (holding) {
@@ -308,31 +327,38 @@ static void run_pass(struct batch *batch)
     }
 }
 
-/* Runs a queue's head by itself. If the obstacle stays, those behind it are spared the wait. */
+/*
+ * Finishes the head's request, or runs a head that cannot go in a pipeline. If a request finds no
+ * shard, the statements behind it fail without waiting as long.
+ */
 static void run_alone(struct batch *batch, struct queue *queue)
 {
-    const enum obstacle obstacle = queue->obstacle;
+    const bool retrying = queue->request != NULL;
+    const bool refused = retrying && queue->request->outcome == ATTEMPT_REFUSED;
 
-    queue->obstacle = NONE;
-    if (obstacle == REFUSED && batch->dead_end) {
-        fail_head(batch, queue, batch->dead_end);
+    if (refused && batch->no_owner) {
+        drop_request(queue);
+        fail_head(batch, queue, copy_of(batch->no_owner));
         return;
     }
 
     shardring_error *error = NULL;
-    PGresult *result = shardring_run(batch->router, statement_of(batch, queue->head), &error);
-    const shardring_code code = result ? SHARDRING_OK : shardring_error_code(error);
-    const bool stuck =
-        !view_has_changed(batch) && (code == SHARDRING_UNAVAILABLE || code == SHARDRING_MISUSE);
+    PGresult *result = retrying
+                           ? driver_result(queue->request, &error)
+                           : shardring_run(batch->router, statement_of(batch, queue->head), &error);
+    const shardring_code code = shardring_error_code(error);
+    const bool stuck = retrying && !view_has_changed(batch) &&
+                       (code == SHARDRING_UNAVAILABLE || code == SHARDRING_MISUSE);
+    shardring_error *copy = stuck ? copy_of(error) : NULL;
 
-    finish(batch, pop(queue), result, error);
-    if (code == SHARDRING_IN_DOUBT && obstacle != NONE)
+    drop_request(queue);
+    finish_head(batch, queue, result, error);
+    if (retrying && code == SHARDRING_IN_DOUBT)
         abandon_queue(batch, queue);
-    else if (stuck && obstacle == UNREACHABLE)
-        fail_queue(batch, queue, error);
-    else if (stuck && obstacle == REFUSED)
-        error_repeat(&batch->dead_end, error);
-    shardring_error_free(error);
+    else if (stuck && refused)
+        batch->no_owner = copy;
+    else if (stuck)
+        fail_queue(batch, queue, copy);
 }
 
 static bool run_queues(struct batch *batch)

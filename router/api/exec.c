@@ -1,15 +1,6 @@
 /* One statement in its own transaction, in one round trip. */
-#include "router/route/refresh.h"
-#include "router/route/request.h"
+#include "router/route/driver.h"
 #include "router/statement/check.h"
-
-static PGresult *finish(shardring *router, struct connection *connection,
-                        const struct request *request)
-{
-    if (connection)
-        release_and_keep_up(router, connection);
-    return request->result;
-}
 
 PGresult *shardring_run(shardring *router, const shardring_statement *statement,
                         shardring_error **error)
@@ -18,8 +9,8 @@ PGresult *shardring_run(shardring *router, const shardring_statement *statement,
         return NULL;
 
     struct request request = {
-        .key = statement->key, .flags = statement->flags, .statement = statement};
-    return finish(router, route(router, &request, error), &request);
+        .router = router, .key = statement->key, .flags = statement->flags, .statement = statement};
+    return driver_result(&request, error);
 }
 
 PGresult *shardring_exec(shardring *router, shardring_key key, const char *sql, int count,
@@ -39,6 +30,7 @@ PGresult *shardring_read_reference(shardring *router, const shardring_statement 
     shardring_statement read = *statement;
     read.flags |= SHARDRING_READ_ONLY;
 
-    struct request request = {.flags = read.flags, .statement = &read};
-    return finish(router, route_anywhere(router, &request, NULL, error), &request);
+    struct request request = {
+        .router = router, .target = TARGET_ANY, .flags = read.flags, .statement = &read};
+    return driver_result(&request, error);
 }

@@ -1,32 +1,38 @@
-/* Reading from all shards by one map: every shard agrees to it before any is asked for a row. */
+/*
+ * Reading from all shards by one map.
+ *
+ * Each shard's part has two exchanges. The first opens a transaction, in which the shard accepts
+ * the map and says what SQL to run. The second runs that SQL, and passes its rows on. No second
+ * exchange starts until every first has succeeded, so an attempt that is repeated has given no row.
+ */
 #include "router/api/fanout.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "router/api/fanout_legs.h"
 #include "router/base/clock.h"
-#include "router/login/connect.h"
+#include "router/route/driver.h"
 #include "router/route/refresh.h"
 #include "router/statement/check.h"
 #include "router/statement/settings.h"
-#include "router/wire/exchange.h"
+#include "router/wire/guarded.h"
+#include "schema/sql.h"
 
-/* Milliseconds between tries at a map that some shard will not take. */
-enum { PAUSE = 20 };
+/* Milliseconds of unwanted rows that are cheaper to read than a new connection is to make. */
+enum { DRAIN_TIME = 50 };
 
-/* One call's progress. */
 struct fanout {
-    shardring *router;
+    struct request request;
     const shardring_statement *statement;
     char *types, *settings; /* as SQL arrays; the latter may be NULL */
-    const struct view *view;
-    struct legs legs; /* one for each of the view's shards */
-    shardring_error *error;
+    struct row_sink sink;
 
-    int64_t deadline;           /* for finding a map that all agree to; 0 until the first refusal */
-    bool full;                  /* a pool had no connection to spare */
-    bool reconnected, borrowed; /* each is tried once */
+    /* These have a place for each shard of the request's view. */
+    size_t count;
+    struct exchange *parts; /* one without a connection is left out */
+    struct exchange **awaited;
+    struct pollfd *sockets;
 };
 
 static char *format_types(const shardring_statement *statement)
@@ -43,203 +49,215 @@ static char *format_types(const shardring_statement *statement)
     return array;
 }
 
-static bool make_legs(struct fanout *fanout)
-{
-    const struct view *view = fanout->view = router_view(fanout->router);
-    struct legs *legs = &fanout->legs;
+/* Sending */
 
-    legs->items = calloc(view->map->shard_count, sizeof *legs->items);
-    legs->sockets = calloc(view->map->shard_count, sizeof *legs->sockets);
-    legs->stopped = false;
-    if (!legs->items || !legs->sockets)
-        return fail_no_memory(&fanout->error);
-    for (; legs->count < view->map->shard_count; legs->count++)
-        legs->items[legs->count].pool = view->pools[legs->count];
-    return true;
+static void send_opening(const struct fanout *fanout, struct exchange *part, const char *tokens)
+{
+    struct connection *connection = part->connection;
+    const unsigned isolation = fanout->statement->flags & SHARDRING_SERIALIZABLE
+                                   ? SHARDRING_SERIALIZABLE
+                                   : SHARDRING_REPEATABLE_READ;
+    char timeout[sizeof "-9223372036854775808"], epoch[sizeof timeout];
+
+    snprintf(timeout, sizeof timeout, "%" PRId64, connection->config->statement_timeout);
+    snprintf(epoch, sizeof epoch, "%" PRId64, fanout->request.view->map->epoch);
+    pool_count(connection->pool, SHARDRING_STATEMENTS);
+    connection->dirty = true;
+
+    exchange_send_sql(part, STEP_BEGIN, begin_statement(isolation | SHARDRING_READ_ONLY), 0, NULL);
+    if (!connection->prepares) /* a pooler's session may come from any client */
+        exchange_send_sql(part, STEP_SETTINGS, CLEAN_SQL, 2,
+                          (const char *[]){connection->kept, connection->direct ? "t" : "f"});
+    exchange_send_sql(part, STEP_SETTINGS, sql_router_fanout_limits, 1, (const char *[]){timeout});
+    if (fanout->settings)
+        exchange_send_sql(part, STEP_SETTINGS, SETTINGS_SQL, 1, (const char *[]){fanout->settings});
+    exchange_send_sql(part, STEP_ENTER_FANOUT,
+                      "SELECT shardring.fanout($1, $2, $3, $4), shardring.revision()", 4,
+                      (const char *[]){tokens, epoch, fanout->statement->sql, fanout->types});
+    exchange_sync(part);
+    exchange_set_deadline(part, exchange_deadline(connection));
 }
 
-static void release_legs(struct fanout *fanout)
+static bool open_part(const struct fanout *fanout, uint32_t shard)
 {
-    struct legs *legs = &fanout->legs;
+    struct ranges ranges = {0};
+    char *tokens =
+        ring_ranges(&fanout->request.view->ring, shard, &ranges) ? ranges_format(&ranges) : NULL;
+    const bool sent = tokens != NULL;
 
-    legs_stop(legs);
-    for (size_t i = 0; i < legs->count; i++) {
-        if (legs->items[i].connection)
-            release_and_keep_up(fanout->router, legs->items[i].connection);
-        PQclear(legs->items[i].opening);
-        shardring_error_free(legs->items[i].error);
+    if (sent)
+        send_opening(fanout, &fanout->parts[shard], tokens);
+    free(tokens);
+    ranges_free(&ranges);
+    return sent;
+}
+
+static void send_query(struct fanout *fanout, struct exchange *part)
+{
+    PGresult *opening = exchange_take_result(part);
+    shardring_statement query = *fanout->statement;
+
+    query.sql = PQgetvalue(opening, 0, 0);
+    part->connection->revision = strtoll(PQgetvalue(opening, 0, 1), NULL, 10);
+
+    *part = (struct exchange){.connection = part->connection};
+    exchange_send_to_sink(part, &query, &fanout->sink);
+    exchange_send_sql(part, STEP_CLEAN, "ROLLBACK", 0, NULL);
+    guarded_clean(part);
+    exchange_sync(part);
+    exchange_set_deadline(part, exchange_deadline(part->connection));
+    PQclear(opening);
+}
+
+/* Waiting */
+
+/* Lists the parts that still expect answers, and returns whether there are any. */
+static bool list_awaited(struct fanout *fanout)
+{
+    bool any = false;
+
+    for (size_t i = 0; i < fanout->count; i++) {
+        struct exchange *part = &fanout->parts[i];
+
+        fanout->awaited[i] = part->connection && !exchange_flush(part) ? part : NULL;
+        any |= fanout->awaited[i] != NULL;
     }
-    free(legs->items);
-    free(legs->sockets);
-    *legs = (struct legs){.sink = legs->sink};
+    return any;
 }
 
-static int64_t statement_deadline(const struct leg *leg)
+static bool cannot_filter(const struct exchange *part)
 {
-    return exchange_deadline(&(struct exchange){.connection = leg->connection});
+    return exchange_failed_with(part, STEP_ENTER_FANOUT, SQLSTATE_UNFILTERED);
 }
 
 /*
- * Takes connections in the map's order, so that no two calls wait for each other. A shard that owns
- * nothing is left out: it may have no tables yet. Returns the leg that failed, if any.
+ * Takes answers until all have come, a part has failed, or the sink has stopped. Returns the part
+ * that failed, if any. A shard that cannot filter the query counts last: another may ask for a
+ * newer map, under which no filter is needed.
  */
-static struct leg *connect_legs(struct fanout *fanout)
+static struct exchange *wait_for_parts(struct fanout *fanout)
 {
-    const int64_t patience = fanout->router->connector.config->wait_timeout;
+    for (;;) {
+        const bool waiting = list_awaited(fanout);
+        struct exchange *unfiltered = NULL;
 
-    for (uint32_t i = 0; i < fanout->legs.count; i++) {
-        struct leg *leg = &fanout->legs.items[i];
-
-        if (ring_share(&fanout->view->ring, i) == 0)
-            continue;
-        leg->connection = pool_acquire(leg->pool, patience, &fanout->full, &leg->error);
-        if (!leg->connection)
-            return leg;
-    }
-    return NULL;
-}
-
-static bool open_leg(const struct fanout *fanout, uint32_t shard)
-{
-    struct leg *leg = &fanout->legs.items[shard];
-    struct ranges ranges = {0};
-    char *tokens = ring_ranges(&fanout->view->ring, shard, &ranges) ? ranges_format(&ranges) : NULL;
-    const bool sent = tokens != NULL;
-
-    if (sent) {
-        pool_count(leg->pool, SHARDRING_STATEMENTS);
-        leg_open(leg, fanout->statement, tokens, fanout->view->map->epoch, fanout->types,
-                 fanout->settings);
-    }
-    free(tokens);
-    ranges_free(&ranges);
-    return sent || fail_no_memory(&leg->error);
-}
-
-static struct leg *open_legs(struct fanout *fanout)
-{
-    int64_t deadline = NO_DEADLINE;
-
-    for (uint32_t i = 0; i < fanout->legs.count; i++) {
-        struct leg *leg = &fanout->legs.items[i];
-
-        if (!leg->connection)
-            continue;
-        if (!open_leg(fanout, i))
-            return leg;
-        deadline = statement_deadline(leg);
-
-        /* A pooler hands out its own connections at BEGIN, so those must be taken in order too. */
-        struct leg *failed = leg->connection->prepares ? NULL : legs_wait(&fanout->legs, deadline);
-        if (failed && !error_has_sqlstate(failed->error, SQLSTATE_UNFILTERED))
-            return failed;
-    }
-    return legs_wait(&fanout->legs, deadline);
-}
-
-static struct leg *stream_legs(struct fanout *fanout)
-{
-    int64_t deadline = NO_DEADLINE;
-
-    for (size_t i = 0; i < fanout->legs.count; i++) {
-        struct leg *leg = &fanout->legs.items[i];
-
-        if (leg->connection) {
-            leg_stream(leg, fanout->statement);
-            deadline = statement_deadline(leg);
+        if (fanout->sink.stopped)
+            return NULL;
+        for (size_t i = 0; i < fanout->count; i++) {
+            if (cannot_filter(&fanout->parts[i]))
+                unfiltered = &fanout->parts[i];
+            else if (exchange_failed(&fanout->parts[i]))
+                return &fanout->parts[i];
         }
+        if (!waiting)
+            return unfiltered;
+        exchange_poll(fanout->awaited, fanout->sockets, fanout->count);
     }
-    return legs_wait(&fanout->legs, deadline);
 }
 
-static bool view_has_changed(const struct fanout *fanout)
+/*
+ * Reads unwanted answers for a moment, and then breaks the connections that expect more. A live
+ * server notices that. PQcancel() would wait for ever on a frozen one.
+ */
+static void stop_parts(struct fanout *fanout)
 {
-    return router_view(fanout->router) != fanout->view;
+    const int64_t deadline = clock_deadline(DRAIN_TIME);
+
+    fanout->sink.stopped = true;
+    for (size_t i = 0; i < fanout->count; i++)
+        if (fanout->parts[i].connection)
+            exchange_set_deadline(&fanout->parts[i], deadline);
+    while (list_awaited(fanout) && clock_now() < deadline)
+        exchange_poll(fanout->awaited, fanout->sockets, fanout->count);
+    for (size_t i = 0; i < fanout->count; i++)
+        if (fanout->awaited[i])
+            exchange_abandon(fanout->awaited[i]);
 }
 
-/* The shard that refuses our map has a newer one, unless it is the one that has missed a map. */
-static bool follow_ring(struct fanout *fanout, struct leg *leg)
+/* An attempt */
+
+static bool make_parts(struct fanout *fanout)
 {
-    shardring *router = fanout->router;
-    struct pool *pool = leg->pool;
+    const size_t count = fanout->request.view->map->shard_count;
 
-    pool_count(pool, SHARDRING_REDIRECTS);
-    connector_log(&router->connector, SHARDRING_LOG_INFO, pool->shard->name, "redirected: %s",
-                  shardring_error_message(fanout->error));
-    legs_stop(&fanout->legs);
-    if (!view_has_changed(fanout)) {
-        refresh_and_release(router, leg->connection);
-        leg->connection = NULL;
-    }
-    release_legs(fanout);
-    if (!view_has_changed(fanout))
-        refresh_by_survey(router, fanout->view, pool);
-    if (view_has_changed(fanout))
-        return true;
-
-    if (!fanout->deadline)
-        fanout->deadline = clock_deadline(router->connector.config->wait_timeout);
-    if (clock_now() < fanout->deadline) {
-        poll(NULL, 0, PAUSE);
-        return true;
-    }
-    fail(&fanout->error, SHARDRING_UNAVAILABLE,
-         "shard \"%s\" refuses some of its keys, and no newer map names another owner",
-         pool->shard->name);
-    return error_hint(&fanout->error, "See what shardctl status and shardctl verify say.");
+    fanout->sink.stopped = false;
+    fanout->parts = calloc(count, sizeof *fanout->parts);
+    fanout->awaited = calloc(count, sizeof(struct exchange *));
+    fanout->sockets = calloc(count, sizeof *fanout->sockets);
+    fanout->count = fanout->parts && fanout->awaited && fanout->sockets ? count : 0;
+    return fanout->count > 0;
 }
 
-/* Takes over a leg's failure, and returns whether to start again. Never once rows may be out. */
-static bool recover(struct fanout *fanout, struct leg *leg)
+/* Releases every connection but the one that the request has taken over. */
+static void free_parts(struct fanout *fanout)
 {
-    shardring *router = fanout->router;
-    const struct pool *pool = leg->pool;
-    const bool connected = leg->connection != NULL, early = !leg->streaming;
-    const bool lost = connected && leg->connection->broken;
-    const bool dropped = lost && leg->connection->reused;
+    stop_parts(fanout);
+    for (size_t i = 0; i < fanout->count; i++) {
+        struct connection *connection = fanout->parts[i].connection;
 
-    error_pass(&fanout->error, leg->error);
-    leg->error = NULL;
-    if (early && connected && error_has_sqlstate(fanout->error, SQLSTATE_KEY_MOVED))
-        return follow_ring(fanout, leg);
-
-    release_legs(fanout);
-    if (connected ? !lost : fanout->full)
-        return false;
-    if (lost)
-        connector_log(&router->connector, SHARDRING_LOG_WARNING, pool->shard->name,
-                      "lost a connection: %s", shardring_error_message(fanout->error));
-
-    const bool harmless = early && shardring_error_code(fanout->error) != SHARDRING_TIMEOUT;
-    if (harmless && dropped && once(&fanout->reconnected))
-        return true;
-
-    /* The shard may be gone or elsewhere. Or the survey's logins may leave a password to borrow. */
-    const bool answered = refresh_by_survey(router, fanout->view, pool);
-    return harmless && (view_has_changed(fanout) ||
-                        (answered && error_has_sqlstate(fanout->error, SQLSTATE_LOGIN_REFUSED) &&
-                         once(&fanout->borrowed)));
+        exchange_clear(&fanout->parts[i]);
+        if (connection && connection != fanout->request.connection)
+            refresh_release(fanout->request.router, connection);
+    }
+    free(fanout->parts);
+    free(fanout->awaited);
+    free(fanout->sockets);
 }
 
-static bool run(struct fanout *fanout)
+static enum request_outcome blame(struct request *request, const struct exchange *part)
 {
-    while (make_legs(fanout)) {
-        struct leg *failed = connect_legs(fanout);
+    request->connection = part->connection;
+    request->pool = part->connection->pool;
+    exchange_fail(part, &request->error);
+    return request_judge(part);
+}
 
-        if (!failed)
-            failed = open_legs(fanout);
-        if (!failed)
-            failed = stream_legs(fanout);
-        if (!failed)
-            return true;
+static enum request_outcome no_memory(struct request *request)
+{
+    fail_no_memory(&request->error);
+    return ATTEMPT_FAILED;
+}
 
-        struct pool *pool = failed->pool;
-        if (!recover(fanout, failed)) {
-            pool_count(pool, SHARDRING_ERRORS);
-            return error_shard(&fanout->error, pool->shard->name);
-        }
+static enum request_outcome attempt(struct fanout *fanout)
+{
+    struct request *request = &fanout->request;
+    const int64_t timeout = request->router->connector.config->wait_timeout;
+    const struct exchange *failed = NULL;
+
+    if (!make_parts(fanout))
+        return no_memory(request);
+
+    /* Take the connections in the map's order, so that no two calls wait for each other. */
+    for (uint32_t i = 0; i < fanout->count; i++) {
+        if (ring_share(&request->view->ring, i) == 0)
+            continue; /* a shard that owns nothing may have no tables yet */
+        request->pool = request->view->pools[i];
+        fanout->parts[i].connection =
+            pool_acquire(request->pool, timeout, &request->pool_full, &request->error);
+        if (!fanout->parts[i].connection)
+            return request->pool_full ? ATTEMPT_FAILED : ATTEMPT_UNREACHABLE;
     }
-    return false;
+
+    /* A pooler hands out its own connections at BEGIN, so behind one, open the parts in order. */
+    for (uint32_t i = 0; i < fanout->count; i++) {
+        if (!fanout->parts[i].connection)
+            continue;
+        request->pool = request->view->pools[i];
+        if (!open_part(fanout, i))
+            return no_memory(request);
+        failed = fanout->parts[i].connection->prepares ? NULL : wait_for_parts(fanout);
+        if (failed && !cannot_filter(failed))
+            return blame(request, failed);
+    }
+    if ((failed = wait_for_parts(fanout)))
+        return blame(request, failed);
+
+    /* Every shard has accepted the map, so each row now belongs to exactly one part. */
+    for (size_t i = 0; i < fanout->count; i++)
+        if (fanout->parts[i].connection)
+            send_query(fanout, &fanout->parts[i]);
+    failed = wait_for_parts(fanout);
+    return failed ? blame(request, failed) : ATTEMPT_SERVED;
 }
 
 bool fanout_run(shardring *router, const shardring_statement *statement, struct fanout_sink sink,
@@ -254,21 +272,23 @@ bool fanout_run(shardring *router, const shardring_statement *statement, struct 
         return error_hint(error, "Run other statements on each shard, with shardring_begin_on.");
     }
 
-    struct fanout fanout = {.router = router,
-                            .statement = statement,
-                            .types = format_types(statement),
-                            .settings =
-                                statement->settings ? settings_format(statement->settings) : NULL,
-                            .legs.sink = sink};
-    const bool formatted = fanout.types && (fanout.settings || !statement->settings);
+    struct fanout fanout = {
+        .request = {.router = router, .target = TARGET_ALL},
+        .statement = statement,
+        .types = format_types(statement),
+        .settings = statement->settings ? settings_format(statement->settings) : NULL,
+        .sink = {.row = sink.row, .end = sink.end, .context = sink.context},
+    };
 
-    router_claim(router);
-    const bool done = formatted ? run(&fanout) : fail_no_memory(&fanout.error);
-    release_legs(&fanout);
+    if (!fanout.types || (statement->settings && !fanout.settings))
+        request_report(&fanout.request, no_memory(&fanout.request));
+    while (driver_run(&fanout.request) == REQUEST_ATTEMPT) {
+        request_report(&fanout.request, attempt(&fanout));
+        free_parts(&fanout);
+    }
     free(fanout.types);
     free(fanout.settings);
-    error_pass(done ? NULL : error, fanout.error);
-    return done;
+    return driver_finish(&fanout.request, error);
 }
 
 bool shardring_fanout(shardring *router, const shardring_statement *statement,

@@ -1,35 +1,32 @@
-/* One write to the reference tables: lock every shard, run it on the first, apply it on the rest.
- */
+/* A write to reference tables: lock every shard, run it on the first, apply it on the rest. */
 #include "router/api/reference.h"
 
 #include <inttypes.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "router/base/clock.h"
-#include "router/route/refresh.h"
+#include "router/route/driver.h"
 #include "router/statement/check.h"
 #include "router/statement/settings.h"
+#include "router/wire/coordinator.h"
 
-enum { BINARY = 1, RETRY_PAUSE = 10 /* milliseconds */ };
+enum { BINARY = 1 };
 
 /* A shard that takes part, with a transaction that holds its reference lock. */
-struct party {
+struct part {
+    struct commit_part commit;
     const char *shard;
     PGconn *connection; /* NULL once the transaction has ended */
-    PGresult *standing;
+    PGresult *state;
 };
 
-struct round {
+struct writer {
     shardring *router;
     const struct view *view;
-    struct party *parties;
+    struct part *parts;
     size_t count;
     shardring_error *error;
 };
-
-enum outcome { READY, AGAIN, FAILED };
 
 static PGresult *checked(PGconn *connection, PGresult *result, shardring_error **error)
 {
@@ -44,34 +41,34 @@ static PGresult *checked(PGconn *connection, PGresult *result, shardring_error *
 }
 
 /* `write` is NULL, or holds the value of $1. */
-static PGresult *ask(struct round *round, const struct party *party, const char *sql,
-                     const PGresult *write, int format)
+static PGresult *query(struct writer *writer, const struct part *part, const char *sql,
+                       const PGresult *write, int format)
 {
     const char *value = write ? PQgetvalue(write, 0, 0) : NULL;
     const int length = write ? PQgetlength(write, 0, 0) : 0;
-    PGresult *result = checked(party->connection,
-                               PQexecParams(party->connection, sql, write != NULL, NULL, &value,
+    PGresult *result = checked(part->connection,
+                               PQexecParams(part->connection, sql, write != NULL, NULL, &value,
                                             &length, &(int){BINARY}, format),
-                               &round->error);
+                               &writer->error);
 
     if (!result)
-        error_shard(&round->error, party->shard);
+        error_shard(&writer->error, part->shard);
     return result;
 }
 
-static bool tell(struct round *round, const struct party *party, const char *sql,
-                 const PGresult *write)
+static bool run(struct writer *writer, const struct part *part, const char *sql,
+                const PGresult *write)
 {
-    PGresult *result = ask(round, party, sql, write, 0);
+    PGresult *result = query(writer, part, sql, write, 0);
     const bool done = result != NULL;
 
     PQclear(result);
     return done;
 }
 
-static int64_t standing(const struct party *party, int column)
+static int64_t state_number(const struct part *part, int column)
 {
-    return strtoll(PQgetvalue(party->standing, 0, column), NULL, 10);
+    return strtoll(PQgetvalue(part->state, 0, column), NULL, 10);
 }
 
 static bool has_word(const char *words, const char *word)
@@ -84,76 +81,80 @@ static bool has_word(const char *words, const char *word)
     return false;
 }
 
-/* A joining shard takes part once the members say that it has its copy of the tables. */
-static bool takes_part(const struct round *round, uint32_t index)
+/* A new shard takes part once the others say that it has its copy of the tables. */
+static bool takes_part(const struct writer *writer, uint32_t index)
 {
-    const struct shard *shard = &round->view->shards[index];
+    const struct shard *shard = &writer->view->shards[index];
 
-    for (size_t i = 0; i < round->count; i++)
-        if (has_word(PQgetvalue(round->parties[i].standing, 0, STANDING_FOLLOWERS), shard->name))
+    for (size_t i = 0; i < writer->count; i++)
+        if (has_word(PQgetvalue(writer->parts[i].state, 0, STANDING_FOLLOWERS), shard->name))
             return true;
-    return shard->weight > 0 || ring_share(&round->view->ring, index) > 0;
+    return shard->weight > 0 || ring_share(&writer->view->ring, index) > 0;
 }
 
-static bool enlist(struct round *round, struct party *party)
+static bool lock_part(struct writer *writer, struct part *part)
 {
     char limit[sizeof "SET LOCAL lock_timeout = -9223372036854775808"];
 
     /* No server can see a deadlock that spans shards. */
     snprintf(limit, sizeof limit, "SET LOCAL lock_timeout = %" PRId64,
-             round->router->connector.config->wait_timeout);
-    party->connection =
-        shardring_begin_on(round->router, party->shard, SHARDRING_READ_COMMITTED, &round->error);
-    return party->connection && tell(round, party, limit, NULL) &&
-           (party->standing = ask(round, party, REFERENCE_ENTER, NULL, 0));
+             writer->router->connector.config->wait_timeout);
+    part->connection =
+        shardring_begin_on(writer->router, part->shard, SHARDRING_READ_COMMITTED, &writer->error);
+    return part->connection && run(writer, part, limit, NULL) &&
+           (part->state = query(writer, part, REFERENCE_ENTER, NULL, 0));
 }
 
 /* In the map's order, which every writer follows. */
-static enum outcome lock_all(struct round *round)
+static enum request_outcome lock_all(struct writer *writer)
 {
-    const struct map *map = round->view->map;
+    const struct map *map = writer->view->map;
 
-    if (!(round->parties = calloc(map->shard_count, sizeof *round->parties))) {
-        fail_no_memory(&round->error);
-        return FAILED;
+    if (!(writer->parts = calloc(map->shard_count, sizeof *writer->parts))) {
+        fail_no_memory(&writer->error);
+        return ATTEMPT_FAILED;
     }
     for (uint32_t i = 0; i < map->shard_count; i++) {
-        if (!takes_part(round, i))
+        if (!takes_part(writer, i))
             continue;
 
-        struct party *party = &round->parties[round->count++];
-        party->shard = map->shards[i].name;
-        if (!enlist(round, party))
-            return router_view(round->router) == round->view ? FAILED : AGAIN;
-        if (standing(party, STANDING_REVISION) > map->revision)
-            return AGAIN;
+        struct part *part = &writer->parts[writer->count++];
+        part->shard = map->shards[i].name;
+        if (!lock_part(writer, part))
+            return router_view(writer->router) == writer->view ? ATTEMPT_FAILED : ATTEMPT_OLD_MAP;
+        if (state_number(part, STANDING_REVISION) > map->revision)
+            return ATTEMPT_OLD_MAP;
     }
-    return READY;
+    return ATTEMPT_SERVED;
 }
 
-static void unlock_all(struct round *round)
+static void unlock_all(struct writer *writer)
 {
-    for (size_t i = 0; i < round->count; i++) {
-        shardring_rollback(round->router, round->parties[i].connection);
-        PQclear(round->parties[i].standing);
+    for (size_t i = 0; i < writer->count; i++) {
+        shardring_rollback(writer->router, writer->parts[i].connection);
+        PQclear(writer->parts[i].state);
     }
-    free(round->parties);
-    round->parties = NULL;
-    round->count = 0;
+    free(writer->parts);
+    writer->parts = NULL;
+    writer->count = 0;
 }
 
-static bool apply(struct round *round, const struct party *party, const PGresult *write)
+static bool apply(struct writer *writer, const struct part *part, const PGresult *write)
 {
-    return tell(round, party, "SELECT shardring.reference_apply($1)", write) ||
-           error_context(&round->error, "on shard \"%s\"", party->shard);
+    return run(writer, part, "SELECT shardring.reference_apply($1)", write) ||
+           error_context(&writer->error, "on shard \"%s\"", part->shard);
 }
 
-static bool commit(struct round *round, struct party *party)
+static enum outcome commit_part(void *router, struct commit_part *commit, shardring_error **error)
 {
-    PGconn *connection = party->connection;
+    struct part *part = (struct part *)commit;
+    PGconn *connection = part->connection;
 
-    party->connection = NULL;
-    return shardring_commit(round->router, connection, &round->error);
+    part->connection = NULL;
+    if (shardring_commit(router, connection, error) ||
+        error_has_sqlstate(*error, SQLSTATE_LISTENED))
+        return OUTCOME_COMMITTED;
+    return shardring_error_code(*error) == SHARDRING_IN_DOUBT ? OUTCOME_IN_DOUBT : OUTCOME_FAILED;
 }
 
 bool reference_in_step(const PGresult *ahead, const PGresult *other, const char *shard,
@@ -171,130 +172,126 @@ bool reference_in_step(const PGresult *ahead, const PGresult *other, const char 
     error_detail(error, "It has had %s, and another shard %s, as after a restore from a backup.",
                  PQgetvalue(other, 0, STANDING_SERIAL), PQgetvalue(ahead, 0, STANDING_SERIAL));
     error_hint(error, "Copy the reference tables and shardring.reference to it from another "
-                      "shard, as docs/reference-tables.md shows.");
+                      "shard, as docs/application/reference-tables.md shows.");
     return error_shard(error, shard);
 }
 
-/* Any shard that has the last write can supply it, so it outlives the first. */
-static enum outcome finish_last(struct round *round)
+/*
+ * Gives the last write to the shards that missed it. Any shard that has it can supply it. A commit
+ * ends a shard's lock, so after one the attempt has to be repeated, as for an old map.
+ */
+static enum request_outcome finish_last_write(struct writer *writer)
 {
-    const struct party *ahead = round->parties;
-    enum outcome outcome = READY;
+    const struct part *ahead = writer->parts;
+    enum request_outcome outcome = ATTEMPT_SERVED;
     PGresult *write = NULL;
 
-    for (size_t i = 1; i < round->count; i++)
-        if (standing(&round->parties[i], STANDING_SERIAL) > standing(ahead, STANDING_SERIAL))
-            ahead = &round->parties[i];
-    for (size_t i = 0; outcome != FAILED && i < round->count; i++) {
-        struct party *party = &round->parties[i];
+    for (size_t i = 1; i < writer->count; i++)
+        if (state_number(&writer->parts[i], STANDING_SERIAL) > state_number(ahead, STANDING_SERIAL))
+            ahead = &writer->parts[i];
+    for (size_t i = 0; outcome != ATTEMPT_FAILED && i < writer->count; i++) {
+        struct part *part = &writer->parts[i];
         bool behind = false;
 
-        if (!reference_in_step(ahead->standing, party->standing, party->shard, &behind,
-                               &round->error))
-            outcome = FAILED;
+        if (!reference_in_step(ahead->state, part->state, part->shard, &behind, &writer->error))
+            outcome = ATTEMPT_FAILED;
         if (!behind)
             continue;
         if (!write)
-            write = ask(round, ahead, "SELECT shardring.reference_last()", NULL, BINARY);
-        outcome = write && apply(round, party, write) && commit(round, party) ? AGAIN : FAILED;
-        if (outcome == FAILED)
-            error_context(&round->error, "cannot finish an earlier reference write");
+            write = query(writer, ahead, "SELECT shardring.reference_last()", NULL, BINARY);
+
+        const bool finished =
+            write && apply(writer, part, write) &&
+            commit_part(writer->router, &part->commit, &writer->error) == OUTCOME_COMMITTED;
+        outcome = finished ? ATTEMPT_OLD_MAP : ATTEMPT_FAILED;
+        if (outcome == ATTEMPT_FAILED)
+            error_context(&writer->error, "cannot finish an earlier reference write");
     }
     /* The doubt is not about the caller's statement, which has not run. */
-    if (shardring_error_code(round->error) == SHARDRING_IN_DOUBT)
-        error_recode(&round->error, SHARDRING_UNAVAILABLE);
+    if (shardring_error_code(writer->error) == SHARDRING_IN_DOUBT)
+        error_recode(&writer->error, SHARDRING_UNAVAILABLE);
     PQclear(write);
     return outcome;
 }
 
 /* Ends with every shard locked and up to date, by a map that none of them knows to be old. */
-static bool gather(struct round *round)
+static bool prepare(struct writer *writer)
 {
-    int64_t deadline = 0;
+    struct request request = {.router = writer->router, .target = TARGET_ALL};
 
-    for (;;) {
-        round->view = router_view(round->router);
+    while (driver_run(&request) == REQUEST_ATTEMPT) {
+        writer->view = request.view;
 
-        enum outcome outcome = lock_all(round);
-        if (outcome == READY)
-            outcome = finish_last(round);
-        if (outcome != AGAIN)
-            return outcome == READY;
+        enum request_outcome outcome = lock_all(writer);
+        if (outcome == ATTEMPT_SERVED)
+            outcome = finish_last_write(writer);
+        if (outcome != ATTEMPT_OLD_MAP)
+            return outcome == ATTEMPT_SERVED;
 
-        unlock_all(round); /* which fetches a newer map that a shard has spoken of */
-        error_clear(&round->error);
-        if (!deadline) {
-            deadline = clock_deadline(round->router->connector.config->wait_timeout);
-        } else if (router_view(round->router) == round->view) {
-            if (clock_now() >= deadline)
-                return fail(&round->error, SHARDRING_UNAVAILABLE, "cannot fetch the newest map");
-            poll(NULL, 0, RETRY_PAUSE);
-            refresh_by_survey(round->router, round->view, NULL);
-        }
+        unlock_all(writer); /* which fetches a newer map that a shard has reported */
+        error_clear(&writer->error);
+        request_report(&request, outcome);
     }
+    return driver_finish(&request, &writer->error);
 }
 
 /* Runs the work on the first shard, and returns the signed write. */
-static PGresult *capture(struct round *round, reference_work *work, void *context)
+static PGresult *capture(struct writer *writer, reference_work *work, void *context)
 {
-    const struct party *first = round->parties;
+    const struct part *first = writer->parts;
 
-    if (!tell(round, first, "SELECT shardring.reference_capture()", NULL))
+    if (!run(writer, first, "SELECT shardring.reference_capture()", NULL))
         return NULL;
-    if (!work(context, first->connection, &round->error)) {
-        error_shard(&round->error, first->shard);
+    if (!work(context, first->connection, &writer->error)) {
+        error_shard(&writer->error, first->shard);
         return NULL;
     }
     if (PQtransactionStatus(first->connection) == PQTRANS_IDLE) {
-        fail(&round->error, SHARDRING_MISUSE, "a reference write cannot end its own transaction");
+        fail(&writer->error, SHARDRING_MISUSE, "a reference write cannot end its own transaction");
         return NULL;
     }
     /* Deferred triggers may write too. */
-    return tell(round, first, "SET CONSTRAINTS ALL IMMEDIATE", NULL)
-               ? ask(round, first, "SELECT shardring.reference_sign()", NULL, BINARY)
+    return run(writer, first, "SET CONSTRAINTS ALL IMMEDIATE", NULL)
+               ? query(writer, first, "SELECT shardring.reference_sign()", NULL, BINARY)
                : NULL;
 }
 
-/* The first commit is the one that counts: from then on, the write can only be finished. */
-static bool spread(struct round *round, const PGresult *write)
+/* Applies the write on the other shards, unless it changed nothing, and then commits on all. */
+static bool commit_all(struct writer *writer, const PGresult *write)
 {
-    const size_t count = PQgetisnull(write, 0, 0) ? 1 : round->count;
+    const size_t count = PQgetisnull(write, 0, 0) ? 1 : writer->count;
+    struct coordinator coordinator = {.commit = commit_part, .context = writer->router};
 
     for (size_t i = 1; i < count; i++)
-        if (!apply(round, &round->parties[i], write))
+        if (!apply(writer, &writer->parts[i], write))
             return false;
+    for (size_t i = 0; i < count; i++)
+        coordinator_add(&coordinator, &writer->parts[i].commit);
 
-    const bool clean = commit(round, round->parties);
-    if (!clean && !error_has_sqlstate(round->error, SQLSTATE_LISTENED)) /* which has committed */
-        return false;
-
-    const char *missed = NULL;
-    for (size_t i = 1; i < count; i++)
-        if (!commit(round, &round->parties[i]))
-            missed = round->parties[i].shard;
-    if (!missed)
-        return clean;
-    error_context(&round->error, "the reference write is committed, but shard \"%s\" may lack it",
-                  missed);
+    const struct part *missed = (struct part *)coordinator_commit(&coordinator, &writer->error);
+    if (!missed || !coordinator.decided)
+        return !writer->error; /* a LISTEN is an error, although the write has committed */
+    error_context(&writer->error, "the reference write is committed, but shard \"%s\" may lack it",
+                  missed->shard);
     error_hint(
-        &round->error,
+        &writer->error,
         "Do not repeat it. The next reference write finishes it, as does `shardctl resume`.");
-    return error_recode(&round->error, SHARDRING_IN_DOUBT);
+    return error_recode(&writer->error, SHARDRING_IN_DOUBT);
 }
 
 bool reference_write(shardring *router, reference_work *work, void *context,
                      shardring_error **error)
 {
-    struct round round = {.router = router};
-    PGresult *write = gather(&round) ? capture(&round, work, context) : NULL;
-    const bool done = write && spread(&round, write);
+    struct writer writer = {.router = router};
+    PGresult *write = prepare(&writer) ? capture(&writer, work, context) : NULL;
+    const bool done = write && commit_all(&writer, write);
 
     PQclear(write);
-    unlock_all(&round);
-    if (error_has_sqlstate(round.error, "55P03") &&
-        shardring_error_code(round.error) == SHARDRING_SQL)
-        error_recode(&round.error, SHARDRING_TIMEOUT);
-    return done || error_pass(error, round.error);
+    unlock_all(&writer);
+    if (error_has_sqlstate(writer.error, "55P03") &&
+        shardring_error_code(writer.error) == SHARDRING_SQL)
+        error_recode(&writer.error, SHARDRING_TIMEOUT);
+    return done || error_pass(error, writer.error);
 }
 
 struct call {

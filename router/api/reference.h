@@ -1,4 +1,4 @@
-/* Writing reference tables on every shard. docs/reference-tables.md says why it is safe. */
+/* Writing reference tables on every shard. docs/internals/design.md says why it is safe. */
 #pragma once
 
 #include "router/base/error.h"
@@ -13,11 +13,10 @@ typedef bool reference_work(void *context, PGconn *connection, shardring_error *
 MUST_CHECK bool reference_write(shardring *router, reference_work *work, void *context,
                                 shardring_error **error);
 
-/* Takes a shard's reference lock. Its result is the shard's standing, with these columns. */
+/* Takes a shard's reference lock. Its result is the shard's state, with these columns. */
 #define REFERENCE_ENTER "SELECT * FROM shardring.reference_enter()"
 enum { STANDING_SERIAL, STANDING_SIGNATURE, STANDING_REVISION, STANDING_FOLLOWERS };
 
-/* Fails unless `shard`, whose standing is `other`, has had the writes of `ahead`, or all but one.
- */
+/* Fails unless `shard`, whose state is `other`, has had the writes of `ahead`, or all but one. */
 MUST_CHECK bool reference_in_step(const PGresult *ahead, const PGresult *other, const char *shard,
                                   bool *behind, shardring_error **error);

@@ -1,17 +1,17 @@
-/* Keys by table: reading one from text, and drawing a new one from the key column's sequence. */
+/* Keys by table: reading one from text, and taking a new one from the key column's sequence. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "router/map/table_names.h"
 #include "router/map/token.h"
+#include "router/route/driver.h"
 #include "router/route/refresh.h"
-#include "router/route/request.h"
 #include "schema/sql.h"
 
 #define SQLSTATE_SEQUENCE_EXHAUSTED "2200H"
 #define SQLSTATE_NO_PRIVILEGE "42501"
 
-/* The table may have been registered since the map was read, so the shards have the last word. */
+/* The table may have been registered since the map was read, so ask the shards before failing. */
 static const struct table *sharded_table(shardring *router, const char *name,
                                          shardring_error **error)
 {
@@ -39,21 +39,20 @@ bool shardring_key_parse(shardring *router, const char *table, const char *text,
     return found && key_parse(found->kind, text, strlen(text), key, error);
 }
 
-/* Every full member has a range of ids of its own, and a wasted id does no harm. */
-static PGresult *draw(shardring *router, const struct table *table, shardring_error **error)
+/* Every shard that owns tokens has a range of ids of its own, and a wasted id does no harm. */
+static PGresult *next_value(shardring *router, const struct table *table, shardring_error **error)
 {
     const shardring_statement statement = {
         .sql = sql_router_next_id, .count = 2, .values = (const char *[]){table->name, table->key}};
-    struct request request = {.statement = &statement};
-    struct connection *connection =
-        route_anywhere(router, &request, SQLSTATE_SEQUENCE_EXHAUSTED, error);
+    struct request request = {.router = router,
+                              .target = TARGET_ANY,
+                              .skip_sqlstate = SQLSTATE_SEQUENCE_EXHAUSTED,
+                              .statement = &statement};
 
-    if (connection)
-        release_and_keep_up(router, connection);
-    return request.result;
+    return driver_result(&request, error);
 }
 
-static bool fail_to_draw(shardring_error **error, shardring_error *cause)
+static bool fail_next_value(shardring_error **error, shardring_error *cause)
 {
     if (shardring_error_code(cause) == SHARDRING_IN_DOUBT) {
         error_recode(&cause, SHARDRING_UNAVAILABLE);
@@ -84,13 +83,13 @@ bool shardring_next_id(shardring *router, const char *table, int64_t *id, shardr
         return fail_no_sequence(error, found);
 
     shardring_error *cause = NULL;
-    PGresult *result = draw(router, found, &cause);
+    PGresult *result = next_value(router, found, &cause);
     if (!result)
-        return fail_to_draw(error, cause);
+        return fail_next_value(error, cause);
 
-    const bool drawn = PQntuples(result) == 1 && !PQgetisnull(result, 0, 0);
-    if (drawn)
+    const bool has_value = PQntuples(result) == 1 && !PQgetisnull(result, 0, 0);
+    if (has_value)
         *id = strtoll(PQgetvalue(result, 0, 0), NULL, 10);
     PQclear(result);
-    return drawn || fail_no_sequence(error, found);
+    return has_value || fail_no_sequence(error, found);
 }

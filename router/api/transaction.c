@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "router/login/connect.h"
+#include "router/route/driver.h"
 #include "router/route/refresh.h"
-#include "router/route/request.h"
 #include "router/statement/check.h"
 #include "router/wire/guarded.h"
 
@@ -17,13 +17,14 @@ static int note_listen(PGEventId event, void *information, void *connection)
     return true;
 }
 
-static PGconn *lend(shardring *router, struct request request, shardring_error **error)
+static PGconn *lend(struct request *request, shardring_error **error)
 {
-    struct connection *connection =
-        check_flags(router, request.flags, error) ? route(router, &request, error) : NULL;
+    shardring *router = request->router;
 
-    if (!connection)
+    if (!check_flags(router, request->flags, error) || !driver_finish(request, error))
         return NULL;
+
+    struct connection *connection = request->connection;
     if (!connection_set_pipelined(connection, false)) {
         fail_postgres(error, connection->postgres, NULL);
         pool_release(connection);
@@ -35,7 +36,7 @@ static PGconn *lend(shardring *router, struct request request, shardring_error *
     connection->dirty = true;
 
     pthread_mutex_lock(&router->lock);
-    connection->read_only = is_read_only(request.flags);
+    connection->read_only = is_read_only(request->flags);
     connection->next_loan = router->loans;
     router->loans = connection;
     pthread_mutex_unlock(&router->lock);
@@ -45,13 +46,16 @@ static PGconn *lend(shardring *router, struct request request, shardring_error *
 PGconn *shardring_begin(shardring *router, shardring_key key, unsigned flags,
                         shardring_error **error)
 {
-    return lend(router, (struct request){.key = key, .flags = flags}, error);
+    return lend(&(struct request){.router = router, .key = key, .flags = flags}, error);
 }
 
 PGconn *shardring_begin_on(shardring *router, const char *shard, unsigned flags,
                            shardring_error **error)
 {
-    return lend(router, (struct request){.shard = shard ? shard : "", .flags = flags}, error);
+    struct request request = {
+        .router = router, .target = TARGET_SHARD, .shard = shard ? shard : "", .flags = flags};
+
+    return lend(&request, error);
 }
 
 /* NULL if it is not on loan. In that case `postgres` may be dangling, so it is only compared. */
@@ -79,7 +83,7 @@ static PGTransactionStatusType reclaim(struct connection *connection)
     PGconn *postgres = connection->postgres;
 
     PQsetNoticeReceiver(postgres, drop_notice, NULL);
-    /* A server that has hung up already never gets the COMMIT, so there need be no doubt. */
+    /* Notice a closed connection now. After sending the COMMIT, it would be in doubt. */
     while (PQtransactionStatus(postgres) == PQTRANS_INTRANS && connection_has_input(connection))
         if (!PQconsumeInput(postgres))
             break;
@@ -122,7 +126,7 @@ static bool commit(struct connection *connection, shardring_error **error)
     guarded_commit(&exchange);
     exchange_sync(&exchange);
     exchange.commit_pending &= !connection->read_only;
-    exchange_wait(&exchange, exchange_deadline(&exchange));
+    exchange_wait(&exchange, exchange_deadline(connection));
 
     const bool ok = exchange_served(&exchange) || exchange_fail(&exchange, error);
     exchange_clear(&exchange);
@@ -143,7 +147,7 @@ bool shardring_commit(shardring *router, PGconn *connection, shardring_error **e
         error_shard(error, loan->shard->name);
         pool_count(loan->pool, SHARDRING_ERRORS);
     }
-    release_and_keep_up(router, loan);
+    refresh_release(router, loan);
     return ok;
 }
 
@@ -154,5 +158,5 @@ void shardring_rollback(shardring *router, PGconn *connection)
     if (!loan)
         return;
     reclaim(loan);
-    release_and_keep_up(router, loan);
+    refresh_release(router, loan);
 }

@@ -81,7 +81,7 @@ bool conninfo_is_dsn(const char *text)
 
 static bool fail_dsn(shardring_error **error, const char *dsn, const char *reason)
 {
-    /* libpq quotes the text that puzzles it, which can be any piece of a password. */
+    /* libpq quotes the text that it cannot parse, which can be any piece of a password. */
     const bool secret = strchr(dsn, '@') || strcasestr(dsn, "pass") || conninfo_is_dsn(dsn);
     const int length = (int)strcspn(reason, secret ? "\"\n" : "\n");
 
@@ -101,7 +101,7 @@ static bool has_stray_at(const char *dsn)
            memchr(login + slash, '@', strcspn(login + slash, "?"));
 }
 
-/* A slip can leave a password in a value that errors and the shared map would show. */
+/* A typing mistake can leave a password in a value that errors and the shared map would show. */
 static const char *find_flaw(const char *dsn, const PQconninfoOption *options)
 {
     const char *host = conninfo_get(options, "host"), *port = conninfo_get(options, "port");

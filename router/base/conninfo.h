@@ -8,7 +8,7 @@ PQconninfoOption *conninfo_parse(const char *dsn, shardring_error **error);
 
 /* NULL if the option is unset or empty. */
 const char *conninfo_get(const PQconninfoOption *options, const char *keyword);
-/* Replaces an option; NULL unsets it. This and the next fail only for want of memory. */
+/* Replaces an option; NULL unsets it. This and the next fail only if memory runs out. */
 MUST_CHECK bool conninfo_set(PQconninfoOption *options, const char *keyword, const char *value);
 /* Sets an option that is unset. */
 MUST_CHECK bool conninfo_default(PQconninfoOption *options, const char *keyword, const char *value);

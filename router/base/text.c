@@ -1,4 +1,4 @@
-/* Small string chores. */
+/* Small helpers for strings. */
 #include "router/base/text.h"
 
 #include <locale.h>

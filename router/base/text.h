@@ -1,4 +1,4 @@
-/* Small string chores. What they return is for free(), and NULL if memory runs out. */
+/* Small helpers for strings. What they return is for free(), and NULL if memory runs out. */
 #pragma once
 
 #include <sqlite3.h>

@@ -143,20 +143,20 @@ static bool check_format(struct catalog *catalog, shardring_error **error)
 }
 
 /*
- * Even a reader asks for write access, and SQLite settles for less: without it, nobody could roll
+ * Even a reader asks for write access, and SQLite accepts less: without it, nobody could roll
  * back the journal that a killed writer leaves behind.
  */
-static bool open_database(struct catalog *catalog, const char *file, int flags, int patience,
+static bool open_database(struct catalog *catalog, const char *file, int flags, int timeout,
                           shardring_error **error)
 {
     if (sqlite3_open_v2(file, &catalog->db, flags | SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
                         NULL) != SQLITE_OK)
         return catalog_fail(catalog, error);
-    sqlite3_busy_timeout(catalog->db, patience);
+    sqlite3_busy_timeout(catalog->db, timeout);
     return true;
 }
 
-static struct catalog *open_existing(const char *path, int patience, shardring_error **error)
+static struct catalog *open_existing(const char *path, int timeout, shardring_error **error)
 {
     struct catalog *catalog = calloc(1, sizeof *catalog);
 
@@ -166,7 +166,7 @@ static struct catalog *open_existing(const char *path, int patience, shardring_e
     }
     catalog->path = catalog_absolute_path(path, error);
     if (catalog->path && check_file(catalog, error) &&
-        open_database(catalog, catalog->path, 0, patience, error) && check_format(catalog, error))
+        open_database(catalog, catalog->path, 0, timeout, error) && check_format(catalog, error))
         return catalog;
     catalog_close(catalog);
     return NULL;

@@ -25,7 +25,7 @@ static int64_t ring_checksum(const struct map *map)
     return (int64_t)(sum & INT64_MAX);
 }
 
-/* Puts the blame for a map that does not hold together on the catalog. */
+/* Reports an inconsistent map as damage to the catalog. */
 static bool fail_flawed(const struct catalog *catalog, shardring_error *flaw,
                         shardring_error **error)
 {

@@ -1,4 +1,4 @@
-/* Reading and replacing the password file. Tabs part its fields, which are percent-encoded. */
+/* Reading and replacing the password file. Tabs separate its fields, which are percent-encoded. */
 #include "router/host/passwords.h"
 
 #include <errno.h>

@@ -11,7 +11,7 @@ struct password {
     char *shard;
     char *user;    /* NULL for libpq's default */
     char *secrets; /* libpq keywords; NULL once forgotten */
-    bool unsaved;  /* so the file has no say in it */
+    bool unsaved;  /* so loading the file does not replace it */
 };
 
 struct password *passwords_find(struct password *list, const char *shard);

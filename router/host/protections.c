@@ -49,7 +49,7 @@ bool protections_raise(PQconninfoOption *options, const char *keywords, shardrin
     return ok;
 }
 
-/* What is only built into libpq, nobody has asked for. */
+/* A default that is built into libpq does not count as asked for. */
 static bool is_asked_for(const PQconninfoOption *option)
 {
     return option->val && (!text_equal(option->val, option->compiled) ||
@@ -82,7 +82,7 @@ char *protections_of(const char *dsn, shardring_error **error)
     const char *service = options ? conninfo_get(options, "service") : NULL;
     char *inherited = service ? protections_of_host(service, error) : NULL, *keywords = NULL;
 
-    /* As libpq has it, the system's certificates imply verify-full. */
+    /* As in libpq, the system's certificates imply verify-full. */
     if (options && (inherited || !service) &&
         !(conninfo_fill(options, inherited) &&
           (!text_equal(conninfo_get(options, "sslrootcert"), "system") ||

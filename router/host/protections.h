@@ -13,7 +13,7 @@ char *protections_of_host(const char *service, shardring_error **error);
 
 /*
  * Makes `options` at least as safe as `keywords`, which may be NULL. Of two levels, the stricter
- * holds. A file that `options` names stays, and any other value gives way.
+ * holds. A file that `options` names stays, and any other value is replaced.
  */
 MUST_CHECK bool protections_raise(PQconninfoOption *options, const char *keywords,
                                   shardring_error **error);

@@ -3,7 +3,7 @@
 
 #include "router/base/error.h"
 
-/* The server was reached, and turned the login down. */
+/* The server was reached, and refused the login. */
 #define SQLSTATE_LOGIN_REFUSED "28000"
 #define SQLSTATE_NO_DATABASE "3D000"
 

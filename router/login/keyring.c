@@ -1,5 +1,5 @@
 /* Keeping this host's credentials and protections. */
-#include "router/login/keyring_parts.h"
+#include "router/login/internal.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -64,7 +64,7 @@ void keyring_close(struct keyring *keyring)
 
 void keyring_after_fork(struct keyring *keyring)
 {
-    /* Held by a thread that the child does not have, in the middle of who knows what. A router
+    /* If a thread of the parent held the lock, the lists may be half changed. A router
      * replaces its protections in one assignment, so those are whole. */
     if (pthread_mutex_trylock(&keyring->lock) != 0)
         keyring->stored = keyring->proven = NULL;

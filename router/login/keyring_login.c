@@ -1,5 +1,5 @@
-/* Choosing the user and the password for a shard, and borrowing another shard's if need be. */
-#include "router/login/keyring_parts.h"
+/* Choosing the user and the password for a shard, and trying another shard's if need be. */
+#include "router/login/internal.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -9,12 +9,12 @@
 #include "router/login/connect.h"
 
 /* Each wrong guess costs a connection and a line in the server's log. */
-enum { MAX_LOANS = 3 };
+enum { MAX_CANDIDATES = 3 };
 
 /* Secrets that other shards take from one user. */
-struct loans {
+struct candidates {
     char *user;
-    char *secrets[MAX_LOANS], *lenders[MAX_LOANS];
+    char *secrets[MAX_CANDIDATES], *shards[MAX_CANDIDATES];
     size_t count;
 };
 
@@ -22,10 +22,10 @@ static bool add_stored_secrets(struct keyring *keyring, PQconninfoOption *option
                                const char *shard)
 {
     const char *user = conninfo_get(options, "user");
-    shardring_error *flaw = NULL; /* a bad service is left for the connection to report */
+    shardring_error *problem = NULL; /* a bad service is left for the connection to report */
     PQconninfoOption *defaults =
-        user ? NULL : conninfo_defaults(conninfo_get(options, "service"), &flaw);
-    bool ok = shardring_error_code(flaw) != SHARDRING_NO_MEMORY;
+        user ? NULL : conninfo_defaults(conninfo_get(options, "service"), &problem);
+    bool ok = shardring_error_code(problem) != SHARDRING_NO_MEMORY;
 
     pthread_mutex_lock(&keyring->lock);
     /* shardctl may have added to the file. If it has become unreadable, the last copy serves. */
@@ -38,7 +38,7 @@ static bool add_stored_secrets(struct keyring *keyring, PQconninfoOption *option
         ok = conninfo_fill(options, entry->secrets);
     pthread_mutex_unlock(&keyring->lock);
     PQconninfoFree(defaults);
-    shardring_error_free(flaw);
+    shardring_error_free(problem);
     return ok;
 }
 
@@ -71,61 +71,64 @@ static bool add_defaults(PQconninfoOption *options, const char *application)
            conninfo_default(options, "keepalives_count", "3");
 }
 
-static void gather_loans(struct loans *loans, const struct password *list, bool any_user)
+static void add_candidates(struct candidates *candidates, const struct password *list,
+                           bool any_user)
 {
-    for (; list && loans->count < MAX_LOANS; list = list->next) {
-        bool skip =
-            !list->secrets || !(text_equal(list->user, loans->user) || (any_user && !list->user));
+    for (; list && candidates->count < MAX_CANDIDATES; list = list->next) {
+        bool skip = !list->secrets ||
+                    !(text_equal(list->user, candidates->user) || (any_user && !list->user));
 
-        for (size_t i = 0; !skip && i < loans->count; i++)
-            skip = strcmp(loans->secrets[i], list->secrets) == 0;
-        if (!skip && text_set(&loans->lenders[loans->count], list->shard) &&
-            text_set(&loans->secrets[loans->count], list->secrets))
-            loans->count++;
+        for (size_t i = 0; !skip && i < candidates->count; i++)
+            skip = strcmp(candidates->secrets[i], list->secrets) == 0;
+        if (!skip && text_set(&candidates->shards[candidates->count], list->shard) &&
+            text_set(&candidates->secrets[candidates->count], list->secrets))
+            candidates->count++;
     }
 }
 
 /*
  * Retries a refused login with what other shards take. Only a login that named no user becomes
- * another user's, and a password that was given and is wrong is never papered over. A password
- * is lent only with the protections that this host asks of its own shard.
+ * another user's, and a password that was given and is wrong is never replaced. A password
+ * is tried only with the protections that this host asks of its own shard.
  */
-static PGconn *borrow(struct keyring *keyring, PQconninfoOption *options, PGconn *refused)
+static PGconn *try_other_secrets(struct keyring *keyring, PQconninfoOption *options,
+                                 PGconn *refused)
 {
     const bool anonymous = !conninfo_get(options, "user");
-    struct loans loans = {0};
+    struct candidates candidates = {0};
 
     pthread_mutex_lock(&keyring->lock);
     const char *user = anonymous && keyring->proven ? keyring->proven->user : PQuser(refused);
     const bool same_user = text_equal(user, PQuser(refused));
 
-    if ((!same_user || PQconnectionNeedsPassword(refused)) && text_set(&loans.user, user)) {
-        gather_loans(&loans, keyring->proven, false);
-        gather_loans(&loans, keyring->stored, anonymous && same_user);
+    if ((!same_user || PQconnectionNeedsPassword(refused)) && text_set(&candidates.user, user)) {
+        add_candidates(&candidates, keyring->proven, false);
+        add_candidates(&candidates, keyring->stored, anonymous && same_user);
     }
     pthread_mutex_unlock(&keyring->lock);
 
     PGconn *connection = refused;
-    for (size_t i = 0; i < loans.count; i++) {
-        if (connection == refused && (*loans.secrets[i] || !same_user) &&
-            conninfo_set(options, "user", loans.user) && conninfo_set(options, "password", NULL) &&
-            conninfo_fill(options, loans.secrets[i]) &&
-            keyring_secure(keyring, loans.lenders[i], options, NULL)) {
+    for (size_t i = 0; i < candidates.count; i++) {
+        if (connection == refused && (*candidates.secrets[i] || !same_user) &&
+            conninfo_set(options, "user", candidates.user) &&
+            conninfo_set(options, "password", NULL) &&
+            conninfo_fill(options, candidates.secrets[i]) &&
+            keyring_secure(keyring, candidates.shards[i], options, NULL)) {
             PGconn *attempt = dial(options, keyring->config->connect_timeout);
 
             connection = PQstatus(attempt) == CONNECTION_OK ? attempt : refused;
             PQfinish(connection == refused ? attempt : refused);
         }
     }
-    for (size_t i = 0; i < MAX_LOANS; i++) {
-        free(loans.secrets[i]);
-        free(loans.lenders[i]);
+    for (size_t i = 0; i < MAX_CANDIDATES; i++) {
+        free(candidates.secrets[i]);
+        free(candidates.shards[i]);
     }
-    free(loans.user);
+    free(candidates.user);
     return connection;
 }
 
-/* Best effort: without memory there is just less to lend. */
+/* Best effort: without memory there is just less to try on other shards. */
 static void note_login(struct keyring *keyring, PQconninfoOption *options, const char *shard,
                        const PGconn *connection)
 {
@@ -148,7 +151,7 @@ static PGconn *log_in(struct keyring *keyring, const struct shard *shard, PQconn
     if (add_credentials(keyring, options, shard) && add_defaults(options, application))
         connection = dial(options, keyring->config->connect_timeout);
     if (connection && dial_was_refused(connection))
-        connection = borrow(keyring, options, connection);
+        connection = try_other_secrets(keyring, options, connection);
 
     if (PQstatus(connection) == CONNECTION_OK) {
         note_login(keyring, options, shard->name, connection);

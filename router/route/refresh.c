@@ -9,10 +9,10 @@
 #include "router/map/map_rows.h"
 
 enum {
-    /* Every shard is sent every map, so a few that agree with ours speak for the rest. */
+    /* Every shard is sent every map, so it is enough that a few have none newer. */
     ENOUGH_ANSWERS = 3,
-    /* The most milliseconds between fruitless surveys. */
-    LONGEST_REST = 1000,
+    /* The most milliseconds between surveys that find nothing. */
+    LONGEST_INTERVAL = 1000,
 };
 
 static struct map *read_catalog(shardring *router)
@@ -43,22 +43,22 @@ static bool has_new_shard(const struct map *map, const struct map *known)
     return false;
 }
 
-/* The shards' maps name no users. A new shard's is the catalog's, or else that of its `herald`. */
+/* The shards' maps name no users. A new shard gets the catalog's, or else the sender's. */
 static bool find_users(shardring *router, struct map *map, const struct map *known,
-                       const struct shard *herald)
+                       const struct shard *sender)
 {
     struct map *stored = has_new_shard(map, known) ? read_catalog(router) : NULL;
     const bool ok =
-        map_inherit_users(map, known, herald->user) &&
+        map_inherit_users(map, known, sender->user) &&
         (!stored || strcmp(stored->cluster, map->cluster) != 0 || map_take_users(map, stored));
 
     map_free(stored);
     return ok;
 }
 
-void refresh_and_release(shardring *router, struct connection *connection)
+void refresh_fetch_and_release(shardring *router, struct connection *connection)
 {
-    const struct shard *herald = connection->shard;
+    const struct shard *sender = connection->shard;
 
     connection_rollback(connection);
     PGresult *rows = connection_query(connection, map_query, 0, NULL, NULL);
@@ -68,20 +68,20 @@ void refresh_and_release(shardring *router, struct connection *connection)
     const struct map *known = router_view(router)->map;
 
     PQclear(rows);
-    if (!map || map->revision <= known->revision || !find_users(router, map, known, herald))
+    if (!map || map->revision <= known->revision || !find_users(router, map, known, sender))
         map_free(map);
     else if (router_adopt(router, map))
         save_view(router);
 }
 
-/* One thread fetches each revision, once. If that fails, a refusal will make good the loss. */
-void release_and_keep_up(shardring *router, struct connection *connection)
+/* One thread fetches each revision, once. If that fails, the next refusal fetches it. */
+void refresh_release(shardring *router, struct connection *connection)
 {
     const int64_t revision = connection->revision;
 
     if (revision > router_view(router)->map->revision && !connection->broken &&
         atomic_exchange(&router->revision_sought, revision) != revision)
-        refresh_and_release(router, connection);
+        refresh_fetch_and_release(router, connection);
     else
         pool_release(connection);
 }
@@ -90,7 +90,7 @@ void release_and_keep_up(shardring *router, struct connection *connection)
 static bool ask(shardring *router, struct pool *pool, int64_t known)
 {
     bool full = false;
-    struct connection *connection = pool_acquire_for_map(pool, POOL_PATIENCE, &full, NULL);
+    struct connection *connection = pool_acquire_for_map(pool, POOL_SHORT_WAIT, &full, NULL);
 
     if (!connection)
         return full;
@@ -99,14 +99,14 @@ static bool ask(shardring *router, struct pool *pool, int64_t known)
     const bool answered = PQntuples(revision) == 1;
 
     if (answered && strtoll(PQgetvalue(revision, 0, 0), NULL, 10) > known)
-        refresh_and_release(router, connection);
+        refresh_fetch_and_release(router, connection);
     else
         pool_release(connection);
     PQclear(revision);
     return answered;
 }
 
-static void survey(shardring *router, const struct view *stale, const struct pool *suspect)
+static void survey(shardring *router, const struct view *stale, const struct pool *failed)
 {
     const size_t count = stale->map->shard_count;
     int answers = 0;
@@ -114,9 +114,8 @@ static void survey(shardring *router, const struct view *stale, const struct poo
     for (size_t i = 0; i < count && answers < ENOUGH_ANSWERS && router_view(router) == stale; i++) {
         struct pool *pool = stale->pools[router->survey_start++ % count];
 
-        /* A shard that was removed before an upgrade never gets it, but knows where its keys went.
-         */
-        if ((pool->outdated || pool != suspect) && !pool_has_outage(pool))
+        /* A shard that was removed before an upgrade stays outdated, but has a newer map. */
+        if ((pool->outdated || pool != failed) && !pool_has_outage(pool))
             answers += ask(router, pool, stale->map->revision);
     }
     router->survey_answered = answers > 0;
@@ -127,7 +126,7 @@ static void survey(shardring *router, const struct view *stale, const struct poo
 }
 
 /* Another thread's survey will serve this one too, but it may be stuck on a frozen server. */
-static bool take_turn(shardring *router)
+static bool lock_survey(shardring *router)
 {
     struct timespec until;
 
@@ -136,19 +135,19 @@ static bool take_turn(shardring *router)
     return pthread_mutex_timedlock(&router->survey_lock, &until) == 0;
 }
 
-bool refresh_by_survey(shardring *router, const struct view *stale, const struct pool *suspect)
+bool refresh_by_survey(shardring *router, const struct view *stale, const struct pool *failed)
 {
-    if (!take_turn(router))
+    if (!lock_survey(router))
         return true;
 
     const int64_t start = clock_now();
-    if (router_view(router) == stale && (!suspect || start >= router->next_survey)) {
-        survey(router, stale, suspect);
+    if (router_view(router) == stale && (!failed || start >= router->next_survey)) {
+        survey(router, stale, failed);
 
         /* However many calls fail on a dead shard, the live ones are asked a tenth of the time. */
         const int64_t now = clock_now(),
-                      rest = router_view(router) == stale ? 9 * (now - start) : 0;
-        router->next_survey = now + (rest < LONGEST_REST ? rest : LONGEST_REST);
+                      interval = router_view(router) == stale ? 9 * (now - start) : 0;
+        router->next_survey = now + clock_earlier(interval, LONGEST_INTERVAL);
     }
     const bool answered = router->survey_answered;
     pthread_mutex_unlock(&router->survey_lock);

@@ -4,13 +4,14 @@
 #include "router/route/router.h"
 
 /* Reads the map of the shard at the other end, and then releases the connection. */
-void refresh_and_release(shardring *router, struct connection *connection);
+void refresh_fetch_and_release(shardring *router, struct connection *connection);
 
-/* Releases a connection, but first reads its shard's map if enter() spoke of a newer one. */
-void release_and_keep_up(shardring *router, struct connection *connection);
+/* Releases a connection, but first reads its shard's map if enter() reported a newer one. */
+void refresh_release(shardring *router, struct connection *connection);
 
 /*
- * Asks the shards other than `suspect`, and then the catalog, for something newer than `stale`.
- * Surveys on account of a suspect are spaced out. Returns false if no shard answered.
+ * A survey: asks the shards other than `failed`, and then the catalog, for a map newer than
+ * `stale`. Unless `failed` is NULL, it is skipped soon after another. Returns false if no shard
+ * answered.
  */
 bool refresh_by_survey(shardring *router, const struct view *stale, const struct pool *suspect);

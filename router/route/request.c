@@ -1,308 +1,372 @@
-/* The loop round every routed transaction: which failures are retried, and after doing what. */
+/*
+ * The one policy for routed calls: which failures are retried, and what has to happen first.
+ *
+ *   choose a shard -> CONNECTION -> SOCKET -> SERVED
+ *         ^                           | it failed
+ *         |                           v
+ *         +<------------------- MAP or RELEASE ---> FAILED
+ *         |                           v
+ *         +<------- TIME <-------- SURVEY --------> FAILED
+ *
+ * Nothing here waits: a function that needs something returns the state that asks for it.
+ */
 #include "router/route/request.h"
 
 #include "router/base/clock.h"
 #include "router/login/connect.h"
 #include "router/map/token.h"
-#include "router/route/refresh.h"
 #include "router/statement/check.h"
 #include "router/wire/guarded.h"
-#include "router/wire/replica.h"
 
-/* Milliseconds between tries at a key that no shard will take. */
-enum { LONGEST_PAUSE = 100 };
+#define SQLSTATE_CANCELLED "57014"
 
-enum outcome {
-    SERVED,
-    FAILED,
-    REFUSED,     /* by enter(), so nothing ran */
-    OUTDATED,    /* a prepared statement is gone, or the schema has changed under it */
-    DROPPED,     /* a connection from the pool proved dead before anything ran */
-    UNREACHABLE, /* the shard, at this address */
-};
+/* Milliseconds between attempts, while no map is found that the shards accept. */
+enum { LONGEST_DELAY = 100 };
 
-/* One call's progress. */
-struct journey {
-    shardring *router;
-    struct request *request;
-    bool any_kind; /* the key is only a token of our choosing */
-    const struct view *view;
-    struct pool *pool;
-    struct connection *connection; /* after SERVED, REFUSED and OUTDATED */
-    shardring_error *error;
-
-    int64_t deadline; /* for finding the owner; 0 until the first refusal */
-    int pause;
-    bool reprepared, reconnected, borrowed, asked_replica; /* each is tried once */
-};
-
-static bool accepts_kind(const struct view *view, uint32_t kind)
+/* True only the first time. */
+static bool once(bool *done)
 {
-    return !view->kinds || (view->kinds & UINT32_C(1) << kind);
+    return !*done && (*done = true);
 }
 
-/* The pool that the request belongs to by the router's present view, if that view can tell. */
-static bool look_up(struct journey *journey)
+static bool view_has_changed(const struct request *request)
 {
-    const struct view *view = journey->view = router_view(journey->router);
-    const struct request *request = journey->request;
-    const struct shard *named = request->shard ? map_shard(view->map, request->shard) : NULL;
-
-    if (named)
-        journey->pool = view->pools[named - view->shards];
-    else if (!request->shard && (journey->any_kind || accepts_kind(view, request->key.kind)))
-        journey->pool = view->pools[ring_lookup(&view->ring, request->key.token)];
-    else
-        journey->pool = NULL;
-    return journey->pool != NULL;
+    return router_view(request->router) != request->view;
 }
 
-/* Such a shard, or a table with such keys, may be new, so the shards have the last word. */
-static bool choose_pool(struct journey *journey)
-{
-    const struct request *request = journey->request;
-    const char *kind = key_kind_name(request->key.kind);
+/* Choosing a shard */
 
-    if (!kind && !request->shard && !journey->any_kind) {
-        fail(&journey->error, SHARDRING_MISUSE, "the key is of no known kind");
-        return error_hint(&journey->error, "Make keys with shardring_key_int, _text or _uuid.");
+/* Finds the pool by the router's present view. Returns false if that view has none. */
+static bool look_up(struct request *request)
+{
+    const struct view *view = request->view = router_view(request->router);
+
+    request->pool = NULL;
+    if (request->target == TARGET_SHARD) {
+        const struct shard *shard = map_shard(view->map, request->shard);
+
+        if (shard)
+            request->pool = view->pools[shard - view->shards];
+    } else if (request->target == TARGET_ANY ||
+               (request->target == TARGET_KEY && router_accepts_key(view, request->key))) {
+        request->pool = view->pools[ring_lookup(&view->ring, request->key.token)];
     }
-    if (look_up(journey))
-        return true;
-    refresh_by_survey(journey->router, journey->view, NULL);
-    if (look_up(journey))
-        return true;
-    if (request->shard) {
-        fail(&journey->error, SHARDRING_MISUSE, "there is no shard \"%s\"", request->shard);
-        return error_hint(&journey->error, "shardring_shard lists the shards' names.");
-    }
-    fail(&journey->error, SHARDRING_MISUSE, "no table is sharded by a key of kind %s", kind);
-    return error_hint(&journey->error, "Make the key as its column's type: text \"42\" and "
-                                       "integer 42 live on different shards.");
+    return request->pool != NULL;
 }
 
-static void send_request(struct exchange *exchange, const struct request *request, int64_t epoch)
+static enum request_state ask_for_connection(struct request *request)
 {
+    return request->flags & SHARDRING_REPLICA && once(&request->retries.replica)
+               ? REQUEST_REPLICA
+               : REQUEST_CONNECTION;
+}
+
+static enum request_state begin_attempt(struct request *request)
+{
+    if (look_up(request))
+        return ask_for_connection(request);
+    if (request->target == TARGET_ALL)
+        return REQUEST_ATTEMPT;
+
+    /* The shard, or the first table with such keys, may be newer than our map. */
+    request->outcome = ATTEMPT_NO_SHARD;
+    return REQUEST_SURVEY;
+}
+
+static struct vnode nth_vnode(const struct request *request, size_t n)
+{
+    return request->ring->vnodes[(request->first_vnode + n) % request->ring->count];
+}
+
+/*
+ * Takes a token of a shard that has not been tried. Routing by a token, and not by a name, avoids
+ * a shard that is still being filled or was removed: such a shard refuses every token.
+ */
+static bool choose_another_token(struct request *request)
+{
+    while (request->vnodes_passed < request->ring->count) {
+        const struct vnode vnode = nth_vnode(request, request->vnodes_passed++);
+        size_t first_of_shard = 0;
+
+        while (nth_vnode(request, first_of_shard).shard != vnode.shard)
+            first_of_shard++;
+        if (first_of_shard + 1 == request->vnodes_passed) {
+            request->key.token = vnode.token;
+            request->retries = (struct retries){0};
+            return true;
+        }
+    }
+    return false;
+}
+
+static enum request_state start(struct request *request)
+{
+    if (request->target == TARGET_KEY && !key_kind_name(request->key.kind)) {
+        fail(&request->error, SHARDRING_MISUSE, "the key is of no known kind");
+        error_hint(&request->error, "Make keys with shardring_key_int, _text or _uuid.");
+        return REQUEST_FAILED;
+    }
+    if (request->target == TARGET_ANY) {
+        request->ring = &router_view(request->router)->ring;
+        request->first_vnode = (size_t)clock_now() % request->ring->count; /* spreads the load */
+        choose_another_token(request);
+    }
+    return begin_attempt(request);
+}
+
+/* Ending */
+
+static enum request_state succeed(struct request *request)
+{
+    if (request->on_replica)
+        pool_count(request->pool, SHARDRING_REPLICA_READS);
+    error_clear(&request->error);
+    return REQUEST_SERVED;
+}
+
+static bool another_shard_may_serve(const struct request *request)
+{
+    const shardring_error *error = request->error;
+    const shardring_code code = shardring_error_code(error);
+
+    return code == SHARDRING_UNAVAILABLE || code == SHARDRING_IN_DOUBT ||
+           (code == SHARDRING_TIMEOUT && !error_has_sqlstate(error, SQLSTATE_CANCELLED)) ||
+           (request->skip_sqlstate && error_has_sqlstate(error, request->skip_sqlstate));
+}
+
+static enum request_state give_up(struct request *request)
+{
+    if (request->target == TARGET_ANY && another_shard_may_serve(request) &&
+        choose_another_token(request))
+        return begin_attempt(request);
+    if (request->pool)
+        pool_count(request->pool, SHARDRING_ERRORS);
+    return REQUEST_FAILED;
+}
+
+/* After a survey */
+
+static enum request_state look_up_again(struct request *request)
+{
+    shardring_error **error = &request->error;
+
+    if (look_up(request))
+        return ask_for_connection(request);
+    if (request->target == TARGET_SHARD) {
+        fail(error, SHARDRING_MISUSE, "there is no shard \"%s\"", request->shard);
+        error_hint(error, "shardring_shard lists the shards' names.");
+    } else {
+        fail(error, SHARDRING_MISUSE, "no table is sharded by a key of kind %s",
+             key_kind_name(request->key.kind));
+        error_hint(error, "Make the key as its column's type: text \"42\" and integer 42 live on "
+                          "different shards.");
+    }
+    return give_up(request);
+}
+
+/* A mover publishes the new map soon after a cutover, so it is worth waiting for. */
+static enum request_state wait_for_newer_map(struct request *request)
+{
+    struct retries *retries = &request->retries;
+
+    if (view_has_changed(request))
+        return begin_attempt(request);
+    if (!retries->deadline)
+        retries->deadline = clock_deadline(request->router->connector.config->wait_timeout);
+    if (clock_now() < retries->deadline) {
+        retries->delay = (int)clock_earlier(2 * retries->delay + 1, LONGEST_DELAY);
+        request->until = clock_deadline(retries->delay);
+        return REQUEST_TIME;
+    }
+    if (request->outcome == ATTEMPT_OLD_MAP) {
+        fail(&request->error, SHARDRING_UNAVAILABLE, "cannot fetch the newest map");
+        return give_up(request);
+    }
+    fail(&request->error, SHARDRING_UNAVAILABLE,
+         "shard \"%s\" refuses %s, and no newer map names another owner",
+         request->pool->shard->name,
+         request->target == TARGET_ALL ? "some of its keys" : "the key");
+    error_hint(&request->error, "See what shardctl status and shardctl verify say.");
+    error_shard(&request->error, request->pool->shard->name);
+    return give_up(request);
+}
+
+static enum request_state connect_again(struct request *request)
+{
+    const bool login_refused = error_has_sqlstate(request->error, SQLSTATE_LOGIN_REFUSED);
+
+    /* The shard may have been removed, or given a new address. */
+    if (view_has_changed(request))
+        return begin_attempt(request);
+    /* The survey has logged in to another shard, and this one may take the same password. */
+    if (login_refused && request->answered && once(&request->retries.password))
+        return begin_attempt(request);
+    if (!login_refused && !request->answered) {
+        const char *hint = shardring_error_hint(request->error);
+
+        error_hint(&request->error,
+                   "%s%sNo other shard in the catalog answers. Check the servers; if the cluster "
+                   "has moved, make a new catalog with shardctl join.",
+                   hint, *hint ? " " : "");
+    }
+    return give_up(request);
+}
+
+static enum request_state after_survey(struct request *request)
+{
+    switch (request->outcome) {
+    case ATTEMPT_NO_SHARD:
+        return look_up_again(request);
+    case ATTEMPT_REFUSED:
+    case ATTEMPT_OLD_MAP:
+        return wait_for_newer_map(request);
+    case ATTEMPT_DROPPED:
+    case ATTEMPT_UNREACHABLE:
+        return connect_again(request);
+    default:
+        return give_up(request);
+    }
+}
+
+/* After an attempt */
+
+static enum request_state after_release(struct request *request)
+{
+    const enum request_outcome outcome = request->outcome;
+
+    request->connection = NULL;
+
+    /* The primary may do better than a replica, except at a statement that ran for too long. */
+    if (request->on_replica)
+        return error_has_sqlstate(request->error, SQLSTATE_CANCELLED) ? give_up(request)
+                                                                      : begin_attempt(request);
+    if (outcome == ATTEMPT_REFUSED || outcome == ATTEMPT_OLD_MAP)
+        return view_has_changed(request) ? begin_attempt(request) : REQUEST_SURVEY;
+    if (outcome == ATTEMPT_DROPPED && once(&request->retries.connect))
+        return begin_attempt(request);
+    if (outcome == ATTEMPT_DROPPED || outcome == ATTEMPT_UNREACHABLE)
+        return REQUEST_SURVEY;
+
+    /* This call has failed, but a newer map may help the next. */
+    return request->lost_connection ? REQUEST_SURVEY : give_up(request);
+}
+
+static void log_failure(const struct request *request, shardring_log_level level, const char *what)
+{
+    connector_log(&request->router->connector, level, request->pool->shard->name, "%s: %s", what,
+                  shardring_error_message(request->error));
+}
+
+static enum request_state after_attempt(struct request *request, enum request_outcome outcome)
+{
+    const struct connection *connection = request->connection;
+
+    request->outcome = outcome;
+    request->on_replica = connection && connection->pool->replica;
+    request->lost_connection = connection && connection->broken;
+    if (outcome == ATTEMPT_SERVED)
+        return succeed(request);
+    if (!connection)
+        return after_release(request);
+
+    /* The shard that refuses a key knows where it went, unless that shard has missed a map. */
+    if (outcome == ATTEMPT_REFUSED && !request->on_replica) {
+        pool_count(request->pool, SHARDRING_REDIRECTS);
+        log_failure(request, SHARDRING_LOG_INFO, "redirected");
+        return view_has_changed(request) ? REQUEST_RELEASE : REQUEST_MAP;
+    }
+    /* Keep this connection, since the statements of the others are just as old. */
+    if (outcome == ATTEMPT_OLD_STATEMENT && once(&request->retries.prepare))
+        return REQUEST_ROLLBACK;
+    if (request->lost_connection)
+        log_failure(request, SHARDRING_LOG_WARNING, "lost a connection");
+    return REQUEST_RELEASE;
+}
+
+void request_report(struct request *request, enum request_outcome outcome)
+{
+    request->state = after_attempt(request, outcome);
+}
+
+enum request_outcome request_judge(const struct exchange *exchange)
+{
+    if (exchange->committed)
+        return ATTEMPT_FAILED;
+    if (exchange_failed_with(exchange, STEP_ENTER, SQLSTATE_KEY_MOVED) ||
+        exchange_failed_with(exchange, STEP_ENTER_FANOUT, SQLSTATE_KEY_MOVED))
+        return ATTEMPT_REFUSED;
+    if (!exchange->connection->broken)
+        return exchange_expire_statements(exchange) ? ATTEMPT_OLD_STATEMENT : ATTEMPT_FAILED;
+    if (exchange->commit_pending || exchange->timed_out || exchange->failed.kind >= STEP_STATEMENT)
+        return ATTEMPT_FAILED;
+    return exchange->connection->reused ? ATTEMPT_DROPPED : ATTEMPT_UNREACHABLE;
+}
+
+/* An attempt on one shard */
+
+static enum request_state send_exchange(struct request *request)
+{
+    struct exchange *exchange = &request->exchange;
+
+    *exchange = (struct exchange){.connection = request->connection};
+    pool_count(request->pool, SHARDRING_STATEMENTS);
+
     const struct guarded plan = guarded_plan(exchange, request->statement, request->flags, false);
-
-    guarded_send(exchange, &plan, request->shard ? NO_TOKEN : request->key.token, epoch);
+    guarded_send(exchange, &plan, request->target == TARGET_SHARD ? NO_TOKEN : request->key.token,
+                 request->view->map->epoch);
     if (plan.begin)
         exchange_sync(exchange);
     else
         exchange_commit(exchange);
     if (is_read_only(request->flags))
-        exchange->commit_pending = false; /* there is nothing to be in doubt about */
+        exchange->commit_pending = false; /* a read is never in doubt */
+    request->until = exchange_deadline(request->connection);
+    return REQUEST_SOCKET;
 }
 
-static enum outcome judge(const struct exchange *exchange)
+static enum request_state after_exchange(struct request *request)
 {
-    const struct connection *connection = exchange->connection;
+    struct exchange *exchange = &request->exchange;
+    enum request_outcome outcome = ATTEMPT_SERVED;
 
-    if (exchange->committed)
-        return FAILED;
-    if (exchange_failed_with(exchange, STEP_ENTER, SQLSTATE_KEY_MOVED))
-        return REFUSED;
-    if (!connection->broken)
-        return exchange_expire_statements(exchange) ? OUTDATED : FAILED;
-    if (exchange->commit_pending || exchange->timed_out || exchange->failed.kind >= STEP_STATEMENT)
-        return FAILED;
-    return connection->reused ? DROPPED : UNREACHABLE;
-}
-
-static enum outcome attempt(struct journey *journey)
-{
-    const struct view *view = journey->view;
-    struct request *request = journey->request;
-    bool full = false;
-
-    if (request->flags & SHARDRING_REPLICA && once(&journey->asked_replica))
-        journey->connection = replica_acquire(journey->pool);
-    if (!journey->connection)
-        journey->connection = pool_acquire(
-            journey->pool, journey->router->connector.config->wait_timeout, &full, &journey->error);
-    if (!journey->connection)
-        return full ? FAILED : UNREACHABLE;
-
-    struct exchange exchange = {.connection = journey->connection};
-    enum outcome outcome = SERVED;
-
-    pool_count(journey->pool, SHARDRING_STATEMENTS);
-    send_request(&exchange, request, view->map->epoch);
-    exchange_wait(&exchange, exchange_deadline(&exchange));
-    if (exchange_served(&exchange)) {
-        request->result = exchange_take_result(&exchange);
+    if (exchange_served(exchange)) {
+        request->result = exchange_take_result(exchange);
     } else {
-        outcome = judge(&exchange);
-        exchange_fail(&exchange, &journey->error);
+        outcome = request_judge(exchange);
+        exchange_fail(exchange, &request->error);
     }
-    exchange_clear(&exchange);
-    return outcome;
+    exchange_clear(exchange);
+    return after_attempt(request, outcome);
 }
 
-static void let_go(struct journey *journey)
+static enum request_state next_state(struct request *request)
 {
-    if (journey->connection)
-        release_and_keep_up(journey->router, journey->connection);
-    journey->connection = NULL;
-}
-
-static bool view_has_changed(const struct journey *journey)
-{
-    return router_view(journey->router) != journey->view;
-}
-
-/* The shard that refuses a key knows where it went, unless this shard has missed a map. */
-static bool follow_key(struct journey *journey)
-{
-    shardring *router = journey->router;
-
-    pool_count(journey->pool, SHARDRING_REDIRECTS);
-    connector_log(&router->connector, SHARDRING_LOG_INFO, journey->pool->shard->name,
-                  "redirected: %s", shardring_error_message(journey->error));
-    if (view_has_changed(journey))
-        pool_release(journey->connection);
-    else
-        refresh_and_release(router, journey->connection);
-    journey->connection = NULL;
-    if (!view_has_changed(journey))
-        refresh_by_survey(router, journey->view, journey->pool);
-    if (view_has_changed(journey))
-        return true;
-
-    if (!journey->deadline)
-        journey->deadline = clock_deadline(router->connector.config->wait_timeout);
-    if (clock_now() < journey->deadline) {
-        journey->pause =
-            journey->pause < LONGEST_PAUSE / 2 ? journey->pause * 2 + 1 : LONGEST_PAUSE;
-        poll(NULL, 0, journey->pause);
-        return true;
+    switch (request->state) {
+    case REQUEST_NEW:
+        return start(request);
+    case REQUEST_REPLICA:
+        return request->connection ? send_exchange(request) : REQUEST_CONNECTION;
+    case REQUEST_CONNECTION:
+        if (request->connection)
+            return send_exchange(request);
+        return after_attempt(request, request->pool_full ? ATTEMPT_FAILED : ATTEMPT_UNREACHABLE);
+    case REQUEST_SOCKET:
+        return after_exchange(request);
+    case REQUEST_ROLLBACK:
+        return send_exchange(request);
+    case REQUEST_RELEASE:
+    case REQUEST_MAP:
+        return after_release(request);
+    case REQUEST_SURVEY:
+        return after_survey(request);
+    case REQUEST_TIME:
+        return begin_attempt(request);
+    default:
+        return request->state;
     }
-    fail(&journey->error, SHARDRING_UNAVAILABLE,
-         "shard \"%s\" refuses the key, and no newer map names another owner",
-         journey->pool->shard->name);
-    error_hint(&journey->error, "See what shardctl status and shardctl verify say.");
-    return error_shard(&journey->error, journey->pool->shard->name);
 }
 
-/* The shard may have been removed or given a new address while this router was not looking. */
-static bool find_another_way(struct journey *journey)
+void request_advance(struct request *request)
 {
-    const bool refused = error_has_sqlstate(journey->error, SQLSTATE_LOGIN_REFUSED);
-    /* The survey logs in elsewhere, which may leave a password to borrow. */
-    const bool borrowing = refused && once(&journey->borrowed);
-    const bool answered = refresh_by_survey(journey->router, journey->view, journey->pool);
-
-    if (view_has_changed(journey) || (borrowing && answered))
-        return true;
-    if (!answered && !refused) {
-        const char *hint = shardring_error_hint(journey->error);
-
-        error_hint(&journey->error,
-                   "%s%sNo other shard in the catalog answers. Check the servers; if the cluster "
-                   "has moved, make a new catalog with shardctl join.",
-                   hint, *hint ? " " : "");
-    }
-    return false;
-}
-
-/* Returns whether to try again. */
-static bool recover(struct journey *journey, enum outcome outcome)
-{
-    const bool on_replica = journey->connection && journey->connection->pool->replica;
-
-    if (outcome == REFUSED && !on_replica)
-        return follow_key(journey);
-    if (outcome == OUTDATED && once(&journey->reprepared)) {
-        connection_rollback(journey->connection);
-        return true; /* on the same connection, since the others' statements are as old */
-    }
-
-    const bool lost = journey->connection && journey->connection->broken;
-    let_go(journey);
-    if (lost)
-        connector_log(&journey->router->connector, SHARDRING_LOG_WARNING,
-                      journey->pool->shard->name, "lost a connection: %s",
-                      shardring_error_message(journey->error));
-    if (on_replica) /* the primary may do better, except at a statement that ran for too long */
-        return !error_has_sqlstate(journey->error, "57014");
-    if (outcome == DROPPED && once(&journey->reconnected))
-        return true;
-    if (outcome == DROPPED || outcome == UNREACHABLE)
-        return find_another_way(journey);
-    if (lost) /* for the next call's sake */
-        refresh_by_survey(journey->router, journey->view, journey->pool);
-    return false;
-}
-
-/* Leaves the connection that served the request in the journey, or else the error. */
-static bool travel(struct journey *journey)
-{
-    while (journey->connection || choose_pool(journey)) {
-        const enum outcome outcome = attempt(journey);
-
-        if (outcome == SERVED)
-            return true;
-        if (!recover(journey, outcome))
-            break;
-    }
-    return false;
-}
-
-static struct connection *arrive(struct journey *journey, shardring_error **error)
-{
-    if (!journey->connection) {
-        if (journey->pool)
-            pool_count(journey->pool, SHARDRING_ERRORS);
-        error_pass(error, journey->error);
-        return NULL;
-    }
-    if (journey->connection->pool->replica)
-        pool_count(journey->pool, SHARDRING_REPLICA_READS);
-    shardring_error_free(journey->error);
-    return journey->connection;
-}
-
-struct connection *route(shardring *router, struct request *request, shardring_error **error)
-{
-    struct journey journey = {.router = router, .request = request};
-
-    router_claim(router);
-    travel(&journey);
-    return arrive(&journey, error);
-}
-
-static bool another_shard_might_do(const shardring_error *error, const char *sqlstate)
-{
-    const shardring_code code = shardring_error_code(error);
-
-    return code == SHARDRING_UNAVAILABLE || code == SHARDRING_IN_DOUBT ||
-           (code == SHARDRING_TIMEOUT && !error_has_sqlstate(error, "57014")) ||
-           (sqlstate && error_has_sqlstate(error, sqlstate));
-}
-
-/*
- * Asks each shard in turn, by routing one of its tokens: a shard that admits a token is neither
- * still being filled nor removed. The clock picks the first, to spread the load.
- */
-struct connection *route_anywhere(shardring *router, struct request *request, const char *sqlstate,
-                                  shardring_error **error)
-{
-    const struct ring *ring = &router_view(router)->ring;
-    const size_t first = (size_t)clock_now() % ring->count;
-    struct journey journey = {0};
-    bool asked[MAX_SHARDS] = {false};
-
-    router_claim(router);
-    for (size_t i = 0; i < ring->count; i++) {
-        const struct vnode vnode = ring->vnodes[(first + i) % ring->count];
-
-        if (!once(&asked[vnode.shard]))
-            continue;
-        shardring_error_free(journey.error);
-        request->key.token = vnode.token;
-        journey = (struct journey){.router = router, .request = request, .any_kind = true};
-        if (travel(&journey) || !another_shard_might_do(journey.error, sqlstate))
-            break;
-    }
-    return arrive(&journey, error);
+    request->state = next_state(request);
 }

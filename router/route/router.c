@@ -1,4 +1,4 @@
-/* A router's life: opening, changing its view, surviving a fork, and closing. */
+/* Opening and closing a router, replacing its view, and taking it over after a fork. */
 #include "router/route/router.h"
 
 #include <inttypes.h>
@@ -42,7 +42,7 @@ static bool supersedes(const struct map *map, const struct view *view)
     return false;
 }
 
-/* A pool lives on from view to view for as long as its shard's addresses and user do. */
+/* A pool is kept from view to view for as long as its shard's addresses and user do. */
 static struct view *view_new(shardring *router, struct map *map, struct view *previous)
 {
     struct view *view = calloc(1, sizeof *view + map->shard_count * sizeof(struct pool *));
@@ -149,12 +149,12 @@ void router_claim(shardring *router)
             take_over(router);
             atomic_store(&router->process, self);
         } else {
-            sched_yield(); /* another of the child's threads is at it */
+            sched_yield(); /* another of the child's threads is taking over */
         }
     }
 }
 
-/* The file first, wherever it stands in the list, so that the other options beat it. */
+/* The file first, wherever it stands in the list, so that the other options override it. */
 static struct config *read_options(const char *const *options, shardring_error **error)
 {
     const char *path = NULL;

@@ -1,13 +1,14 @@
-/* The inside of a router. README.md in this folder says how the parts fit. */
+/* The inside of a router. router/README.md says how the parts fit. */
 #pragma once
 
 #include <stdatomic.h>
 
+#include "router/map/token.h"
 #include "router/wire/pool.h"
 
 /* A map, and the pool of each of its shards. Immutable, and kept until the router is closed. */
 struct view {
-    struct ring ring; /* the map's, two loads nearer */
+    struct ring ring; /* a copy of the map's, which saves two loads in each lookup */
     const struct shard *shards;
     struct map *map;
     uint32_t kinds; /* bit k is set if some table has keys of kind k */
@@ -25,7 +26,7 @@ struct shardring {
     struct pool *pools;   /* retired ones too */
     struct connection *loans;
 
-    _Atomic int64_t revision_sought; /* the highest that a thread has set out to fetch */
+    _Atomic int64_t revision_sought; /* the highest that a thread has started to fetch */
 
     pthread_mutex_t catalog_lock; /* held while in SQLite */
     bool catalog_unsafe;          /* the parent forked while some thread was in SQLite */
@@ -41,7 +42,13 @@ static inline const struct view *router_view(shardring *router)
     return atomic_load_explicit(&router->view, memory_order_acquire);
 }
 
-/* Comes before any use of the pools: in a forked child, it lets go of the parent's connections. */
+/* Whether the key's kind is known, and some table has it or no table is sharded yet. */
+static inline bool router_accepts_key(const struct view *view, shardring_key key)
+{
+    return key_kind_name(key.kind) && (!view->kinds || view->kinds & UINT32_C(1) << key.kind);
+}
+
+/* Comes before any use of the pools: in a forked child, it drops the parent's connections. */
 void router_claim(shardring *router);
 
 /*

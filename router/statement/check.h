@@ -17,9 +17,3 @@ static inline bool is_read_only(unsigned flags)
 {
     return flags & (SHARDRING_READ_ONLY | SHARDRING_REPLICA);
 }
-
-/* True the first time: for the remedies that a call tries only once. */
-static inline bool once(bool *done)
-{
-    return !*done && (*done = true);
-}

@@ -101,7 +101,7 @@ struct prepared *statement_cache_slot(struct statement_cache *cache,
     return slot;
 }
 
-void statement_cache_distrust(struct statement_cache *cache)
+void statement_cache_expire(struct statement_cache *cache)
 {
     for (size_t i = 0; i < cache->count; i++)
         prepared_expire(&cache->slots[i]);

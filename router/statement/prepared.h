@@ -42,7 +42,7 @@ struct prepared {
     uint64_t stamp; /* of a guard: the one that it returned last */
 };
 
-/* Has it inspected and prepared afresh. */
+/* Has it inspected and prepared again. */
 void prepared_expire(struct prepared *slot);
 
 /* One connection's. Starts as {0}. */
@@ -55,11 +55,11 @@ struct statement_cache {
 
 /*
  * The statement's slot, taken from the one unused for longest if need be. NULL without memory.
- * `guess` may be NULL, and if it is right spares the search.
+ * `guess` may be NULL, and if it is right saves the search.
  */
 struct prepared *statement_cache_slot(struct statement_cache *cache,
                                       const shardring_statement *statement,
                                       const struct prepared *guess);
-/* Has every statement prepared afresh before its next use. */
-void statement_cache_distrust(struct statement_cache *cache);
+/* Has every statement prepared again before its next use. */
+void statement_cache_expire(struct statement_cache *cache);
 void statement_cache_free(struct statement_cache *cache);

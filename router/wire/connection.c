@@ -3,7 +3,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <poll.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,12 +12,13 @@
 
 #include "router/base/clock.h"
 #include "router/base/text.h"
+#include "router/map/identity.h"
 #include "router/map/map_rows.h"
 #include "router/wire/guarded.h"
 #include "schema/sql.h"
 
-/* The columns of sql_router_identity. */
-enum { CLUSTER, SHARD, FORMAT, IN_RECOVERY, DIRECT, UPGRADED, POOLER_SETTINGS };
+/* The columns of sql_router_identity, after those of IDENTITY_QUERY. */
+enum { IN_RECOVERY = IDENTITY_FORMAT + 1, DIRECT, UPGRADED, POOLER_SETTINGS };
 
 void connector_log(const struct connector *connector, shardring_log_level level, const char *shard,
                    const char *format, ...)
@@ -34,7 +34,7 @@ void connector_log(const struct connector *connector, shardring_log_level level,
     va_end(arguments);
 }
 
-static bool fail_stranger(shardring_error **error)
+static bool fail_wrong_address(shardring_error **error)
 {
     error_recode(error, SHARDRING_MISUSE);
     return error_hint(error, "Check the shard's address, in shardctl status and in the INI file.");
@@ -43,15 +43,16 @@ static bool fail_stranger(shardring_error **error)
 static bool check_identity(const PGresult *identity, const char *cluster, const char *shard,
                            bool replica, shardring_error **error)
 {
-    if (PQntuples(identity) != 1 || strcmp(PQgetvalue(identity, 0, CLUSTER), cluster) != 0) {
-        fail(error, SHARDRING_MISUSE, "its address leads to another cluster");
-        return fail_stranger(error);
-    }
-    if (strcmp(PQgetvalue(identity, 0, SHARD), shard) != 0) {
+    const enum identity found = identity_compare(identity, cluster, shard);
+
+    if (found == IS_OTHER_SHARD)
         fail(error, SHARDRING_MISUSE, "its address leads to shard \"%s\"",
-             PQgetvalue(identity, 0, SHARD));
-        return fail_stranger(error);
-    }
+             PQgetvalue(identity, 0, IDENTITY_SHARD));
+    else if (found != IS_THAT_SHARD)
+        fail(error, SHARDRING_MISUSE, "its address leads to another cluster");
+    if (found != IS_THAT_SHARD)
+        return fail_wrong_address(error);
+
     const bool standby = PQgetvalue(identity, 0, IN_RECOVERY)[0] == 't';
     if (replica && !standby)
         return fail(error, SHARDRING_UNAVAILABLE, "its replica is not a standby");
@@ -59,10 +60,10 @@ static bool check_identity(const PGresult *identity, const char *cluster, const 
         fail(error, SHARDRING_UNAVAILABLE, "its address leads to a standby");
         return error_hint(error, "Promote that server, or give the shard its primary's address.");
     }
-    return shard_format_check(PQgetvalue(identity, 0, FORMAT), error);
+    return shard_format_check(PQgetvalue(identity, 0, IDENTITY_FORMAT), error);
 }
 
-/* Chooses the settings that outlast each cleaning. */
+/* Chooses the settings that each cleaning restores. */
 static bool keep_settings(struct connection *connection, const PGresult *identity,
                           shardring_error **error)
 {
@@ -83,8 +84,8 @@ static bool keep_settings(struct connection *connection, const PGresult *identit
     return set;
 }
 
-static bool greet(struct connection *connection, const char *cluster, bool replica,
-                  shardring_error **error)
+static bool identify(struct connection *connection, const char *cluster, bool replica,
+                     shardring_error **error)
 {
     char process[sizeof "-2147483648"];
     shardring_error *cause = NULL;
@@ -104,7 +105,7 @@ static bool greet(struct connection *connection, const char *cluster, bool repli
     PQclear(identity);
     if (error_has_sqlstate(cause, "42P01")) {
         fail(&cause, SHARDRING_MISUSE, "its address leads to a database that is not a shard");
-        fail_stranger(&cause);
+        fail_wrong_address(&cause);
     }
     return ok || error_pass(error, cause);
 }
@@ -128,7 +129,7 @@ struct connection *connection_open(const struct connector *connector, const stru
         if (fstat(PQsocket(connection->postgres), &socket) == 0)
             connection->socket_inode = socket.st_ino;
         connection_set_pipelined(connection, true);
-        if (greet(connection, connector->cluster, replica != NULL, error))
+        if (identify(connection, connector->cluster, replica != NULL, error))
             return connection;
         error_context(error, "cannot use shard \"%s\"", shard->name);
         error_shard(error, shard->name);
@@ -150,13 +151,6 @@ void connection_close(struct connection *connection)
     free(connection);
 }
 
-bool connection_has_input(const struct connection *connection)
-{
-    struct pollfd socket = {.fd = PQsocket(connection->postgres), .events = POLLIN};
-
-    return poll(&socket, 1, 0) > 0;
-}
-
 bool connection_set_pipelined(struct connection *connection, bool pipelined)
 {
     PGconn *postgres = connection->postgres;
@@ -172,8 +166,7 @@ PGresult *connection_query(struct connection *connection, const char *sql, int c
 {
     struct exchange exchange = {.connection = connection};
 
-    exchange_send(&exchange, STEP_STATEMENT,
-                  &(shardring_statement){.sql = sql, .count = count, .values = values}, NULL);
+    exchange_send_sql(&exchange, STEP_STATEMENT, sql, count, values);
     exchange_sync(&exchange);
     exchange_wait(&exchange, clock_deadline(connection->config->connect_timeout));
 
@@ -193,8 +186,7 @@ void connection_rollback(struct connection *connection)
         struct exchange exchange = {.connection = connection};
 
         if (open)
-            exchange_send(&exchange, STEP_STATEMENT, &(shardring_statement){.sql = "ROLLBACK"},
-                          NULL);
+            exchange_send_sql(&exchange, STEP_STATEMENT, "ROLLBACK", 0, NULL);
         if (connection->dirty)
             guarded_clean(&exchange);
         exchange_sync(&exchange);

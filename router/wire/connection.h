@@ -1,6 +1,7 @@
 /* A router's connection to one shard. It is in pipeline mode and never blocks, except on loan. */
 #pragma once
 
+#include <poll.h>
 #include <sys/types.h>
 
 #include "router/login/keyring.h"
@@ -27,9 +28,9 @@ struct connection {
     bool broken;        /* not to be used again */
     bool outdated;      /* the shard lacks this release's functions, so only its map can be read */
     bool direct;        /* no pooler stands in between */
-    bool prepares;      /* and may keep other state on the server between transactions */
-    bool reused;        /* it has lain idle, so it may have died unseen */
-    bool read_only;     /* the transaction on loan is */
+    bool prepares;      /* it keeps prepared statements and settings between transactions */
+    bool reused;        /* it has been idle, so the server may have closed it */
+    bool read_only;     /* the transaction on loan is read-only */
     bool sent_listen;   /* it has run a LISTEN command */
     bool dirty;         /* a caller may have left something in the session */
     char *kept;         /* the settings that cleaning restores, as an SQL array; or NULL */
@@ -41,14 +42,21 @@ struct connection {
     struct connection *next_loan;        /* under the router's */
 };
 
-/* Logs in, and checks that this is that shard of that cluster: its primary, or a standby at the
- * address `replica`. */
+/*
+ * Logs in, and checks that this is that shard of that cluster: its primary, or a standby at the
+ * address `replica`.
+ */
 struct connection *connection_open(const struct connector *connector, const struct shard *shard,
                                    const char *replica, shardring_error **error);
 void connection_close(struct connection *connection);
 
-/* Whether the server has sent anything, or hung up. Does not wait. */
-bool connection_has_input(const struct connection *connection);
+/* Whether the server has sent anything, or closed the connection. Does not wait. */
+static inline bool connection_has_input(const struct connection *connection)
+{
+    struct pollfd socket = {.fd = PQsocket(connection->postgres), .events = POLLIN};
+
+    return poll(&socket, 1, 0) > 0;
+}
 
 /* Switches between the router's modes and those that libpq starts in, or breaks the connection. */
 bool connection_set_pipelined(struct connection *connection, bool pipelined);

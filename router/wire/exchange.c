@@ -1,4 +1,5 @@
-/* Sending a pipeline, and working out from its answers what became of the transaction. */
+/* Sending the steps of an exchange, and working out from the answers what became of the
+ * transaction. */
 #include "router/wire/exchange.h"
 
 #include <endian.h>
@@ -53,6 +54,22 @@ void exchange_send(struct exchange *exchange, enum step_kind kind, const shardri
         exchange_abandon(exchange);
 }
 
+void exchange_send_sql(struct exchange *exchange, enum step_kind kind, const char *sql, int count,
+                       const char *const *values)
+{
+    exchange_send(exchange, kind,
+                  &(shardring_statement){.sql = sql, .count = count, .values = values}, NULL);
+}
+
+void exchange_send_to_sink(struct exchange *exchange, const shardring_statement *query,
+                           struct row_sink *sink)
+{
+    exchange->sink = sink;
+    exchange_send(exchange, STEP_STATEMENT, query, NULL);
+    if (!PQsetSingleRowMode(exchange->connection->postgres))
+        exchange_abandon(exchange);
+}
+
 static void send_sync(struct exchange *exchange, enum step_kind kind)
 {
     if (add_step(exchange, (struct step){.kind = kind}) &&
@@ -77,7 +94,7 @@ struct prepared *exchange_reserve(struct exchange *exchange, const shardring_sta
         char deallocate[sizeof "DEALLOCATE " + sizeof slot->name];
 
         snprintf(deallocate, sizeof deallocate, "DEALLOCATE %s", slot->name);
-        exchange_send(exchange, STEP_DEALLOCATE, &(shardring_statement){.sql = deallocate}, NULL);
+        exchange_send_sql(exchange, STEP_DEALLOCATE, deallocate, 0, NULL);
         exchange_sync(exchange);
         slot->state = PREPARED_ABSENT;
     }
@@ -97,7 +114,7 @@ static bool has_sqlstate(const PGresult *result, const char *prefix)
     return sqlstate && strncmp(sqlstate, prefix, strlen(prefix)) == 0;
 }
 
-/* Neither libpq's own complaint nor the server's last word. */
+/* An ERROR from the server: not one of libpq's own, and not one that ends the session. */
 static bool is_ordinary_error(const PGresult *result)
 {
     return text_equal(PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED), "ERROR");
@@ -137,9 +154,9 @@ static void take_failure(struct exchange *exchange, const struct step *step, PGr
         /* Our name is taken, so the cache no longer knows what the server has. */
         if (step->kind == STEP_PREPARE && has_sqlstate(failure, "42P05"))
             step->slot->state = PREPARED_STALE;
-        /* No caller hears of a cleaning that fails, so none will have this done. */
+        /* A cleaning that fails is not reported, so nobody else would expire these. */
         if (exchange->committed)
-            statement_cache_distrust(&exchange->connection->statements);
+            statement_cache_expire(&exchange->connection->statements);
     }
     if (!ordinary)
         exchange_abandon(exchange);
@@ -155,10 +172,22 @@ static uint64_t number_in(const PGresult *result, int column)
     return be64toh(number);
 }
 
+static void pass_to_sink(const struct exchange *exchange, shardring_row_callback *callback,
+                         const PGresult *result)
+{
+    struct row_sink *sink = exchange->sink;
+
+    if (callback && !sink->stopped)
+        sink->stopped = !callback(sink->context, exchange->connection->shard->name, result);
+}
+
 static void take_success(struct exchange *exchange, const struct step *step, PGresult *result)
 {
     switch (step->kind) {
+    case STEP_ENTER_FANOUT:
     case STEP_STATEMENT:
+        if (exchange->sink)
+            pass_to_sink(exchange, exchange->sink->end, result);
         exchange->result = result;
         return;
     case STEP_PREPARE:
@@ -166,7 +195,7 @@ static void take_success(struct exchange *exchange, const struct step *step, PGr
         break;
     case STEP_ENTER:
         if (PQntuples(result) == 0)
-            break; /* the guard has nothing new to say */
+            break; /* nothing has changed since the guard last ran */
         exchange->connection->revision = (int64_t)number_in(result, 0);
         if (exchange->guard)
             exchange->guard->stamp = number_in(result, 1);
@@ -198,6 +227,11 @@ static void take_answer(struct exchange *exchange, PGresult *result)
     const struct step *step = &exchange->steps[exchange->answered];
     const ExecStatusType status = PQresultStatus(result);
 
+    if (status == PGRES_SINGLE_TUPLE && exchange->sink) {
+        pass_to_sink(exchange, exchange->sink->row, result);
+        PQclear(result);
+        return; /* the step has more answers */
+    }
     if (step->kind == STEP_PREPARE)
         step->slot->state = PREPARED_ABSENT; /* unless the answer says otherwise */
     if (step->kind == STEP_STATEMENT && status != PGRES_PIPELINE_ABORTED)
@@ -227,7 +261,9 @@ struct pollfd exchange_events(const struct exchange *exchange)
                            .events = exchange->flushing ? POLLIN | POLLOUT : POLLIN};
 }
 
-/* Takes the answers that libpq has already read. One NULL follows each; two mean that it is lost.
+/*
+ * Takes all the answers that libpq has read, so that rows for a sink never pile up in memory. One
+ * NULL follows each step's answers. Two mean that libpq expects no more, although we do.
  */
 static void take_answers(struct exchange *exchange)
 {
@@ -280,7 +316,7 @@ bool exchange_expire_statements(const struct exchange *exchange)
         return true; /* the next run does without */
     if (exchange_failed_with(exchange, STEP_PREPARE, "42P05") ||
         (step->cached && exchange_failed_with(exchange, step->kind, "26000"))) {
-        statement_cache_distrust(&exchange->connection->statements); /* after DEALLOCATE ALL */
+        statement_cache_expire(&exchange->connection->statements); /* after DEALLOCATE ALL */
         return true;
     }
 

@@ -8,7 +8,7 @@
 /* Milliseconds that a server has to report its own statement_timeout. */
 enum { GRACE = 1000 };
 
-static void expect_news(struct exchange *exchange)
+static void restart_silence_limit(struct exchange *exchange)
 {
     exchange->silence_limit = clock_deadline(exchange->connection->config->connect_timeout);
 }
@@ -16,17 +16,17 @@ static void expect_news(struct exchange *exchange)
 void exchange_set_deadline(struct exchange *exchange, int64_t deadline)
 {
     exchange->deadline = deadline;
-    expect_news(exchange);
+    restart_silence_limit(exchange);
 }
 
 static void give_up_if_late(struct exchange *exchange, int64_t now)
 {
     exchange->timed_out = now >= exchange->deadline;
     if (!exchange->timed_out && now >= exchange->silence_limit) {
-        exchange->timed_out = !has_pulse(
+        exchange->timed_out = !probe_server(
             exchange->connection,
             clock_earlier(exchange->deadline - now, exchange->connection->config->connect_timeout));
-        expect_news(exchange);
+        restart_silence_limit(exchange);
     }
     if (exchange->timed_out)
         exchange_abandon(exchange);
@@ -55,10 +55,11 @@ void exchange_poll(struct exchange *const *exchanges, struct pollfd *sockets, si
         if (!exchange)
             continue;
         if (sockets[i].revents)
-            expect_news(exchange);
+            restart_silence_limit(exchange);
+        /* While rows keep coming for a sink, a delay may be the sink's own. */
         if (failed)
             exchange_abandon(exchange);
-        else if (!sockets[i].revents || !exchange_advance(exchange))
+        else if (!sockets[i].revents || (!exchange_advance(exchange) && !exchange->sink))
             give_up_if_late(exchange, now);
     }
 }
@@ -73,9 +74,9 @@ void exchange_wait(struct exchange *exchange, int64_t deadline)
 }
 
 /* The server does the cancelling: PQcancel() would wait for ever on one that is frozen. */
-int64_t exchange_deadline(const struct exchange *exchange)
+int64_t exchange_deadline(const struct connection *connection)
 {
-    const int64_t timeout = exchange->connection->config->statement_timeout;
+    const int64_t timeout = connection->config->statement_timeout;
 
     return clock_deadline(timeout ? timeout + GRACE : 0);
 }

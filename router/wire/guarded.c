@@ -1,4 +1,4 @@
-/* Choosing and sending the steps that go round a caller's statement. */
+/* Choosing and sending the steps before and after a caller's statement. */
 #include "router/wire/guarded.h"
 
 #include <endian.h>
@@ -116,12 +116,9 @@ static bool infers_types(const shardring_statement *statement)
 
 static void send_inspection(struct exchange *exchange, const shardring_statement *statement)
 {
-    const shardring_statement inspect = {
-        .sql = "SELECT guard, stateless FROM shardring.inspect($1, $2)",
-        .count = 2,
-        .values = (const char *[]){statement->sql, infers_types(statement) ? "t" : "f"}};
-
-    exchange_send(exchange, STEP_INSPECT, &inspect, NULL);
+    exchange_send_sql(exchange, STEP_INSPECT,
+                      "SELECT guard, stateless FROM shardring.inspect($1, $2)", 2,
+                      (const char *[]){statement->sql, infers_types(statement) ? "t" : "f"});
 }
 
 static void send_settings(struct exchange *exchange, const struct guarded *plan)

@@ -1,6 +1,6 @@
 /*
- * The steps of a guarded transaction, and the cleaning of the session after it. README.md in this
- * folder shows the pipelines.
+ * The steps of a guarded transaction, and the cleaning of the session after it. router/README.md
+ * shows them.
  */
 #pragma once
 

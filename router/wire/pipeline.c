@@ -1,4 +1,4 @@
-/* Lining transactions up on one connection, and sharing the answers out among them. */
+/* Sending many transactions on one connection, and giving each its answers. */
 #include "router/wire/pipeline.h"
 
 #include <stdlib.h>
@@ -9,21 +9,21 @@
 /* libpq copies what it is to send, and all that it has is in doubt if the connection is lost. */
 enum { ENOUGH_BYTES = 1 << 20 };
 
-struct convoy *convoy_new(struct connection *connection, size_t capacity)
+struct pipeline *pipeline_new(struct connection *connection, size_t capacity)
 {
     const size_t steps_for_room = 2 * (2 * capacity + OWN_STATEMENTS);
     const size_t exchanges = steps_for_room / (MAX_STEPS - STEPS_TO_MAKE_ROOM) + 1 + capacity + 1;
-    struct convoy *convoy = malloc(sizeof *convoy + exchanges * sizeof(struct exchange));
+    struct pipeline *pipeline = malloc(sizeof *pipeline + exchanges * sizeof(struct exchange));
 
-    if (convoy)
-        *convoy = (struct convoy){.connection = connection, .end = convoy->exchanges};
-    return convoy;
+    if (pipeline)
+        *pipeline = (struct pipeline){.connection = connection, .end = pipeline->exchanges};
+    return pipeline;
 }
 
-static struct exchange *add_exchange(struct convoy *convoy)
+static struct exchange *add_exchange(struct pipeline *pipeline)
 {
-    *convoy->end = (struct exchange){.connection = convoy->connection};
-    return convoy->end++;
+    *pipeline->end = (struct exchange){.connection = pipeline->connection};
+    return pipeline->end++;
 }
 
 static size_t size_of(const shardring_statement *statement)
@@ -37,60 +37,60 @@ static size_t size_of(const shardring_statement *statement)
     return size;
 }
 
-void convoy_send(struct convoy *convoy, const shardring_statement *const *statements, size_t count,
-                 int64_t epoch)
+void pipeline_send(struct pipeline *pipeline, const shardring_statement *const *statements,
+                   size_t count, int64_t epoch)
 {
-    struct guarded plans[MAX_CONVOY];
+    struct guarded plans[MAX_PIPELINE];
     size_t taken = 0;
 
     /* Making room takes Syncs, and one between two transactions would end the skipping. */
-    add_exchange(convoy);
+    add_exchange(pipeline);
     for (size_t bytes = 0; taken < count && bytes < ENOUGH_BYTES; taken++) {
-        if (convoy->end[-1].sent + STEPS_TO_MAKE_ROOM > MAX_STEPS)
-            add_exchange(convoy);
+        if (pipeline->end[-1].sent + STEPS_TO_MAKE_ROOM > MAX_STEPS)
+            add_exchange(pipeline);
         plans[taken] =
-            guarded_plan(convoy->end - 1, statements[taken], statements[taken]->flags, true);
+            guarded_plan(pipeline->end - 1, statements[taken], statements[taken]->flags, true);
         bytes += size_of(statements[taken]);
     }
 
-    convoy->transactions = convoy->end;
-    convoy->count = taken;
+    pipeline->transactions = pipeline->end;
+    pipeline->count = taken;
     for (size_t i = 0; i < taken; i++)
-        guarded_send(add_exchange(convoy), &plans[i], statements[i]->key.token, epoch);
-    exchange_sync(add_exchange(convoy));
+        guarded_send(add_exchange(pipeline), &plans[i], statements[i]->key.token, epoch);
+    exchange_sync(add_exchange(pipeline));
 
     /* The server may keep every answer until the Sync, so the first may take as long as all. */
-    const int64_t timeout = convoy->connection->config->statement_timeout;
-    convoy->current = convoy->exchanges;
-    exchange_set_deadline(convoy->current,
-                          exchange_deadline(convoy->current) + timeout * ((int64_t)taken - 1));
+    const int64_t timeout = pipeline->connection->config->statement_timeout;
+    pipeline->current = pipeline->exchanges;
+    exchange_set_deadline(pipeline->current,
+                          exchange_deadline(pipeline->connection) + timeout * ((int64_t)taken - 1));
 }
 
-bool convoy_advance(struct convoy *convoy)
+bool pipeline_advance(struct pipeline *pipeline)
 {
-    while (convoy->current && exchange_flush(convoy->current)) {
-        const struct exchange *over = convoy->current++;
+    while (pipeline->current && exchange_flush(pipeline->current)) {
+        const struct exchange *over = pipeline->current++;
 
-        if (!convoy->culprit && exchange_failed(over))
-            convoy->culprit = over;
-        if (convoy->current == convoy->end) {
-            convoy->current = NULL;
+        if (!pipeline->first_failed && exchange_failed(over))
+            pipeline->first_failed = over;
+        if (pipeline->current == pipeline->end) {
+            pipeline->current = NULL;
         } else {
-            convoy->current->timed_out = over->timed_out;
-            exchange_set_deadline(convoy->current, over->deadline);
+            pipeline->current->timed_out = over->timed_out;
+            exchange_set_deadline(pipeline->current, over->deadline);
         }
     }
-    return !convoy->current;
+    return !pipeline->current;
 }
 
-bool convoy_was_stopped(const struct convoy *convoy)
+bool pipeline_was_stopped(const struct pipeline *pipeline)
 {
-    return convoy->culprit && exchange_stopped_by_server(convoy->culprit);
+    return pipeline->first_failed && exchange_stopped_by_server(pipeline->first_failed);
 }
 
-void convoy_clear(struct convoy *convoy)
+void pipeline_clear(struct pipeline *pipeline)
 {
-    while (convoy->end > convoy->exchanges)
-        exchange_clear(--convoy->end);
-    convoy->culprit = NULL;
+    while (pipeline->end > pipeline->exchanges)
+        exchange_clear(--pipeline->end);
+    pipeline->first_failed = NULL;
 }

@@ -1,4 +1,4 @@
-/* Lending connections in turn, and sparing callers the wait for a server that is down. */
+/* Handing out connections in turn, and failing at once while a server is known to be down. */
 #include "router/wire/pool.h"
 
 #include <inttypes.h>
@@ -8,7 +8,7 @@
 #include "router/login/connect.h"
 
 /* Milliseconds. A quicker failure than SLOW_FAILURE is cheap enough for each caller to have. */
-enum { SLOW_FAILURE = 100, PROBE_INTERVAL = 1000 };
+enum { SLOW_FAILURE = 100, RETRY_INTERVAL = 1000 };
 
 /* A place is handed straight to the oldest waiter, so that busy threads cannot starve it. */
 struct waiter {
@@ -64,9 +64,9 @@ void pool_free(struct pool *pool)
 }
 
 /* Called with the lock held. */
-static bool wait_for_place(struct pool *pool, int64_t patience, struct connection **connection)
+static bool wait_for_place(struct pool *pool, int64_t timeout, struct connection **connection)
 {
-    const int64_t deadline = clock_now() + patience;
+    const int64_t deadline = clock_now() + timeout;
     const struct timespec until = {deadline / 1000, deadline % 1000 * 1000000};
     struct waiter waiter = {0}, **link = &pool->waiters;
     pthread_condattr_t attributes;
@@ -81,8 +81,8 @@ static bool wait_for_place(struct pool *pool, int64_t patience, struct connectio
         link = &(*link)->next;
     *link = &waiter;
     for (int problem = 0; !waiter.served && !problem;)
-        problem = patience ? pthread_cond_timedwait(&waiter.wake, &pool->lock, &until)
-                           : pthread_cond_wait(&waiter.wake, &pool->lock);
+        problem = timeout ? pthread_cond_timedwait(&waiter.wake, &pool->lock, &until)
+                          : pthread_cond_wait(&waiter.wake, &pool->lock);
     for (link = &pool->waiters; *link != &waiter;)
         link = &(*link)->next;
     *link = waiter.next;
@@ -92,8 +92,8 @@ static bool wait_for_place(struct pool *pool, int64_t patience, struct connectio
     return waiter.served;
 }
 
-/* A place comes with a connection or empty. */
-static bool take_place(struct pool *pool, int64_t patience, struct connection **connection)
+/* A place is the right to one connection. It may come with one that is open already. */
+static bool take_place(struct pool *pool, int64_t timeout, struct connection **connection)
 {
     bool taken = true;
 
@@ -104,7 +104,7 @@ static bool take_place(struct pool *pool, int64_t patience, struct connection **
     else if (pool->places_taken < pool->connector->config->pool_size)
         pool->places_taken++;
     else
-        taken = wait_for_place(pool, patience, connection);
+        taken = wait_for_place(pool, timeout, connection);
     pthread_mutex_unlock(&pool->lock);
     return taken;
 }
@@ -150,11 +150,11 @@ static void discard(struct pool *pool, struct connection *connection)
 static bool may_connect(struct pool *pool, shardring_error **error)
 {
     pthread_mutex_lock(&pool->lock);
-    const bool allowed = !pool->outage || clock_now() >= pool->next_probe;
+    const bool allowed = !pool->outage || clock_now() >= pool->next_retry;
     if (!allowed)
         error_repeat(error, pool->outage);
     else if (pool->outage)
-        pool->next_probe = NO_DEADLINE; /* until this probe is back */
+        pool->next_retry = NO_DEADLINE; /* until this login has ended */
     pthread_mutex_unlock(&pool->lock);
     return allowed;
 }
@@ -184,7 +184,7 @@ static struct connection *fill_place(struct pool *pool, shardring_error **error)
                shardring_error_code(cause) == SHARDRING_UNAVAILABLE &&
                !error_has_sqlstate(cause, SQLSTATE_LOGIN_REFUSED)) {
         error_repeat(&pool->outage, cause);
-        pool->next_probe = now + (now - start < PROBE_INTERVAL ? now - start : PROBE_INTERVAL);
+        pool->next_retry = now + (now - start < RETRY_INTERVAL ? now - start : RETRY_INTERVAL);
     }
     pthread_mutex_unlock(&pool->lock);
 
@@ -196,20 +196,20 @@ static struct connection *fill_place(struct pool *pool, shardring_error **error)
     return connection;
 }
 
-struct connection *pool_acquire_for_map(struct pool *pool, int64_t patience, bool *full,
+struct connection *pool_acquire_for_map(struct pool *pool, int64_t timeout, bool *full,
                                         shardring_error **error)
 {
     struct connection *connection = NULL;
 
-    *full = !take_place(pool, patience, &connection);
+    *full = !take_place(pool, timeout, &connection);
     if (*full) {
         fail(error, SHARDRING_TIMEOUT, "no connection to shard \"%s\" came free in %" PRId64 " ms",
-             pool->shard->name, patience);
+             pool->shard->name, timeout);
         error_hint(error, "End each transaction that you begin, or raise pool_size.");
         error_shard(error, pool->shard->name);
         return NULL;
     }
-    /* An idle server speaks only to say goodbye. Found out later, that would be in doubt. */
+    /* Input on an idle connection means that the server closed it. A commit would be in doubt. */
     if (connection && connection_has_input(connection)) {
         discard(pool, connection);
         connection = NULL;
@@ -221,10 +221,10 @@ struct connection *pool_acquire_for_map(struct pool *pool, int64_t patience, boo
     return connection;
 }
 
-struct connection *pool_acquire(struct pool *pool, int64_t patience, bool *full,
+struct connection *pool_acquire(struct pool *pool, int64_t timeout, bool *full,
                                 shardring_error **error)
 {
-    struct connection *connection = pool_acquire_for_map(pool, patience, full, error);
+    struct connection *connection = pool_acquire_for_map(pool, timeout, full, error);
 
     if (!connection || !connection->outdated)
         return connection;

@@ -8,13 +8,13 @@
 
 enum {
     COUNTERS = SHARDRING_REPLICA_READS + 1,
-    POOL_PATIENCE = 250, /* milliseconds to wait for a connection that we can do without */
+    POOL_SHORT_WAIT = 250, /* milliseconds to wait for a connection that we can do without */
     POSITION_SIZE = sizeof "FFFFFFFF/FFFFFFFF",
 };
 
-/* How far behind a replica is. The goal belongs to the thread that has claimed `next_look`. */
+/* How far behind a replica is. The goal belongs to the thread that has claimed `next_check`. */
 struct lag {
-    _Atomic int64_t fresh_until, next_look;
+    _Atomic int64_t fresh_until, next_check;
     char goal[POSITION_SIZE]; /* the primary's position at `goal_time`, or "" */
     int64_t goal_time;
 };
@@ -27,7 +27,7 @@ struct pool {
     const char *replica;  /* that one's address */
     struct lag lag;
     _Atomic size_t next_replica;
-    _Atomic bool outdated; /* a caller has been refused for want of an upgrade */
+    _Atomic bool outdated; /* a caller has been refused because the shard needs an upgrade */
     _Atomic uint64_t counts[COUNTERS];
 
     pthread_mutex_t lock; /* over the rest; never held during I/O */
@@ -36,9 +36,9 @@ struct pool {
     struct waiter *waiters; /* oldest first */
     bool retired;
 
-    /* Set while connecting fails slowly. Callers get it at once, but for one probe at a time. */
+    /* Set while connecting fails slowly. One caller at a time tries again; the others get this. */
     shardring_error *outage;
-    int64_t next_probe;
+    int64_t next_retry;
 
     struct pool *replicas[]; /* of a primary: one for each of its shard's */
 };
@@ -54,12 +54,12 @@ void pool_free(struct pool *pool);
 
 /*
  * A connection outside any transaction, for the caller alone until released. If all are in use it
- * waits its turn, for `patience` milliseconds unless that is 0, and then sets *full.
+ * waits its turn, for `timeout` milliseconds unless that is 0, and then sets *full.
  */
-struct connection *pool_acquire(struct pool *pool, int64_t patience, bool *full,
+struct connection *pool_acquire(struct pool *pool, int64_t timeout, bool *full,
                                 shardring_error **error);
 /* The same, even on a shard that has not been upgraded. */
-struct connection *pool_acquire_for_map(struct pool *pool, int64_t patience, bool *full,
+struct connection *pool_acquire_for_map(struct pool *pool, int64_t timeout, bool *full,
                                         shardring_error **error);
 /* Rolls back any transaction. Closes a broken connection. */
 void pool_release(struct connection *connection);
@@ -68,5 +68,5 @@ bool pool_has_outage(struct pool *pool);
 
 /* Closes the idle connections now, and the others as they come back. */
 void pool_retire(struct pool *pool);
-/* Empties the pool in a forked child, without a word to the servers. */
+/* Empties the pool in a forked child, and sends nothing to the servers. */
 void pool_after_fork(struct pool *pool);

@@ -1,7 +1,7 @@
 /*
  * Asking a silent connection's server whether it is still there, over another connection.
  *
- * Any outcome but silence counts. A refused login is an answer, a failure on our side proves
+ * Anything but silence counts as alive. A refused login is an answer, a failure on our side proves
  * nothing, and TCP's keepalives find a host that has gone.
  */
 #include "router/wire/probe.h"
@@ -9,7 +9,7 @@
 #include "router/base/conninfo.h"
 #include "router/login/connect.h"
 
-bool has_pulse(const struct connection *connection, int64_t timeout)
+bool probe_server(const struct connection *connection, int64_t timeout)
 {
     PGconn *postgres = connection->postgres, *probe = NULL;
     PQconninfoOption *options = PQconninfo(postgres);

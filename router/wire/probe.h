@@ -4,4 +4,4 @@
 #include "router/wire/connection.h"
 
 /* False if the connection's server stays silent to a new login for `timeout` milliseconds. */
-bool has_pulse(const struct connection *connection, int64_t timeout);
+bool probe_server(const struct connection *connection, int64_t timeout);

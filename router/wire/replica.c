@@ -1,8 +1,8 @@
 /*
- * Holding replicas to the lag limit.
+ * Using only the replicas that are within the lag limit.
  *
  * A standby cannot know its own lag: cut off from its primary, it has replayed all that it has
- * heard of. So the router notes the primary's position in the log, and when. A standby that has
+ * received. So the router notes the primary's position in the log, and when. A standby that has
  * passed that position is good until the limit has run out, counted from then.
  */
 #include "router/wire/replica.h"
@@ -11,14 +11,14 @@
 
 #include "router/base/clock.h"
 
-/* Within the lag limit: when to renew a replica's credit, and how often to ask at most. */
-enum { RENEWALS = 2, ASKS = 20 };
+/* How often to check within the lag limit: a replica that is fresh, and one that is not. */
+enum { CHECKS_IF_FRESH = 2, CHECKS_IF_BEHIND = 20 };
 
 /* The first value of one of the router's own queries, or "". */
 static void ask(struct pool *pool, const char *sql, const char *value, char answer[POSITION_SIZE])
 {
     bool full = false;
-    struct connection *connection = pool_acquire(pool, POOL_PATIENCE, &full, NULL);
+    struct connection *connection = pool_acquire(pool, POOL_SHORT_WAIT, &full, NULL);
     PGresult *result =
         connection ? connection_query(connection, sql, value != NULL, &value, NULL) : NULL;
 
@@ -33,7 +33,7 @@ static void measure(struct pool *replica, int64_t now, int64_t limit)
     struct lag *lag = &replica->lag;
     char passed[POSITION_SIZE] = "";
 
-    /* Under load a standby is always a little behind, so a goal stands until it is too old. */
+    /* Under load a standby is always a little behind, so a goal is kept until it is too old. */
     if (!*lag->goal || now >= lag->goal_time + limit) {
         lag->goal_time = now;
         ask(replica->primary, "SELECT pg_catalog.pg_current_wal_flush_lsn()", NULL, lag->goal);
@@ -45,18 +45,18 @@ static void measure(struct pool *replica, int64_t now, int64_t limit)
         *lag->goal = '\0';
         atomic_store(&lag->fresh_until, lag->goal_time + limit);
     }
-    atomic_store(&lag->next_look,
-                 *passed == 't' ? lag->goal_time + limit / RENEWALS : clock_now() + limit / ASKS);
+    atomic_store(&lag->next_check, *passed == 't' ? lag->goal_time + limit / CHECKS_IF_FRESH
+                                                  : clock_now() + limit / CHECKS_IF_BEHIND);
 }
 
 static bool is_fresh(struct pool *replica)
 {
     const int64_t limit = replica->connector->config->max_lag, now = clock_now();
-    int64_t due = atomic_load(&replica->lag.next_look);
+    int64_t due = atomic_load(&replica->lag.next_check);
 
     if (!limit)
         return true;
-    if (now >= due && atomic_compare_exchange_strong(&replica->lag.next_look, &due, NO_DEADLINE))
+    if (now >= due && atomic_compare_exchange_strong(&replica->lag.next_check, &due, NO_DEADLINE))
         measure(replica, now, limit);
     return clock_now() < atomic_load(&replica->lag.fresh_until);
 }
@@ -69,7 +69,7 @@ struct connection *replica_acquire(struct pool *primary)
         struct pool *replica = primary->replicas[(first + i) % count];
         bool full = false;
         struct connection *connection =
-            is_fresh(replica) ? pool_acquire(replica, POOL_PATIENCE, &full, NULL) : NULL;
+            is_fresh(replica) ? pool_acquire(replica, POOL_SHORT_WAIT, &full, NULL) : NULL;
 
         if (connection)
             return connection;

@@ -170,14 +170,14 @@ BEGIN
     locked := ARRAY(SELECT relation FROM pg_catalog.pg_locks
                      WHERE pid OPERATOR(pg_catalog.=) pg_catalog.pg_backend_pid()
                        AND locktype OPERATOR(pg_catalog.=) 'relation');
-    RAISE SQLSTATE 'SR000'; -- lets go of the locks, for the next probe's sake
+    RAISE SQLSTATE 'SR000'; -- releases the locks, so the next probe sees only its own
 EXCEPTION WHEN SQLSTATE 'SR000' THEN
     RETURN locked;
 END $$;
 CALL shardring.permit('shardring.probe(text, oid[])', 'PUBLIC');
 
--- How a query could come by rows that its CTEs do not filter, given its code and what the probe
--- locked; NULL if it cannot. A view or function that calls owns() answers for what it reads.
+-- How a query could read rows that its CTEs do not filter, given its code and what the probe
+-- locked; NULL if it cannot. A view or function that calls owns() is trusted to filter.
 CREATE OR REPLACE FUNCTION shardring.leaks(code text, locked oid[]) RETURNS text
 LANGUAGE sql STABLE SET jit = off
 BEGIN ATOMIC
@@ -284,7 +284,7 @@ BEGIN
       INTO has_strays, seen FROM shardring.cluster;
     served := shardring.served(epoch);
 
-    -- They may be newer, though. Tokens leave together with a new map, which gives that away.
+    -- They may be newer, though. Tokens leave together with a new map, which shows that.
     IF (tokens OPERATOR(pg_catalog.<@) served
         AND seen OPERATOR(pg_catalog.=) shardring.revision()) IS NOT TRUE THEN
         RAISE 'the ring has changed'

@@ -50,10 +50,10 @@ RETURN format(
     '''now''::pg_catalog.timestamptz', relations, shardring.fingerprint(relations));
 CALL shardring.permit('shardring.guard_over(regclass[])', 'PUBLIC');
 
--- Judges a statement by its words, each of which counts as the name of all that is called so.
+-- Judges a statement by its words. Each word counts as naming every object of that name.
 --
 -- `guard` is NULL if it must not be kept prepared: it has the server infer types (`infers`), and
--- names a function or a type of the user's, which no guard can watch. `stateless` says that it
+-- names a function or a type of the user's, which no guard can check. `stateless` says that it
 -- cannot leave anything in the session: it only reads plain tables, with built-in functions.
 -- There is no row for a statement whose words are hard to tell.
 CREATE OR REPLACE FUNCTION shardring.inspect(query text, infers bool)

@@ -1,0 +1,68 @@
+/* The waiting that a request asks for, done by blocking. It decides nothing. */
+#include "router/route/driver.h"
+
+#include "router/base/clock.h"
+#include "router/route/refresh.h"
+#include "router/wire/replica.h"
+
+void driver_step(struct request *request)
+{
+    shardring *router = request->router;
+
+    switch (request->state) {
+    case REQUEST_NEW:
+        router_claim(router);
+        break;
+    case REQUEST_REPLICA:
+        request->connection = replica_acquire(request->pool);
+        break;
+    case REQUEST_CONNECTION:
+        request->connection = pool_acquire(request->pool, router->connector.config->wait_timeout,
+                                           &request->pool_full, &request->error);
+        break;
+    case REQUEST_SOCKET:
+        exchange_wait(&request->exchange, request->until);
+        break;
+    case REQUEST_ROLLBACK:
+        connection_rollback(request->connection);
+        break;
+    case REQUEST_RELEASE:
+        refresh_release(router, request->connection);
+        break;
+    case REQUEST_MAP:
+        refresh_fetch_and_release(router, request->connection);
+        break;
+    case REQUEST_SURVEY:
+        request->answered = refresh_by_survey(router, request->view, request->pool);
+        break;
+    case REQUEST_TIME:
+        poll(NULL, 0, clock_remaining(request->until));
+        break;
+    default:
+        break;
+    }
+    request_advance(request);
+}
+
+enum request_state driver_run(struct request *request)
+{
+    while (request->state < REQUEST_ATTEMPT)
+        driver_step(request);
+    return request->state;
+}
+
+bool driver_finish(struct request *request, shardring_error **error)
+{
+    if (driver_run(request) == REQUEST_SERVED)
+        return true;
+    error_pass(error, request->error);
+    request->error = NULL;
+    return false;
+}
+
+PGresult *driver_result(struct request *request, shardring_error **error)
+{
+    if (driver_finish(request, error))
+        refresh_release(request->router, request->connection);
+    return request->result;
+}

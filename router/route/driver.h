@@ -1,0 +1,13 @@
+/* Driving a request on the caller's thread, which blocks for whatever the request needs. */
+#pragma once
+
+#include "router/route/request.h"
+
+/* Does the one thing that the request asks for, and advances it. */
+void driver_step(struct request *request);
+/* Repeats that until the request needs its caller: REQUEST_ATTEMPT, _SERVED or _FAILED. */
+enum request_state driver_run(struct request *request);
+/* Runs a request that needs no more attempts by its caller. A failure moves to `error`. */
+MUST_CHECK bool driver_finish(struct request *request, shardring_error **error);
+/* The same for one with a statement. It releases the connection, and is NULL on failure. */
+PGresult *driver_result(struct request *request, shardring_error **error);
