@@ -1,61 +1,63 @@
 /* The checksum: proof that the target holds what the source does, taken with no pause. */
 #include "migrations/move/internal.h"
 
-/* Under a round's snapshot, which is all that the target has been told of. */
-static bool compare_leaf(struct move *move, struct leaf *leaf, shardring_error **error)
+/* Under a round's snapshot, since the target equals that snapshot and no later one. */
+static bool compare_partition(struct move *move, struct partition *partition,
+                              shardring_error **error)
 {
     struct arena arena = {0};
-    const char *query = checksum_query(&arena, leaf->shape,
-                                       format(&arena, "ONLY %s t WHERE %s <@ '%s'::int8multirange",
-                                              leaf->name, leaf->shape->token, move->plan->tokens));
-    const PGresult *ours = NULL, *theirs = NULL;
+    const char *query =
+        checksum_query(&arena, partition->shape,
+                       format(&arena, "ONLY %s t WHERE %s <@ '%s'::int8multirange", partition->name,
+                              partition->shape->token, move->plan->tokens));
+    const PGresult *source = NULL, *target = NULL;
 
     const bool done = session_send(move->source, query, NULL, error) &&
-                      (theirs = session_query(move->target, query, NULL, error)) &&
-                      (ours = session_receive(move->source, error));
+                      (target = session_query(move->target, query, NULL, error)) &&
+                      (source = session_receive(move->source, error));
     if (done) {
-        leaf->verified = checksums_agree(ours, theirs);
-        leaf->rows = result_integer(ours, 0, CHECKSUM_ROWS);
-        leaf->bytes = result_integer(ours, 0, CHECKSUM_BYTES);
-        move->meter.rows += leaf->rows;
-        move->meter.bytes += leaf->bytes;
+        partition->proven = checksums_agree(source, target);
+        partition->rows = result_integer(source, 0, CHECKSUM_ROWS);
+        partition->bytes = result_integer(source, 0, CHECKSUM_BYTES);
+        move->meter.rows += partition->rows;
+        move->meter.bytes += partition->bytes;
     }
     arena_free(&arena);
     return done;
 }
 
-/* Compares the leaves not yet verified, and points `differing` at one that still is not. */
-static bool compare_leaves(struct move *move, const struct leaf **differing,
-                           shardring_error **error)
+/* Compares the partitions not yet proven, and points `differing` at one that still is not. */
+static bool compare_partitions(struct move *move, const struct partition **differing,
+                               shardring_error **error)
 {
-    struct round round;
-    bool done = round_begin(move, &round, error) &&
+    bool done = catch_up_begin_round(move, error) &&
                 session_run(move->source, "SET LOCAL enable_seqscan = on", NULL, error);
 
     *differing = NULL;
-    for (size_t i = 0; done && i < move->leaf_count; i++) {
-        struct leaf *leaf = &move->leaves[i];
+    for (size_t i = 0; done && i < move->partition_count; i++) {
+        struct partition *partition = &move->partitions[i];
 
-        done = leaf->verified || compare_leaf(move, leaf, error);
-        if (!leaf->verified)
-            *differing = leaf;
-        move_progress(move, (double)(i + 1) / (double)move->leaf_count);
+        done = partition->proven || compare_partition(move, partition, error);
+        if (!partition->proven)
+            *differing = partition;
+        progress_update(move, (double)(i + 1) / (double)move->partition_count);
     }
-    return done && round_end(move, &round, error);
+    return done && catch_up_end_round(move, error);
 }
 
 static bool copy_again(struct move *move, shardring_error **error)
 {
-    for (size_t i = 0; i < move->leaf_count; i++) {
-        struct leaf *leaf = &move->leaves[i];
+    for (size_t i = 0; i < move->partition_count; i++) {
+        struct partition *partition = &move->partitions[i];
 
-        if (leaf->verified)
+        if (partition->proven)
             continue;
         cluster_notice(move->cluster,
                        "the checksums of %s differ on \"%s\" and \"%s\"; copying it again",
-                       leaf->name, move->plan->source, move->plan->target);
-        if (!move_begin_target(move, error) || !leaf_rewind(move, leaf, error) ||
-            !session_run(move->target, "COMMIT", NULL, error) || !copy_leaf(move, leaf, error))
+                       partition->name, move->plan->source, move->plan->target);
+        if (!sessions_begin_target(move, error) || !partitions_rewind(move, partition, error) ||
+            !session_run(move->target, "COMMIT", NULL, error) ||
+            !copy_partition(move, partition, error))
             return false;
     }
     return true;
@@ -65,30 +67,30 @@ static void note_size(struct move *move)
 {
     int64_t rows = 0, bytes = 0;
 
-    for (size_t i = 0; i < move->leaf_count; i++) {
-        rows += move->leaves[i].rows;
-        bytes += move->leaves[i].bytes;
+    for (size_t i = 0; i < move->partition_count; i++) {
+        rows += move->partitions[i].rows;
+        bytes += move->partitions[i].bytes;
     }
-    journal_set(move->cluster, move->plan->note, "rows", json_integer(rows));
-    journal_set(move->cluster, move->plan->note, "bytes", json_integer(bytes));
+    JOURNAL_SET(move->cluster, move->plan->rows, rows);
+    JOURNAL_SET(move->cluster, move->plan->bytes, bytes);
 }
 
-bool move_verify(struct move *move, shardring_error **error)
+bool checksum_step(struct move *move, shardring_error **error)
 {
-    const struct leaf *differing = NULL;
+    const struct partition *differing = NULL;
 
-    if (!leaves_follow(move, error) || !compare_leaves(move, &differing, error))
+    if (!partitions_follow(move, error) || !compare_partitions(move, &differing, error))
         return false;
 
     /* A changed table would explain the difference, and needs a new mark rather than a new copy. */
-    if (differing && (!leaves_follow(move, error) || !copy_again(move, error) ||
-                      !compare_leaves(move, &differing, error)))
+    if (differing && (!partitions_follow(move, error) || !copy_again(move, error) ||
+                      !compare_partitions(move, &differing, error)))
         return false;
     if (!differing) {
         note_size(move);
         return true;
     }
-    if (!leaves_follow(move, error))
+    if (!partitions_follow(move, error))
         return false;
     fail(error, SHARDRING_SQL, "the copy of %s on shard \"%s\" differs from its source again",
          differing->name, move->plan->target);

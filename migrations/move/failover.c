@@ -1,13 +1,14 @@
 /*
  * A move whose source or target has failed over, and lost its last commits. The two shards are
  * brought to agree on one owner, and each row that would be overwritten or deleted is kept first.
- * docs/design.md has the cases, and tests/model/move.pml checks them.
+ * docs/internals/design.md has the cases, and tests/model/move.pml checks them.
  */
 #include "migrations/move/internal.h"
 
 #include <string.h>
 
-#include "migrations/close/behind.h"
+#include "migrations/journal/behind.h"
+#include "migrations/shard/install.h"
 #include "migrations/shard/salvage.h"
 #include "schema/sql.h"
 
@@ -21,7 +22,7 @@ struct evidence {
     int64_t source_started, target_started; /* as the target has noted them, or 0 */
 };
 
-static bool evidence_read(struct move *move, struct session *session, struct evidence *evidence,
+static bool read_evidence(struct move *move, struct session *session, struct evidence *evidence,
                           shardring_error **error)
 {
     const PGresult *row = session_rows(session, &move->arena, sql_move_evidence,
@@ -41,14 +42,21 @@ static bool evidence_read(struct move *move, struct session *session, struct evi
     return row != NULL;
 }
 
+/* From the mark until settle. */
+static bool has_fence(const struct move *move)
+{
+    return *move->log_suffix != '\0';
+}
+
+/* For the tables in which this attempt keeps rows. */
 static const char *label_of(struct move *move)
 {
     return format(&move->arena, "%s_%.8s", move->plan->name, move->fence);
 }
 
 /* Keeps the rows of `keeper` that the other shard lacks, in a transaction that stays open. */
-static bool keep_unmatched(struct move *move, struct session *keeper, bool served, const char *mark,
-                           shardring_error **error)
+static bool keep_unmatched(struct move *move, struct session *keeper, bool served,
+                           const char *log_suffix, shardring_error **error)
 {
     struct session *other = keeper == move->source ? move->target : move->source;
     const struct salvage salvage = {
@@ -56,9 +64,10 @@ static bool keep_unmatched(struct move *move, struct session *keeper, bool serve
         format(&move->arena, "that shard \"%s\" did not have alike after a failover (%s)",
                other->shard, served ? "this version is served" : "not served")};
 
-    return (keeper == move->target && *move->mark ? move_begin_target(move, error)
-                                                  : session_run(keeper, "BEGIN", NULL, error)) &&
-           salvage_unmatched(&salvage, keeper, other, mark, error);
+    return (keeper == move->target && has_fence(move)
+                ? sessions_begin_target(move, error)
+                : session_run(keeper, "BEGIN", NULL, error)) &&
+           salvage_unmatched(&salvage, keeper, other, log_suffix, error);
 }
 
 /* The rows that only the owner has are kept too: the other shard may have deleted them. */
@@ -80,85 +89,88 @@ static const char *describe_kept(struct move *move, shardring_error **error)
 }
 
 /* The two shards agree again. The change stops all the same, so that the operator hears of it. */
-static bool stop(struct move *move, const char *forgetful, const char *owner,
-                 shardring_error **error)
+static bool fail_after_repair(struct move *move, const char *behind, const char *owner,
+                              shardring_error **error)
 {
     const char *kept = describe_kept(move, error);
 
     if (!kept)
         return false;
     fail(error, SHARDRING_MISUSE,
-         "shard \"%s\" has forgotten its cutover %s \"%s\", as after a failover", forgetful,
-         forgetful == move->plan->source ? "to" : "from", owner);
+         "shard \"%s\" has forgotten its cutover %s \"%s\", as after a failover", behind,
+         behind == move->plan->source ? "to" : "from", owner);
     error_detail(error, "Shard \"%s\" now serves the keys of that move. That deleted no row.%s%s",
                  owner, *kept ? "\n" : "", kept);
     return *kept && error_hint(error, "Write back what you need of the rows that were kept, and "
                                       "then drop those tables.");
 }
 
-/*
- * The lost cutover may have shown routers the next epoch and revision. No other map may have those,
- * or such a router would be let in by a target that does not own its key.
- */
-static struct map *map_past_cutover(struct move *move, const char *owner)
-{
-    pthread_mutex_lock(&move->cluster->mutex);
-    struct map *map = move_next_map(move, owner);
-    pthread_mutex_unlock(&move->cluster->mutex);
-
-    map->epoch++;
-    map->revision++;
-    return map;
-}
-
 /* Ends the source's transaction with the ranges in `set` there, and publishes the ring. */
 static bool commit_owner(struct move *move, const char *owner, const char *set,
                          shardring_error **error)
 {
-    struct map *map = map_past_cutover(move, owner);
-    const bool done = move_check_tenure(move, move->source, error) &&
-                      ownership_assign(move->source, move->plan->tokens, set, error) &&
-                      session_run(move->source, "CALL shardring.store($1)",
-                                  PARAMS(json_text(&move->arena, map_to_json(map))), error) &&
-                      session_run(move->source, "COMMIT", NULL, error) &&
-                      move_publish(move, map, error);
+    pthread_mutex_lock(&move->cluster->mutex);
+    struct map *map = settle_next_map(move, owner);
+    pthread_mutex_unlock(&move->cluster->mutex);
 
+    /*
+     * The lost cutover may have shown routers the next epoch and revision. No other map may have
+     * those, or such a router would be let in by a target that does not own its key.
+     */
+    map->epoch++;
+    map->revision++;
+
+    /* As in a cutover, the source's commit decides, and the ring is published only after it. */
+    if (sessions_check_tenure(move, move->source, error) &&
+        ownership_assign(move->source, move->plan->tokens, set, error) &&
+        install_map(move->source, map, error) && session_run(move->source, "COMMIT", NULL, error))
+        return settle_publish(move, map, error);
     map_free(map);
-    return done;
+    return false;
 }
 
 /* The target has served the keys, so the cutover did commit. The source commits it again. */
 static bool repeat_cutover(struct move *move, const char *receipt, shardring_error **error)
 {
     move->step = STEP_SETTLE;
-    return session_run(move->source, "BEGIN", NULL, error) &&
-           session_run(move->source,
-                       "INSERT INTO shardring.receipts (move, receipt, diverged)"
-                       " VALUES ($1, $2, true)",
-                       PARAMS(move->plan->name, receipt), error) &&
-           strays_add(move->source, move->plan, error) &&
-           commit_owner(move, move->plan->target, "", error) &&
-           wait_for_writers(move->source, move_blockers(move), error);
+
+    /* `diverged` commits with the cutover, so that any later mover still compares the rows. */
+    if (!session_run(move->source, "BEGIN", NULL, error) ||
+        !session_run(
+            move->source,
+            "INSERT INTO shardring.receipts (move, receipt, diverged) VALUES ($1, $2, true)",
+            PARAMS(move->plan->name, receipt), error))
+        return false;
+    if (!ownership_add_strays(move, move->source, error) ||
+        !commit_owner(move, move->plan->target, "", error))
+        return false;
+
+    /* This cutover did not take the turnstile, so writes to the keys may still be open. */
+    return wait_for_writers(move->source, progress_sink(move), error);
 }
 
 bool failover_keep_diverged(struct move *move, shardring_error **error)
 {
     struct evidence source;
 
-    if (!evidence_read(move, move->source, &source, error))
+    if (!read_evidence(move, move->source, &source, error))
         return false;
     if (!source.diverged)
         return true;
 
     /* Routers that had not heard of the cutover may have written here until it was repeated. */
-    return wait_for_writers(move->source, move_blockers(move), error) &&
-           keep_owners_rows(move, move->target, error) &&
-           keep_unmatched(move, move->source, false, "", error) &&
-           session_run(move->source,
-                       "UPDATE shardring.receipts SET diverged = false WHERE move = $1",
-                       PARAMS(move->plan->name), error) &&
-           session_run(move->source, "COMMIT", NULL, error) &&
-           stop(move, move->plan->source, move->plan->target, error);
+    if (!wait_for_writers(move->source, progress_sink(move), error))
+        return false;
+    if (!keep_owners_rows(move, move->target, error))
+        return false;
+
+    /* The flag goes in the transaction that keeps the source's rows, so a kill cannot lose them. */
+    if (!keep_unmatched(move, move->source, false, "", error) ||
+        !session_run(move->source, "UPDATE shardring.receipts SET diverged = false WHERE move = $1",
+                     PARAMS(move->plan->name), error) ||
+        !session_run(move->source, "COMMIT", NULL, error))
+        return false;
+    return fail_after_repair(move, move->plan->source, move->plan->target, error);
 }
 
 static bool forget_receipt(struct move *move, struct session *session, shardring_error **error)
@@ -182,33 +194,39 @@ static bool fail_purged(const struct move *move, shardring_error **error)
 }
 
 /* What the target has left is then a stray copy, which a new mark or `abort` deletes. */
-static bool clear_target(struct move *move, bool keep, shardring_error **error)
+static bool clear_target(struct move *move, bool keep_rows, shardring_error **error)
 {
-    return (keep ? keep_unmatched(move, move->target, false, "", error)
-                 : move_begin_target(move, error)) &&
-           forget_receipt(move, move->target, error) && move_forget_copy(move, error) &&
-           session_runf(move->target, error,
-                        "DELETE FROM shardring.arrival_writes WHERE token <@ '%s'::int8multirange;"
-                        "COMMIT",
-                        move->plan->tokens);
+    /* Both begin a transaction. The evidence goes only together with keeping the rows. */
+    if (!(keep_rows ? keep_unmatched(move, move->target, false, "", error)
+                    : sessions_begin_target(move, error)))
+        return false;
+    return forget_receipt(move, move->target, error) && partitions_forget(move, error) &&
+           session_run(move->target, sql_move_forget_writes, PARAMS(move->plan->tokens), error) &&
+           session_run(move->target, "COMMIT", NULL, error);
 }
 
 /* The target lacks the last round, so the source takes the ranges back. */
-static bool give_back(struct move *move, bool keep, bool served, shardring_error **error)
+static bool give_back(struct move *move, bool keep_rows, bool served, shardring_error **error)
 {
-    return (!served || keep_owners_rows(move, move->source, error)) &&
-           (!*move->mark || clear_target(move, keep, error)) &&
-           session_run(move->source, "BEGIN", NULL, error) &&
-           forget_receipt(move, move->source, error) &&
-           move_forget(move->source, move->plan, error) &&
-           commit_owner(move, move->plan->source, "settled", error) &&
-           stop(move, move->plan->target, move->plan->source, error);
+    /* Compare the rows first, while neither shard admits the keys. */
+    if (served && !keep_owners_rows(move, move->source, error))
+        return false;
+    if (has_fence(move) && !clear_target(move, keep_rows, error))
+        return false;
+
+    /* The source last: until this commits, a mover that takes over comes to the same case. */
+    if (!session_run(move->source, "BEGIN", NULL, error) ||
+        !forget_receipt(move, move->source, error) ||
+        !ownership_forget(move, move->source, error) ||
+        !commit_owner(move, move->plan->source, "settled", error))
+        return false;
+    return fail_after_repair(move, move->plan->target, move->plan->source, error);
 }
 
 /* The target may have the only copy of the writes that the source lost. */
 static bool keep_lost_writes(struct move *move, shardring_error **error)
 {
-    const char *kept = keep_unmatched(move, move->target, false, move->mark, error)
+    const char *kept = keep_unmatched(move, move->target, false, move->log_suffix, error)
                            ? describe_kept(move, error)
                            : NULL;
 
@@ -218,11 +236,11 @@ static bool keep_lost_writes(struct move *move, shardring_error **error)
         return true;
     cluster_notice(move->cluster, "shard \"%s\" has lost writes, as after a failover. %s",
                    move->plan->source, kept);
-    return move_forget_copy(move, error);
+    return partitions_forget(move, error);
 }
 
 /* A target from before it gave the ranges away has served them beside the source. */
-static bool keep_rival_writes(struct move *move, shardring_error **error)
+static bool keep_targets_writes(struct move *move, shardring_error **error)
 {
     const char *kept = clear_target(move, true, error) ? describe_kept(move, error) : NULL;
 
@@ -239,74 +257,78 @@ static bool go_on(struct move *move, const char *set, const struct evidence *tar
 {
     const bool restarted = target->source_started && target->source_started != move->source_started;
 
-    if (!*move->mark)
+    if (!has_fence(move))
         return true;
     if (target->served)
-        return keep_rival_writes(move, error);
+        return keep_targets_writes(move, error);
+
+    /* The source may have committed this receipt's cutover and lost it, so skip that epoch. */
     if (restarted && *target->receipt &&
-        !(session_run(move->source, "BEGIN", NULL, error) &&
-          commit_owner(move, move->plan->source, set, error)))
-        return false;
-    if (!(restarted ? keep_lost_writes(move, error) : move_begin_target(move, error)))
+        (!session_run(move->source, "BEGIN", NULL, error) ||
+         !commit_owner(move, move->plan->source, set, error)))
         return false;
 
-    /* An abort is about to drop the log, without which a later comparison would be all noise. */
+    /* Both begin a transaction. The evidence goes only together with keeping the rows. */
+    if (!(restarted ? keep_lost_writes(move, error) : sessions_begin_target(move, error)))
+        return false;
+
+    /* An abort is about to drop the log, without which no later comparison would mean anything. */
     return forget_receipt(move, move->target, error) &&
            session_runf(move->target, error,
                         "UPDATE shardring.arrivals SET source_started = %" PRId64
                         " WHERE move = '%s'; COMMIT",
-                        move->crew->change->state == CHANGE_RUNNING ? move->source_started : 0,
+                        move->workers->change->state == CHANGE_RUNNING ? move->source_started : 0,
                         move->plan->name);
 }
 
-/* A target that has settled gets a fence again, and evidence that outlasts the disarming. */
-static bool unsettle(struct move *move, shardring_error **error)
-{
-    return session_run(move->target, "BEGIN", NULL, error) && move_announce_arrival(move, error) &&
-           session_runf(move->target, error,
-                        "INSERT INTO shardring.arrival_writes VALUES (%" PRIu32 "); COMMIT",
-                        move->plan->ranges.items[0].first);
-}
-
-static bool disarm(struct move *move, struct evidence *target, bool suspect,
+/* `maybe_cut_over`: the source has committed a cutover, or may have lost one. */
+static bool disarm(struct move *move, struct evidence *target, bool maybe_cut_over,
                    shardring_error **error)
 {
-    if (target->settled && !unsettle(move, error))
+    /* A target that has settled needs a fence again, and lasting evidence that it has served. */
+    if (target->settled &&
+        (!mark_target(move, error) ||
+         !session_runf(move->target, error,
+                       "INSERT INTO shardring.arrival_writes VALUES (%" PRIu32 "); COMMIT",
+                       move->plan->ranges.items[0].first)))
         return false;
-    if (!*move->mark)
+    if (!has_fence(move))
         return true;
-
-    /* Under the fence, or a mover that was away would disarm its successor's target. */
-    if (!move_begin_target(move, error) ||
-        !ownership_assign(move->target, move->plan->tokens, "", error) ||
-        !session_run(move->target, "COMMIT", NULL, error))
+    if (!cutover_disarm(move, error))
         return false;
 
     /* A write that has passed the guard may commit later, and only then shows in the evidence. */
-    return !(target->served || (suspect && *target->receipt)) ||
-           (wait_for_writers(move->target, move_blockers(move), error) &&
-            evidence_read(move, move->target, target, error));
+    if (target->served || (maybe_cut_over && *target->receipt))
+        return wait_for_writers(move->target, progress_sink(move), error) &&
+               read_evidence(move, move->target, target, error);
+    return true;
 }
 
 bool failover_reconcile(struct move *move, const char *set, shardring_error **error)
 {
-    const bool cut_over = !*set, published = move_is_published(move);
+    const bool cut_over = !*set, published = settle_is_published(move);
     struct evidence source, target;
 
-    if (!evidence_read(move, move->source, &source, error) ||
-        !evidence_read(move, move->target, &target, error))
+    if (!read_evidence(move, move->source, &source, error) ||
+        !read_evidence(move, move->target, &target, error))
         return false;
+
+    /* The receipts match, so the target has all that the source had. */
     if (cut_over && *source.receipt && strcmp(source.receipt, target.receipt) == 0) {
         move->step = target.settled && !source.strays ? STEP_COUNT : STEP_SETTLE;
         return true;
     }
+
+    /* The source has lost a cutover that the ring or the target's writes prove. */
     if (!*source.receipt && *target.receipt && (published || target.served))
         return repeat_cutover(move, target.receipt, error);
-    /* The source has neither the ranges nor a receipt for them, so it is from before it got them.
-     */
+
+    /* The source has neither the ranges nor a receipt, so it is from before it got them. */
     if (cut_over && !*source.receipt)
         return behind_fail_lacking(move->plan->source, error);
-    if (source.purging && move->crew->change->state == CHANGE_RUNNING)
+
+    /* The target has lost the cutover after the purge began. Only `abort` accepts that loss. */
+    if (source.purging && move->workers->change->state == CHANGE_RUNNING)
         return fail_purged(move, error);
     if (source.purging)
         cluster_notice(move->cluster,
@@ -314,19 +336,25 @@ bool failover_reconcile(struct move *move, const char *set, shardring_error **er
                        "missing there",
                        move->plan->source);
 
+    /* Disarm before deciding the rest: only then can the target's evidence no longer change. */
     const bool restarted = target.source_started != move->source_started;
     if (!disarm(move, &target, cut_over || restarted, error))
         return false;
+
+    /* There was a cutover, and the target does not have its last round. */
     if (cut_over || published)
         return give_back(move, target.served || source.purging || restarted, target.served, error);
-    return *target.receipt && target.served ? repeat_cutover(move, target.receipt, error)
-                                            : go_on(move, set, &target, error);
+
+    /* A write that was open until now proves a cutover after all. */
+    if (*target.receipt && target.served)
+        return repeat_cutover(move, target.receipt, error);
+    return go_on(move, set, &target, error);
 }
 
-bool failover_explains_clash(struct move *move)
+bool failover_explains_conflict(struct move *move)
 {
     struct evidence target;
 
-    return evidence_read(move, move->target, &target, NULL) && target.target_started &&
-           target.target_started != move->target_started && move_forget_copy(move, NULL);
+    return read_evidence(move, move->target, &target, NULL) && target.target_started &&
+           target.target_started != move->target_started && partitions_forget(move, NULL);
 }

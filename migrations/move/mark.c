@@ -2,71 +2,63 @@
 #include "migrations/move/internal.h"
 
 #include "migrations/shard/install.h"
+#include "schema/sql.h"
 
 enum { MAX_MARKS = 3 };
 
-bool move_forget_copy(struct move *move, shardring_error **error)
+bool mark_target(struct move *move, shardring_error **error)
 {
-    return session_run(move->target, "DELETE FROM shardring.copies WHERE move = $1",
-                       PARAMS(move->plan->name), error);
-}
+    const struct change_move *plan = move->plan;
 
-/* A write that overlapped the end of an earlier arrival has left its token behind. */
-static bool forget_writes(struct move *move, shardring_error **error)
-{
-    return session_run(move->target,
-                       "DELETE FROM shardring.arrival_writes WHERE token <@ $1::int8multirange",
-                       PARAMS(move->plan->tokens), error);
-}
+    move->log_suffix = format(&move->arena, "%.8s", move->fence);
+    if (!session_run(move->target, "BEGIN", NULL, error) || !partitions_forget(move, error))
+        return false;
 
-/* Forgets any earlier copy before the source forgets its log. */
-bool move_announce_arrival(struct move *move, shardring_error **error)
-{
-    move->mark = format(&move->arena, "%.8s", move->fence);
-    return move_forget_copy(move, error) && forget_writes(move, error) &&
-           session_run(move->target,
-                       "INSERT INTO shardring.arrivals VALUES ($1, $2, $3, $4, $5)"
-                       "    ON CONFLICT (move) DO UPDATE"
-                       "   SET fence = $2, mark = $3, source_started = $4, target_started = $5",
-                       PARAMS(move->plan->name, move->fence, move->mark,
-                              format_integer(&move->arena, move->source_started),
-                              format_integer(&move->arena, move->target_started)),
-                       error) &&
-           strays_add(move->target, move->plan, error);
-}
+    /* A write that overlapped the end of an earlier arrival has left its token behind. */
+    if (!session_run(move->target, sql_move_forget_writes, PARAMS(plan->tokens), error))
+        return false;
 
-static bool prepare_target(struct move *move, shardring_error **error)
-{
-    return session_run(move->target, "BEGIN", NULL, error) && move_announce_arrival(move, error) &&
-           session_run(move->target, "COMMIT", NULL, error);
+    /* The servers' start times will show a later mover whether either may have lost commits. */
+    if (!session_run(move->target, sql_move_store_arrival,
+                     PARAMS(plan->name, move->fence, move->log_suffix,
+                            format_integer(&move->arena, move->source_started),
+                            format_integer(&move->arena, move->target_started)),
+                     error))
+        return false;
+    return ownership_add_strays(move, move->target, error);
 }
 
 static bool start_logging(struct move *move, shardring_error **error)
 {
+    /* Ask first: tokens that have been cut over must not come back as "leaving". */
     const char *set = ownership_ask_source(move, error);
-
-    if (set && !*set)
+    if (!set)
+        return false;
+    if (!*set)
         return fail(error, SHARDRING_MISUSE, "another operator has cut the move over");
-    return set && move_check_tenure(move, move->source, error) && log_create(move, error) &&
+
+    /* A mover that was away must not replace the logs of its successor. */
+    if (!sessions_check_tenure(move, move->source, error))
+        return false;
+
+    /* These commit together, so a write that sees "leaving" has a log to go to. */
+    return row_log_create(move, error) &&
            ownership_assign(move->source, move->plan->tokens, "leaving", error) &&
-           strays_add(move->source, move->plan, error) &&
+           ownership_add_strays(move, move->source, error) &&
            session_run(move->source, "COMMIT", NULL, error);
 }
 
-static bool record_leaves(struct move *move, shardring_error **error)
+static bool store_partitions(struct move *move, shardring_error **error)
 {
-    bool done = move_begin_target(move, error);
+    bool done = sessions_begin_target(move, error);
 
-    for (size_t i = 0; done && i < move->leaf_count; i++)
-        done = leaf_rewind(move, &move->leaves[i], error);
+    for (size_t i = 0; done && i < move->partition_count; i++)
+        done = partitions_rewind(move, &move->partitions[i], error);
     return done && session_run(move->target, "COMMIT", NULL, error);
 }
 
-bool move_mark(struct move *move, shardring_error **error)
+bool mark_step(struct move *move, shardring_error **error)
 {
-    const struct map *map = move->cluster->map;
-    const struct blocker_sink sink = move_blockers(move);
-
     if (move->marks >= MAX_MARKS) {
         fail(error, SHARDRING_SQL,
              "the tables changed %d times during the move from \"%s\" to \"%s\"", move->marks,
@@ -74,15 +66,30 @@ bool move_mark(struct move *move, shardring_error **error)
         return error_hint(error, "Hold back schema changes and TRUNCATE until the move is over.");
     }
 
-    /*
-     * A transaction that is older than the mark may have written without logging. Once those are
-     * over, a row is either in a block that exists now, or in the log.
-     */
-    const bool done = move_check_tenure(move, move->source, error) &&
-                      guards_fit(move->source, map, sink, error) &&
-                      guards_fit(move->target, map, sink, error) && prepare_target(move, error) &&
-                      leaves_survey(move, error) && start_logging(move, error) &&
-                      wait_for_writers(move->source, sink, error) && record_leaves(move, error);
-    move->marks += done;
-    return done;
+    /* A mover that has been superseded must change nothing. */
+    if (!sessions_check_tenure(move, move->source, error))
+        return false;
+
+    /* The guards' triggers write the log, and are part of the fingerprints that are read below. */
+    if (!guards_fit(move->source, move->cluster->map, progress_sink(move), error) ||
+        !guards_fit(move->target, move->cluster->map, progress_sink(move), error))
+        return false;
+
+    /* The target forgets any earlier copy before the source forgets the log that goes with it. */
+    if (!mark_target(move, error) || !session_run(move->target, "COMMIT", NULL, error))
+        return false;
+
+    /* The fingerprints are older than the logs, so they show any change that the logs miss. */
+    if (!partitions_read(move, error) || !start_logging(move, error))
+        return false;
+
+    /* A transaction that is older than the mark may have written without logging. */
+    if (!wait_for_writers(move->source, progress_sink(move), error))
+        return false;
+
+    /* Only now is every row either in a block that exists, or in the log. */
+    if (!store_partitions(move, error))
+        return false;
+    move->marks++;
+    return true;
 }

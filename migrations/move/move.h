@@ -1,7 +1,7 @@
 /* Moves: handing tokens and their rows from one shard to another. */
 #pragma once
 
-#include "migrations/cluster/journal.h"
+#include "migrations/journal/journal.h"
 #include "migrations/shard/waiting.h"
 
 /* Runs the unfinished moves, as many at a time as the settings allow and one from each source. */

@@ -29,14 +29,15 @@ const char *ownership_ask_source(struct move *move, shardring_error **error)
     return ownership_of(move->source, move->plan->tokens, error);
 }
 
-bool strays_add(struct session *session, const struct change_move *plan, shardring_error **error)
+bool ownership_add_strays(const struct move *move, struct session *session, shardring_error **error)
 {
     return session_run(session,
                        "INSERT INTO shardring.strays VALUES ($1, $2) ON CONFLICT DO NOTHING",
-                       PARAMS(plan->name, plan->tokens), error);
+                       PARAMS(move->plan->name, move->plan->tokens), error);
 }
 
-bool move_forget(struct session *session, const struct change_move *plan, shardring_error **error)
+bool ownership_forget(const struct move *move, struct session *session, shardring_error **error)
 {
-    return session_run(session, sql_move_forget, PARAMS(plan->name, plan->tokens), error);
+    return session_run(session, sql_move_forget, PARAMS(move->plan->name, move->plan->tokens),
+                       error);
 }

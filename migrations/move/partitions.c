@@ -1,6 +1,6 @@
 /*
- * The tables of a move as they were at the mark. TRUNCATE, ATTACH, DISABLE TRIGGER and their like
- * fire no row trigger, so the log cannot tell of them; a changed print does.
+ * The partitions of a move as they were at the mark. TRUNCATE, ATTACH, DISABLE TRIGGER and their
+ * like fire no row trigger, so the log cannot tell of them; a changed fingerprint does.
  */
 #include "migrations/move/internal.h"
 
@@ -12,31 +12,33 @@
 /* A tool that changes one shard after another gets this long to reach the second. */
 enum { SCHEMA_GRACE_MS = 3000 };
 
-struct survey {
-    const PGresult *source, *target; /* of schema/move/leaves.sql */
+/* The partitions that the two shards have now. */
+struct listing {
+    const PGresult *source, *target; /* of schema/move/partitions.sql */
 };
 
-static bool take_survey(struct move *move, struct arena *arena, struct survey *survey,
-                        shardring_error **error)
+static bool list_partitions(struct move *move, struct arena *arena, struct listing *listing,
+                            shardring_error **error)
 {
     const struct map *map = move->cluster->map;
 
-    return (survey->source = inspect(move->source, arena, map, sql_move_leaves, NULL, error)) &&
-           (survey->target = inspect(move->target, arena, map, sql_move_leaves, NULL, error));
+    return (listing->source =
+                inspect(move->source, arena, map, sql_move_partitions, NULL, error)) &&
+           (listing->target = inspect(move->target, arena, map, sql_move_partitions, NULL, error));
 }
 
-/* The leaf's print, or "" if it is missing or unguarded. */
-static const char *print_of(const PGresult *leaves, const char *name)
+/* The partition's fingerprint, or "" if it is missing or unguarded. */
+static const char *fingerprint_of(const PGresult *partitions, const char *name)
 {
-    int low = 0, high = PQntuples(leaves);
+    int low = 0, high = PQntuples(partitions);
 
     while (low < high) {
         const int middle = low + (high - low) / 2;
-        const int order = strcmp(PQgetvalue(leaves, middle, LEAF_NAME), name);
+        const int order = strcmp(PQgetvalue(partitions, middle, PARTITION_NAME), name);
 
         if (order == 0)
-            return result_bool(leaves, middle, LEAF_GUARDED)
-                       ? PQgetvalue(leaves, middle, LEAF_PRINT)
+            return result_bool(partitions, middle, PARTITION_GUARDED)
+                       ? PQgetvalue(partitions, middle, PARTITION_FINGERPRINT)
                        : "";
         if (order < 0)
             low = middle + 1;
@@ -46,14 +48,15 @@ static const char *print_of(const PGresult *leaves, const char *name)
     return "";
 }
 
-bool fail_tables_changed(const struct move *move, shardring_error **error)
+bool partitions_fail_changed(const struct move *move, shardring_error **error)
 {
-    return fail(error, SHARDRING_TIMEOUT,
-                "a table changed on shard \"%s\" or \"%s\" in a way that the log cannot follow",
-                move->plan->source, move->plan->target);
+    return reason_fail(
+        error, REASON_TRY_AGAIN,
+        "a table changed on shard \"%s\" or \"%s\" in a way that the log cannot follow",
+        move->plan->source, move->plan->target);
 }
 
-bool move_require_same_tables(struct move *move, shardring_error **error)
+bool partitions_require_same(struct move *move, shardring_error **error)
 {
     struct arena arena = {0};
     const int64_t deadline = clock_now() + SCHEMA_GRACE_MS;
@@ -69,7 +72,7 @@ bool move_require_same_tables(struct move *move, shardring_error **error)
             error_hint(error, "Make the same schema change on every shard.");
             break;
         }
-        if (!watch_sleep(move_watch(move), 100, error))
+        if (!sessions_sleep(move, 100, error))
             break;
     }
 
@@ -80,98 +83,96 @@ bool move_require_same_tables(struct move *move, shardring_error **error)
 
 static bool read_shapes(struct move *move, shardring_error **error)
 {
-    return inspect_shapes(move->source, &move->arena, move->cluster->map, TABLE_SHARDED, move->mark,
-                          &move->shapes, error);
+    return inspect_shapes(move->source, &move->arena, move->cluster->map, TABLE_SHARDED,
+                          move->log_suffix, &move->shapes, error);
 }
 
 static bool is_known(const struct move *move, const char *name)
 {
-    for (size_t i = 0; i < move->leaf_count; i++)
-        if (strcmp(move->leaves[i].name, name) == 0)
+    for (size_t i = 0; i < move->partition_count; i++)
+        if (strcmp(move->partitions[i].name, name) == 0)
             return true;
     return false;
 }
 
-/* Adds the surveyed leaves that the move does not know, with nothing to copy. */
-static bool add_leaves(struct move *move, const struct survey *survey, shardring_error **error)
+/* Adds the listed partitions that the move does not know, with nothing to copy. */
+static bool add_partitions(struct move *move, const struct listing *listing,
+                           shardring_error **error)
 {
-    const size_t room = move->leaf_count + (size_t)PQntuples(survey->source);
-    struct leaf *leaves = arena_array(&move->arena, room, sizeof *leaves);
-    size_t count = move->leaf_count;
+    const size_t room = move->partition_count + (size_t)PQntuples(listing->source);
+    struct partition *partitions = arena_array(&move->arena, room, sizeof *partitions);
+    size_t count = move->partition_count;
 
-    for (size_t i = 0; i < count; i++)
-        leaves[i] = move->leaves[i];
-    for (int row = 0; row < PQntuples(survey->source); row++) {
-        const char *name = PQgetvalue(survey->source, row, LEAF_NAME);
-        const struct leaf leaf = {
+    if (count > 0)
+        memcpy(partitions, move->partitions, count * sizeof *partitions);
+    for (int row = 0; row < PQntuples(listing->source); row++) {
+        const char *name = PQgetvalue(listing->source, row, PARTITION_NAME);
+        const struct partition partition = {
             .name = name,
-            .shape = shape_of(&move->shapes, result_integer(survey->source, row, LEAF_TABLE)),
-            .source_print = print_of(survey->source, name),
-            .target_print = print_of(survey->target, name),
+            .shape = shape_of(&move->shapes, result_integer(listing->source, row, PARTITION_TABLE)),
+            .source_fingerprint = fingerprint_of(listing->source, name),
+            .target_fingerprint = fingerprint_of(listing->target, name),
         };
 
-        if (!*leaf.source_print || !*leaf.target_print)
-            return fail_tables_changed(move, error);
+        if (!*partition.source_fingerprint || !*partition.target_fingerprint)
+            return partitions_fail_changed(move, error);
         if (!is_known(move, name))
-            leaves[count++] = leaf;
+            partitions[count++] = partition;
     }
-    move->leaves = leaves;
-    move->leaf_count = count;
+    move->partitions = partitions;
+    move->partition_count = count;
     return true;
 }
 
-bool leaves_survey(struct move *move, shardring_error **error)
+bool partitions_read(struct move *move, shardring_error **error)
 {
-    struct survey survey;
+    struct listing listing;
 
-    /* The prints come first, so that they tell of any change to what is read after them. */
-    move->leaf_count = 0;
-    return take_survey(move, &move->arena, &survey, error) &&
-           move_require_same_tables(move, error) && read_shapes(move, error) &&
-           add_leaves(move, &survey, error);
+    /* Fingerprints first, so that they show any change to what is read after them. */
+    move->partition_count = 0;
+    return list_partitions(move, &move->arena, &listing, error) &&
+           partitions_require_same(move, error) && read_shapes(move, error) &&
+           add_partitions(move, &listing, error);
 }
 
-static bool store(struct move *move, const struct leaf *leaf, shardring_error **error)
+static bool store(struct move *move, const struct partition *partition, shardring_error **error)
 {
     struct arena arena = {0};
     const bool done = session_run(
-        move->target, sql_move_store_leaf,
-        PARAMS(move->plan->name, leaf->name, format_integer(&arena, leaf->shape->table->id),
-               leaf->source_print, leaf->target_print, format_integer(&arena, leaf->next_block),
-               format_integer(&arena, leaf->end_block)),
+        move->target, sql_move_store_partition,
+        PARAMS(move->plan->name, partition->name,
+               format_integer(&arena, partition->shape->table->id), partition->source_fingerprint,
+               partition->target_fingerprint, format_integer(&arena, partition->next_block),
+               format_integer(&arena, partition->end_block)),
         error);
 
     arena_free(&arena);
     return done;
 }
 
-bool leaf_rewind(struct move *move, struct leaf *leaf, shardring_error **error)
+bool partitions_rewind(struct move *move, struct partition *partition, shardring_error **error)
 {
-    leaf->next_block = -1;
-    leaf->rows = 0;
-    return count_blocks(move->source, leaf->name, &leaf->end_block, error) &&
-           store(move, leaf, error);
+    partition->next_block = -1;
+    partition->rows = 0;
+    partition->end_block = chunks_count_blocks(move->source, partition->name, error);
+    return partition->end_block >= 0 && store(move, partition, error);
 }
 
-bool leaves_load(struct move *move, shardring_error **error)
+bool partitions_load(struct move *move, shardring_error **error)
 {
-    const PGresult *rows =
-        session_rows(move->target, &move->arena,
-                     "SELECT relation, table_id, source_print, target_print,"
-                     "       coalesce(next_block, -1), end_block, rows"
-                     "  FROM shardring.copies WHERE move = $1 ORDER BY relation COLLATE \"C\"",
-                     PARAMS(move->plan->name), error);
+    const PGresult *rows = session_rows(move->target, &move->arena, sql_move_load_partitions,
+                                        PARAMS(move->plan->name), error);
 
     if (!rows || !read_shapes(move, error))
         return false;
-    move->leaf_count = (size_t)PQntuples(rows);
-    move->leaves = arena_array(&move->arena, move->leaf_count, sizeof *move->leaves);
+    move->partition_count = (size_t)PQntuples(rows);
+    move->partitions = arena_array(&move->arena, move->partition_count, sizeof *move->partitions);
     for (int row = 0; row < PQntuples(rows); row++)
-        move->leaves[row] = (struct leaf){
+        move->partitions[row] = (struct partition){
             .name = PQgetvalue(rows, row, 0),
             .shape = shape_of(&move->shapes, result_integer(rows, row, 1)),
-            .source_print = PQgetvalue(rows, row, 2),
-            .target_print = PQgetvalue(rows, row, 3),
+            .source_fingerprint = PQgetvalue(rows, row, 2),
+            .target_fingerprint = PQgetvalue(rows, row, 3),
             .next_block = result_integer(rows, row, 4),
             .end_block = result_integer(rows, row, 5),
             .rows = result_integer(rows, row, 6),
@@ -179,52 +180,60 @@ bool leaves_load(struct move *move, shardring_error **error)
     return true;
 }
 
-static enum tables compare(const struct move *move, const struct survey *survey)
+bool partitions_forget(struct move *move, shardring_error **error)
 {
-    for (size_t i = 0; i < move->leaf_count; i++) {
-        const struct leaf *leaf = &move->leaves[i];
+    return session_run(move->target, "DELETE FROM shardring.copies WHERE move = $1",
+                       PARAMS(move->plan->name), error);
+}
 
-        if (strcmp(print_of(survey->source, leaf->name), leaf->source_print) != 0 ||
-            strcmp(print_of(survey->target, leaf->name), leaf->target_print) != 0)
+static enum tables compare(const struct move *move, const struct listing *listing)
+{
+    for (size_t i = 0; i < move->partition_count; i++) {
+        const struct partition *partition = &move->partitions[i];
+
+        if (strcmp(fingerprint_of(listing->source, partition->name),
+                   partition->source_fingerprint) != 0 ||
+            strcmp(fingerprint_of(listing->target, partition->name),
+                   partition->target_fingerprint) != 0)
             return TABLES_CHANGED;
     }
-    return (size_t)PQntuples(survey->source) == move->leaf_count &&
-                   (size_t)PQntuples(survey->target) == move->leaf_count
+    return (size_t)PQntuples(listing->source) == move->partition_count &&
+                   (size_t)PQntuples(listing->target) == move->partition_count
                ? TABLES_SAME
                : TABLES_GREW;
 }
 
-bool leaves_compare(struct move *move, enum tables *tables, shardring_error **error)
+bool partitions_compare(struct move *move, enum tables *tables, shardring_error **error)
 {
     struct arena arena = {0};
-    struct survey survey;
-    const bool done = take_survey(move, &arena, &survey, error);
+    struct listing listing;
+    const bool done = list_partitions(move, &arena, &listing, error);
 
     if (done)
-        *tables = compare(move, &survey);
+        *tables = compare(move, &listing);
     arena_free(&arena);
     return done;
 }
 
 /*
- * A partition that was created since the mark has been logged from birth; one that was attached
+ * A partition that was created since the mark has been logged from the start; one that was attached
  * may have brought rows. The checksum tells them apart.
  */
-bool leaves_follow(struct move *move, shardring_error **error)
+bool partitions_follow(struct move *move, shardring_error **error)
 {
-    const size_t known = move->leaf_count;
-    struct survey survey;
+    const size_t known = move->partition_count;
+    struct listing listing;
     enum tables tables;
 
-    if (!leaves_compare(move, &tables, error))
+    if (!partitions_compare(move, &tables, error))
         return false;
     if (tables != TABLES_GREW)
-        return tables == TABLES_SAME || fail_tables_changed(move, error);
+        return tables == TABLES_SAME || partitions_fail_changed(move, error);
 
-    bool done = move_require_same_tables(move, error) &&
-                take_survey(move, &move->arena, &survey, error) &&
-                add_leaves(move, &survey, error) && move_begin_target(move, error);
-    for (size_t i = known; done && i < move->leaf_count; i++)
-        done = store(move, &move->leaves[i], error);
+    bool done = partitions_require_same(move, error) &&
+                list_partitions(move, &move->arena, &listing, error) &&
+                add_partitions(move, &listing, error) && sessions_begin_target(move, error);
+    for (size_t i = known; done && i < move->partition_count; i++)
+        done = store(move, &move->partitions[i], error);
     return done && session_run(move->target, "COMMIT", NULL, error);
 }

@@ -1,29 +1,28 @@
 /* Telling the observer and the journal how a move is doing. */
 #include "migrations/move/internal.h"
 
-#include <string.h>
-
 #include "router/base/clock.h"
+#include "router/base/text.h"
 
 enum { REPORT_INTERVAL_MS = 100, NOTE_INTERVAL_MS = 500 };
 
 static void note(struct move *move)
 {
     move->last_note = clock_now();
-    journal_note(move->cluster, move->crew->change);
+    journal_note(move->cluster, move->workers->change);
 }
 
-void move_announce(struct move *move, const char *step, const char *activity)
+void progress_announce(struct move *move, const char *step, const char *activity)
 {
-    move->meter = (struct meter){.max_rate = move->crew->max_rate};
+    move->meter = (struct meter){.max_rate = move->workers->max_rate};
     move->step_name = step;
     move->activity = activity;
     move->fraction_before = 0;
     move->step_began = move->last_report = clock_now();
 
-    journal_set(move->cluster, move->plan->note, "step", json_string(step));
-    journal_set(move->cluster, move->plan->note, "progress", NULL);
-    journal_set(move->cluster, move->plan->note, "blocked_by", NULL);
+    JOURNAL_SET(move->cluster, move->plan->step, step);
+    JOURNAL_SET(move->cluster, move->plan->progress, 0);
+    JOURNAL_SET(move->cluster, move->plan->blocked_by, NULL);
     note(move);
     cluster_report(move->cluster, &(struct event){.kind = EVENT_STEP,
                                                   .source = move->plan->source,
@@ -32,7 +31,7 @@ void move_announce(struct move *move, const char *step, const char *activity)
                                                   .text = activity});
 }
 
-void move_progress(struct move *move, double fraction)
+void progress_update(struct move *move, double fraction)
 {
     const int64_t now = clock_now();
 
@@ -53,24 +52,25 @@ void move_progress(struct move *move, double fraction)
                                                   .fraction = fraction,
                                                   .milliseconds_left = (int64_t)left});
     if (fraction > 0)
-        journal_set(move->cluster, move->plan->note, "progress", json_real(fraction));
+        JOURNAL_SET(move->cluster, move->plan->progress, fraction);
     if (now - move->last_note >= NOTE_INTERVAL_MS)
         note(move);
 }
 
-static void blocked(void *context, const char *who)
+void progress_blocked(void *context, const char *who)
 {
     struct move *move = context;
 
-    if (strcmp(json_get_string(move->plan->note, "blocked_by"), who ? who : "") == 0)
+    if (text_equal(move->plan->blocked_by, who))
         return;
-    journal_set(move->cluster, move->plan->note, "blocked_by", who ? json_any_string(who) : NULL);
+    JOURNAL_SET(move->cluster, move->plan->blocked_by,
+                who ? format(&move->workers->change->arena, "%s", who) : NULL);
     note(move);
     if (who)
         cluster_notice(move->cluster, "waiting for %s", who);
 }
 
-struct blocker_sink move_blockers(struct move *move)
+struct blocker_sink progress_sink(struct move *move)
 {
-    return (struct blocker_sink){blocked, move};
+    return (struct blocker_sink){progress_blocked, move};
 }

@@ -1,107 +1,133 @@
 /* The purge: deleting a move's rows from a shard that does not own them. */
 #include "migrations/move/internal.h"
 
-#include <string.h>
-
 #include "schema/sql.h"
 
+struct purge {
+    struct move *move;
+    struct session *session;
+    bool reports; /* its progress */
+    int64_t blocks_done, blocks;
+};
+
+static bool purge_chunk(struct purge *purge, const struct partition *partition,
+                        const struct chunks *chunks, shardring_error **error)
+{
+    struct move *move = purge->move;
+    struct session *session = purge->session;
+
+    /*
+     * On the target, a mover that has lost the fence would be deleting its successor's copy. On the
+     * source, the purge stops as soon as the server that showed the receipt is gone.
+     */
+    const bool begun = session == move->target
+                           ? sessions_begin_target(move, error)
+                           : session_run(move->target, "SELECT", NULL, error) &&
+                                 session_run(session, "BEGIN; " AS_MOVER, NULL, error);
+
+    /* The assertion takes a lock, so the shard cannot get the tokens before the commit. */
+    if (!begun || !session_runf(session, error,
+                                "CALL shardring.assert_disowned('%s');"
+                                "DELETE FROM ONLY %s t WHERE %s AND %s <@ '%s'::int8multirange",
+                                move->plan->tokens, partition->name, chunks->condition,
+                                partition->shape->token, move->plan->tokens))
+        return false;
+    const int64_t deleted = session_affected(session);
+
+    /* Commit first: reporting waits for other moves, and one may be waiting for that lock. */
+    if (!session_run(session, "COMMIT", NULL, error))
+        return false;
+    if (purge->reports) {
+        move->meter.rows += deleted;
+        progress_update(move,
+                        (double)(purge->blocks_done + chunks->next) / (double)(purge->blocks + 1));
+    }
+    return true;
+}
+
 /*
- * On the target, a mover that has lost the fence would be deleting its successor's copy. On the
- * source, the purge stops as soon as the server that showed the receipt is gone.
+ * No one can update these rows, so only a rewrite can put one into a block that is already done. A
+ * rewrite gives the partition a new file, and then it is purged again.
  */
-static bool begin_purge(struct move *move, struct session *session, shardring_error **error)
+static bool purge_partition(struct purge *purge, const struct partition *partition,
+                            shardring_error **error)
 {
-    if (session == move->target)
-        return move_begin_target(move, error);
-    return session_run(move->target, "SELECT", NULL, error) &&
-           session_run(session, "BEGIN; " AS_MOVER, NULL, error);
+    struct session *session = purge->session;
+    int64_t file = -1;
+
+    while (
+        session_run(session, "SELECT pg_relation_filenode($1)", PARAMS(partition->name), error)) {
+        if (file == result_integer(session->result, 0, 0))
+            return true;
+        file = result_integer(session->result, 0, 0);
+
+        struct chunks chunks = {.end = chunks_count_blocks(session, partition->name, error)};
+        if (chunks.end < 0)
+            return false;
+        while (chunks_next(&chunks))
+            if (!purge_chunk(purge, partition, &chunks, error))
+                return false;
+        purge->blocks_done += chunks.end;
+    }
+    return false;
 }
 
-static bool purge_blocks(struct move *move, struct session *session, const char *leaf,
-                         const struct shape *shape, struct tally *tally, shardring_error **error)
+bool purge_target_partition(struct move *move, const struct partition *partition,
+                            shardring_error **error)
 {
-    struct arena arena = {0};
-    int64_t end = 0;
-    bool done = count_blocks(session, leaf, &end, error);
-    struct walk walk = walk_between(0, end);
-
-    for (const char *blocks; done && (blocks = walk_next(&walk, &arena)); arena_free(&arena)) {
-        done = begin_purge(move, session, error) &&
-               session_runf(session, error,
-                            "CALL shardring.assert_disowned('%s');"
-                            "DELETE FROM ONLY %s t WHERE %s AND %s <@ '%s'::int8multirange",
-                            move->plan->tokens, leaf, blocks, shape->token, move->plan->tokens);
-        const int64_t deleted = done ? session_affected(session) : 0;
-
-        /* Reporting waits for other moves, and one of them may be waiting for this transaction. */
-        done = done && session_run(session, "COMMIT", NULL, error);
-        if (done && tally) {
-            move->meter.rows += deleted;
-            move_progress(move,
-                          (double)(tally->blocks_done + walk.after) / (double)(tally->blocks + 1));
-        }
-    }
-    if (tally)
-        tally->blocks_done += end;
-    arena_free(&arena);
-    return done;
-}
-
-bool purge_leaf(struct move *move, struct session *session, const char *leaf,
-                const struct shape *shape, struct tally *tally, shardring_error **error)
-{
-    static const char file_of[] = "SELECT pg_relation_filenode($1)";
-    struct arena arena = {0};
-    const PGresult *before = NULL,
-                   *after = session_rows(session, &arena, file_of, PARAMS(leaf), error);
-
-    /* No one can update these rows, so only a rewrite can carry one into a block already walked. */
-    while (after && (!before || strcmp(PQgetvalue(before, 0, 0), PQgetvalue(after, 0, 0)) != 0)) {
-        before = after;
-        after = purge_blocks(move, session, leaf, shape, tally, error)
-                    ? session_rows(session, &arena, file_of, PARAMS(leaf), error)
-                    : NULL;
-    }
-    arena_free(&arena);
-    return after != NULL;
+    return purge_partition(&(struct purge){.move = move, .session = move->target}, partition,
+                           error);
 }
 
 bool purge_shard(struct move *move, struct session *session, shardring_error **error)
 {
-    struct arena arena = {0};
     const struct map *map = move->cluster->map;
-    const PGresult *leaves = inspect(session, &arena, map, sql_move_leaves, NULL, error);
-    struct shapes shapes = {0};
-    struct tally tally = {0};
-    bool done = leaves && inspect_shapes(session, &arena, map, TABLE_SHARDED, "", &shapes, error);
+    struct purge purge = {.move = move, .session = session, .reports = true};
+    struct shapes shapes;
 
-    for (int i = 0; done && i < PQntuples(leaves); i++) {
-        int64_t blocks = 0;
+    /* The partitions as they are now, since some may be newer than the mark. */
+    const PGresult *rows = inspect(session, &move->arena, map, sql_move_partitions, NULL, error);
+    if (!rows || !inspect_shapes(session, &move->arena, map, TABLE_SHARDED, "", &shapes, error))
+        return false;
 
-        done = count_blocks(session, PQgetvalue(leaves, i, LEAF_NAME), &blocks, error);
-        tally.blocks += blocks;
+    for (int i = 0; i < PQntuples(rows); i++) {
+        const int64_t blocks =
+            chunks_count_blocks(session, PQgetvalue(rows, i, PARTITION_NAME), error);
+
+        if (blocks < 0)
+            return false;
+        purge.blocks += blocks;
     }
-    for (int i = 0; done && i < PQntuples(leaves); i++)
-        done = purge_leaf(move, session, PQgetvalue(leaves, i, LEAF_NAME),
-                          shape_of(&shapes, result_integer(leaves, i, LEAF_TABLE)), &tally, error);
-    if (done)
-        move_progress(move, 1);
-    done = done && move_forget(session, move->plan, error);
+    for (int i = 0; i < PQntuples(rows); i++) {
+        const struct partition partition = {
+            .name = PQgetvalue(rows, i, PARTITION_NAME),
+            .shape = shape_of(&shapes, result_integer(rows, i, PARTITION_TABLE))};
+
+        if (!purge_partition(&purge, &partition, error))
+            return false;
+    }
+    progress_update(move, 1);
+
+    /* Only now: while the shard lists the strays, fan-outs leave them out and `resume` purges. */
+    bool done = ownership_forget(move, session, error);
 
     /* Giving pages back to the file system would lock the application out of the table. */
     for (size_t i = 0; done && move->meter.rows > 0 && i < shapes.count; i++)
         done = session_maintain(session, "VACUUM (ANALYZE, SKIP_LOCKED, TRUNCATE false)",
                                 shapes.items[i].table->name, error);
-    arena_free(&arena);
     return done;
 }
 
-/* A failover to a standby that has not seen the cutover would undo it, and want these rows. */
-bool move_purge(struct move *move, shardring_error **error)
+bool purge_step(struct move *move, shardring_error **error)
 {
-    return wait_for_standbys(move->target, move_blockers(move), error) &&
-           wait_for_standbys(move->source, move_blockers(move), error) &&
-           session_run(move->source, "UPDATE shardring.receipts SET purging = true WHERE move = $1",
-                       PARAMS(move->plan->name), error) &&
-           purge_shard(move, move->source, error);
+    /* A failover to a standby that has not seen the cutover would undo it, and need these rows. */
+    if (!wait_for_standbys(move->target, progress_sink(move), error) ||
+        !wait_for_standbys(move->source, progress_sink(move), error))
+        return false;
+
+    /* Before the first delete, so that a later mover knows that the source may lack rows. */
+    if (!session_run(move->source, "UPDATE shardring.receipts SET purging = true WHERE move = $1",
+                     PARAMS(move->plan->name), error))
+        return false;
+    return purge_shard(move, move->source, error);
 }

@@ -1,29 +1,26 @@
-/* The change log: a table for each sharded table, naming the leaving rows that were written. */
+/* The logs: a table for each sharded table, naming the leaving rows that were written. */
 #include "migrations/move/internal.h"
 
 #include "schema/sql.h"
 
-bool log_create(struct move *move, shardring_error **error)
+bool row_log_create(struct move *move, shardring_error **error)
 {
-    struct arena arena = {0};
-    bool done = true;
-
-    for (size_t i = 0; done && i < move->shapes.count; i++) {
+    for (size_t i = 0; i < move->shapes.count; i++) {
         const struct shape *shape = &move->shapes.items[i];
-        const char *ddl = session_value(move->source, sql_move_create_log,
-                                        PARAMS(shape->log, format_integer(&arena, shape->table->id),
-                                               shape->table->name, shape->identity.definitions,
-                                               shape->identity.names, shape->identity.assignments),
-                                        error);
+        const char *ddl = session_value(
+            move->source, sql_move_create_log,
+            PARAMS(shape->log, format_integer(&move->arena, shape->table->id), shape->table->name,
+                   shape->identity.definitions, shape->identity.names, shape->identity.assignments),
+            error);
 
-        done = ddl && session_run(move->source, format(&arena, "%s", ddl), NULL, error);
+        if (!ddl || !session_runf(move->source, error, "%s", ddl))
+            return false;
     }
-    arena_free(&arena);
-    return done;
+    return true;
 }
 
-bool log_retire(struct session *session, bool in_use, struct blocker_sink sink,
-                shardring_error **error)
+bool row_log_retire(struct session *session, bool in_use, struct blocker_sink sink,
+                    shardring_error **error)
 {
     struct arena arena = {0};
     const PGresult *logs = session_rows(session, &arena, sql_move_retire_logs, NULL, error);

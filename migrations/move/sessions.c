@@ -1,33 +1,28 @@
-/* A move's sessions on its two shards, and the watch that keeps them out of the application's way.
- */
+/* A move's sessions on its two shards: who may use them, and when they give way. */
 #include "migrations/move/internal.h"
 
 #include "router/base/clock.h"
 #include "schema/sql.h"
 
-enum { LOOK_INTERVAL_MS = 25 };
+enum { MONITOR_INTERVAL_MS = 25 };
 
-static bool holds_locks(const struct session *session)
-{
-    return session && session->connection &&
-           PQtransactionStatus(session->connection) != PQTRANS_IDLE;
-}
-
-static bool give_way(const struct session *session, struct session *lookout,
+/* A schema change that waits for the mover's locks would make all traffic wait behind it. */
+static bool give_way(const struct session *session, struct session *monitor,
                      shardring_error **error)
 {
-    if (!holds_locks(session) || !lookout)
+    if (!session || !session->connection || !monitor ||
+        PQtransactionStatus(session->connection) == PQTRANS_IDLE)
         return true;
 
     struct arena arena = {0};
     const char *own_pid = format_integer(&arena, PQbackendPID(session->connection));
-    const char *waiter = session_value(lookout, sql_move_give_way, PARAMS(own_pid), error);
+    const char *waiter = session_value(monitor, sql_move_give_way, PARAMS(own_pid), error);
 
     arena_free(&arena);
     if (waiter && *waiter)
-        return fail(error, SHARDRING_TIMEOUT,
-                    "gave way to a schema change by pid %s on shard \"%s\"", waiter,
-                    session->shard);
+        return reason_fail(error, REASON_TRY_AGAIN,
+                           "gave way to a schema change by pid %s on shard \"%s\"", waiter,
+                           session->shard);
     return waiter != NULL;
 }
 
@@ -36,46 +31,46 @@ static bool check_deadline(struct move *move, shardring_error **error)
     if (clock_now() < move->deadline)
         return true;
 
-    /* A busy backend would be slow to see that we have hung up. */
+    /* A busy backend would be slow to see that the connection has closed. */
     move->deadline = 0;
-    (void)!session_runf(move->source_lookout, NULL, "SELECT pg_cancel_backend(%d)",
+    (void)!session_runf(move->source_monitor, NULL, "SELECT pg_cancel_backend(%d)",
                         PQbackendPID(move->source->connection));
-    return fail(error, SHARDRING_TIMEOUT, "the last round took too long");
+    return reason_fail(error, REASON_TRY_AGAIN, "the last round took too long");
 }
 
-static bool keep_watch(void *context, shardring_error **error)
+static bool check_stop(void *context, shardring_error **error)
 {
     struct move *move = context;
 
     if (!cluster_watch(move->cluster).check(move->cluster, error))
         return false;
-    if (atomic_load(&move->crew->halted))
-        return fail(error, SHARDRING_MISUSE, "another move failed");
+    if (atomic_load(&move->workers->halted))
+        return reason_fail(error, REASON_INTERRUPTED, "another move failed");
     if (move->deadline)
         return check_deadline(move, error);
-    if (clock_now() < move->next_look)
+    if (clock_now() < move->next_monitoring)
         return true;
 
-    move->next_look = clock_now() + LOOK_INTERVAL_MS;
-    return give_way(move->source, move->source_lookout, error) &&
-           give_way(move->target, move->target_lookout, error);
+    move->next_monitoring = clock_now() + MONITOR_INTERVAL_MS;
+    return give_way(move->source, move->source_monitor, error) &&
+           give_way(move->target, move->target_monitor, error);
 }
 
-struct watch move_watch(struct move *move)
+bool sessions_sleep(struct move *move, int64_t milliseconds, shardring_error **error)
 {
-    return (struct watch){keep_watch, move};
+    return watch_sleep((struct stop_check){check_stop, move}, milliseconds, error);
 }
 
 /*
  * The operator's lock goes with its connection. A mover that was away for long may get the lock
- * back, but must not go on by a plan and a map that are history.
+ * back, but must not go on by a plan and a map that are out of date.
  */
-bool move_check_tenure(struct move *move, struct session *session, shardring_error **error)
+bool sessions_check_tenure(struct move *move, struct session *session, shardring_error **error)
 {
     struct arena arena = {0};
 
     pthread_mutex_lock(&move->cluster->mutex);
-    const char *entry = json_text(&arena, json_incref(move->crew->change->entry));
+    const char *entry = entry_text(&arena, move->workers->change);
     pthread_mutex_unlock(&move->cluster->mutex);
 
     const PGresult *superseded = session_query(session, sql_move_superseded, PARAMS(entry), error);
@@ -97,16 +92,16 @@ static bool check_same_server(struct move *move, struct session *session, int64_
 
     *started = result_integer(row, 0, 0);
     const int64_t before = atomic_exchange(
-        &move->crew->started[shard_index(map, map_shard(map, session->shard))], *started);
+        &move->workers->started[shard_index(map, map_shard(map, session->shard))], *started);
     if (before == 0 || before == *started)
         return true;
-    atomic_store(&move->crew->restarted, true);
-    return fail(error, SHARDRING_TIMEOUT, "shard \"%s\" has restarted or failed over",
-                session->shard);
+    atomic_store(&move->workers->restarted, true);
+    return reason_fail(error, REASON_TRY_AGAIN, "shard \"%s\" has restarted or failed over",
+                       session->shard);
 }
 
-static bool connect_end(struct move *move, const char *shard, struct session **session,
-                        struct session **lookout, int64_t *started, shardring_error **error)
+static bool open_sessions(struct move *move, const char *shard, struct session **session,
+                          struct session **monitor, int64_t *started, shardring_error **error)
 {
     struct cluster *cluster = move->cluster;
 
@@ -116,28 +111,34 @@ static bool connect_end(struct move *move, const char *shard, struct session **s
     const bool held = own && session_run(own, "SELECT", NULL, error);
     pthread_mutex_unlock(&cluster->mutex);
 
-    return held && (*lookout = cluster_connect(cluster, shard, cluster_watch(cluster), error)) &&
-           (*session = cluster_connect(cluster, shard, move_watch(move), error)) &&
+    return held && (*monitor = cluster_connect(cluster, shard, cluster_watch(cluster), error)) &&
+           (*session =
+                cluster_connect(cluster, shard, (struct stop_check){check_stop, move}, error)) &&
            check_same_server(move, *session, started, error) &&
-           move_check_tenure(move, *session, error);
+           sessions_check_tenure(move, *session, error);
 }
 
-bool move_connect_source(struct move *move, shardring_error **error)
+bool sessions_open_source(struct move *move, shardring_error **error)
 {
-    return connect_end(move, move->plan->source, &move->source, &move->source_lookout,
-                       &move->source_started, error);
+    return open_sessions(move, move->plan->source, &move->source, &move->source_monitor,
+                         &move->source_started, error);
 }
 
-bool move_connect_target(struct move *move, shardring_error **error)
+bool sessions_open_target(struct move *move, shardring_error **error)
 {
-    return connect_end(move, move->plan->target, &move->target, &move->target_lookout,
-                       &move->target_started, error);
+    return open_sessions(move, move->plan->target, &move->target, &move->target_monitor,
+                         &move->target_started, error);
 }
 
-void move_disconnect(struct move *move)
+bool sessions_open(struct move *move, shardring_error **error)
 {
-    struct session **sessions[] = {&move->source, &move->target, &move->source_lookout,
-                                   &move->target_lookout};
+    return sessions_open_source(move, error) && sessions_open_target(move, error);
+}
+
+void sessions_close(struct move *move)
+{
+    struct session **sessions[] = {&move->source, &move->target, &move->source_monitor,
+                                   &move->target_monitor};
 
     move->deadline = 0;
     for (size_t i = 0; i < LENGTH(sessions); i++) {
@@ -146,19 +147,19 @@ void move_disconnect(struct move *move)
     }
 }
 
-bool move_raise_fence(struct move *move, shardring_error **error)
+bool sessions_raise_fence(struct move *move, shardring_error **error)
 {
     const PGresult *row = session_rows(move->target, &move->arena, sql_move_raise_fence,
                                        PARAMS(move->plan->name), error);
 
     if (row) {
         move->fence = PQgetvalue(row, 0, 0);
-        move->mark = PQgetvalue(row, 0, 1);
+        move->log_suffix = PQgetvalue(row, 0, 1);
     }
     return row != NULL;
 }
 
-bool move_begin_target(struct move *move, shardring_error **error)
+bool sessions_begin_target(struct move *move, shardring_error **error)
 {
     /* The row's lock also orders this transaction after one whose COMMIT is still in flight. */
     if (!session_runf(move->target, error,

@@ -3,7 +3,9 @@
 
 #include <string.h>
 
-struct map *move_next_map(const struct move *move, const char *owner)
+#include "migrations/cluster/publish.h"
+
+struct map *settle_next_map(const struct move *move, const char *owner)
 {
     struct map *map = must(map_copy(move->cluster->map));
     const uint32_t index = shard_index(map, map_shard(map, owner));
@@ -14,7 +16,7 @@ struct map *move_next_map(const struct move *move, const char *owner)
     return map;
 }
 
-bool move_is_published(const struct move *move)
+bool settle_is_published(const struct move *move)
 {
     struct cluster *cluster = move->cluster;
 
@@ -26,10 +28,9 @@ bool move_is_published(const struct move *move)
 }
 
 /* A shard that is out of reach now gets the ring when the change closes. */
-bool move_publish(struct move *move, struct map *next, shardring_error **error)
+bool settle_publish(struct move *move, struct map *next, shardring_error **error)
 {
     struct cluster *cluster = move->cluster;
-    struct arena arena = {0};
 
     pthread_mutex_lock(&cluster->mutex);
     if (next) {
@@ -38,38 +39,41 @@ bool move_publish(struct move *move, struct map *next, shardring_error **error)
         cluster->map->epoch = next->epoch;
         cluster->map->revision = next->revision;
     }
-
-    const char *map = json_text(&arena, map_to_json(cluster->map));
-    for (size_t i = 0; i < cluster->map->shard_count; i++) {
-        struct session *session = cluster_member(cluster, cluster->map->shards[i].name);
-
-        if (session)
-            (void)!session_run(session, "CALL shardring.store($1)", PARAMS(map), NULL);
-    }
-    const bool done = catalog_write_map(cluster->catalog, cluster->map, error);
+    const bool done = publish_map(cluster, PUBLISH_BEST_EFFORT, NULL, NULL, error);
     pthread_mutex_unlock(&cluster->mutex);
-    arena_free(&arena);
+    map_free(next);
     return done;
 }
 
 bool settle_target(struct move *move, shardring_error **error)
 {
-    move->mark = ""; /* the arrival and its fence go */
+    move->log_suffix = ""; /* the fence goes below */
 
     /* A snapshot from before the last round would read the arrived rows as they used to be. */
-    return wait_for_transactions(move->target, move_blockers(move), error) &&
-           ownership_assign(move->target, move->plan->tokens, "settled", error) &&
-           move_forget(move->target, move->plan, error);
+    if (!wait_for_transactions(move->target, progress_sink(move), error))
+        return false;
+
+    /* From here on the target admits routers of any epoch. */
+    if (!ownership_assign(move->target, move->plan->tokens, "settled", error))
+        return false;
+
+    /* Last: until the tokens are settled, these notes are the evidence after a failover. */
+    return ownership_forget(move, move->target, error);
 }
 
-/* The cutover stored the next ring on the source, where the cluster may have read it since. */
-bool move_settle(struct move *move, shardring_error **error)
+bool settle_step(struct move *move, shardring_error **error)
 {
-    struct map *next = move_is_published(move) ? NULL : move_next_map(move, move->plan->target);
-    const bool done = move_publish(move, next, error) && settle_target(move, error) &&
-                      log_retire(move->source, false, move_blockers(move), error) &&
-                      failover_keep_diverged(move, error);
+    /* The cutover stored the next ring on the source, where the cluster may have read it since. */
+    struct map *next = settle_is_published(move) ? NULL : settle_next_map(move, move->plan->target);
 
-    map_free(next);
-    return done;
+    /* Publish first, so that routers find the target while the wait below lasts. */
+    if (!settle_publish(move, next, error) || !settle_target(move, error))
+        return false;
+
+    /* The cutover waited for every writer of the logs, so they can go at once. */
+    if (!row_log_retire(move->source, false, progress_sink(move), error))
+        return false;
+
+    /* Before the purge, which would delete what the source took after it had lost a cutover. */
+    return failover_keep_diverged(move, error);
 }

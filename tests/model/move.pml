@@ -1,7 +1,8 @@
 /*
  * A model of one move, for spin: a range of keys goes from a source to a target. Writers use any
  * ring there has ever been, two operators resume or abort and may die at any point, and either
- * shard may fail over to any earlier state. docs/design.md has the steps under the same names.
+ * shard may fail over to any earlier state. The steps have the names that they have in
+ * docs/internals/design.md.
  *
  * A set of rows is a set of bits, one for each write. Each d_step is one transaction. Defining a
  * WITHOUT_ name takes a mechanism out, and spin must then find a fault.
