@@ -79,7 +79,7 @@ struct move {
     } round;          /* the latest */
 
     /* Of the step last announced. */
-    const char *step_name, *activity;
+    const char *activity;
     struct meter meter;
     int64_t step_began, last_report, last_note;
     double fraction_before; /* of the step, done by an earlier mover */

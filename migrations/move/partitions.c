@@ -137,17 +137,13 @@ bool partitions_read(struct move *move, shardring_error **error)
 
 static bool store(struct move *move, const struct partition *partition, shardring_error **error)
 {
-    struct arena arena = {0};
-    const bool done = session_run(
-        move->target, sql_move_store_partition,
-        PARAMS(move->plan->name, partition->name,
-               format_integer(&arena, partition->shape->table->id), partition->source_fingerprint,
-               partition->target_fingerprint, format_integer(&arena, partition->next_block),
-               format_integer(&arena, partition->end_block)),
-        error);
-
-    arena_free(&arena);
-    return done;
+    return session_run(move->target, sql_move_store_partition,
+                       PARAMS(move->plan->name, partition->name,
+                              format_integer(&move->arena, partition->shape->table->id),
+                              partition->source_fingerprint, partition->target_fingerprint,
+                              format_integer(&move->arena, partition->next_block),
+                              format_integer(&move->arena, partition->end_block)),
+                       error);
 }
 
 bool partitions_rewind(struct move *move, struct partition *partition, shardring_error **error)
@@ -186,31 +182,27 @@ bool partitions_forget(struct move *move, shardring_error **error)
                        PARAMS(move->plan->name), error);
 }
 
-static enum tables compare(const struct move *move, const struct listing *listing)
+static bool has_fingerprint(const PGresult *partitions, const char *name, const char *fingerprint)
 {
-    for (size_t i = 0; i < move->partition_count; i++) {
-        const struct partition *partition = &move->partitions[i];
-
-        if (strcmp(fingerprint_of(listing->source, partition->name),
-                   partition->source_fingerprint) != 0 ||
-            strcmp(fingerprint_of(listing->target, partition->name),
-                   partition->target_fingerprint) != 0)
-            return TABLES_CHANGED;
-    }
-    return (size_t)PQntuples(listing->source) == move->partition_count &&
-                   (size_t)PQntuples(listing->target) == move->partition_count
-               ? TABLES_SAME
-               : TABLES_GREW;
+    return strcmp(fingerprint_of(partitions, name), fingerprint) == 0;
 }
 
 bool partitions_compare(struct move *move, enum tables *tables, shardring_error **error)
 {
     struct arena arena = {0};
-    struct listing listing;
-    const bool done = list_partitions(move, &arena, &listing, error);
+    struct listing now = {0};
+    const bool done = list_partitions(move, &arena, &now, error);
+    const int count = (int)move->partition_count;
 
-    if (done)
-        *tables = compare(move, &listing);
+    *tables = PQntuples(now.source) == count && PQntuples(now.target) == count ? TABLES_SAME
+                                                                               : TABLES_GREW;
+    for (int i = 0; i < count; i++) {
+        const struct partition *known = &move->partitions[i];
+
+        if (!has_fingerprint(now.source, known->name, known->source_fingerprint) ||
+            !has_fingerprint(now.target, known->name, known->target_fingerprint))
+            *tables = TABLES_CHANGED;
+    }
     arena_free(&arena);
     return done;
 }

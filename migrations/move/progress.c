@@ -15,7 +15,6 @@ static void note(struct move *move)
 void progress_announce(struct move *move, const char *step, const char *activity)
 {
     move->meter = (struct meter){.max_rate = move->workers->max_rate};
-    move->step_name = step;
     move->activity = activity;
     move->fraction_before = 0;
     move->step_began = move->last_report = clock_now();
@@ -44,7 +43,7 @@ void progress_update(struct move *move, double fraction)
     cluster_report(move->cluster, &(struct event){.kind = EVENT_PROGRESS,
                                                   .source = move->plan->source,
                                                   .target = move->plan->target,
-                                                  .step = move->step_name,
+                                                  .step = move->plan->step,
                                                   .text = move->activity,
                                                   .rows = move->meter.rows,
                                                   .bytes = move->meter.bytes,

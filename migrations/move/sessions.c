@@ -111,10 +111,10 @@ static bool open_sessions(struct move *move, const char *shard, struct session *
     const bool held = own && session_run(own, "SELECT", NULL, error);
     pthread_mutex_unlock(&cluster->mutex);
 
-    return held && (*monitor = cluster_connect(cluster, shard, cluster_watch(cluster), error)) &&
-           (*session =
-                cluster_connect(cluster, shard, (struct stop_check){check_stop, move}, error)) &&
-           check_same_server(move, *session, started, error) &&
+    if (!held || !(*monitor = cluster_connect(cluster, shard, cluster_watch(cluster), error)))
+        return false;
+    *session = cluster_connect(cluster, shard, (struct stop_check){check_stop, move}, error);
+    return *session && check_same_server(move, *session, started, error) &&
            sessions_check_tenure(move, *session, error);
 }
 
