@@ -31,8 +31,8 @@ static bool audit_sharded(void *context, struct session *session, uint32_t index
         const PGresult *count = session_query(
             session,
             format(arena,
-                   "WITH keys AS (SELECT %s AS token, %s::text AS key FROM %s t) SELECT * FROM "
-                   "(%s) AS counts",
+                   "WITH keys AS (SELECT %s AS token, %s::text AS key FROM %s t)"
+                   " SELECT * FROM (%s) AS counts",
                    shape->token, shape->key, shape->table->name, sql_check_count_misplaced),
             PARAMS(tokens), error);
 
@@ -40,19 +40,15 @@ static bool audit_sharded(void *context, struct session *session, uint32_t index
             return false;
         audit->rows[index] += result_integer(count, 0, OWNED);
         if (result_integer(count, 0, MISPLACED) > 0)
-            findings_add(
-                findings,
-                (struct finding){
-                    SEVERITY_PROBLEM,
-                    format(arena, "%s rows of %s are on the wrong shard",
-                           PQgetvalue(count, 0, MISPLACED), shape->table->name),
-                    format(
-                        arena,
-                        "Shard \"%s\" does not own their keys, such as %s. Routed reads miss them.",
-                        session->shard, PQgetvalue(count, 0, EXAMPLE)),
-                    "Write each to the shard that `shardctl route` names, unless that has a newer "
-                    "one. Delete a row here only once it is there.",
-                    session->shard});
+            checks_problem(
+                findings, session->shard,
+                format(arena, "%s rows of %s are on the wrong shard",
+                       PQgetvalue(count, 0, MISPLACED), shape->table->name),
+                format(arena,
+                       "Shard \"%s\" does not own their keys, such as %s. Routed reads miss them.",
+                       session->shard, PQgetvalue(count, 0, EXAMPLE)),
+                "Write each to the shard that `shardctl route` names, unless that has a newer "
+                "one. Delete a row here only once it is there.");
     }
     return true;
 }
@@ -73,17 +69,14 @@ static bool audit_reference(struct cluster *cluster, struct session *first,
     const PGresult *expected = sums[shard_index(map, map_shard(map, first->shard))];
     for (size_t i = 0; i < map->shard_count; i++)
         if (sums[i] && !checksums_agree(expected, sums[i]))
-            findings_add(
-                findings,
-                (struct finding){
-                    SEVERITY_PROBLEM,
-                    format(arena, "reference table %s differs between shards", shape->table->name),
-                    format(arena, "Its %s rows on \"%s\" are not the same as its %s on \"%s\".",
-                           PQgetvalue(expected, 0, CHECKSUM_ROWS), first->shard,
-                           PQgetvalue(sums[i], 0, CHECKSUM_ROWS), map->shards[i].name),
-                    "Unregister it, give each shard the rows that only the others have, and "
-                    "register it again.",
-                    map->shards[i].name});
+            checks_problem(
+                findings, map->shards[i].name,
+                format(arena, "reference table %s differs between shards", shape->table->name),
+                format(arena, "Its %s rows on \"%s\" are not the same as its %s on \"%s\".",
+                       PQgetvalue(expected, 0, CHECKSUM_ROWS), first->shard,
+                       PQgetvalue(sums[i], 0, CHECKSUM_ROWS), map->shards[i].name),
+                "Unregister it, give each shard the rows that only the others have, and "
+                "register it again.");
     return true;
 }
 
@@ -102,10 +95,9 @@ static bool audit_references(struct cluster *cluster, struct session *first,
         shardring_error_free(failure);
     }
     for (size_t i = 0; i < lag.count; i++)
-        findings_add(findings,
-                     (struct finding){SEVERITY_PROBLEM, "a reference write is unfinished",
-                                      "Its writer stopped before every shard had committed it.",
-                                      "shardctl resume", lag.behind[i]->shard});
+        checks_problem(findings, lag.behind[i]->shard, "a reference write is unfinished",
+                       "Its writer stopped before every shard had committed it.",
+                       "shardctl resume");
     for (size_t i = 0; lag.count == 0 && i < references->count; i++)
         if (!audit_reference(cluster, first, &references->items[i], findings, error))
             return false;
@@ -144,10 +136,8 @@ static bool audit_guards(struct session *session, const struct map *map, struct 
         inspect(session, &findings->arena, map, sql_shard_guards, PARAMS("f"), error);
 
     for (int row = 0; row < PQntuples(wrong); row++)
-        findings_add(findings,
-                     (struct finding){SEVERITY_PROBLEM, PQgetvalue(wrong, row, GUARD_AMISS), NULL,
-                                      "Repeat a `shardctl table add`, which fits every guard.",
-                                      session->shard});
+        checks_problem(findings, session->shard, PQgetvalue(wrong, row, GUARD_AMISS), NULL,
+                       "Repeat a `shardctl table add`, which fits every guard.");
     return wrong != NULL;
 }
 
@@ -182,14 +172,11 @@ static bool audit_ids(struct cluster *cluster, struct findings *findings, shardr
     for (size_t i = 0; all && i < cluster->map->shard_count; i++)
         for (size_t s = 0; s < all[i].count; s++)
             if (sequence_overlaps(all, i, &all[i].items[s]))
-                findings_add(findings,
-                             (struct finding){
-                                 SEVERITY_PROBLEM,
-                                 format(arena, "sequence %s gives the same ids on several shards",
-                                        all[i].items[s].name),
-                                 "Rows with equal ids cannot move to one shard.",
-                                 "Give each shard a range of its own: shardctl ids refill",
-                                 all[i].session->shard});
+                checks_problem(findings, all[i].session->shard,
+                               format(arena, "sequence %s gives the same ids on several shards",
+                                      all[i].items[s].name),
+                               "Rows with equal ids cannot move to one shard.",
+                               "Give each shard a range of its own: shardctl ids refill");
     return all != NULL;
 }
 

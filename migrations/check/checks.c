@@ -62,11 +62,10 @@ bool checks_compare_tables(struct session *one, struct session *other, const str
     const char *differences = inspect_differences(one, other, arena, map, false, error);
 
     if (differences && *differences)
-        findings_add(findings, (struct finding){
-                                   severity,
-                                   format(arena, "the schemas of shards \"%s\" and \"%s\" differ",
-                                          one->shard, other->shard),
-                                   differences, "Make them the same.", NULL});
+        findings_put(findings, severity,
+                     format(arena, "the schemas of shards \"%s\" and \"%s\" differ", one->shard,
+                            other->shard),
+                     differences, "Make them the same.");
     return differences != NULL;
 }
 
@@ -75,6 +74,12 @@ bool checks_compare(struct session *one, struct session *other, const struct map
 {
     return checks_compare_tables(one, other, map, severity, findings, error) &&
            grants_compare(one, other, COMING_NOTHING, severity, findings, error);
+}
+
+void checks_problem(struct findings *findings, const char *shard, const char *message,
+                    const char *detail, const char *hint)
+{
+    findings_add(findings, (struct finding){SEVERITY_PROBLEM, message, detail, hint, shard});
 }
 
 void checks_merge(struct findings *all, struct findings *own)

@@ -14,13 +14,6 @@
 
 enum { OLDEST_VERSION = 15 };
 
-static void refuse(struct findings *findings, const struct session *session, const char *message,
-                   const char *detail, const char *hint)
-{
-    findings_add(findings,
-                 (struct finding){SEVERITY_PROBLEM, message, detail, hint, session->shard});
-}
-
 /* Sets `same` to another shard of the map that is this very database. */
 static bool find_same_database(struct cluster *cluster, const struct shard *shard,
                                const char **same, struct arena *arena, shardring_error **error)
@@ -59,9 +52,10 @@ static bool check_past(struct cluster *cluster, struct session *session, enum pa
     if (!find_same_database(cluster, map_shard(cluster->map, session->shard), &same, arena, error))
         return false;
     if (same) {
-        refuse(findings, session,
-               format(arena, "\"%s\" is the same database as shard \"%s\"", session->shard, same),
-               "Filling it would empty that shard.", "Give each shard a database of its own.");
+        checks_problem(
+            findings, session->shard,
+            format(arena, "\"%s\" is the same database as shard \"%s\"", session->shard, same),
+            "Filling it would empty that shard.", "Give each shard a database of its own.");
         return true;
     }
 
@@ -83,17 +77,18 @@ static bool check_past(struct cluster *cluster, struct session *session, enum pa
     const bool first_again = !cluster->map->ring && result_integer(was, 0, FORMER_REVISION) == 1 &&
                              strcmp(PQgetvalue(was, 0, FORMER_NAME), session->shard) == 0;
     if (strcmp(PQgetvalue(was, 0, FORMER_CLUSTER), cluster->map->cluster) != 0)
-        refuse(findings, session, "the database belongs to another cluster",
-               format(arena, "It is shard \"%s\" of cluster %s.", PQgetvalue(was, 0, FORMER_NAME),
-                      PQgetvalue(was, 0, FORMER_CLUSTER)),
-               "For a catalog of that cluster: shardctl join DSN. If that cluster is gone for "
-               "good, this frees the database and keeps its rows: DELETE FROM shardring.cluster;");
+        checks_problem(
+            findings, session->shard, "the database belongs to another cluster",
+            format(arena, "It is shard \"%s\" of cluster %s.", PQgetvalue(was, 0, FORMER_NAME),
+                   PQgetvalue(was, 0, FORMER_CLUSTER)),
+            "For a catalog of that cluster: shardctl join DSN. If that cluster is gone for "
+            "good, this frees the database and keeps its rows: DELETE FROM shardring.cluster;");
     else if (!first_again && (result_bool(was, 0, FORMER_HAS_TOKENS) || !cluster->map->ring))
-        refuse(findings, session,
-               format(arena, "the database already serves keys as shard \"%s\"",
-                      PQgetvalue(was, 0, FORMER_NAME)),
-               "It is a copy of that shard, or a shard that was given up as lost.",
-               "Save what you need from it, and use an empty database.");
+        checks_problem(findings, session->shard,
+                       format(arena, "the database already serves keys as shard \"%s\"",
+                              PQgetvalue(was, 0, FORMER_NAME)),
+                       "It is a copy of that shard, or a shard that was given up as lost.",
+                       "Save what you need from it, and use an empty database.");
     else
         *past = PAST_OURS;
     return true;
@@ -163,10 +158,11 @@ static bool check_reference_rows(struct cluster *cluster, struct session *model,
                      !(theirs = session_query(model, query, NULL, error))))
             return false;
         if (!checksums_agree(own, theirs))
-            refuse(findings, session,
-                   format(arena, "reference table %s has other rows on the new shard", name),
-                   "They would be replaced.",
-                   "Use an empty database; or save those rows, and then empty the table there.");
+            checks_problem(
+                findings, session->shard,
+                format(arena, "reference table %s has other rows on the new shard", name),
+                "They would be replaced.",
+                "Use an empty database; or save those rows, and then empty the table there.");
     }
     return true;
 }
@@ -242,7 +238,8 @@ bool new_shard_check(struct cluster *cluster, const struct shard *shard, struct 
     enum past past;
 
     if (session && PQserverVersion(session->connection) / 10000 < OLDEST_VERSION) {
-        refuse(findings, session, "the server is older than PostgreSQL 15", NULL, "Upgrade it.");
+        checks_problem(findings, session->shard, "the server is older than PostgreSQL 15", NULL,
+                       "Upgrade it.");
         return true;
     }
     if (!session || !check_past(cluster, session, &past, findings, error) ||

@@ -15,6 +15,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "migrations/shard/inspect.h"
 #include "migrations/shard/waiting.h"
@@ -43,16 +44,6 @@ struct division {
     int64_t ceiling;
     struct refill **refills;
 };
-
-static int64_t greater(int64_t one, int64_t other)
-{
-    return one > other ? one : other;
-}
-
-static int64_t lesser(int64_t one, int64_t other)
-{
-    return one < other ? one : other;
-}
 
 static const PGresult *read_records(const struct division *division, struct session *session,
                                     shardring_error **error)
@@ -290,7 +281,7 @@ static bool hand_over(struct division *division, struct part *receiver, struct i
         }
 
     receiver->overlaps = false;
-    division->highest = greater(division->highest, range.last);
+    division->highest = MAX(division->highest, range.last);
 
     struct refill *refill = arena_array(division->arena, 1, sizeof *refill);
     *refill = (struct refill){NULL, division->name, receiver->session->shard,
@@ -332,13 +323,13 @@ static int64_t highest_given(const struct division *division, const struct seque
     for (const struct part *part = division->parts; part < division->parts + division->count;
          part++) {
         if (sequence_touches(part->sequence, sequence->range))
-            highest = greater(highest, part->sequence->value);
+            highest = MAX(highest, part->sequence->value);
         for (int row = 0; row < PQntuples(part->records); row++) {
             const char *shard = PQgetvalue(part->records, row, RECORD_SHARD);
 
             if (*shard && !map_shard(division->cluster->map, shard) &&
                 sequence_touches(sequence, range_in(part->records, row)))
-                highest = greater(highest, range_in(part->records, row).last);
+                highest = MAX(highest, range_in(part->records, row).last);
         }
     }
     return highest;
@@ -389,7 +380,7 @@ static bool find_widened(const struct division *division, const struct part *rec
 static bool find_half(const struct division *division, const struct part *receiver,
                       struct id_range *range)
 {
-    int64_t most = greater(receiver->overlaps ? 0 : sequence_room(receiver->sequence), 1);
+    int64_t most = MAX(receiver->overlaps ? 0 : sequence_room(receiver->sequence), 1);
     bool found = false;
 
     for (const struct part *giver = division->parts; giver < division->parts + division->count;
@@ -446,12 +437,12 @@ static void sum_up(struct division *division)
          part++) {
         for (int row = 0; row < PQntuples(part->records); row++) {
             division->number =
-                lesser(division->number, result_integer(part->records, row, RECORD_NUMBER));
-            division->highest = greater(division->highest, range_in(part->records, row).last);
+                MIN(division->number, result_integer(part->records, row, RECORD_NUMBER));
+            division->highest = MAX(division->highest, range_in(part->records, row).last);
         }
-        division->highest = greater(division->highest,
-                                    greater(sequence_end(part->sequence), part->sequence->value));
-        division->ceiling = lesser(division->ceiling, part->sequence->ceiling);
+        division->highest = MAX(division->highest, sequence_end(part->sequence));
+        division->highest = MAX(division->highest, part->sequence->value);
+        division->ceiling = MIN(division->ceiling, part->sequence->ceiling);
     }
 }
 

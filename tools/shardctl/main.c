@@ -101,6 +101,7 @@ int main(int count, char **words)
     }
 
     cluster_close(invocation.cluster);
+    findings_free(&invocation.findings);
     config_free(invocation.config);
     json_decref(invocation.document);
     shardring_error_free(invocation.error);

@@ -5,6 +5,7 @@
 
 #include "migrations/base/map_json.h"
 #include "migrations/cluster/cluster.h"
+#include "migrations/shard/findings.h"
 #include "tools/shardctl/cli/options.h"
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
@@ -45,7 +46,8 @@ struct invocation {
     struct config *config;
     const char *catalog;
     struct observer observer;
-    struct cluster *cluster; /* closed by main */
+    struct cluster *cluster;  /* closed by main */
+    struct findings findings; /* for a command that makes no proposal; freed by main */
 
     json_t *document; /* what --json prints; main adds any error */
     shardring_error *error;

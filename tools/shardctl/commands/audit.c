@@ -7,9 +7,9 @@
 #include "tools/shardctl/output/output.h"
 
 /* The findings are these commands' result, so they go to stdout. */
-static int print_result(struct invocation *invocation, bool checked, struct findings *findings,
-                        const char *if_clean)
+static int print_result(struct invocation *invocation, bool checked, const char *if_clean)
 {
+    const struct findings *findings = &invocation->findings;
     const bool clean = checked && require_no_problems(findings, "", &invocation->error);
 
     if (checked && set_document(invocation, json_pack("{sb so}", "ok", clean, "findings",
@@ -18,23 +18,21 @@ static int print_result(struct invocation *invocation, bool checked, struct find
         if (clean)
             puts(if_clean);
     }
-    findings_free(findings);
     return clean ? EXIT_DONE : EXIT_FAILED;
 }
 
 int run_check(struct invocation *invocation)
 {
     struct cluster *cluster = open_synced(invocation);
-    struct findings findings = {0};
     const bool checked =
         cluster && cluster_require_all(cluster, &invocation->error) &&
         cluster_follow_renames(cluster, &invocation->error) &&
-        behind_find(cluster, &findings, &invocation->error) &&
-        preflight_cluster(cluster, SEVERITY_PROBLEM, &findings, &invocation->error);
+        behind_find(cluster, &invocation->findings, &invocation->error) &&
+        preflight_cluster(cluster, SEVERITY_PROBLEM, &invocation->findings, &invocation->error);
 
     if (checked && cluster->map->shard_count == 1)
-        preflight_explain(&findings);
-    return print_result(invocation, checked, &findings, "Nothing stands in the way of a move.");
+        preflight_explain(&invocation->findings);
+    return print_result(invocation, checked, "Nothing stands in the way of a move.");
 }
 
 int run_verify(struct invocation *invocation)
@@ -45,11 +43,10 @@ int run_verify(struct invocation *invocation)
 
     struct arena *arena = &invocation->arena;
     const size_t shard_count = cluster->map->shard_count;
-    struct findings findings = {0};
     int64_t *rows = arena_array(arena, shard_count, sizeof *rows), total = 0;
     const bool checked = cluster_follow_renames(cluster, &invocation->error) &&
-                         behind_find(cluster, &findings, &invocation->error) &&
-                         audit_cluster(cluster, &findings, rows, &invocation->error);
+                         behind_find(cluster, &invocation->findings, &invocation->error) &&
+                         audit_cluster(cluster, &invocation->findings, rows, &invocation->error);
 
     json_t *shards = json_array();
     for (size_t i = 0; i < shard_count; i++) {
@@ -59,7 +56,7 @@ int run_verify(struct invocation *invocation)
     }
 
     const int status = print_result(
-        invocation, checked, &findings,
+        invocation, checked,
         format(
             arena, "%s on %s: each on its owner. Guards, schemas, ids and reference tables agree.",
             format_some(arena, total, "row"), format_some(arena, (int64_t)shard_count, "shard")));

@@ -17,25 +17,22 @@ int run_join(struct invocation *invocation)
 {
     struct cluster *cluster = cluster_new(invocation->config, ACCESS_READ, invocation->observer);
     struct arena *arena = &invocation->arena;
-    struct findings warnings = {0};
 
     invocation->cluster = cluster;
     const bool done = cluster_join(cluster, invocation->catalog, invocation->arguments[0],
-                                   &warnings, &invocation->error);
+                                   &invocation->findings, &invocation->error);
     if (done)
-        print_findings(stderr, &warnings);
-    if (done && set_document(invocation, join_to_json(cluster, &warnings)))
+        print_findings(stderr, &invocation->findings);
+    if (done && set_document(invocation, join_to_json(cluster, &invocation->findings)))
         print_line(stdout, "Joined. %s has %s and %s, at epoch %s.", invocation->catalog,
                    format_some(arena, (int64_t)cluster->map->shard_count, "shard"),
                    format_some(arena, (int64_t)cluster->map->table_count, "table"),
                    format_integer(arena, cluster->map->epoch));
-    findings_free(&warnings);
     return done ? EXIT_DONE : EXIT_FAILED;
 }
 
 /* The addresses that all hosts share must be tried, so this host's own is not used. */
-static void ignore_own_address(struct invocation *invocation, struct new_addresses wanted,
-                               struct findings *warnings)
+static void ignore_own_address(struct invocation *invocation, struct new_addresses wanted)
 {
     struct config *config = invocation->config;
     const struct shard_config *own = config_shard(config, wanted.shard);
@@ -44,17 +41,15 @@ static void ignore_own_address(struct invocation *invocation, struct new_address
         return;
     config->shards[own - config->shards].dsn_unused = true;
     if (wanted.primary)
-        findings_add(warnings, (struct finding){
-                                   SEVERITY_WARNING,
-                                   format(&invocation->arena,
-                                          "this host's INI file has its own dsn for shard \"%s\"",
-                                          wanted.shard),
-                                   NULL, "See that it leads to the new primary too.", NULL});
+        findings_put(&invocation->findings, SEVERITY_WARNING,
+                     format(&invocation->arena,
+                            "this host's INI file has its own dsn for shard \"%s\"", wanted.shard),
+                     NULL, "See that it leads to the new primary too.");
 }
 
-static void report_addresses(struct invocation *invocation, const struct shard *shard,
-                             const struct findings *warnings)
+static void report_addresses(struct invocation *invocation, const struct shard *shard)
 {
+    const struct findings *warnings = &invocation->findings;
     const bool dry_run = option(invocation, OPTION_DRY_RUN);
 
     print_findings(stderr, warnings);
@@ -78,7 +73,6 @@ int run_shard_set(struct invocation *invocation)
     const bool none = option(invocation, OPTION_NO_REPLICAS);
     const struct new_addresses wanted = {invocation->arguments[0], option(invocation, OPTION_DSN),
                                          *replicas || none ? replicas : NULL};
-    struct findings warnings = {0};
 
     if (*replicas && none)
         return wrong_usage(invocation, "--replica and --no-replicas exclude each other");
@@ -86,12 +80,12 @@ int run_shard_set(struct invocation *invocation)
         return wrong_usage(invocation, "give --dsn, --replica or --no-replicas");
     if (option_values(invocation, OPTION_DSN)[wanted.primary != NULL])
         return wrong_usage(invocation, "give --dsn once; one DSN can list several hosts");
-    ignore_own_address(invocation, wanted, &warnings);
+    ignore_own_address(invocation, wanted);
 
     struct cluster *cluster = open_cluster(invocation, ACCESS_OPERATE);
-    const bool done = cluster && cluster_readdress(cluster, wanted, &warnings, &invocation->error);
+    const bool done =
+        cluster && cluster_readdress(cluster, wanted, &invocation->findings, &invocation->error);
     if (done)
-        report_addresses(invocation, map_shard(cluster->map, wanted.shard), &warnings);
-    findings_free(&warnings);
+        report_addresses(invocation, map_shard(cluster->map, wanted.shard));
     return done ? EXIT_DONE : EXIT_FAILED;
 }

@@ -91,9 +91,9 @@ int run_ids_list(struct invocation *invocation)
     return cluster_require_all(cluster, &invocation->error) ? EXIT_DONE : EXIT_FAILED;
 }
 
-static void show_refills(struct invocation *invocation, const struct refill *refills,
-                         const struct findings *findings)
+static void show_refills(struct invocation *invocation, const struct refill *refills)
 {
+    const struct findings *findings = &invocation->findings;
     const bool dry_run = option(invocation, OPTION_DRY_RUN);
     json_t *entries = json_array();
 
@@ -125,12 +125,11 @@ int run_ids_refill(struct invocation *invocation)
     if (!all)
         return EXIT_FAILED;
 
-    struct findings findings = {0};
     struct refill *refills = NULL;
-    bool done = ids_refill_chosen(cluster, all, invocation->arguments, &refills, &findings, error);
+    bool done = ids_refill_chosen(cluster, all, invocation->arguments, &refills,
+                                  &invocation->findings, error);
 
-    show_refills(invocation, refills, &findings);
-    done = done && require_no_problems(&findings, "", error);
-    findings_free(&findings);
+    show_refills(invocation, refills);
+    done = done && require_no_problems(&invocation->findings, "", error);
     return done ? EXIT_DONE : EXIT_FAILED;
 }

@@ -99,21 +99,18 @@ static json_t *suggestions_to_json(const struct suggestions *suggestions)
 int run_table_suggest(struct invocation *invocation)
 {
     struct cluster *cluster = open_synced(invocation);
-    struct findings findings = {0};
     struct suggestions suggestions;
-    const bool done = cluster && suggest_tables(cluster, invocation->arguments[0], &suggestions,
-                                                &findings, &invocation->error);
 
-    if (done) {
-        struct script script = {&invocation->arena, json_array(), false};
+    if (!cluster || !suggest_tables(cluster, invocation->arguments[0], &suggestions,
+                                    &invocation->findings, &invocation->error))
+        return EXIT_FAILED;
 
-        script.printed = set_document(invocation, json_pack("{so so so}", "tables",
-                                                            suggestions_to_json(&suggestions),
-                                                            "commands", script.commands, "findings",
-                                                            findings_to_json(&findings)));
-        print_findings(stderr, &findings);
-        write_script(&script, &suggestions);
-    }
-    findings_free(&findings);
-    return done ? EXIT_DONE : EXIT_FAILED;
+    struct script script = {&invocation->arena, json_array(), false};
+    script.printed = set_document(invocation, json_pack("{so so so}", "tables",
+                                                        suggestions_to_json(&suggestions),
+                                                        "commands", script.commands, "findings",
+                                                        findings_to_json(&invocation->findings)));
+    print_findings(stderr, &invocation->findings);
+    write_script(&script, &suggestions);
+    return EXIT_DONE;
 }

@@ -35,10 +35,10 @@ int run_table_list(struct invocation *invocation)
     return EXIT_DONE;
 }
 
-static int commit(struct invocation *invocation, bool examined, struct findings *findings,
-                  const char *verb)
+static int commit(struct invocation *invocation, bool examined, const char *verb)
 {
     struct cluster *cluster = invocation->cluster;
+    const struct findings *findings = &invocation->findings;
     const bool dry_run = option(invocation, OPTION_DRY_RUN);
     bool done = examined;
 
@@ -55,7 +55,6 @@ static int commit(struct invocation *invocation, bool examined, struct findings 
         printf("%s %s.\n",
                format_some(&invocation->arena, (int64_t)invocation->argument_count, "table"),
                dry_run ? format(&invocation->arena, "would be %s", verb) : verb);
-    findings_free(findings);
     return done ? EXIT_DONE : EXIT_FAILED;
 }
 
@@ -65,7 +64,6 @@ int run_table_add(struct invocation *invocation)
     const bool reference = option(invocation, OPTION_REFERENCE),
                local = option(invocation, OPTION_LOCAL);
     const enum table_role role = key ? TABLE_SHARDED : reference ? TABLE_REFERENCE : TABLE_LOCAL;
-    struct findings findings = {0};
 
     if ((key != NULL) + reference + local != 1)
         return wrong_usage(invocation, "give one of --key, --reference and --local");
@@ -73,17 +71,17 @@ int run_table_add(struct invocation *invocation)
     const bool examined =
         open_cluster(invocation, ACCESS_OPERATE) &&
         tables_add(invocation->cluster, invocation->arguments, invocation->argument_count, role,
-                   key, &findings, &invocation->error);
-    return commit(invocation, examined, &findings,
+                   key, &invocation->findings, &invocation->error);
+    return commit(invocation, examined,
                   format(&invocation->arena, "registered as %s", table_role_names[role]));
 }
 
 int run_table_remove(struct invocation *invocation)
 {
-    struct findings findings = {0};
-    const bool examined = open_cluster(invocation, ACCESS_OPERATE) &&
-                          tables_remove(invocation->cluster, invocation->arguments,
-                                        invocation->argument_count, &findings, &invocation->error);
+    const bool examined =
+        open_cluster(invocation, ACCESS_OPERATE) &&
+        tables_remove(invocation->cluster, invocation->arguments, invocation->argument_count,
+                      &invocation->findings, &invocation->error);
 
-    return commit(invocation, examined, &findings, "unregistered");
+    return commit(invocation, examined, "unregistered");
 }

@@ -4,16 +4,12 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "tools/shardctl/output/output.h"
 
 /* Of 24 lines, the sentences, headings and gaps leave this many to the three lists. */
 enum { LIST_LINES = 12, LEAST_LINES = 3, SCREEN_COLUMNS = 80, COMMAND_COLUMNS = 64 };
-
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
 
 /* A list that is cut short needs a line to say so. */
 static size_t count_shown(const json_t *items, size_t lines)
@@ -166,10 +162,10 @@ static void print_lists(struct arena *arena, const json_t *report, size_t lines)
     const json_t *shards = json_object_get(report, "shards"),
                  *moves = json_object_get(report, "moves"),
                  *tables = json_object_get(report, "tables");
-    const size_t least_moves = smaller(json_array_size(moves), LEAST_LINES),
-                 least_tables = smaller(json_array_size(tables), LEAST_LINES);
-    const size_t for_shards = smaller(json_array_size(shards), lines - least_moves - least_tables);
-    const size_t for_moves = smaller(json_array_size(moves), lines - for_shards - least_tables);
+    const size_t least_moves = MIN(json_array_size(moves), LEAST_LINES),
+                 least_tables = MIN(json_array_size(tables), LEAST_LINES);
+    const size_t for_shards = MIN(json_array_size(shards), lines - least_moves - least_tables);
+    const size_t for_moves = MIN(json_array_size(moves), lines - for_shards - least_tables);
 
     print_shards(arena, shards, for_shards);
     print_moves(arena, moves, for_moves);
