@@ -91,7 +91,7 @@ bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **
         model ? cluster_connect(cluster, shard, cluster_watch(cluster), error) : NULL;
     const bool restored = session && restore(cluster, model, session, &arena, error);
 
-    /* pg_dump also fails if the model goes away, and that error is one to try again after. */
+    /* If pg_dump failed because the model is down, report that, so that the caller tries again. */
     if (session && !restored && shardring_error_code(*error) == SHARDRING_SQL)
         (void)!session_run(model, "SELECT", NULL, error);
     session_close(session);

@@ -33,8 +33,7 @@ static bool give_schema(struct cluster *cluster, const char *shard, shardring_er
     return clone_schema(cluster, shard, error);
 }
 
-/* A map with two shards refuses direct writes to reference tables, but only in newer transactions.
- */
+/* Transactions from before the second shard can still write reference tables directly. */
 static bool give_tables(struct cluster *cluster, const char *shard, shardring_error **error)
 {
     struct session *model = clone_model(cluster, error);

@@ -1,5 +1,4 @@
-/* Giving shards ranges of ids: a new shard its first ones, and any shard more. Both can be
- * repeated. */
+/* Giving ranges of ids to new shards, and more to any shard. Every call can be repeated. */
 #pragma once
 
 #include "migrations/provision/sequences.h"

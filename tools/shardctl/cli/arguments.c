@@ -4,34 +4,13 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "migrations/base/spelling.h"
 #include "router/base/conninfo.h"
 
 /* If it were taken for a name, a key or a file, a message would quote it with its password. */
 static bool misplaced_dsn(struct invocation *invocation)
 {
     return !wrong_usage(invocation, "a connection string stands where none belongs");
-}
-
-/* The fewest insertions, deletions and replacements that turn one word into the other. */
-static size_t distance(struct arena *arena, const char *from, const char *to)
-{
-    const size_t length = strlen(to);
-    size_t *row = arena_array(arena, length + 1, sizeof *row);
-
-    for (size_t j = 0; j <= length; j++)
-        row[j] = j;
-    for (; *from; from++) {
-        size_t diagonal = row[0]++;
-
-        for (size_t j = 1; j <= length; j++) {
-            const size_t replace = diagonal + (*from != to[j - 1]);
-            const size_t other = 1 + (row[j] < row[j - 1] ? row[j] : row[j - 1]);
-
-            diagonal = row[j];
-            row[j] = replace < other ? replace : other;
-        }
-    }
-    return row[length];
 }
 
 struct guess {
@@ -41,7 +20,7 @@ struct guess {
 
 static void consider(struct invocation *invocation, struct guess *guess, const char *name)
 {
-    const size_t edits = distance(&invocation->arena, guess->typed, name);
+    const size_t edits = spelling_distance(&invocation->arena, guess->typed, name, false);
 
     if (edits < guess->distance && edits < strlen(name)) {
         guess->distance = edits;
