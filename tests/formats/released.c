@@ -51,7 +51,7 @@ struct testbed *released_shop(struct testbed *bed)
 
 void released_kill_at(const struct testbed *bed, const char *const *command, const char *step)
 {
-    const char *program = released_path("build/tests/integration/release/test_formats");
+    const char *program = released_path("build/tests/integration/test_formats");
     const char *order = text_of("%s/order", scratch_directory());
 
     file_write(order, text_of("1 %s\n", step));
