@@ -69,18 +69,6 @@ json_t *pins_to_json(const struct map *map)
     return pins;
 }
 
-void pins_from_json(struct map *map, const json_t *pins)
-{
-    for (size_t i = 0; i < json_array_size(pins); i++) {
-        const json_t *pin = json_array_get(pins, i);
-        const shardring_key key = {(uint32_t)json_get_integer(pin, "token"),
-                                   key_kind_named(json_get_string(pin, "key_kind"))};
-
-        must_succeed(
-            map_add_pin(map, key, json_get_string(pin, "key"), json_get_string(pin, "shard")));
-    }
-}
-
 json_t *map_to_json(const struct map *map)
 {
     json_t *pins = pins_to_json(map);

@@ -11,8 +11,6 @@ json_t *map_to_json(const struct map *map);
 json_t *replicas_to_json(const struct shard *shard);
 json_t *tables_to_json(const struct map *map);
 json_t *pins_to_json(const struct map *map);
-/* Adds to `map` the pins of pins_to_json. */
-void pins_from_json(struct map *map, const json_t *pins);
 /* [[first, last], ...] */
 json_t *ranges_to_json(const struct ranges *ranges);
 
