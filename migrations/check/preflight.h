@@ -23,8 +23,7 @@ struct preflight_plan {
     enum severity left_behind; /* of rows that only a leaving shard has */
 };
 
-/* Checks all of the above, the new and leaving shards, and the rows that the plan parts or joins.
- */
+/* The same, and the new and leaving shards, and the rows that the plan parts or joins. */
 MUST_CHECK bool preflight_plan(struct cluster *cluster, const struct preflight_plan *planned,
                                struct findings *findings, shardring_error **error);
 

@@ -63,4 +63,3 @@ MUST_CHECK bool proposal_examine(struct proposal *proposal, shardring_error **er
 
 /* Old names. */
 #define cluster_require_idle idle_require
-#define require_shard shard_named

@@ -58,8 +58,7 @@ bool sequence_overlaps(const struct sequences *all, size_t count, const struct s
  * ALTER SEQUENCE that does the same on its shard. More options may be appended to that.
  */
 
-/* The last `count` ids of its room. They keep to its step, as a program may take a block at each.
- */
+/* The last `count` ids of its room. They keep to its step, for programs that take blocks. */
 struct id_range sequence_top(const struct sequence *sequence, int64_t count);
 /* The server refuses the statement if the sequence has passed `last` meanwhile. */
 const char *sequence_shorten(struct arena *arena, struct sequence *sequence, int64_t last);

@@ -126,7 +126,7 @@ static void low_shards_get_ids_that_nobody_has_had(void **state)
     assert_contains(shardctl_ok(bed, "ids", "refill", "--dry-run")->out, "would draw");
     expect_sqlstate(on(bed, "a"), "2200H", "SELECT nextval('notes_id_seq')");
 
-    /* The donor draws from the half that was to go. */
+    /* The giver takes an id from the half that was to go. */
     assert_contains(race(bed, "b", "SELECT nextval('notes_id_seq')",
                          "SELECT setval('notes_id_seq', 1700000000); COMMIT", LIST("ids", "refill"))
                         ->err,

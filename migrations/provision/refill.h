@@ -1,4 +1,0 @@
-/* The old name of ids.h. */
-#pragma once
-
-#include "migrations/provision/ids.h"
