@@ -1,4 +1,4 @@
-/* Levelling by load, on seeded random clusters: even, frugal, and still at the second run. */
+/* Placing by load, on seeded random clusters: even, with few moves, and none in a second run. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,7 +54,7 @@ static double load_of(struct scene scene, uint32_t shard)
     return load;
 }
 
-static struct outcome level(struct scene scene)
+static struct outcome place(struct scene scene)
 {
     const size_t shards = scene.map->shard_count, size = scene.count * sizeof(struct slice);
     const struct slice *old = memcpy(test_memory(size), scene.slices, size);
@@ -98,11 +98,11 @@ static void zipf_tenants_end_even_for_nearly_the_least_movement(void **state)
 
     for (unsigned short seed = 0; seed < 200; seed++) {
         const struct scene scene = zipf_scene(seed, 4, 2000, 1, seed % 2);
-        const struct outcome outcome = level(scene);
+        const struct outcome outcome = place(scene);
 
         assert_true(outcome.worst <= 0.04);
         assert_in_range(outcome.new_ranges, 0, 24);
-        assert_true(level(scene).moved == 0);
+        assert_true(place(scene).moved == 0);
         moved += outcome.moved;
         least += outcome.least;
     }
@@ -119,8 +119,8 @@ static void second_run_moves_nothing_however_lumpy_the_keys(void **state)
 
         for (size_t i = 0; seed % 3 == 0 && i < scene.count; i += 5)
             scene.slices[i].pinned = true;
-        level(scene);
-        assert_true(level(scene).moved == 0);
+        place(scene);
+        assert_true(place(scene).moved == 0);
     }
 }
 
@@ -131,7 +131,7 @@ static void whale_stays_and_the_rest_is_evened_out(void **state)
         const struct scene scene = zipf_scene(seed, 4, 2000, 0.8, false);
 
         scene.slices[0].load = 1e9;
-        level(scene);
+        place(scene);
         assert_int_equal(scene.slices[0].shard, 0);
 
         const double mean = (load_of(scene, 1) + load_of(scene, 2) + load_of(scene, 3)) / 3;
@@ -149,7 +149,7 @@ static void whales_part_and_take_the_shard_that_can_hold_them(void **state)
     scene.map->shards[2].weight = 2;
     scene.slices[0].load = 2e9;
     scene.slices[1].load = 1e9;
-    level(scene);
+    place(scene);
     assert_int_equal(scene.slices[0].shard, 2);
     assert_int_equal(scene.slices[1].shard, 0);
 }
@@ -160,9 +160,9 @@ static void shards_within_the_trigger_are_left_alone(void **state)
     const struct scene scene = zipf_scene(0, 2, 2000, 0, false);
 
     scene.map->shards[0].weight = 1.07;
-    assert_true(level(scene).moved == 0);
+    assert_true(place(scene).moved == 0);
     scene.map->shards[0].weight = 1.1;
-    assert_true(level(scene).moved > 0);
+    assert_true(place(scene).moved > 0);
 }
 
 static void second_sample_that_errs_anew_moves_nothing(void **state)
@@ -189,7 +189,7 @@ static void key_a_little_heavier_than_needed_still_moves(void **state)
     const struct scene scene = zipf_scene(0, 2, 64, 0, false);
 
     scene.map->shards[0].weight = 1.09;
-    assert_true(level(scene).worst <= 0.025);
+    assert_true(place(scene).worst <= 0.025);
 }
 
 static void one_shard_that_is_off_among_many_even_ones_is_mended(void **state)
@@ -199,7 +199,7 @@ static void one_shard_that_is_off_among_many_even_ones_is_mended(void **state)
         const struct scene scene = zipf_scene(0, 64, 1 << 15, 0, false);
 
         scene.map->shards[0].weight = heavier ? 1.1 : 0.9;
-        assert_true(level(scene).worst <= 0.03);
+        assert_true(place(scene).worst <= 0.03);
     }
 }
 
@@ -207,7 +207,7 @@ static void a_thousand_shards_end_even(void **state)
 {
     (void)state;
     const struct scene scene = zipf_scene(0, 1024, 1 << 19, 0.5, true);
-    const struct outcome outcome = level(scene);
+    const struct outcome outcome = place(scene);
 
     print_message("moved %.3f of the least possible, with %zu new ranges\n",
                   outcome.moved / outcome.least, outcome.new_ranges);

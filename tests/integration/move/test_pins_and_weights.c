@@ -2,7 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "migrations/change/change.h"
+#include "migrations/journal/journal.h"
+#include "migrations/plan/proposal.h"
 #include "tests/support/cluster/workload.h"
 
 static const char *owner(struct testbed *bed, const char *key)
@@ -125,7 +126,7 @@ static void aborted_pin_that_moves_nothing_leaves_no_pin(void **state)
 
     assert_true(map_add_pin(proposal->target, shardring_key_int(7), "7", "a"));
     struct change *change =
-        change_create(CHANGE_MOVES, 2, "pin 7 a", change_plan_for(proposal->target));
+        change_new(CHANGE_MOVES, proposal->previous, "pin 7 a", proposal->target);
     assert_true(journal_write(cluster, change, true, NULL));
     change_free(change);
     proposal_free(proposal);
