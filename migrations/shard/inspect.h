@@ -42,9 +42,6 @@ MUST_CHECK bool inspect_shapes(struct session *session, struct arena *arena, con
                                shardring_error **error);
 const struct shape *shape_of(const struct shapes *shapes, int64_t table_id);
 
-/* The columns of schema/move/leaves.sql. */
-enum { LEAF_NAME, LEAF_TABLE, LEAF_PRINT, LEAF_GUARDED };
-
 /* How two shards' definitions differ, a line for each; "" if they agree, NULL on failure. */
 const char *inspect_differences(struct session *one, struct session *other, struct arena *arena,
                                 const struct map *map, bool vital_only, shardring_error **error);
