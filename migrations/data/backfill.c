@@ -1,15 +1,11 @@
 /* Running a backfill's statement in the shards' transactions. */
 #include "migrations/data/backfill.h"
 
+#include "migrations/data/attempt.h"
+#include "migrations/data/user_sql.h"
 #include "schema/sql.h"
 
-bool refuse_schema_change(shardring_error **error)
-{
-    fail(error, SHARDRING_MISUSE, "`sql` does not change the schema");
-    return error_hint(error, "Use `shardctl ddl`, which keeps the shards alike.");
-}
-
-static bool receive(struct lockstep *lockstep, struct part *part, shardring_error **error)
+static bool receive(struct write *write, struct write_part *part, shardring_error **error)
 {
     struct session *session = part->session;
 
@@ -17,45 +13,46 @@ static bool receive(struct lockstep *lockstep, struct part *part, shardring_erro
         return false;
     if (*PQcmdTuples(session->result))
         part->rows = session_affected(session);
-    part_keep_result(lockstep, part);
-    if (json_is_true(json_object_get(lockstep->change->plan, "refreshes")))
+    attempt_keep_result(write, part);
+    if (write->change->refreshes)
         return true;
 
     const PGresult *changed = session_query(session, sql_data_changed_schema, NULL, error);
-    return changed && (!result_bool(changed, 0, 0) || refuse_schema_change(error));
+    return changed && (!result_bool(changed, 0, 0) || user_sql_refuse_schema_change(error));
 }
 
-static bool run(struct lockstep *lockstep, shardring_error **error)
+static bool run(struct write *write, shardring_error **error)
 {
     static const char *const no_params[] = {NULL}; /* so that the server takes one statement only */
-    const char *sql = json_get_string(lockstep->change->plan, "sql");
 
-    FOR_EACH_PART(part, lockstep) {
-        if (lockstep->notices)
-            PQsetNoticeReceiver(part->session->connection, lockstep->notices, part->session->shard);
-        if (!session_send(part->session, sql, no_params, error))
-            return part_fail(lockstep, part);
+    FOR_EACH_PART(part, write) {
+        if (write->notices)
+            PQsetNoticeReceiver(part->session->connection, write->notices, part->session->shard);
+        if (!session_send(part->session, write->change->sql, no_params, error))
+            return attempt_fail(write, part);
     }
-    FOR_EACH_PART(part, lockstep)
-        if (!receive(lockstep, part, error))
-            return part_fail(lockstep, part);
+    FOR_EACH_PART(part, write)
+        if (!receive(write, part, error))
+            return attempt_fail(write, part);
     return true;
 }
 
-const struct lockstep_work backfill_work = {.run = run};
+const struct write_work backfill_work = {.begin = attempt_begin, .run = run};
 
-bool backfill_start(struct lockstep *lockstep, const char *sql, bool refreshes,
-                    shardring_error **error)
+bool backfill_start(struct write *write, const char *sql, bool refreshes, shardring_error **error)
 {
-    json_t *members = json_pack("{ss sb}", "sql", sql, "refreshes", refreshes);
-
-    if (!members)
+    if (!user_sql_is_utf8(sql))
         return fail(error, SHARDRING_MISUSE, "the statement is not UTF-8");
-    return lockstep_plan(lockstep, CHANGE_BACKFILL, "sql --all", members, NULL, error) &&
-           lockstep_run(lockstep, &backfill_work, error);
+    if (!write_plan(write, CHANGE_BACKFILL, "sql --all", "{}", error))
+        return false;
+    write->change->sql = sql;
+    write->change->refreshes = refreshes;
+    return write_run(write, &backfill_work, error);
 }
 
 bool backfill_finish(struct cluster *cluster, struct change *change, shardring_error **error)
 {
-    return lockstep_finish(cluster, change, &backfill_work, error);
+    struct write write = write_of(cluster, change, &backfill_work);
+
+    return write_finish(&write, error);
 }

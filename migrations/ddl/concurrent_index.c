@@ -1,13 +1,16 @@
 /*
  * CREATE INDEX, DROP INDEX and REINDEX with CONCURRENTLY, which run outside a transaction, shard by
- * shard. A mark cannot commit with them, so a shard gets one before, listing the indexes that are
- * `known`, and one after, listing those that were `made`.
+ * shard. No record can commit with them. So a shard gets one before, which lists the indexes that
+ * are `known`, and one after, which lists those that were `made`.
  */
 #include "migrations/ddl/internal.h"
 
 #include <string.h>
 
+#include "migrations/journal/history.h"
 #include "schema/sql.h"
+
+#define SQLSTATE_NO_SUCH_OBJECT "42704"
 
 enum kind { KIND_CREATE, KIND_DROP, KIND_REINDEX };
 enum { INDEX_NAME, INDEX_IS_VALID, INDEX_OID };
@@ -16,17 +19,17 @@ enum { INDEX_NAME, INDEX_IS_VALID, INDEX_OID };
 static const char *const kind_names[] = {"CREATE INDEX CONCURRENTLY", "DROP INDEX CONCURRENTLY",
                                          "REINDEX CONCURRENTLY", NULL};
 
-static int kind_of(const struct ddl *ddl)
+static int kind_of(const struct change *change)
 {
-    return name_index(kind_names, json_get_string(ddl->change->entry, "concurrent"));
+    return change->concurrent ? name_index(kind_names, change->concurrent) : -1;
 }
 
-bool ddl_is_reversible(const struct ddl *ddl)
+bool concurrent_index_is_reversible(const struct change *change)
 {
-    return kind_of(ddl) == KIND_CREATE || kind_of(ddl) == KIND_REINDEX;
+    return kind_of(change) == KIND_CREATE || kind_of(change) == KIND_REINDEX;
 }
 
-bool ddl_plan_concurrent(struct ddl *ddl, shardring_error **error)
+bool concurrent_index_plan(struct write *write, shardring_error **error)
 {
     const char *const *kind = kind_names;
 
@@ -37,120 +40,133 @@ bool ddl_plan_concurrent(struct ddl *ddl, shardring_error **error)
                                  "anything else on each shard with psql.");
 
     /* The server parses only a single statement in this way. */
-    PGresult *parsed = PQprepare(ddl->legs[0].session->connection, "",
-                                 json_get_string(ddl->change->plan, "sql"), 0, NULL);
+    PGresult *parsed =
+        PQprepare(write->parts[0].session->connection, "", write->change->sql, 0, NULL);
     const bool alone = PQresultStatus(parsed) == PGRES_COMMAND_OK;
     PQclear(parsed);
     if (!alone) {
         fail(error, SHARDRING_SQL, "%s cannot share a change with other statements", *kind);
         return error_hint(error, "Give it a `shardctl ddl` of its own.");
     }
-    journal_set(ddl->cluster, ddl->change->entry, "concurrent", json_string(*kind));
+    write->change->concurrent = *kind;
+    write->reversible = concurrent_index_is_reversible(write->change);
     return true;
 }
 
-/* Drops the invalid indexes that are new since the mark. Lists the valid in `kept`, or drops them.
- */
-static bool sweep(struct ddl *ddl, const struct ddl_leg *leg, json_t *kept, shardring_error **error)
+static bool read_records(struct write *write, shardring_error **error)
+{
+    if (!attempt_read_records(write, error))
+        return false;
+    for (size_t i = 0; i < write->count; i++)
+        if (*write->parts[i].record && *write->parts[i].record != '{')
+            return history_fail_damaged(write->parts[i].shard, write->id, "plan", "mark", error);
+    return true;
+}
+
+/* Drops the indexes that are new since the record. With `kept`, lists the valid ones instead. */
+static bool drop_new_indexes(struct write *write, const struct write_part *part, json_t *kept,
+                             shardring_error **error)
 {
     const PGresult *indexes =
-        session_rows(leg->session, &ddl->arena, sql_ddl_new_indexes,
-                     PARAMS(json_text(&ddl->arena, json_incref(leg->mark))), error);
+        session_rows(part->session, write->arena, sql_ddl_new_indexes, PARAMS(part->record), error);
 
     for (int row = 0; row < PQntuples(indexes); row++)
         if (kept && result_bool(indexes, row, INDEX_IS_VALID))
             json_array_append_new(kept, json_integer(result_integer(indexes, row, INDEX_OID)));
-        else if (!session_runf(leg->session, error, "DROP INDEX CONCURRENTLY IF EXISTS %s",
+        else if (!session_runf(part->session, error, "DROP INDEX CONCURRENTLY IF EXISTS %s",
                                PQgetvalue(indexes, row, INDEX_NAME)))
             return false;
     return indexes != NULL;
 }
 
-static bool mark_start(struct ddl *ddl, struct ddl_leg *leg, shardring_error **error)
+static bool record_start(struct write *write, struct write_part *part, shardring_error **error)
 {
-    const char *known = session_value(leg->session, sql_ddl_indexes, NULL, error);
+    const PGresult *known = session_rows(part->session, write->arena, sql_ddl_indexes, NULL, error);
 
-    if (!known)
+    if (!known || !attempt_store_record(write, part, PQgetvalue(known, 0, 0), error))
         return false;
-    json_decref(leg->mark);
-    leg->mark = must(json_loads(known, 0, NULL));
-    return ddl_mark(ddl, leg->session, leg->mark, error);
+    part->record = PQgetvalue(known, 0, 0);
+    return true;
 }
 
-static bool execute(struct ddl *ddl, struct session *session, shardring_error **error)
+static bool execute(struct write *write, struct session *session, shardring_error **error)
 {
-    cluster_announce(ddl->cluster, "ddl", "%s on shard \"%s\"", kind_names[kind_of(ddl)],
+    cluster_announce(write->cluster, "ddl", "%s on shard \"%s\"", write->change->concurrent,
                      session->shard);
 
-    const bool done = ddl_adopt_settings(ddl, session, error) &&
-                      session_run(session, json_get_string(ddl->change->plan, "sql"), NULL, error);
-    return ddl_restore_settings(session, done ? error : NULL) && done;
+    const bool done = attempt_apply_settings(write, session, error) &&
+                      session_run(session, write->change->sql, NULL, error);
+    return attempt_restore_settings(session, done ? error : NULL) && done;
 }
 
 /* An index that is gone already counts as dropped, except at the very start: that is a typo. */
-static bool drop_on(struct ddl *ddl, struct ddl_leg *leg, shardring_error **error)
+static bool drop_on(struct write *write, struct write_part *part, shardring_error **error)
 {
-    const bool begun = ddl->decided || leg != ddl->legs;
+    const bool begun = write->decided || part != write->parts;
 
-    if (!mark_start(ddl, leg, error))
+    if (!record_start(write, part, error))
         return false;
-    if (execute(ddl, leg->session, error))
+    if (execute(write, part->session, error))
         return true;
-    if (begun && error_has_sqlstate(*error, "42704")) {
+    if (begun && error_has_sqlstate(*error, SQLSTATE_NO_SUCH_OBJECT)) {
         error_clear(error);
         return true;
     }
+    /* Nothing was dropped, so without the record the change can be undone. */
     if (!begun && shardring_error_code(*error) == SHARDRING_SQL)
-        (void)!session_run(leg->session,
-                           "UPDATE shardring.journal SET plan = plan - 'mark'"
-                           " WHERE plan IS NOT NULL",
-                           NULL, NULL);
+        (void)!attempt_store_record(write, part, "", NULL);
     return false;
 }
 
-/* A build that was killed has left an invalid index, or a whole one with no mark to say so. */
-static bool build_on(struct ddl *ddl, struct ddl_leg *leg, json_t *made, shardring_error **error)
+/* A build that was killed has left an invalid index, or a whole one with no record to say so. */
+static bool build_on(struct write *write, struct write_part *part, json_t *made,
+                     shardring_error **error)
 {
-    if (leg->mark && !sweep(ddl, leg, made, error))
+    if (*part->record && !drop_new_indexes(write, part, made, error))
         return false;
-    if (kind_of(ddl) == KIND_CREATE && json_array_size(made) > 0)
+    if (kind_of(write->change) == KIND_CREATE && json_array_size(made) > 0)
         return true;
-    return mark_start(ddl, leg, error) && execute(ddl, leg->session, error) &&
-           sweep(ddl, leg, made, error);
+    return record_start(write, part, error) && execute(write, part->session, error) &&
+           drop_new_indexes(write, part, made, error);
 }
 
-bool ddl_run_concurrent(void *context, shardring_error **error)
+static bool run_on(struct write *write, struct write_part *part, shardring_error **error)
 {
-    struct ddl *ddl = context;
+    json_t *before = json_loads(part->record, 0, NULL), *after = must(json_pack("{s[]}", "made"));
+    const bool done =
+        json_object_get(before, "made") ||
+        ((kind_of(write->change) == KIND_DROP
+              ? drop_on(write, part, error)
+              : build_on(write, part, json_object_get(after, "made"), error)) &&
+         attempt_store_record(write, part, json_text(write->arena, json_incref(after)), error));
 
-    if (kind_of(ddl) < 0)
-        return journal_fail_damaged(ddl->cluster->map->shards[0].name, change_id(ddl->change),
-                                    "entry", "concurrent", error);
+    json_decref(before);
+    json_decref(after);
+    return done;
+}
 
-    bool done = ddl_muster(ddl, error);
-    for (struct ddl_leg *leg = ddl->legs; done && leg < ddl->legs + ddl->count; leg++) {
-        if (json_object_get(leg->mark, "made"))
-            continue;
+bool concurrent_index_run(void *context, shardring_error **error)
+{
+    struct write *write = context;
 
-        json_t *mark = must(json_pack("{s[]}", "made"));
-        done = (kind_of(ddl) == KIND_DROP
-                    ? drop_on(ddl, leg, error)
-                    : build_on(ddl, leg, json_object_get(mark, "made"), error)) &&
-               ddl_mark(ddl, leg->session, mark, error);
-        json_decref(mark);
-    }
+    if (kind_of(write->change) < 0)
+        return history_fail_damaged(write->parts[0].shard, write->id, "entry", "concurrent", error);
+
+    bool done = read_records(write, error);
+    for (size_t i = 0; done && i < write->count; i++)
+        done = run_on(write, &write->parts[i], error);
     return done;
 }
 
 /* An index that has been rebuilt stays. */
-bool ddl_undo_concurrent(void *context, shardring_error **error)
+bool concurrent_index_reverse(void *context, shardring_error **error)
 {
-    struct ddl *ddl = context;
-    json_t *kept = kind_of(ddl) == KIND_REINDEX ? json_array() : NULL;
-    bool done = ddl_muster(ddl, error);
+    struct write *write = context;
+    json_t *kept = kind_of(write->change) == KIND_REINDEX ? json_array() : NULL;
+    bool done = read_records(write, error);
 
-    for (struct ddl_leg *leg = ddl->legs; done && leg < ddl->legs + ddl->count; leg++)
-        done = !leg->mark || sweep(ddl, leg, kept, error);
+    for (size_t i = 0; done && i < write->count; i++)
+        done = !*write->parts[i].record || drop_new_indexes(write, &write->parts[i], kept, error);
     json_decref(kept);
     return done;
 }

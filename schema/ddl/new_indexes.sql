@@ -1,6 +1,6 @@
--- The indexes that a concurrent statement has made since the mark $1, and whether each is valid.
+-- The indexes that a concurrent statement has made since the record $1, and whether each is valid.
 -- Those of new tables, of constraints and of partitioned indexes are someone else's. So is any
--- that the mark does not list, once it lists some as made. The invalid include one that a REINDEX
+-- that the record does not list, once it lists some as made. The invalid include one that a REINDEX
 -- had replaced but not yet dropped.
 SELECT i.indexrelid::regclass::text, i.indisvalid, i.indexrelid
   FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid

@@ -15,10 +15,10 @@
 #include "router/map/table_names.h"
 #include "router/map/token.h"
 #include "router/statement/prepared.h"
+#include "migrations/load/notation.h"
+#include "migrations/load/records.h"
 #include "tools/shardctl/cli/arguments.h"
 #include "tools/shardctl/command_table.h"
-#include "tools/shardctl/data/notation.h"
-#include "tools/shardctl/data/records.h"
 #include "tools/shardctl/data/sql_text.h"
 
 struct input {
@@ -164,13 +164,13 @@ static bool check_record(void *last_line, struct record *record, shardring_error
 
 static void parse_csv(struct input *input)
 {
-    struct source *source = must(source_open(path_of(input), "UTF-8", NULL));
+    struct text_file *file = must(text_file_open(path_of(input), "UTF-8", NULL));
     int64_t last_line = 0;
 
-    accepted(input, source_start(source, &input->error) &&
-                        read_records(source, (struct record_place){.line = 1, .delimiter = ','},
+    accepted(input, text_file_start(file, &input->error) &&
+                        records_read(file, (struct record_place){.line = 1, .delimiter = ','},
                                      check_record, &last_line, &input->error));
-    source_close(source);
+    text_file_close(file);
 }
 
 /* A line is a word. */

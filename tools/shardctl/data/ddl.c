@@ -1,9 +1,10 @@
-/* shardctl ddl. */
-#include "tools/shardctl/cli/command.h"
+/* shardctl ddl: reading and checking the script, and saying what became of the change. */
+#include "tools/shardctl/data/commands.h"
 
 #include <errno.h>
 #include <string.h>
 
+#include "migrations/data/user_sql.h"
 #include "migrations/ddl/ddl.h"
 #include "tools/shardctl/data/sql_text.h"
 #include "tools/shardctl/output/output.h"
@@ -37,11 +38,7 @@ static char *read_script(struct invocation *invocation, const char *path)
 
 static bool check_script(const char *sql, shardring_error **error)
 {
-    json_t *text = json_string(sql);
-    const bool is_text = text != NULL;
-
-    json_decref(text);
-    if (!is_text)
+    if (!user_sql_is_utf8(sql))
         return fail(error, SHARDRING_MISUSE, "the SQL is not UTF-8 text");
 
     const char *marker = sql_text_find_down_marker(sql);
@@ -68,7 +65,7 @@ static const char *script_of(struct invocation *invocation, const char *path)
     return check_script(sql, &invocation->error) ? sql : NULL;
 }
 
-/* The history keeps the title for good, so it stops short of any string, such as a password. */
+/* The history keeps the title for ever, so it ends before any string, such as a password. */
 static const char *title_of(struct arena *arena, const char *sql)
 {
     sql += strspn(sql, blanks);
@@ -156,10 +153,10 @@ int run_ddl(struct invocation *invocation)
         return EXIT_FAILED;
     if (dry_run)
         change_set_state(change, done ? CHANGE_DONE : CHANGE_ABORTED);
-    if (set_document(invocation,
-                     json_pack("{sb sO}", "dry_run", dry_run, "change", change->entry)) &&
-        done)
-        print_outcome(invocation, change->entry, dry_run);
+
+    json_t *entry = entry_json(change);
+    if (set_document(invocation, json_pack("{sb so}", "dry_run", dry_run, "change", entry)) && done)
+        print_outcome(invocation, entry, dry_run);
     if (!done)
         explain_failure(error, change);
     change_free(change);

@@ -1,19 +1,17 @@
 /* shardctl load: a CSV file into a sharded or a reference table, wholly or not at all. */
-#include "tools/shardctl/data/load.h"
+#include "migrations/load/load.h"
 
 #include <inttypes.h>
 #include <string.h>
 #include <strings.h>
 
-#include "router/map/table_names.h"
-#include "schema/sql.h"
+#include "tools/shardctl/data/commands.h"
+#include "tools/shardctl/data/outcomes.h"
 #include "tools/shardctl/output/output.h"
-#include "tools/shardctl/output/rows.h"
 
-static int read_options(struct load *load)
+static int read_options(struct invocation *invocation, struct load *load)
 {
     static const char *const orders[] = {"dmy", "mdy", NULL};
-    struct invocation *invocation = load->invocation;
     const char *given = option(invocation, OPTION_DELIMITER);
     int order = -1;
 
@@ -27,38 +25,10 @@ static int read_options(struct load *load)
         return wrong_usage(invocation, "give --decimal-comma or --decimal-point, not both");
     if (!option_choice(invocation, OPTION_DATE_ORDER, orders, &order))
         return EXIT_USAGE;
-    load->settings =
-        must(order < 0 ? json_object() : json_pack("{ss}", "DateStyle", orders[order]));
+    if (option(invocation, OPTION_DECIMAL_COMMA) || option(invocation, OPTION_DECIMAL_POINT))
+        load->decimal_mark = option(invocation, OPTION_DECIMAL_COMMA) ? ',' : '.';
+    load->date_order = order < 0 ? NULL : orders[order];
     return EXIT_DONE;
-}
-
-static bool find_table(struct load *load, struct cluster *cluster, shardring_error **error)
-{
-    struct invocation *invocation = load->invocation;
-
-    load->map = must(map_copy(cluster->map));
-    load->table = table_named(load->map, invocation->arguments[0], error);
-    if (!load->table)
-        return false;
-    if (load->table->role == TABLE_LOCAL) {
-        fail(error, SHARDRING_MISUSE, "table %s is local, so each shard has rows of its own",
-             load->table->name);
-        return error_hint(error, "Load it on the shard that you mean, with psql's \\copy.");
-    }
-
-    struct session *session = cluster_any(cluster, error);
-    load->columns = session ? session_rows(session, &invocation->arena, sql_data_columns,
-                                           PARAMS(load->table->name), error)
-                            : NULL;
-    return load->columns != NULL;
-}
-
-static bool count_row(void *context, const struct record *row, uint32_t shard,
-                      shardring_error **error)
-{
-    (void)row, (void)shard, (void)error;
-    ++*(int64_t *)context;
-    return true;
 }
 
 static void print_notes(const struct load *load)
@@ -67,11 +37,11 @@ static void print_notes(const struct load *load)
         print_line(stderr, "note: the header is line %" PRId64 ", and what is above it is left out",
                    load->header.line);
     for (size_t field = 0; field < load->field_count; field++) {
-        const char *name = load_column_name(load, field, COLUMN_NAME);
+        const char *name = load->fields[field]->name;
 
-        if (*name && !load_takes_field(load, field))
+        if (*name && load->fields[field]->left_out)
             print_line(stderr, "note: column \"%s\" is generated, so its field is left out", name);
-        else if (*name && result_bool(load->columns, load->column_of[field], COLUMN_SERIAL))
+        else if (load->fields[field]->serial)
             print_line(stderr,
                        "note: column \"%s\" has a sequence, which may give the file's ids again; "
                        "`shardctl ids list` shows those yet to come",
@@ -79,38 +49,36 @@ static void print_notes(const struct load *load)
     }
 }
 
-static bool load_rows(struct load *load, shardring_error **error)
+static bool load_rows(struct invocation *invocation, struct load *load)
 {
-    const struct lockstep *lockstep = &load->lockstep;
-    int64_t counted = 0;
+    shardring_error **error = &invocation->error;
     bool done;
 
     if (load->table->role == TABLE_SHARDED) {
         done = load_sharded(load, error);
-        if (lockstep->decided)
-            report_outcomes(load->invocation, lockstep, stdout);
+        if (load->write.decided)
+            outcomes_print(invocation, &load->write, stdout);
     } else {
-        /* First to the end, so that no other reference write waits for a slow pipe. */
-        done = load_read(load, count_row, &counted, error) && load_reference(load, error);
+        shardring *router = load_count(load, error) ? open_router(invocation) : NULL;
+
+        done = router && load_reference(load, router, error);
+        shardring_close(router);
     }
-    if (!done && !lockstep->decided && !change_is_open(lockstep->change))
+    if (!done && !load->write.decided && !change_is_open(load->write.change))
         error_context(error, "nothing was loaded");
     return done;
 }
 
-static bool load_file(struct load *load, shardring_error **error)
+static bool load_file(struct invocation *invocation, struct load *load)
 {
-    struct invocation *invocation = load->invocation;
-    struct cluster *cluster = open_cluster(invocation, ACCESS_OPERATE);
     const bool dry = option(invocation, OPTION_DRY_RUN) != NULL;
 
-    if (!cluster ||
-        !lockstep_prepare(&load->lockstep, cluster, &invocation->arena, "load rows", error) ||
-        !find_table(load, cluster, error))
+    load->write.cluster = open_cluster(invocation, ACCESS_OPERATE);
+    if (!load->write.cluster || !load_prepare(load, invocation->arguments[0], &invocation->error))
         return false;
 
     const bool as_text = set_document(invocation, json_pack("{ss}", "table", load->table->name));
-    if (!(dry ? load_read(load, count_row, &load->rows, error) : load_rows(load, error)))
+    if (!(dry ? load_count(load, &invocation->error) : load_rows(invocation, load)))
         return false;
     json_object_set_new(invocation->document, "rows", json_integer(load->rows));
     if (as_text)
@@ -123,19 +91,15 @@ static bool load_file(struct load *load, shardring_error **error)
 
 int run_load(struct invocation *invocation)
 {
-    struct load load = {.invocation = invocation};
+    struct load load = {.write.arena = &invocation->arena};
     const char *encoding = option(invocation, OPTION_ENCODING);
 
-    if (read_options(&load) != EXIT_DONE)
+    if (read_options(invocation, &load) != EXIT_DONE)
         return EXIT_USAGE;
-    load.source =
-        source_open(invocation->arguments[1], encoding ? encoding : "UTF-8", &invocation->error);
+    load.file =
+        text_file_open(invocation->arguments[1], encoding ? encoding : "UTF-8", &invocation->error);
 
-    const bool done = load.source && load_file(&load, &invocation->error);
-    if (load.source)
-        source_close(load.source);
-    change_free(load.lockstep.change);
-    json_decref(load.settings);
-    map_free(load.map);
+    const bool done = load.file && load_file(invocation, &load);
+    load_free(&load);
     return done ? EXIT_DONE : EXIT_FAILED;
 }

@@ -1,19 +1,31 @@
-/* shardctl sql: checking the request, and running it by a key or on the reference tables. */
-#include "tools/shardctl/data/sql.h"
-
+/* shardctl sql: one statement by a key, on the reference tables, or on all shards. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "migrations/data/backfill.h"
+#include "migrations/data/user_sql.h"
+#include "router/api/fanout.h"
 #include "router/api/reference.h"
 #include "router/map/token.h"
 #include "router/route/router.h"
-#include "schema/sql.h"
+#include "tools/shardctl/data/commands.h"
+#include "tools/shardctl/data/outcomes.h"
+#include "tools/shardctl/data/sql_text.h"
 #include "tools/shardctl/output/output.h"
+#include "tools/shardctl/output/rows.h"
 
 #define SQLSTATE_READ_ONLY "25006"
 
-void sql_print_notice(void *shard, const PGresult *notice)
+struct sql_job {
+    struct invocation *invocation;
+    const char *sql;
+    enum sql_purpose purpose;
+    shardring *router;
+    struct rows rows;
+};
+
+/* `shard` is a name, or NULL. */
+static void print_notice(void *shard, const PGresult *notice)
 {
     const char *severity = PQresultErrorField(notice, PG_DIAG_SEVERITY);
     const char *message = PQresultErrorField(notice, PG_DIAG_MESSAGE_PRIMARY);
@@ -23,33 +35,8 @@ void sql_print_notice(void *shard, const PGresult *notice)
                    severity, message);
 }
 
-static PGresult *query(PGconn *connection, const char *sql, shardring_error **error)
-{
-    PGresult *result = PQexecParams(connection, sql, 0, NULL, NULL, NULL, NULL, 0);
-
-    if (PQresultStatus(result) == PGRES_TUPLES_OK || PQresultStatus(result) == PGRES_COMMAND_OK)
-        return result;
-    fail_postgres(error, connection, result);
-    PQclear(result);
-    return NULL;
-}
-
-PGresult *sql_execute(const struct sql_job *job, PGconn *connection, shardring_error **error)
-{
-    PQsetNoticeReceiver(connection, sql_print_notice, NULL);
-
-    PGresult *result = query(connection, job->sql, error);
-    PGresult *changed = result ? query(connection, sql_data_changed_schema, error) : NULL;
-    const bool done = changed && (!result_bool(changed, 0, 0) || refuse_schema_change(error));
-
-    PQclear(changed);
-    if (done)
-        return result;
-    PQclear(result);
-    return NULL;
-}
-
-bool sql_turns_to_write(struct sql_job *job)
+/* Whether a read has just failed for being a write, and may start again as one. */
+static bool turns_to_write(struct sql_job *job)
 {
     if (!error_has_sqlstate(job->invocation->error, SQLSTATE_READ_ONLY) || job->rows.printing)
         return false;
@@ -89,7 +76,7 @@ static int run_by_key(struct sql_job *job)
         return EXIT_FAILED;
 
     PGconn *connection = shardring_begin(job->router, key, 0, error);
-    PGresult *result = connection ? sql_execute(job, connection, error) : NULL;
+    PGresult *result = connection ? user_sql_run(connection, job->sql, print_notice, error) : NULL;
     if (!result)
         shardring_rollback(job->router, connection);
 
@@ -108,7 +95,7 @@ static bool write_reference(void *context, PGconn *connection, shardring_error *
 {
     struct reference_call *call = context;
 
-    call->result = sql_execute(call->job, connection, error);
+    call->result = user_sql_run(connection, call->job->sql, print_notice, error);
     return call->result != NULL;
 }
 
@@ -123,11 +110,113 @@ static bool run_on_reference(struct sql_job *job)
             shardring_read_reference(job->router, &(shardring_statement){.sql = job->sql}, error);
 
     bool done = call.result != NULL;
-    if (job->purpose == SQL_WRITE || sql_turns_to_write(job))
+    if (job->purpose == SQL_WRITE || turns_to_write(job))
         done = reference_write(job->router, write_reference, &call, error);
     done = done && print_result(job, call.result);
     PQclear(call.result);
     return done;
+}
+
+static bool take_rows(void *context, const char *shard, const PGresult *result)
+{
+    (void)shard;
+    return rows_add(context, result) && !ferror(stdout);
+}
+
+static bool fan_out(struct sql_job *job)
+{
+    shardring_error **error = &job->invocation->error, *failure = NULL;
+
+    if (fanout_run(job->router, &(shardring_statement){.sql = job->sql},
+                   (struct fanout_sink){take_rows, take_rows, &job->rows}, &failure))
+        return !*error; /* take_rows may have stopped it */
+    if (shardring_error_code(failure) == SHARDRING_SQL)
+        error_context(&failure, "shard \"%s\"", shardring_error_shard(failure));
+    return error_pass(error, failure);
+}
+
+/* For EXPLAIN and SHOW, which tell of a shard rather than of its rows. */
+static bool ask_each(struct sql_job *job)
+{
+    shardring_error **error = &job->invocation->error;
+    const char *shard;
+    bool done = true;
+
+    for (size_t i = 0; done && (shard = shardring_shard(job->router, i)); i++) {
+        PGconn *connection = shardring_begin_on(job->router, shard, SHARDRING_READ_ONLY, error);
+        PGresult *result =
+            connection ? user_sql_run(connection, job->sql, print_notice, error) : NULL;
+
+        if (connection && !result)
+            error_context(error, "shard \"%s\"", shard);
+        done = result && rows_add(&job->rows, result);
+        PQclear(result);
+        shardring_rollback(job->router, connection);
+    }
+    return done;
+}
+
+static bool read_all(struct sql_job *job)
+{
+    if (!(job->purpose == SQL_QUERY ? fan_out(job) : ask_each(job)))
+        return false;
+    rows_finish(&job->rows);
+    if (job->purpose == SQL_QUERY && shardring_shard(job->router, 1)) {
+        fflush(stdout);
+        print_line(stderr, "note: each shard answers for itself, so aggregates, ORDER BY and LIMIT "
+                           "are per shard");
+    }
+    return true;
+}
+
+static void report(struct sql_job *job, const struct write *write)
+{
+    outcomes_print(job->invocation, write, option(job->invocation, OPTION_CSV) ? stderr : stdout);
+    fflush(stdout); /* ahead of any error */
+}
+
+/* The operator's lock keeps a change from starting meanwhile. */
+static bool backfill(struct sql_job *job)
+{
+    shardring_error **error = &job->invocation->error;
+    struct write write = {open_cluster(job->invocation, ACCESS_OPERATE), &job->invocation->arena,
+                          .notices = print_notice};
+
+    if (!write.cluster || !write_prepare(&write, "write to all shards", error))
+        return false;
+
+    bool done = backfill_start(&write, job->sql, job->purpose == SQL_REFRESH, error);
+    change_free(write.change);
+    for (size_t i = 0; done && i < write.count; i++)
+        done = rows_add(&job->rows, write.parts[i].result) ||
+               error_context(error, "the write is committed, but its rows cannot be shown");
+    if (done)
+        rows_finish(&job->rows);
+    report(job, &write);
+    return done;
+}
+
+static bool maintain(struct sql_job *job)
+{
+    shardring_error **error = &job->invocation->error;
+    struct write write = {open_synced(job->invocation), &job->invocation->arena,
+                          .notices = print_notice};
+
+    if (!write.cluster || !cluster_require_all(write.cluster, error))
+        return false;
+
+    const bool done = user_sql_maintain(&write, job->sql, error);
+    report(job, &write);
+    return done;
+}
+
+static bool run_on_all(struct sql_job *job)
+{
+    if (job->purpose == SQL_MAINTENANCE)
+        return maintain(job);
+    if (job->purpose == SQL_WRITE || job->purpose == SQL_REFRESH)
+        return backfill(job);
+    return read_all(job) || (turns_to_write(job) && backfill(job));
 }
 
 static int check_options(struct invocation *invocation)
@@ -161,7 +250,7 @@ static int check_text(struct invocation *invocation, struct sql_text text)
     if (text.purpose == SQL_NOTHING)
         return wrong_usage(invocation, "the statement is empty");
     if (text.purpose == SQL_SCHEMA) {
-        refuse_schema_change(&invocation->error);
+        user_sql_refuse_schema_change(&invocation->error);
         return EXIT_FAILED;
     }
     if (text.purpose == SQL_COPY)
@@ -181,8 +270,7 @@ static int run_job(struct sql_job *job)
     if (option(job->invocation, OPTION_KEY))
         return run_by_key(job);
 
-    const bool done =
-        option(job->invocation, OPTION_ALL) ? sql_run_on_all(job) : run_on_reference(job);
+    const bool done = option(job->invocation, OPTION_ALL) ? run_on_all(job) : run_on_reference(job);
     if (shardring_error_code(job->invocation->error) == SHARDRING_WRONG_SHARD)
         error_hint(&job->invocation->error,
                    "Write a row of a sharded table with --key and its key, or many with "

@@ -1,5 +1,5 @@
 /* The header of a load's file: finding its line and its delimiter, and matching it to the table. */
-#include "tools/shardctl/data/load.h"
+#include "migrations/load/internal.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -9,42 +9,29 @@
 
 enum { MAX_TITLE_LINES = 50 };
 
-const char *load_column_name(const struct load *load, size_t field, int spelling)
-{
-    return load->column_of[field] == NO_COLUMN
-               ? ""
-               : PQgetvalue(load->columns, load->column_of[field], spelling);
-}
-
-bool load_takes_field(const struct load *load, size_t field)
-{
-    return load->column_of[field] != NO_COLUMN &&
-           !result_bool(load->columns, load->column_of[field], COLUMN_GENERATED);
-}
-
 static bool fail_unknown(const struct load *load, const char *name, shardring_error **error)
 {
     struct lines names = {.separator = ", "};
 
-    for (int column = 0; column < PQntuples(load->columns); column++)
-        lines_add(&names, "%s", PQgetvalue(load->columns, column, COLUMN_NAME));
+    for (size_t column = 0; column < load->column_count; column++)
+        lines_add(&names, "%s", load->columns[column].name);
     fail(error, SHARDRING_MISUSE, "table %s has no column \"%.63s\"", load->table->name, name);
-    error_detail(error, "Its columns are: %s.", lines_finish(&names, &load->invocation->arena));
+    error_detail(error, "Its columns are: %s.", lines_finish(&names, load->write.arena));
     return error_hint(error, "The file's first line must name the columns.");
 }
 
 /* An exact match wins, since a table may have columns that differ only in case. */
-static bool find_column(const struct load *load, const char *name, int *found,
+static bool find_column(const struct load *load, const char *name, struct load_column **found,
                         shardring_error **error)
 {
     int matches = 0;
 
-    for (int column = 0; column < PQntuples(load->columns); column++) {
-        const char *candidate = PQgetvalue(load->columns, column, COLUMN_NAME);
+    for (size_t column = 0; column < load->column_count; column++) {
+        const char *candidate = load->columns[column].name;
 
         if (strcasecmp(candidate, name) != 0)
             continue;
-        *found = column;
+        *found = &load->columns[column];
         matches++;
         if (strcmp(candidate, name) == 0)
             return true;
@@ -58,27 +45,28 @@ static bool find_column(const struct load *load, const char *name, int *found,
 static bool find_key(struct load *load, shardring_error **error)
 {
     for (load->key_field = 0; load->key_field < load->field_count; load->key_field++)
-        if (strcmp(load_column_name(load, load->key_field, COLUMN_NAME), load->table->key) == 0)
+        if (strcmp(load->fields[load->key_field]->name, load->table->key) == 0)
             return true;
     fail(error, SHARDRING_MISUSE, "the header lacks the key column \"%s\"", load->table->key);
     return error_hint(error, "Add that column: a row's key decides its shard.");
 }
 
-static bool read_header(void *context, struct record *header, shardring_error **error)
+static bool match_fields(void *context, struct record *header, shardring_error **error)
 {
     struct load *load = context;
 
     load->field_count = header->count;
-    load->column_of = arena_array(&load->invocation->arena, header->count, sizeof(int));
+    load->fields =
+        (struct load_column **)arena_array(load->write.arena, header->count, sizeof *load->fields);
     for (size_t field = 0; field < header->count; field++) {
         const char *name = record_text(header, field);
         bool done = true;
 
-        load->column_of[field] = NO_COLUMN;
+        load->fields[field] = &load->columns[load->column_count];
         if (*name)
-            done = find_column(load, name, &load->column_of[field], error);
+            done = find_column(load, name, &load->fields[field], error);
         for (size_t earlier = 0; done && *name && earlier < field; earlier++)
-            if (load->column_of[earlier] == load->column_of[field])
+            if (load->fields[earlier] == load->fields[field])
                 done = fail(error, SHARDRING_MISUSE, "the header names \"%s\" twice", name);
         if (!done)
             return error_context(error, "line %" PRId64, header->line);
@@ -97,15 +85,15 @@ struct candidate {
 static bool count_names(void *context, struct record *names, shardring_error **error)
 {
     struct candidate *candidate = context;
-    const PGresult *columns = candidate->load->columns;
+    const struct load *load = candidate->load;
 
     (void)error;
     for (size_t field = 0; field < names->count; field++) {
         const char *name = record_text(names, field);
         bool known = false;
 
-        for (int column = 0; *name && !known && column < PQntuples(columns); column++)
-            known = strcasecmp(PQgetvalue(columns, column, COLUMN_NAME), name) == 0;
+        for (size_t column = 0; *name && !known && column < load->column_count; column++)
+            known = strcasecmp(load->columns[column].name, name) == 0;
         candidate->known += known;
         candidate->unknown += *name && !known;
     }
@@ -116,13 +104,13 @@ static struct candidate try_split(const struct load *load, struct record_place p
 {
     struct candidate candidate = {load, place, 0, 0};
 
-    if (!read_names(load->source, place, count_names, &candidate, NULL))
+    if (!records_read_names(load->file, place, count_names, &candidate, NULL))
         candidate.unknown = 1;
     return candidate;
 }
 
 /*
- * The delimiter that yields the most names of columns, or else the most fields. Spaces round names
+ * The delimiter that yields the most names of columns, or else the most fields. Spaces around names
  * are dropped, unless the columns have them too.
  */
 static struct candidate try_line(const struct load *load, struct record_place place,
@@ -145,14 +133,14 @@ static struct candidate try_line(const struct load *load, struct record_place pl
     return best;
 }
 
-static void pass_line(const struct source *source, struct record_place *place)
+static void skip_line(const struct text_file *file, struct record_place *place)
 {
-    const char *text = source->text + place->offset, *end = source->text + source->size;
+    const char *text = file->text + place->offset, *end = file->text + file->size;
 
     while (text < end && *text != '\r' && *text != '\n')
         text++;
     text += end - text >= 2 && text[0] == '\r' && text[1] == '\n' ? 2 : text < end;
-    place->offset = (size_t)(text - source->text);
+    place->offset = (size_t)(text - file->text);
     place->line++;
 }
 
@@ -162,23 +150,23 @@ static void pass_line(const struct source *source, struct record_place *place)
  */
 static struct candidate find_header(const struct load *load)
 {
-    const struct source *source = load->source;
+    const struct text_file *file = load->file;
     char delimiters[] = ",;\t|", given = load->delimiter;
     struct candidate best = {0};
     int tried = 0;
 
     /* Only a header of one name leaves the choice to this order. */
-    if (option(load->invocation, OPTION_DECIMAL_COMMA))
+    if (load->decimal_mark == ',')
         strcpy(delimiters, ";,\t|");
-    if (!given && source->size > strlen("sep=") && strncasecmp(source->text, "sep=", 4) == 0 &&
-        !strchr("\"\r\n ", source->text[4]))
-        given = source->text[4];
+    if (!given && file->size > strlen("sep=") && strncasecmp(file->text, "sep=", 4) == 0 &&
+        !strchr("\"\r\n ", file->text[4]))
+        given = file->text[4];
     if (given)
         snprintf(delimiters, sizeof delimiters, "%c", given);
 
     for (struct record_place place = {.line = 1};
-         place.offset < source->size && tried <= MAX_TITLE_LINES; pass_line(source, &place)) {
-        if (strchr("\r\n", source->text[place.offset]))
+         place.offset < file->size && tried <= MAX_TITLE_LINES; skip_line(file, &place)) {
+        if (strchr("\r\n", file->text[place.offset]))
             continue;
 
         const struct candidate next = try_line(load, place, delimiters);
@@ -200,7 +188,7 @@ struct titles {
     int64_t row; /* the line of one that looks like a row, or 0 */
 };
 
-/* A row that stands above the header, as after sorting a file, must not pass for a title. */
+/* A row that stands above the header, as after sorting a file, must not be taken for a title. */
 static bool check_title(void *context, struct record *title, shardring_error **error)
 {
     struct titles *titles = context;
@@ -225,27 +213,27 @@ static bool check_title(void *context, struct record *title, shardring_error **e
     return true;
 }
 
-bool load_read_header(struct load *load, shardring_error **error)
+bool header_read(struct load *load, shardring_error **error)
 {
     const struct candidate header = find_header(load);
     struct titles titles = {load, 0};
 
-    if (header.known + header.unknown == 0 && load->source->invalid)
-        return source_refuse(load->source, error);
-    if (header.known + header.unknown == 0 && load->source->last) {
+    if (header.known + header.unknown == 0 && load->file->invalid)
+        return text_file_refuse(load->file, error);
+    if (header.known + header.unknown == 0 && load->file->last) {
         fail(error, SHARDRING_MISUSE, "the file is empty");
         return error_hint(error, "Its first line must name the columns.");
     }
     load->header =
-        header.load ? header.place : (struct record_place){load->source->size, 1, ',', false};
-    if (!read_names(load->source, load->header, read_header, load, error))
-        return load->source->invalid && header.known == 0 ? source_refuse(load->source, error)
-                                                          : false;
+        header.load ? header.place : (struct record_place){load->file->size, 1, ',', false};
+    if (!records_read_names(load->file, load->header, match_fields, load, error))
+        return load->file->invalid && header.known == 0 ? text_file_refuse(load->file, error)
+                                                        : false;
 
     for (struct record_place place = {0, 1, load->header.delimiter, false};
-         place.offset < load->header.offset; pass_line(load->source, &place))
-        if (!strchr("\r\n", load->source->text[place.offset]) &&
-            !read_names(load->source, place, check_title, &titles, NULL))
+         place.offset < load->header.offset; skip_line(load->file, &place))
+        if (!strchr("\r\n", load->file->text[place.offset]) &&
+            !records_read_names(load->file, place, check_title, &titles, NULL))
             load->has_title = true;
     if (!titles.row)
         return true;

@@ -14,7 +14,7 @@ enum { LEAST_IDS = 2 }; /* MINVALUE must be less than MAXVALUE */
 static bool check_disjoint(const struct ddl *ddl, const struct sequences *all,
                            const struct sequence *one, shardring_error **error)
 {
-    if (!sequence_overlaps(all, ddl->count, one))
+    if (!sequence_overlaps(all, ddl->write.count, one))
         return true;
     fail(error, SHARDRING_SQL, "sequence %s would give the same ids on several shards", one->name);
     return error_hint(error, "Leave its MINVALUE and MAXVALUE alone: they are each shard's "
@@ -25,15 +25,15 @@ static bool check_disjoint(const struct ddl *ddl, const struct sequences *all,
 static const json_t *division_of(struct ddl *ddl, const struct sequences *all,
                                  const struct sequence *furthest, shardring_error **error)
 {
-    json_t *divisions = json_object_get(ddl->outcome, "ids");
+    json_t *divisions = json_object_get(ddl->effect, "ids");
     const char *name = furthest->name;
 
     if (json_object_get(divisions, name))
         return json_object_get(divisions, name);
-    for (size_t i = 0; i < ddl->count; i++) {
+    for (size_t i = 0; i < ddl->write.count; i++) {
         const struct sequence *sequence = sequences_find(&all[i], name);
 
-        if (!sequence || ddl->legs[i].mark) {
+        if (!sequence || ddl->parts[i].committed) {
             fail(error, SHARDRING_SQL, "sequence %s is not new on every shard", name);
             error_hint(error, "`shardctl verify` shows how the shards differ.");
             return NULL;
@@ -42,7 +42,7 @@ static const json_t *division_of(struct ddl *ddl, const struct sequences *all,
             furthest = sequence;
     }
 
-    const int64_t each = sequence_room(furthest) / (int64_t)ddl->count;
+    const int64_t each = sequence_room(furthest) / (int64_t)ddl->write.count;
     if (each < LEAST_IDS) {
         fail(error, SHARDRING_SQL, "sequence %s has too few ids to give each shard a range", name);
         error_hint(error, "Widen the columns that hold its ids, and raise its MAXVALUE.");
@@ -73,10 +73,10 @@ static bool take_range(struct arena *arena, struct session *session, size_t shar
 static bool renumber(struct ddl *ddl, struct session *session, const char *statements,
                      shardring_error **error)
 {
-    return ddl_adopt_settings(ddl, session, error) &&
+    return attempt_apply_settings(&ddl->write, session, error) &&
            session_runf(session, error, "SET LOCAL session_replication_role = replica; %s",
                         statements) &&
-           ddl_restore_settings(session, error);
+           attempt_restore_settings(session, error);
 }
 
 static bool divide_or_check(struct ddl *ddl, const struct sequences *all, size_t shard,
@@ -85,7 +85,7 @@ static bool divide_or_check(struct ddl *ddl, const struct sequences *all, size_t
     const struct sequence *sequence =
         sequences_find(&all[shard], PQgetvalue(touched, row, TOUCHED_NAME));
     const char *renumbering = PQgetvalue(touched, row, TOUCHED_RENUMBERING);
-    struct session *session = ddl->legs[shard].session;
+    struct session *session = ddl->parts[shard].session;
 
     if (!sequence) /* an extension's, which shardring leaves alone */
         return true;
@@ -104,25 +104,26 @@ static bool divide_or_check(struct ddl *ddl, const struct sequences *all, size_t
            (shard == 0 || !*renumbering || renumber(ddl, session, renumbering, error));
 }
 
-bool ddl_divide_ids(struct ddl *ddl, shardring_error **error)
+bool new_sequences_divide(struct ddl *ddl, shardring_error **error)
 {
     struct arena *arena = &ddl->arena;
-    const PGresult **touched = arena_array(arena, ddl->count, sizeof(PGresult *));
-    struct sequences *all = arena_array(arena, ddl->count, sizeof *all);
+    const PGresult **touched = arena_array(arena, ddl->write.count, sizeof(PGresult *));
+    struct sequences *all = arena_array(arena, ddl->write.count, sizeof *all);
     bool any = false;
 
-    for (size_t i = 0; i < ddl->count; i++) {
-        const struct ddl_leg *leg = &ddl->legs[i];
+    for (size_t i = 0; i < ddl->write.count; i++) {
+        const struct ddl_part *part = &ddl->parts[i];
 
-        if (!leg->mark && !(touched[i] = session_rows(leg->session, arena, sql_ddl_sequences,
-                                                      PARAMS(leg->before, leg->after), error)))
+        if (!part->committed &&
+            !(touched[i] = session_rows(part->session, arena, sql_ddl_sequences,
+                                        PARAMS(part->before, part->after), error)))
             return false;
         any |= PQntuples(touched[i]) > 0;
     }
-    for (size_t i = 0; any && i < ddl->count; i++)
-        if (!sequences_read(ddl->legs[i].session, arena, ddl->cluster->map, &all[i], error))
+    for (size_t i = 0; any && i < ddl->write.count; i++)
+        if (!sequences_read(ddl->parts[i].session, arena, ddl->write.cluster->map, &all[i], error))
             return false;
-    for (size_t i = 0; i < ddl->count; i++)
+    for (size_t i = 0; i < ddl->write.count; i++)
         for (int row = 0; row < PQntuples(touched[i]); row++)
             if (!divide_or_check(ddl, all, i, touched[i], row, error))
                 return false;

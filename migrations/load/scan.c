@@ -1,5 +1,5 @@
 /* The rows of a load's file: checking their values, and finding each one's shard. */
-#include "tools/shardctl/data/load.h"
+#include "migrations/load/internal.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -9,12 +9,12 @@
 
 enum { QUOTED_BYTES = 60 };
 
-struct pass {
+struct scan {
     struct load *load;
     row_callback *take;
     void *context;
-    bool has_point;         /* some number has shown that a point is the decimal mark */
-    shardring_error *doubt; /* about the first number that needs that to be shown */
+    bool has_point;           /* some number has shown that a point is the decimal mark */
+    shardring_error *unclear; /* about the first number that needs that to be shown */
 };
 
 /* `sample` is 7000 as the server prints money. */
@@ -27,38 +27,27 @@ static void learn_currency(struct notation *notation, const char *sample)
     notation->server_mark = (char)(notation->decimals ? *mark : *group == '.' ? ',' : '.');
 }
 
-static bool learn_notations(struct load *load, shardring_error **error)
+/* Notes what follows from the columns that the header names. */
+static bool prepare_fields(struct load *load, shardring_error **error)
 {
-    struct invocation *invocation = load->invocation;
-
-    load->notations = arena_array(&invocation->arena, load->field_count, sizeof *load->notations);
     for (size_t field = 0; field < load->field_count; field++) {
-        struct notation *notation = &load->notations[field];
-        const int column = load->column_of[field];
+        struct load_column *column = load->fields[field];
 
-        if (!load_takes_field(load, field))
+        if (column->left_out)
             continue;
-        load->needs_value |= result_bool(load->columns, column, COLUMN_NOT_NULL);
-        *notation = (struct notation){
-            .content = (enum content)name_index(content_names,
-                                                PQgetvalue(load->columns, column, COLUMN_CONTENT)),
-            .nested = result_bool(load->columns, column, COLUMN_NESTED),
-            .decimals = (int)result_integer(load->columns, column, COLUMN_DECIMALS),
-            .server_mark = '.',
-            .file_mark = (char)(option(invocation, OPTION_DECIMAL_COMMA)   ? ','
-                                : option(invocation, OPTION_DECIMAL_POINT) ? '.'
-                                                                           : '\0'),
-            .has_date_order = option(invocation, OPTION_DATE_ORDER) != NULL};
-        if (notation->content != CONTENT_MONEY)
+        name_list_add(&load->loaded, load->write.arena, column->quoted, 0);
+        load->needs_value |= column->not_null;
+        if (column->notation.content != CONTENT_MONEY)
             continue;
 
-        struct session *session = cluster_any(invocation->cluster, error);
+        struct session *session = cluster_any(load->write.cluster, error);
         const PGresult *money =
-            session ? session_query(session, sql_data_currency, NULL, error) : NULL;
+            session ? session_rows(session, load->write.arena, sql_load_currency, NULL, error)
+                    : NULL;
         if (!money)
             return false;
-        json_object_set_new(load->settings, "lc_monetary", json_string(PQgetvalue(money, 0, 0)));
-        learn_currency(notation, PQgetvalue(money, 0, 1));
+        load->lc_monetary = PQgetvalue(money, 0, 0);
+        learn_currency(&column->notation, PQgetvalue(money, 0, 1));
     }
     return true;
 }
@@ -66,8 +55,8 @@ static bool learn_notations(struct load *load, shardring_error **error)
 static bool refuse_value(const struct load *load, const struct record *row, size_t field,
                          enum reading reading, shardring_error **error)
 {
-    const struct notation *notation = &load->notations[field];
-    const char *column = load_column_name(load, field, COLUMN_NAME);
+    const struct notation *notation = &load->fields[field]->notation;
+    const char *column = load->fields[field]->name;
     const char *value = record_text(row, field);
 
     if (reading == READING_NEEDS_ORDER) {
@@ -89,28 +78,27 @@ static bool refuse_value(const struct load *load, const struct record *row, size
 }
 
 /*
- * 1.234 is how the server itself writes a fraction. It is in doubt where the column would round it,
+ * 1.234 is how the server itself writes a fraction. It is unclear where the column would round it,
  * and in a file without commas between fields, which is how files with decimal commas are saved.
  */
-static bool read_values(struct pass *pass, struct record *row, shardring_error **error)
+static bool read_values(struct scan *scan, struct record *row, shardring_error **error)
 {
-    const struct load *load = pass->load;
+    const struct load *load = scan->load;
 
     for (size_t field = 0; field < row->count; field++) {
-        const struct notation *notation = &load->notations[field];
+        const struct load_column *column = load->fields[field];
+        const struct notation *notation = &column->notation;
         char *text = record_text(row, field);
         const enum reading reading = notation_read(notation, text, &row->fields[field].length);
 
-        if (!text[strspn(text, " ")] && load_takes_field(load, field))
-            row->fields[field].null |=
-                result_bool(load->columns, load->column_of[field], COLUMN_NEVER_BLANK);
+        row->fields[field].null |= column->never_blank && !text[strspn(text, " ")];
         if (reading >= READING_NEEDS_MARK)
             return refuse_value(load, row, field, reading, error);
-        pass->has_point |= reading == READING_POINT;
-        if (reading == READING_POINT_OR_GROUP && !pass->doubt &&
+        scan->has_point |= reading == READING_POINT;
+        if (reading == READING_POINT_OR_GROUP && !scan->unclear &&
             (load->header.delimiter != ',' || notation->decimals < 3)) {
-            refuse_value(load, row, field, reading, &pass->doubt);
-            error_context(&pass->doubt, "line %" PRId64, row->line);
+            refuse_value(load, row, field, reading, &scan->unclear);
+            error_context(&scan->unclear, "line %" PRId64, row->line);
         }
     }
     return true;
@@ -125,7 +113,7 @@ static bool check_fields(const struct load *load, const struct record *row, shar
                                  "delimiter.");
     }
     for (size_t field = 0; field < row->count; field++)
-        if (load->column_of[field] == NO_COLUMN && !row->fields[field].null)
+        if (!*load->fields[field]->name && !row->fields[field].null)
             return fail(error, SHARDRING_MISUSE, "field %zu has a value, but no name in the header",
                         field + 1);
     return true;
@@ -159,28 +147,27 @@ static bool is_blank(const struct load *load, const struct record *record)
 
 static bool take_record(void *context, struct record *record, shardring_error **error)
 {
-    struct pass *pass = context;
-    const struct load *load = pass->load;
+    struct scan *scan = context;
+    const struct load *load = scan->load;
     uint32_t shard = 0;
 
     if (is_blank(load, record))
         return true;
-    if (!check_fields(load, record, error) || !read_values(pass, record, error) ||
+    if (!check_fields(load, record, error) || !read_values(scan, record, error) ||
         (load->table->role == TABLE_SHARDED && !find_shard(load, record, &shard, error)))
         return error_context(error, "line %" PRId64, record->line);
-    return pass->take(pass->context, record, shard, error);
+    return scan->take(scan->context, record, shard, error);
 }
 
-bool load_read(struct load *load, row_callback *take, void *context, shardring_error **error)
+bool scan_rows(struct load *load, row_callback *take, void *context, shardring_error **error)
 {
-    struct pass pass = {load, take, context, false, NULL};
-    bool done =
-        source_start(load->source, error) &&
-        (load->notations || (load_read_header(load, error) && learn_notations(load, error))) &&
-        read_records(load->source, load->header, take_record, &pass, error);
+    struct scan scan = {load, take, context, false, NULL};
+    bool done = text_file_start(load->file, error) &&
+                (load->fields || (header_read(load, error) && prepare_fields(load, error))) &&
+                records_read(load->file, load->header, take_record, &scan, error);
 
-    if (done && pass.doubt && !pass.has_point)
-        done = error_repeat(error, pass.doubt);
-    error_clear(&pass.doubt);
+    if (done && scan.unclear && !scan.has_point)
+        done = error_repeat(error, scan.unclear);
+    error_clear(&scan.unclear);
     return done;
 }

@@ -1,7 +1,7 @@
 /* Reading CSV record by record, each with the line on which it starts. */
 #pragma once
 
-#include "tools/shardctl/data/source.h"
+#include "migrations/load/text_file.h"
 
 struct field {
     size_t start, length; /* in the record's text, where a NUL follows it */
@@ -25,17 +25,17 @@ static inline char *record_text(const struct record *record, size_t field)
 /* The record is valid only during the call, which may change it. */
 typedef bool record_callback(void *context, struct record *record, shardring_error **error);
 
-/* Where a record starts in the source's first block, and how to split it. */
+/* Where a record starts in the file's first block, and how to split it. */
 struct record_place {
     size_t offset;
     int64_t line;
     char delimiter;
-    bool exact; /* spaces round a name are part of it */
+    bool exact; /* spaces around a name are part of it */
 };
 
 /* Gives `take` that record alone, as names. Reads no more input. */
-MUST_CHECK bool read_names(const struct source *source, struct record_place place,
-                           record_callback *take, void *context, shardring_error **error);
+MUST_CHECK bool records_read_names(const struct text_file *file, struct record_place place,
+                                   record_callback *take, void *context, shardring_error **error);
 /* Gives it all the records after that one, to the byte, or until it fails. */
-MUST_CHECK bool read_records(struct source *source, struct record_place header,
+MUST_CHECK bool records_read(struct text_file *file, struct record_place header,
                              record_callback *take, void *context, shardring_error **error);

@@ -1,5 +1,5 @@
 /* CSV through libcsv, with line numbers and with errors that name their cause. */
-#include "tools/shardctl/data/records.h"
+#include "migrations/load/records.h"
 
 #include <csv.h>
 #include <inttypes.h>
@@ -19,7 +19,7 @@ struct reader {
     shardring_error **error;
 };
 
-/* Spaces round a name may be padding, but in a value they are data, as they are to COPY. */
+/* Spaces around a name may be padding, but in a value they are data, as they are to COPY. */
 static int is_header_space(unsigned char character)
 {
     return character == ' ';
@@ -61,7 +61,7 @@ static bool make_room(struct reader *reader, size_t length)
             must(reallocarray(record->fields, reader->field_room, sizeof *record->fields));
     }
     if (record->size + length >= reader->text_room) {
-        reader->text_room = record->size + length + SOURCE_BLOCK_BYTES;
+        reader->text_room = record->size + length + TEXT_FILE_BLOCK_BYTES;
 
         char *text = realloc(record->text, reader->text_room);
         if (!text)
@@ -123,10 +123,10 @@ static bool parse(struct reader *reader, const char *bytes, size_t size)
            fail_size(reader, "is too long");
 }
 
-static bool parse_end(struct reader *reader, const struct source *source)
+static bool parse_end(struct reader *reader, const struct text_file *file)
 {
-    if (source->invalid) {
-        source_refuse(source, reader->error);
+    if (file->invalid) {
+        text_file_refuse(file, reader->error);
         return error_context(reader->error, "line %" PRId64, reader->record.line);
     }
     if (csv_fini(&reader->parser, end_field, end_record, reader) != 0)
@@ -135,24 +135,24 @@ static bool parse_end(struct reader *reader, const struct source *source)
 }
 
 /* A byte at a time, because one call of libcsv treats all spaces alike. Advances `place`. */
-static bool parse_header(struct reader *reader, const struct source *source,
+static bool parse_header(struct reader *reader, const struct text_file *file,
                          struct record_place *place)
 {
     reader->record.line = place->line;
     csv_init(&reader->parser, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL | CSV_EMPTY_IS_NULL);
     csv_set_delim(&reader->parser, (unsigned char)place->delimiter);
     csv_set_space_func(&reader->parser, place->exact ? is_value_space : is_header_space);
-    csv_set_blk_size(&reader->parser, SOURCE_BLOCK_BYTES);
+    csv_set_blk_size(&reader->parser, TEXT_FILE_BLOCK_BYTES);
 
-    while (!reader->past_header && place->offset < source->size)
-        if (!parse(reader, source->text + place->offset++, 1))
+    while (!reader->past_header && place->offset < file->size)
+        if (!parse(reader, file->text + place->offset++, 1))
             return false;
     if (reader->past_header)
         return true;
-    if (source->last)
-        return parse_end(reader, source);
+    if (file->last)
+        return parse_end(reader, file);
     fail(reader->error, SHARDRING_MISUSE, "the header does not end within the first %d kB",
-         SOURCE_BLOCK_BYTES / 1024);
+         TEXT_FILE_BLOCK_BYTES / 1024);
     return error_hint(reader->error, "The file's first line must name the columns.");
 }
 
@@ -163,28 +163,28 @@ static void release(struct reader *reader)
     free(reader->record.fields);
 }
 
-bool read_names(const struct source *source, struct record_place place, record_callback *take,
-                void *context, shardring_error **error)
+bool records_read_names(const struct text_file *file, struct record_place place,
+                        record_callback *take, void *context, shardring_error **error)
 {
     struct reader reader = {.take = take, .context = context, .error = error};
-    const bool done = parse_header(&reader, source, &place);
+    const bool done = parse_header(&reader, file, &place);
 
     release(&reader);
     return done;
 }
 
-bool read_records(struct source *source, struct record_place header, record_callback *take,
+bool records_read(struct text_file *file, struct record_place header, record_callback *take,
                   void *context, shardring_error **error)
 {
     struct reader reader = {.context = context, .error = error};
-    bool done = parse_header(&reader, source, &header);
+    bool done = parse_header(&reader, file, &header);
 
     reader.take = take;
     csv_set_space_func(&reader.parser, is_value_space);
-    done = done && parse(&reader, source->text + header.offset, source->size - header.offset);
-    while (done && !source->last)
-        done = source_next(source, error) && parse(&reader, source->text, source->size);
-    done = done && parse_end(&reader, source);
+    done = done && parse(&reader, file->text + header.offset, file->size - header.offset);
+    while (done && !file->last)
+        done = text_file_next(file, error) && parse(&reader, file->text, file->size);
+    done = done && parse_end(&reader, file);
     release(&reader);
     return done;
 }

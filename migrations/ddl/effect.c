@@ -9,14 +9,15 @@
 #include "migrations/shard/install.h"
 #include "schema/sql.h"
 
-static const char keep_the_key[] =
+static const char key_hint[] =
     "Rows are placed by their keys. A key column may be renamed, and retyped among smallint, int "
     "and bigint or between varchar and text, if its values stay as they are.";
 
-bool ddl_survey(struct ddl *ddl, struct session *session, const struct map *map,
-                const char **survey, shardring_error **error)
+bool effect_survey(struct ddl *ddl, const struct ddl_part *part, const char **survey,
+                   shardring_error **error)
 {
-    const PGresult *row = inspect(session, &ddl->arena, map, sql_ddl_survey, NULL, error);
+    const PGresult *row =
+        inspect(part->session, &ddl->arena, part->map, sql_ddl_survey, NULL, error);
 
     *survey = row ? PQgetvalue(row, 0, 0) : NULL;
     return row != NULL;
@@ -33,7 +34,7 @@ static bool follow_table(struct map *map, struct table *table, const PGresult *r
     if (table->key && PQgetisnull(rows, row, 2)) {
         fail(error, SHARDRING_SQL, "cannot drop \"%s\", the shard key of %s", table->key,
              table->name);
-        return error_hint(error, "%s", keep_the_key);
+        return error_hint(error, "%s", key_hint);
     }
     free(table->name);
     table->name = must(strdup(PQgetvalue(rows, row, 1)));
@@ -44,22 +45,23 @@ static bool follow_table(struct map *map, struct table *table, const PGresult *r
     return true;
 }
 
-static bool follow_tables(struct ddl_leg *leg, json_t *dropped, shardring_error **error)
+static bool follow_tables(struct ddl_part *part, json_t *dropped, shardring_error **error)
 {
-    const PGresult *rows = session_query(leg->session, sql_ddl_follow, PARAMS(leg->before), error);
+    const PGresult *rows =
+        session_query(part->session, sql_ddl_follow, PARAMS(part->before), error);
 
     for (int row = 0; row < PQntuples(rows); row++)
-        for (size_t i = 0; i < leg->map->table_count; i++)
-            if (leg->map->tables[i].id == result_integer(rows, row, 0) &&
-                !follow_table(leg->map, &leg->map->tables[i], rows, row, dropped, error))
+        for (size_t i = 0; i < part->map->table_count; i++)
+            if (part->map->tables[i].id == result_integer(rows, row, 0) &&
+                !follow_table(part->map, &part->map->tables[i], rows, row, dropped, error))
                 return false;
     return rows != NULL;
 }
 
-static bool check_keys(struct ddl_leg *leg, shardring_error **error)
+static bool check_keys(struct ddl_part *part, shardring_error **error)
 {
     struct findings findings = {0};
-    bool done = preflight_run(leg->session, leg->map, sql_check_keys, NULL, SEVERITY_PROBLEM,
+    bool done = preflight_run(part->session, part->map, sql_check_keys, NULL, SEVERITY_PROBLEM,
                               &findings, error);
 
     if (done && findings.count > 0) {
@@ -70,76 +72,77 @@ static bool check_keys(struct ddl_leg *leg, shardring_error **error)
                       findings.items[i].detail);
         fail(error, SHARDRING_SQL, "the change would spoil a shard key");
         error_detail(error, "%s", lines_finish(&causes, &findings.arena));
-        done = error_hint(error, "%s", keep_the_key);
+        done = error_hint(error, "%s", key_hint);
     }
     findings_free(&findings);
     return done;
 }
 
-static bool check_placement(struct ddl *ddl, struct ddl_leg *leg, shardring_error **error)
+static bool check_placement(struct ddl *ddl, struct ddl_part *part, shardring_error **error)
 {
-    const PGresult *suspects = inspect(leg->session, &ddl->arena, leg->map, sql_ddl_unguarded,
-                                       PARAMS(leg->before, leg->after), error);
+    const PGresult *suspects = inspect(part->session, &ddl->arena, part->map, sql_ddl_unguarded,
+                                       PARAMS(part->before, part->after), error);
 
     for (int row = 0; row < PQntuples(suspects); row++) {
         const PGresult *key =
-            session_query(leg->session, PQgetvalue(suspects, row, 1), NULL, error);
+            session_query(part->session, PQgetvalue(suspects, row, 1), NULL, error);
 
         if (!key)
             return false;
         if (PQntuples(key) > 0) {
             fail(error, SHARDRING_SQL, "the change would leave rows of %s on the wrong shard",
                  PQgetvalue(suspects, row, 0));
-            error_detail(error, "Shard \"%s\" does not own the key %s.", leg->session->shard,
+            error_detail(error, "Shard \"%s\" does not own the key %s.", part->session->shard,
                          PQgetvalue(key, 0, 0));
-            return error_hint(error, "%s", keep_the_key);
+            return error_hint(error, "%s", key_hint);
         }
     }
     return suspects != NULL;
 }
 
-static bool fit_guards(struct ddl *ddl, struct ddl_leg *leg, shardring_error **error)
+static bool fit_guards(struct ddl *ddl, struct ddl_part *part, shardring_error **error)
 {
     const PGresult *needed =
-        inspect(leg->session, &ddl->arena, leg->map, sql_shard_guards, PARAMS("f"), error);
+        inspect(part->session, &ddl->arena, part->map, sql_shard_guards, PARAMS("f"), error);
 
     for (int row = 0; row < PQntuples(needed); row++)
-        if (!session_run(leg->session, PQgetvalue(needed, row, GUARD_STATEMENT), NULL, error))
+        if (!session_run(part->session, PQgetvalue(needed, row, GUARD_STATEMENT), NULL, error))
             return false;
     return needed != NULL;
 }
 
-/* The first shard sets the outcome, and the others must leave the same tables. */
-static bool agree(struct ddl *ddl, struct ddl_leg *leg, json_t *dropped, shardring_error **error)
+/* The first shard sets the effect, and the others must leave the same tables. */
+static bool compare_effect(struct ddl *ddl, struct ddl_part *part, json_t *dropped,
+                           shardring_error **error)
 {
-    if (!ddl->outcome) {
+    if (!ddl->effect) {
         const char *created =
-            session_value(leg->session, sql_ddl_created, PARAMS(leg->before), error);
+            session_value(part->session, sql_ddl_created, PARAMS(part->before), error);
 
         if (created)
-            ddl->outcome =
-                must(json_pack("{so so sO s{}}", "tables", tables_to_json(leg->map), "created",
+            ddl->effect =
+                must(json_pack("{so so sO s{}}", "tables", tables_to_json(part->map), "created",
                                json_loads(created, 0, NULL), "dropped", dropped, "ids"));
         return created != NULL;
     }
 
-    json_t *tables = tables_to_json(leg->map);
-    const bool same = json_equal(tables, json_object_get(ddl->outcome, "tables"));
+    json_t *tables = tables_to_json(part->map);
+    const bool same = json_equal(tables, json_object_get(ddl->effect, "tables"));
     json_decref(tables);
     if (same)
         return true;
     fail(error, SHARDRING_SQL, "the change would leave other tables on shard \"%s\" than on \"%s\"",
-         leg->session->shard, ddl->legs[0].session->shard);
+         part->session->shard, ddl->parts[0].session->shard);
     return error_hint(error, "`shardctl verify` shows how the shards differ.");
 }
 
-bool ddl_refit(struct ddl *ddl, struct ddl_leg *leg, shardring_error **error)
+bool effect_check(struct ddl *ddl, struct ddl_part *part, shardring_error **error)
 {
     json_t *dropped = json_array();
-    const bool done = follow_tables(leg, dropped, error) && check_keys(leg, error) &&
-                      ddl_survey(ddl, leg->session, leg->map, &leg->after, error) &&
-                      (ddl->count == 1 || check_placement(ddl, leg, error)) &&
-                      fit_guards(ddl, leg, error) && agree(ddl, leg, dropped, error);
+    const bool done = follow_tables(part, dropped, error) && check_keys(part, error) &&
+                      effect_survey(ddl, part, &part->after, error) &&
+                      (ddl->write.count == 1 || check_placement(ddl, part, error)) &&
+                      fit_guards(ddl, part, error) && compare_effect(ddl, part, dropped, error);
 
     json_decref(dropped);
     return done;
@@ -149,10 +152,10 @@ static bool compare_reference(struct ddl *ddl, const struct shape *shape, shardr
 {
     struct arena *arena = &ddl->arena;
     const char *query = checksum_query(arena, shape, format(arena, "%s t", shape->table->name));
-    const PGresult *expected = session_rows(ddl->legs[0].session, arena, query, NULL, error);
+    const PGresult *expected = session_rows(ddl->parts[0].session, arena, query, NULL, error);
 
-    for (size_t i = 1; expected && i < ddl->count; i++) {
-        const PGresult *actual = session_query(ddl->legs[i].session, query, NULL, error);
+    for (size_t i = 1; expected && i < ddl->write.count; i++) {
+        const PGresult *actual = session_query(ddl->parts[i].session, query, NULL, error);
 
         if (!actual)
             return false;
@@ -162,7 +165,7 @@ static bool compare_reference(struct ddl *ddl, const struct shape *shape, shardr
              shape->table->name);
         error_detail(error,
                      "A value such as now() or random() is not the same on \"%s\" and \"%s\".",
-                     ddl->legs[0].session->shard, ddl->legs[i].session->shard);
+                     ddl->parts[0].session->shard, ddl->parts[i].session->shard);
         return error_hint(error,
                           "Add the column with a constant default or none, then SET DEFAULT, "
                           "and fill it with `shardctl sql --reference`.");
@@ -170,9 +173,9 @@ static bool compare_reference(struct ddl *ddl, const struct shape *shape, shardr
     return expected != NULL;
 }
 
-bool ddl_compare_references(struct ddl *ddl, shardring_error **error)
+bool effect_compare_references(struct ddl *ddl, shardring_error **error)
 {
-    const struct ddl_leg *first = &ddl->legs[0];
+    const struct ddl_part *first = &ddl->parts[0];
     const PGresult *changed = session_rows(first->session, &ddl->arena, sql_ddl_references,
                                            PARAMS(first->before, first->after), error);
     struct shapes shapes;

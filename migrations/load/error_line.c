@@ -1,5 +1,5 @@
-/* Tracing a server's complaint about a row back to its line, by reading the file again. */
-#include "tools/shardctl/data/load.h"
+/* Finding the line of the row that a server has refused, by reading the file again. */
+#include "migrations/load/internal.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -18,8 +18,7 @@ struct search {
 /* The context ends "COPY table, line 7, column c: ...", in the server's language. */
 static int64_t place_in_context(const struct load *load, const char *context)
 {
-    const char *opening =
-        format(&load->invocation->arena, "COPY %s,", PQgetvalue(load->columns, 0, COLUMN_TABLE));
+    const char *opening = format(load->write.arena, "COPY %s,", load->bare_name);
     const char *rest = context ? strstr(context, opening) : NULL;
 
     if (!rest)
@@ -49,9 +48,9 @@ static bool has_values(const struct search *search, const struct record *row)
         size_t field = 0;
 
         for (; !next && field < row->count; field++) {
-            next = past_item(names, load_column_name(search->load, field, COLUMN_NAME));
+            next = past_item(names, search->load->fields[field]->name);
             if (!next)
-                next = past_item(names, load_column_name(search->load, field, COLUMN_QUOTED));
+                next = past_item(names, search->load->fields[field]->quoted);
         }
         if (!next)
             return false;
@@ -74,7 +73,8 @@ static bool look_at(void *context, const struct record *row, uint32_t shard,
     return false;
 }
 
-void load_blame(struct load *load, uint32_t shard, const PGresult *failure, shardring_error **error)
+void error_line_add(struct load *load, uint32_t shard, const PGresult *failure,
+                    shardring_error **error)
 {
     const char *context = PQresultErrorField(failure, PG_DIAG_CONTEXT);
     const char *detail = PQresultErrorField(failure, PG_DIAG_MESSAGE_DETAIL);
@@ -85,7 +85,7 @@ void load_blame(struct load *load, uint32_t shard, const PGresult *failure, shar
         search.names = strchr(detail, '(') + 1;
         search.values = strstr(detail, ")=(") + 3;
     }
-    if ((search.place || search.names) && !load_read(load, look_at, &search, NULL) && search.line)
+    if ((search.place || search.names) && !scan_rows(load, look_at, &search, NULL) && search.line)
         error_context(error, "line %" PRId64, search.line);
     if (context && !detail && strstr(context, ", column "))
         error_detail(error, "In%s", strstr(context, ", column ") + 1);

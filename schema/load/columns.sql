@@ -1,4 +1,4 @@
--- The columns of table $1, as tools/shardctl/data/load.h lists them.
+-- The columns of table $1, as migrations/load/load.c lists them.
 WITH RECURSIVE part(attnum, type, modifier, nested, in_row, not_null) AS (
     SELECT attnum, atttypid, atttypmod, false, false, attnotnull
       FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped

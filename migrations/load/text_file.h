@@ -6,29 +6,29 @@
 
 #include "migrations/base/arena.h"
 
-enum { SOURCE_BLOCK_BYTES = 128 * 1024 };
+enum { TEXT_FILE_BLOCK_BYTES = 128 * 1024 };
 
-struct source {
-    FILE *file;
+struct text_file {
+    FILE *stream;
     FILE *copy; /* of what has been read from a pipe, until the first rewind */
     const char *encoding;
     iconv_t converter;
-    char raw[SOURCE_BLOCK_BYTES];
+    char raw[TEXT_FILE_BLOCK_BYTES];
     size_t pending; /* bytes of `raw` that are not converted yet */
 
     /* The present block. */
-    char text[SOURCE_BLOCK_BYTES];
+    char text[TEXT_FILE_BLOCK_BYTES];
     size_t size;
     bool last;    /* no text follows it */
     bool invalid; /* what follows it is not text in the encoding */
 };
 
 /* The path "-" is stdin. The encoding is a name that iconv knows, or one such as WIN1252. */
-struct source *source_open(const char *path, const char *encoding, shardring_error **error);
-void source_close(struct source *source);
+struct text_file *text_file_open(const char *path, const char *encoding, shardring_error **error);
+void text_file_close(struct text_file *file);
 
 /* Reads the first block. A pipe can be read again only as far as it was read the first time. */
-MUST_CHECK bool source_start(struct source *source, shardring_error **error);
-MUST_CHECK bool source_next(struct source *source, shardring_error **error);
-/* The error for a source that is `invalid`. Returns false. */
-bool source_refuse(const struct source *source, shardring_error **error);
+MUST_CHECK bool text_file_start(struct text_file *file, shardring_error **error);
+MUST_CHECK bool text_file_next(struct text_file *file, shardring_error **error);
+/* The error for a file that is `invalid`. Returns false. */
+bool text_file_refuse(const struct text_file *file, shardring_error **error);

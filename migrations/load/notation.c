@@ -1,5 +1,5 @@
 /* Telling whether a date or a number has only one meaning. The server does the parsing. */
-#include "tools/shardctl/data/notation.h"
+#include "migrations/load/notation.h"
 
 #include <ctype.h>
 #include <string.h>

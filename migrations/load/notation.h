@@ -1,4 +1,4 @@
-/* Dates and numbers, which people write in ways that the server would misread without a word. */
+/* Dates and numbers, which people write in ways that the server would silently misread. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,0 +1,195 @@
+/* The commit records, the settings and the transactions of one attempt at a write. */
+#include "migrations/data/attempt.h"
+
+#include <string.h>
+
+#include "schema/sql.h"
+
+enum { RECORD_IS_CLOSED, RECORD_TEXT };
+
+struct write_part *attempt_next(const struct write *write, struct write_part *part)
+{
+    for (part = part ? part + 1 : write->parts; part < write->parts + write->count; part++)
+        if (part->open)
+            return part;
+    return NULL;
+}
+
+void attempt_keep_result(struct write *write, struct write_part *part)
+{
+    PGresult *result = part->session->result;
+
+    part->result = result ? arena_keep_result(write->arena, result) : NULL;
+    part->session->result = NULL;
+}
+
+bool attempt_fail(struct write *write, struct write_part *part)
+{
+    part->commit.outcome = OUTCOME_FAILED;
+    attempt_keep_result(write, part);
+    return false;
+}
+
+static bool read_record(struct write *write, struct write_part *part, shardring_error **error)
+{
+    if (!(part->session = cluster_session(write->cluster, part->shard, error)) ||
+        !session_run(part->session, sql_data_read_record, PARAMS(write->id_text), error))
+        return false;
+
+    const PGresult *row = part->session->result;
+    if (PQntuples(row) == 1 && result_bool(row, 0, RECORD_IS_CLOSED)) {
+        fail(error, SHARDRING_MISUSE, "another operator has closed the change");
+        return error_hint(error, "`shardctl history` shows whether it was done.");
+    }
+
+    /* There may be any number of attempts, so copy only what is new. */
+    const char *record = PQntuples(row) == 1 ? PQgetvalue(row, 0, RECORD_TEXT) : "";
+    if (strcmp(record, part->record) != 0)
+        part->record = format(write->arena, "%s", record);
+    if (*record)
+        part->commit.outcome = OUTCOME_COMMITTED;
+    else if (part->commit.outcome != OUTCOME_FAILED)
+        part->commit.outcome = OUTCOME_ROLLED_BACK;
+    write->decided |= *record != '\0';
+    return true;
+}
+
+bool attempt_read_records(void *context, shardring_error **error)
+{
+    struct write *write = context;
+
+    for (size_t i = 0; i < write->count; i++)
+        if (!read_record(write, &write->parts[i], error))
+            return false;
+    return true;
+}
+
+bool attempt_store_record(const struct write *write, const struct write_part *part,
+                          const char *record, shardring_error **error)
+{
+    return session_run(part->session, sql_data_store_record,
+                       PARAMS(write->id_text, part->record, record), error) &&
+           (session_affected(part->session) == 1 ||
+            fail(error, SHARDRING_SQL, "shard \"%s\" has no record of the change", part->shard));
+}
+
+bool attempt_apply_settings(const struct write *write, struct session *session,
+                            shardring_error **error)
+{
+    const bool is_local = PQtransactionStatus(session->connection) != PQTRANS_IDLE;
+
+    return session_run(session, "SELECT set_config(key, value, $2) FROM json_each_text($1)",
+                       PARAMS(write->change->settings, is_local ? "t" : "f"), error);
+}
+
+bool attempt_restore_settings(struct session *session, shardring_error **error)
+{
+    return session_run(session, "RESET ROLE; RESET ALL; DISCARD TEMP", NULL, error) &&
+           session_run(session, sql_shard_settings, NULL, error);
+}
+
+/* The record comes before the work, which may leave the session with any role and search path. */
+bool attempt_enter(const struct write *write, struct write_part *part, shardring_error **error)
+{
+    return session_run(part->session, "SET LOCAL search_path = pg_catalog, pg_temp", NULL, error) &&
+           attempt_store_record(write, part, "true", error) &&
+           attempt_apply_settings(write, part->session, error);
+}
+
+bool attempt_begin(struct write *write, struct write_part *part, shardring_error **error)
+{
+    /* Work that can only be finished must not fail for being slow. */
+    const char *begin = write->decided ? "BEGIN; SET LOCAL statement_timeout = 0" : "BEGIN";
+
+    return session_run(part->session, sql_data_begin, NULL, error) &&
+           session_run(part->session, begin, NULL, error) && attempt_enter(write, part, error);
+}
+
+static bool open_part(struct write *write, struct write_part *part, shardring_error **error)
+{
+    part->open = true;
+    part->commit.outcome = OUTCOME_ROLLED_BACK;
+    part->rows = -1;
+    part->result = NULL;
+    return write->work->begin(write, part, error);
+}
+
+/* Otherwise a deferred constraint could fail one COMMIT after another has succeeded. */
+static bool check_constraints(struct write *write, shardring_error **error)
+{
+    FOR_EACH_PART(part, write)
+        if (!session_send(part->session, "SET CONSTRAINTS ALL IMMEDIATE", NULL, error))
+            return attempt_fail(write, part);
+    FOR_EACH_PART(part, write)
+        if (!session_receive(part->session, error))
+            return attempt_fail(write, part);
+    return true;
+}
+
+static enum outcome commit_part(void *write, struct commit_part *commit, shardring_error **error)
+{
+    struct write_part *part = (struct write_part *)commit;
+
+    if (session_run(part->session, "COMMIT", NULL, error))
+        return OUTCOME_COMMITTED;
+    if (!part->session->connection)
+        return OUTCOME_IN_DOUBT;
+    attempt_keep_result(write, part);
+    return OUTCOME_FAILED;
+}
+
+/* In the map's order, so that the first shard has a record if any has. */
+static bool commit_parts(struct write *write, shardring_error **error)
+{
+    struct coordinator coordinator = {commit_part, write, .decided = write->decided};
+
+    write->committing = true;
+    if (!write->work->keep_trying)
+        write->cluster->observer.stop = NULL; /* to stop now would leave the write half done */
+    FOR_EACH_PART(part, write)
+        coordinator_add(&coordinator, &part->commit);
+
+    const bool all = coordinator_commit(&coordinator, error) == NULL;
+    write->decided = coordinator.decided;
+    return all;
+}
+
+/* Frees all the locks first. Then each session has the operator's settings again, or is closed. */
+static void close_parts(struct write *write)
+{
+    FOR_EACH_PART(part, write)
+        session_rollback(part->session);
+    FOR_EACH_PART(part, write) {
+        if (part->session->connection && !attempt_restore_settings(part->session, NULL))
+            session_lose(part->session, NULL);
+        part->open = false;
+    }
+}
+
+bool attempt_transact(struct write *write, shardring_error **error)
+{
+    bool done = true;
+
+    for (size_t i = 0; done && i < write->count; i++)
+        done = *write->parts[i].record || open_part(write, &write->parts[i], error);
+    done = done && write->work->run(write, error) && check_constraints(write, error) &&
+           (write->dry_run || commit_parts(write, error));
+    close_parts(write);
+    return done;
+}
+
+bool attempt_run(void *write, shardring_error **error)
+{
+    return attempt_read_records(write, error) && attempt_transact(write, error);
+}
+
+bool attempt_set_aside(struct write *write, struct write_part *part, shardring_error **error)
+{
+    part->session = cluster_session(write->cluster, part->shard, error);
+
+    const bool done = part->session && open_part(write, part, error) &&
+                      (!write->work->set_aside || write->work->set_aside(write, error)) &&
+                      commit_parts(write, error);
+    close_parts(write);
+    return done;
+}

@@ -1,0 +1,232 @@
+/* Storing a load's rows on their shards, and copying them from there into their table. */
+#include "migrations/load/staged.h"
+
+#include <inttypes.h>
+
+#include "migrations/data/attempt.h"
+
+enum { TEXT = 0, BINARY = 1 };
+
+/* Only one load is open at a time, so no other rows are there that anyone needs. */
+static const char discard[] = "DELETE FROM shardring.staged";
+
+/* $1 and $2 name a chunk, and $3 is `bytes`, if any. Both that and the result are binary. */
+static bool send_for_chunk(const struct write *write, struct stage *stage, const char *sql,
+                           const char *bytes, size_t size, shardring_error **error)
+{
+    struct arena arena = {0};
+    const char *const values[] = {write->id_text, format_integer(&arena, stage->chunks++), bytes};
+    const bool sent = PQsendQueryParams(stage->session->connection, sql, bytes ? 3 : 2, NULL,
+                                        values, (const int[]){0, 0, (int)size},
+                                        (const int[]){TEXT, TEXT, BINARY}, BINARY);
+
+    arena_free(&arena);
+    return sent ? session_flush(stage->session, error) : session_lose(stage->session, error);
+}
+
+struct stage *staged_begin(struct write *write, shardring_error **error)
+{
+    struct stage *stages = arena_array(write->arena, write->count, sizeof *stages);
+
+    for (size_t i = 0; i < write->count; i++) {
+        stages[i].session = cluster_session(write->cluster, write->parts[i].shard, error);
+        if (!stages[i].session || !session_runf(stages[i].session, error, "BEGIN; %s", discard))
+            return NULL;
+    }
+    return stages;
+}
+
+/* The server stores a chunk while the caller makes the next. */
+static bool await_chunk(const struct stage *stage, shardring_error **error)
+{
+    return stage->chunks == 0 || session_receive(stage->session, error);
+}
+
+bool staged_add(const struct write *write, struct stage *stage, const char *bytes, size_t size,
+                shardring_error **error)
+{
+    return await_chunk(stage, error) &&
+           send_for_chunk(write, stage, "INSERT INTO shardring.staged VALUES ($1, $2, $3)", bytes,
+                          size, error);
+}
+
+bool staged_commit(const struct write *write, struct stage *stages, shardring_error **error)
+{
+    for (size_t i = 0; i < write->count; i++)
+        if (!await_chunk(&stages[i], error) ||
+            !session_run(stages[i].session, "COMMIT", NULL, error))
+            return false;
+    return true;
+}
+
+const char *staged_columns(struct arena *arena, const struct name_list *columns, const char *suffix)
+{
+    struct lines list = {.separator = ", "};
+
+    for (size_t i = 0; i < columns->count; i++)
+        lines_add(&list, "%s%s", columns->items[i].name, suffix);
+    return lines_finish(&list, arena);
+}
+
+static bool ask_for_chunk(const struct write *write, struct stage *reader, shardring_error **error)
+{
+    return send_for_chunk(write, reader,
+                          "SELECT chunk FROM shardring.staged WHERE change = $1 AND position = $2",
+                          NULL, 0, error);
+}
+
+/* The next chunk is fetched while this one is written. Closes the reader at its end. */
+static bool pass_chunk(const struct write *write, struct stage *reader, struct session *writer,
+                       shardring_error **error)
+{
+    const PGresult *chunk = session_receive(reader->session, error);
+
+    if (!chunk)
+        return false;
+    if (PQntuples(chunk) == 0) {
+        session_close(reader->session);
+        *reader = (struct stage){NULL, reader->chunks - 1};
+        return true;
+    }
+    return session_put(writer, PQgetvalue(chunk, 0, 0), (size_t)PQgetlength(chunk, 0, 0), error) &&
+           ask_for_chunk(write, reader, error) && session_flush(writer, error);
+}
+
+/* A chunk to each shard in turn, so that all are busy. */
+static bool pass_all_chunks(struct write *write, struct stage *readers, shardring_error **error)
+{
+    for (bool more = true; more;) {
+        more = false;
+        FOR_EACH_PART(part, write) {
+            struct stage *reader = &readers[part - write->parts];
+
+            if (reader->session && !pass_chunk(write, reader, part->session, error))
+                return false;
+            more |= reader->session != NULL;
+        }
+    }
+    return true;
+}
+
+/*
+ * One COPY takes all of a shard's rows, so that they may refer to each other. A second connection
+ * reads them. The staged rows go in the same transaction.
+ */
+static bool copy_into(struct write *write, const char *table, struct stage *readers,
+                      shardring_error **error)
+{
+    struct cluster *cluster = write->cluster;
+    const char *columns = staged_columns(write->arena, &write->change->columns, "");
+
+    FOR_EACH_PART(part, write) {
+        struct stage *reader = &readers[part - write->parts];
+
+        reader->session = cluster_connect(cluster, part->shard, cluster_watch(cluster), error);
+        if (!reader->session || !ask_for_chunk(write, reader, error))
+            return false;
+        if (!session_runf(part->session, error, "%s; COPY %s (%s) FROM STDIN (ENCODING 'UTF8')",
+                          discard, table, columns))
+            return attempt_fail(write, part);
+    }
+    if (!pass_all_chunks(write, readers, error))
+        return false;
+    FOR_EACH_PART(part, write)
+        if (!session_end_copy(part->session, error))
+            return false;
+    FOR_EACH_PART(part, write) {
+        if (!session_receive(part->session, error))
+            return attempt_fail(write, part);
+        part->rows = session_affected(part->session);
+    }
+    return true;
+}
+
+/* A server that has failed over may lack its staged rows. */
+static bool require_whole(struct write *write, const struct stage *readers, shardring_error **error)
+{
+    FOR_EACH_PART(part, write) {
+        const struct named *planned = name_list_find(&write->change->chunks, part->shard);
+
+        if (readers[part - write->parts].chunks == (planned ? planned->number : 0))
+            continue;
+        fail(error, SHARDRING_SQL, "shard \"%s\" no longer has its rows of the load", part->shard);
+        error_detail(error, "They must be loaded from the file again, once the change is closed.");
+        return attempt_fail(write, part);
+    }
+    return true;
+}
+
+static bool copy_staged(struct write *write, const char *table, bool whole, shardring_error **error)
+{
+    struct stage *readers = arena_array(write->arena, write->count, sizeof *readers);
+    const bool done =
+        copy_into(write, table, readers, error) && (!whole || require_whole(write, readers, error));
+
+    for (size_t i = 0; i < write->count; i++)
+        session_close(readers[i].session);
+    return done;
+}
+
+static const char *table_name(const struct write *write)
+{
+    const struct map *map = write->cluster->map;
+
+    for (size_t i = 0; i < map->table_count; i++)
+        if (map->tables[i].id == write->change->table)
+            return map->tables[i].name;
+    return NULL;
+}
+
+static bool run(struct write *write, shardring_error **error)
+{
+    struct write_part *first = attempt_next(write, NULL);
+
+    if (table_name(write) || !first)
+        return copy_staged(write, table_name(write), true, error);
+    fail(error, SHARDRING_SQL, "the table of the load is no longer registered");
+    return attempt_fail(write, first);
+}
+
+/* As text, since the values may be what the shard has refused. */
+static bool set_aside(struct write *write, shardring_error **error)
+{
+    const struct write_part *part = attempt_next(write, NULL);
+    const char *table = format(write->arena, "shardring.salvage_load_%" PRId64, write->id);
+
+    if (!session_runf(part->session, error,
+                      "SET LOCAL search_path = pg_catalog, pg_temp; CREATE TABLE %s (%s);"
+                      "ALTER TABLE %s REPLICA IDENTITY FULL;"
+                      "CALL shardring.seal('%s', 'CURRENT_USER')",
+                      table, staged_columns(write->arena, &write->change->columns, " text"), table,
+                      table) ||
+        !copy_staged(write, table, false, error))
+        return false;
+
+    const char *comment =
+        format(write->arena, "%" PRId64 " rows of \"%s\"", part->rows, write->change->command);
+    cluster_notice(write->cluster, "shard \"%s\" keeps %s in %s", part->shard, comment, table);
+    return session_runf(part->session, error, "COMMENT ON TABLE %s IS %s", table,
+                        session_literal(part->session, write->arena, comment));
+}
+
+const struct write_work staged_work = {attempt_begin, run, set_aside, .discard = discard};
+
+bool staged_load(struct write *write, const struct stage *stages, const struct table *table,
+                 const struct name_list *columns, shardring_error **error)
+{
+    struct change *change = write->change;
+
+    change->table = table->id;
+    for (size_t i = 0; i < columns->count; i++)
+        name_list_add(&change->columns, &change->arena, columns->items[i].name, 0);
+    for (size_t i = 0; i < write->count; i++)
+        name_list_add(&change->chunks, &change->arena, write->parts[i].shard, stages[i].chunks);
+    return write_run(write, &staged_work, error);
+}
+
+bool staged_finish(struct cluster *cluster, struct change *change, shardring_error **error)
+{
+    struct write write = write_of(cluster, change, &staged_work);
+
+    return write_finish(&write, error);
+}
