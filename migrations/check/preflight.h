@@ -3,7 +3,6 @@
 
 #include "migrations/check/checks.h"
 #include "migrations/cluster/cluster.h"
-#include "migrations/journal/idle.h"
 #include "migrations/placement/ring_diff.h"
 
 /*
@@ -33,4 +32,3 @@ void preflight_explain(struct findings *findings);
 /* The old name of checks_run(ON_DDL, ...). */
 #define preflight_run(session, tables, sql, params, move, findings, error) \
     checks_run(ON_DDL, session, &(struct check_input){.map = (tables)}, findings, error)
-#define cluster_require_idle idle_require

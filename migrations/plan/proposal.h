@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "migrations/journal/idle.h"
+#include "migrations/journal/journal.h"
 #include "migrations/plan/estimate.h"
 #include "migrations/shard/findings.h"
 
@@ -60,6 +60,3 @@ MUST_CHECK bool proposal_place_weights(struct proposal *proposal, const struct s
 
 /* Plans the way to the target ring, runs the preflight and, if that passes, counts the rows. */
 MUST_CHECK bool proposal_examine(struct proposal *proposal, shardring_error **error);
-
-/* Old names. */
-#define cluster_require_idle idle_require

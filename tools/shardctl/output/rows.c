@@ -167,28 +167,3 @@ void rows_clear(struct rows *rows)
     PQclear(rows->held);
     rows->held = NULL;
 }
-
-void report_outcomes(struct invocation *invocation, const struct lockstep *lockstep, FILE *to)
-{
-    json_t *shards = json_array();
-
-    for (const struct part *part = lockstep->parts; part < lockstep->parts + lockstep->count;
-         part++) {
-        const char *shard = part->shard, *outcome = outcome_names[part->outcome];
-
-        json_array_append_new(shards,
-                              json_pack("{ss so ss}", "name", shard, "rows",
-                                        part->rows < 0 ? json_null() : json_integer(part->rows),
-                                        "outcome", outcome));
-        if (option(invocation, OPTION_JSON))
-            continue;
-        if (part->rows < 0)
-            print_line(to, "%s: %s", shard, outcome);
-        else
-            print_line(to, "%s: %s, %s", shard, format_some(&invocation->arena, part->rows, "row"),
-                       outcome);
-    }
-    if (!invocation->document)
-        set_document(invocation, json_object());
-    json_object_set_new(invocation->document, "shards", shards);
-}

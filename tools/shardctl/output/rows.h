@@ -1,8 +1,7 @@
-/* What a statement gave: its rows as a table, CSV or JSON, and its outcome on each shard. */
+/* A statement's rows, as a table, CSV or JSON. */
 #pragma once
 
-#include "migrations/data/commit.h"
-#include "tools/shardctl/cli/command.h"
+#include "tools/shardctl/cli/invocation.h"
 
 /* Starts as {invocation}. Only CSV is printed before the end, a batch at a time. */
 struct rows {
@@ -16,6 +15,3 @@ MUST_CHECK bool rows_add(struct rows *rows, const PGresult *result);
 /* Prints what is held, or makes it the document. */
 void rows_finish(struct rows *rows);
 void rows_clear(struct rows *rows);
-
-/* Prints a line for each shard, or adds them to the document. */
-void report_outcomes(struct invocation *invocation, const struct lockstep *lockstep, FILE *to);
