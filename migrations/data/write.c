@@ -104,7 +104,7 @@ static bool fail_and_undo(struct write *write, shardring_error *cause, shardring
     return error_pass(error, cause);
 }
 
-static bool open_change(struct write *write, shardring_error **error)
+static bool open_write(struct write *write, shardring_error **error)
 {
     shardring_error *failure = NULL;
 
@@ -112,7 +112,7 @@ static bool open_change(struct write *write, shardring_error **error)
            fail_and_undo(write, failure, error);
 }
 
-static bool close_change(struct write *write, shardring_error **error)
+static bool close_write(struct write *write, shardring_error **error)
 {
     struct change *change = write->change;
 
@@ -224,7 +224,7 @@ static bool note_failure(struct write *write, shardring_error **error)
 bool write_run(struct write *write, const struct write_work *work, shardring_error **error)
 {
     write->work = work;
-    return (open_change(write, error) && try_once(write, error) && close_change(write, error)) ||
+    return (open_write(write, error) && try_once(write, error) && close_write(write, error)) ||
            note_failure(write, error);
 }
 
@@ -256,10 +256,10 @@ bool write_finish(struct write *write, shardring_error **error)
         return undo(write, error);
     if (write->work->keep_trying)
         return journal_record(write->cluster, change, error) && keep_trying(write, error) &&
-               close_change(write, error);
+               close_write(write, error);
     return journal_write(write->cluster, change, true, error) &&
            (write->decided ? finish_rest(write, may_give_up, error) : try_once(write, error)) &&
-           close_change(write, error);
+           close_write(write, error);
 }
 
 bool write_finish_on_survivors(struct cluster *cluster, struct change *change,
@@ -316,7 +316,7 @@ static bool spread_reference(void *context, shardring_error **error)
 static bool close_reference(struct write *write, shardring_error **error)
 {
     return cluster_retry(write->cluster, spread_reference, write, error) &&
-           close_change(write, error);
+           close_write(write, error);
 }
 
 bool write_run_reference(struct write *write, shardring *router, write_reference_work *work,
@@ -325,7 +325,7 @@ bool write_run_reference(struct write *write, shardring *router, write_reference
     struct reference_call call = {write, work, context};
     shardring_error *failure = NULL;
 
-    return (open_change(write, error) &&
+    return (open_write(write, error) &&
             (reference_write(router, work_on_first_shard, &call, &failure) ||
              recover(write, failure, error)) &&
             close_reference(write, error)) ||

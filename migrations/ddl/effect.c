@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "migrations/check/preflight.h"
+#include "migrations/check/checks.h"
 #include "migrations/shard/inspect.h"
 #include "migrations/shard/install.h"
 #include "schema/sql.h"
@@ -61,8 +61,8 @@ static bool follow_tables(struct ddl_part *part, json_t *dropped, shardring_erro
 static bool check_keys(struct ddl_part *part, shardring_error **error)
 {
     struct findings findings = {0};
-    bool done = preflight_run(part->session, part->map, sql_check_keys, NULL, SEVERITY_PROBLEM,
-                              &findings, error);
+    bool done = checks_run(ON_DDL, part->session, &(struct check_input){.map = part->map},
+                           &findings, error);
 
     if (done && findings.count > 0) {
         struct lines causes = {0};

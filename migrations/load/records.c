@@ -110,6 +110,10 @@ static void end_record(int terminator, void *context)
 
 static bool parse(struct reader *reader, const char *bytes, size_t size)
 {
+    /* libcsv grows its buffer by this much, and a fixed step would copy a long field too often. */
+    csv_set_blk_size(&reader->parser,
+                     TEXT_FILE_BLOCK_BYTES + csv_get_buffer_size(&reader->parser) / 8);
+
     const size_t parsed = csv_parse(&reader->parser, bytes, size, end_field, end_record, reader);
 
     if (reader->failed)
@@ -142,7 +146,6 @@ static bool parse_header(struct reader *reader, const struct text_file *file,
     csv_init(&reader->parser, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL | CSV_EMPTY_IS_NULL);
     csv_set_delim(&reader->parser, (unsigned char)place->delimiter);
     csv_set_space_func(&reader->parser, place->exact ? is_value_space : is_header_space);
-    csv_set_blk_size(&reader->parser, TEXT_FILE_BLOCK_BYTES);
 
     while (!reader->past_header && place->offset < file->size)
         if (!parse(reader, file->text + place->offset++, 1))
