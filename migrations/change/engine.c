@@ -77,7 +77,7 @@ bool engine_start(struct proposal *proposal, const char *command, bool keep_sour
         return false;
     cluster->map->revision++;
     (*change)->keep_source = keep_source;
-    if (!journal_run(cluster, *change, kinds[CHANGE_MOVES].finish, error))
+    if (!journal_run(cluster, *change, kinds_finish, error))
         return false;
     duration_note(cluster, *change, clock_now() - began);
     return true;
@@ -155,7 +155,7 @@ static bool go_on(struct cluster *cluster, struct change *change, struct resume_
             (struct change_limits){options.jobs ? config->jobs : kept.jobs,
                                    options.max_rate ? config->max_rate : kept.max_rate,
                                    options.max_pause ? config->max_pause : kept.max_pause};
-    return journal_run(cluster, change, kinds[change->kind].finish, error);
+    return journal_run(cluster, change, kinds_finish, error);
 }
 
 bool engine_resume(struct cluster *cluster, struct resume_options options, struct change **change,
@@ -184,8 +184,8 @@ bool engine_end_open_write(struct cluster *cluster, shardring_error **error)
     struct change *open = NULL;
     bool done = journal_read(cluster, &open, error);
 
-    if (change_is_open(open) && open->has_plan && kinds[open->kind].finish_on_survivors)
-        done = kinds[open->kind].finish_on_survivors(cluster, open, error);
+    if (change_is_open(open) && open->has_plan && kinds[open->kind].write)
+        done = write_finish_on_survivors(cluster, open, kinds[open->kind].write, error);
     change_free(open);
     return done;
 }

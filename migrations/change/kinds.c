@@ -7,30 +7,28 @@
 #include "migrations/change/lost_shard.h"
 #include "migrations/change/phases.h"
 #include "migrations/data/backfill.h"
-#include "migrations/data/staged.h"
 #include "migrations/ddl/ddl.h"
-
-static bool backfill_on_survivors(struct cluster *cluster, struct change *change,
-                                  shardring_error **error)
-{
-    return lockstep_finish_on_survivors(cluster, change, &backfill_work, error);
-}
-
-static bool load_on_survivors(struct cluster *cluster, struct change *change,
-                              shardring_error **error)
-{
-    return lockstep_finish_on_survivors(cluster, change, &staged_work, error);
-}
+#include "migrations/load/staged.h"
 
 const struct kind_rules kinds[CHANGE_KIND_COUNT] = {
     [CHANGE_MOVES] = {"prepare", phases_run, .needs_owner = true, .follows_renames = true},
     [CHANGE_LOST] = {"prepare", lost_shard_finish, .needs_owner = false},
     [CHANGE_DDL] = {"ddl", ddl_finish, .needs_owner = true},
-    [CHANGE_BACKFILL] = {"write", backfill_finish, backfill_on_survivors, .needs_owner = true},
-    [CHANGE_LOAD] = {"write", staged_finish, load_on_survivors, .needs_owner = true,
-                     .follows_renames = true},
-    [CHANGE_REFERENCE_LOAD] = {"write", lockstep_finish_reference, .needs_owner = true},
+    [CHANGE_BACKFILL] = {"write", .write = &backfill_work, .needs_owner = true},
+    [CHANGE_LOAD] = {"write", .write = &staged_work, .needs_owner = true, .follows_renames = true},
+    [CHANGE_REFERENCE_LOAD] = {"write", write_finish_reference, .needs_owner = true},
 };
+
+bool kinds_finish(struct cluster *cluster, struct change *change, shardring_error **error)
+{
+    const struct kind_rules *rules = &kinds[change->kind];
+
+    if (rules->finish)
+        return rules->finish(cluster, change, error);
+
+    struct write write = write_of(cluster, change, rules->write);
+    return write_finish(&write, error);
+}
 
 const char *kinds_step(const struct change *change)
 {

@@ -7,8 +7,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "migrations/journal/entry.h" /* OLD */
-
 /* Valid until the next call. */
 static const char *time_now(struct change *change)
 {
@@ -65,7 +63,6 @@ void change_set_state(struct change *change, enum change_state state)
     change->state = state;
     if (!change_is_open(change))
         change->ended = format(&change->arena, "%s", time_now(change));
-    json_decref(entry_json(change)); /* OLD */
 }
 
 void change_stamp(struct change *change)

@@ -42,8 +42,6 @@ struct change_move {
     const char *step, *blocked_by; /* only to be shown: the two shards say where a move stands */
     double progress;               /* of the step; 0 if it is not known */
     int64_t backlog, rows, bytes;  /* -1 until they have been counted */
-
-    json_t *note; /* OLD */
 };
 
 /* Names in order, each with a number if it needs one. Starts as {0}. */

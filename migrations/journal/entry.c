@@ -160,7 +160,6 @@ static bool read_moves(struct change *change, const struct member *members, json
     for (size_t i = 0; i < change->move_count; i++) {
         const struct change_move before = change->moves[i];
 
-        if (!of_plan) change->moves[i].note = json_array_get(moves, i); /* OLD */
         if (read_members(change, members, &change->moves[i], json_array_get(moves, i)) ||
             (of_plan && !check_planned_move(&change->moves[i], &before)))
             return false;
@@ -220,11 +219,10 @@ bool entry_read_tables(struct map *map, const json_t *tables)
         const char *name = text_of(table, "name"), *key = text_of(table, "key_column");
         const uint32_t kind = key ? key_kind_named(json_get_string(table, "key_kind")) : 0;
 
-        if (!is_integer(id, 0, INT32_MAX) || !name || role < 0 ||
-            (role == TABLE_SHARDED && !kind))
+        if (!is_integer(id, 0, INT32_MAX) || !name || role < 0 || (role == TABLE_SHARDED && !kind))
             return false;
-        must_succeed(map_add_table(map, (int)json_integer_value(id), name,
-                                   (enum table_role)role, key, kind));
+        must_succeed(map_add_table(map, (int)json_integer_value(id), name, (enum table_role)role,
+                                   key, kind));
     }
     return json_is_array(tables);
 }
@@ -370,8 +368,6 @@ static json_t *write_value(struct change *change, const struct member *member, c
         for (size_t i = 0; i < change->move_count; i++)
             json_array_append_new(json, write_members(change, member->members, &change->moves[i],
                                                       json_array_get(old, i)));
-        for (size_t i = 0; member->is_public && i < change->move_count; i++) /* OLD */
-            if (!change->moves[i].note) change->moves[i].note = json_array_get(json, i); /* OLD */
         return json;
     case NAMES:
     case SET:
@@ -405,8 +401,6 @@ static json_t *write_members(struct change *change, const struct member *members
             continue;
 
         json_t *old = json_object_get(object, member->name);
-        if (json_object_get(json_object_get(object, "~"), member->name) || (old && member->type == NAMES && !member->kinds && json_array_size(old) > change->left_out.count)) /* OLD */
-            (void)read_value(change, member, (char *)record + member->offset, old); /* OLD */
         json_t *value = write_value(change, member, (char *)record + member->offset, old);
 
         /* An equal value must stay, because the change's texts may point into it. */
@@ -416,7 +410,6 @@ static json_t *write_members(struct change *change, const struct member *members
             json_object_set(object, member->name, value);
         json_decref(value);
     }
-    json_object_del(object, "~"); /* OLD */
     return object;
 }
 

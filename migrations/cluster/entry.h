@@ -1,4 +1,0 @@
-/* OLD */
-#pragma once
-
-#include "migrations/cluster/journal.h"
