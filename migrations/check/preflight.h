@@ -28,7 +28,3 @@ MUST_CHECK bool preflight_plan(struct cluster *cluster, const struct preflight_p
 
 /* Says what sharding changes for the application. */
 void preflight_explain(struct findings *findings);
-
-/* The old name of checks_run(ON_DDL, ...). */
-#define preflight_run(session, tables, sql, params, move, findings, error) \
-    checks_run(ON_DDL, session, &(struct check_input){.map = (tables)}, findings, error)
