@@ -49,10 +49,3 @@ bool backfill_start(struct write *write, const char *sql, bool refreshes, shardr
     write->change->refreshes = refreshes;
     return write_run(write, &backfill_work, error);
 }
-
-bool backfill_finish(struct cluster *cluster, struct change *change, shardring_error **error)
-{
-    struct write write = write_of(cluster, change, &backfill_work);
-
-    return write_finish(&write, error);
-}

@@ -11,5 +11,3 @@ extern const struct write_work backfill_work;
  */
 MUST_CHECK bool backfill_start(struct write *write, const char *sql, bool refreshes,
                                shardring_error **error);
-MUST_CHECK bool backfill_finish(struct cluster *cluster, struct change *change,
-                                shardring_error **error);

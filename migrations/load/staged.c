@@ -223,10 +223,3 @@ bool staged_load(struct write *write, const struct stage *stages, const struct t
         name_list_add(&change->chunks, &change->arena, write->parts[i].shard, stages[i].chunks);
     return write_run(write, &staged_work, error);
 }
-
-bool staged_finish(struct cluster *cluster, struct change *change, shardring_error **error)
-{
-    struct write write = write_of(cluster, change, &staged_work);
-
-    return write_finish(&write, error);
-}

@@ -24,8 +24,6 @@ MUST_CHECK bool staged_commit(const struct write *write, struct stage *stages,
 MUST_CHECK bool staged_load(struct write *write, const struct stage *stages,
                             const struct table *table, const struct name_list *columns,
                             shardring_error **error);
-MUST_CHECK bool staged_finish(struct cluster *cluster, struct change *change,
-                              shardring_error **error);
 
 /* The names with commas between them, and `suffix` after each. */
 const char *staged_columns(struct arena *arena, const struct name_list *columns,
