@@ -5,7 +5,7 @@
 #   make demo       a live resharding, on throwaway servers
 #   make bench      see docs/reference/performance.md
 #   make test       see CONTRIBUTING.md, also for soak and fuzz
-#   make lint       formatting and static analysis; make format mends the former
+#   make lint       formatting, static analysis and the layers; make format mends the former
 
 VERSION := 0.2.0
 SONAME  := libshardring.so.1

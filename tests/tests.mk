@@ -45,6 +45,7 @@ TIDY    := $(addprefix tidy/,$(filter %.c,$(C_FILES)))
 
 lint: $(TIDY)
 	clang-format --dry-run --Werror $(C_FILES)
+	tools/check-layers.sh
 	shellcheck --external-sources $(SCRIPTS)
 
 $(TIDY): PACKAGES = $(TEST_PACKAGES)

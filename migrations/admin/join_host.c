@@ -85,11 +85,11 @@ static bool ask_named_shard(struct join *join, const char *dsn, shardring_error 
         return false;
     }
 
-    PGconn *connection = dial(options, join->cluster->config->connect_timeout);
+    PGconn *connection = connect_server(options, join->cluster->config->connect_timeout);
     bool done = PQstatus(connection) == CONNECTION_OK;
 
     if (!done) {
-        dial_fail(connection, error);
+        connect_fail(connection, error);
         error_context(error, "cannot connect");
     } else if (!join->login.user && conninfo_get(options, "service")) {
         join->login.user = must(strdup(PQuser(connection))); /* the service names only this shard */
@@ -240,8 +240,8 @@ static void warn_of_absent(struct join *join)
     }
 }
 
-bool cluster_join(struct cluster *cluster, const char *path, const char *dsn,
-                  struct findings *warnings, shardring_error **error)
+bool join_host(struct cluster *cluster, const char *path, const char *dsn,
+               struct findings *warnings, shardring_error **error)
 {
     struct join join = {.cluster = cluster, .warnings = warnings};
     const bool done =

@@ -8,5 +8,5 @@
  * Makes the catalog at `path`, or brings it up to date. `cluster` comes from cluster_new, to read,
  * and is left as cluster_open and cluster_sync would leave it.
  */
-MUST_CHECK bool cluster_join(struct cluster *cluster, const char *path, const char *dsn,
-                             struct findings *warnings, shardring_error **error);
+MUST_CHECK bool join_host(struct cluster *cluster, const char *path, const char *dsn,
+                          struct findings *warnings, shardring_error **error);

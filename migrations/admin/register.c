@@ -105,7 +105,7 @@ static bool fit_guards(struct cluster *cluster, shardring_error **error)
     struct shard_walk walk = each_shard(cluster, SHARDS_ALL);
 
     while (each_shard_next(&walk, error))
-        if (!guards_fit(walk.session, cluster->map, blocker_notices(cluster), error))
+        if (!install_guards(walk.session, cluster->map, cluster_blocker_sink(cluster), error))
             return false;
     return !walk.failed;
 }
@@ -134,9 +134,9 @@ static bool prepare_late(struct cluster *cluster, size_t known, struct findings 
     return fit_guards(cluster, done ? error : NULL) && done;
 }
 
-bool tables_add(struct cluster *cluster, const char *const *names, size_t count,
-                enum table_role role, const char *key, struct findings *findings,
-                shardring_error **error)
+bool register_add(struct cluster *cluster, const char *const *names, size_t count,
+                  enum table_role role, const char *key, struct findings *findings,
+                  shardring_error **error)
 {
     if (!idle_require(cluster, NULL, error))
         return false;
@@ -154,8 +154,8 @@ bool tables_add(struct cluster *cluster, const char *const *names, size_t count,
     return cluster->map->shard_count == 1 || prepare_late(cluster, known, findings, error);
 }
 
-bool tables_remove(struct cluster *cluster, const char *const *names, size_t count,
-                   struct findings *findings, shardring_error **error)
+bool register_remove(struct cluster *cluster, const char *const *names, size_t count,
+                     struct findings *findings, shardring_error **error)
 {
     if (!idle_require(cluster, NULL, error))
         return false;
@@ -175,7 +175,7 @@ bool tables_remove(struct cluster *cluster, const char *const *names, size_t cou
 }
 
 /* The map goes first: a guard that is missing then is fitted by the next change, or by a retry. */
-bool tables_commit(struct cluster *cluster, shardring_error **error)
+bool register_commit(struct cluster *cluster, shardring_error **error)
 {
     cluster->map->revision++;
     return publish_map(cluster, PUBLISH_TO_ALL, NULL, NULL, error) && fit_guards(cluster, error);

@@ -7,13 +7,13 @@
 /*
  * Adds tables, named as SQL spells them, to the map in memory, and runs the preflight. `key` is for
  * sharded ones. On several shards, a cluster that is open for changes also has them guarded and
- * filled. They are not registered until tables_commit.
+ * filled. They are not registered until register_commit.
  */
-MUST_CHECK bool tables_add(struct cluster *cluster, const char *const *names, size_t count,
-                           enum table_role role, const char *key, struct findings *findings,
-                           shardring_error **error);
-MUST_CHECK bool tables_remove(struct cluster *cluster, const char *const *names, size_t count,
-                              struct findings *findings, shardring_error **error);
+MUST_CHECK bool register_add(struct cluster *cluster, const char *const *names, size_t count,
+                             enum table_role role, const char *key, struct findings *findings,
+                             shardring_error **error);
+MUST_CHECK bool register_remove(struct cluster *cluster, const char *const *names, size_t count,
+                                struct findings *findings, shardring_error **error);
 
 /* Publishes the map's tables, and fits every shard's guards to them. */
-MUST_CHECK bool tables_commit(struct cluster *cluster, shardring_error **error);
+MUST_CHECK bool register_commit(struct cluster *cluster, shardring_error **error);

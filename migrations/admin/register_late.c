@@ -39,7 +39,8 @@ static bool compare_copies(struct cluster *cluster, const struct map *one, struc
     if (!first || !inspect_shapes(first, arena, one, table->role, "", &shapes, error))
         return false;
 
-    const char *query = checksum_query(arena, shapes.items, format(arena, "%s t", table->name));
+    const char *query =
+        inspect_checksum_query(arena, shapes.items, format(arena, "%s t", table->name));
     const PGresult **sums =
         each_shard_query(cluster, SHARDS_ALL, DEADLINE_NONE, arena, query, NULL, error);
 
@@ -52,7 +53,7 @@ static bool compare_copies(struct cluster *cluster, const struct map *one, struc
         } else if (!copies->source) {
             copies->source = session;
             expected = sum;
-        } else if (!checksums_agree(expected, sum)) {
+        } else if (!inspect_checksums_agree(expected, sum)) {
             copies->difference =
                 format(arena, "Its %s rows on \"%s\" are not the same as its %s on \"%s\".",
                        PQgetvalue(expected, 0, CHECKSUM_ROWS), copies->source->shard,

@@ -38,7 +38,7 @@ static struct session *connect_at(struct cluster *cluster, const struct shard *s
                                   shardring_error **error)
 {
     return login_open(cluster->keyring, cluster->map, shard, false, cluster->access,
-                      cluster_watch(cluster), error);
+                      cluster_stop_check(cluster), error);
 }
 
 /* What the DSN leaves out of the login stays as it was. */
@@ -324,8 +324,8 @@ static bool publish(struct work *work, shardring_error **error)
     return true;
 }
 
-bool cluster_readdress(struct cluster *cluster, struct new_addresses wanted,
-                       struct findings *warnings, shardring_error **error)
+bool set_address(struct cluster *cluster, struct new_addresses wanted, struct findings *warnings,
+                 shardring_error **error)
 {
     struct work work = {.cluster = cluster, .warnings = warnings};
 

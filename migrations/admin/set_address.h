@@ -14,5 +14,5 @@ struct new_addresses {
  * Checks the addresses and puts them into the cluster's map. Unless the cluster is open only to
  * read, publishes that map. The shard's old address need not answer.
  */
-MUST_CHECK bool cluster_readdress(struct cluster *cluster, struct new_addresses wanted,
-                                  struct findings *warnings, shardring_error **error);
+MUST_CHECK bool set_address(struct cluster *cluster, struct new_addresses wanted,
+                            struct findings *warnings, shardring_error **error);

@@ -66,10 +66,11 @@ bool upgrade_run(struct upgrade *upgrade, shardring_error **error)
 
         if (part->state != UPGRADE_DUE)
             continue;
-        part->state = formats_upgrade(cluster, cluster_member(cluster, part->shard), &part->failure)
-                          ? UPGRADE_DONE
-                          : UPGRADE_LEFT;
-        if (!cluster_watch(cluster).check(cluster, error))
+        part->state =
+            cluster_upgrade_shard(cluster, cluster_member(cluster, part->shard), &part->failure)
+                ? UPGRADE_DONE
+                : UPGRADE_LEFT;
+        if (!cluster_stop_check(cluster).check(cluster, error))
             return false;
     }
 

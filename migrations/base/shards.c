@@ -26,7 +26,7 @@ uint32_t shard_index(const struct map *map, const struct shard *shard)
     return (uint32_t)(shard - map->shards);
 }
 
-bool shard_is_joining(const struct map *map, const struct shard *shard)
+bool shard_is_new(const struct map *map, const struct shard *shard)
 {
     return shard->weight == 0 &&
            (!map->ring || ring_share(map->ring, shard_index(map, shard)) == 0);

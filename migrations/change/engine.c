@@ -32,7 +32,7 @@ static struct change *change_of(const struct proposal *proposal, const char *com
     const struct shard *shards = change->target->shards;
 
     for (size_t i = 0; i < proposal->plan->move_count; i++) {
-        const struct plan_move *move = &proposal->plan->moves[i];
+        const struct ring_diff_move *move = &proposal->plan->moves[i];
 
         change_plan_move(change, format(&change->arena, "%" PRId64 "_%zu", change->id, i + 1),
                          shards[move->source].name, shards[move->target].name, &move->ranges);
@@ -54,7 +54,7 @@ static bool add_first_shard(struct cluster *cluster, struct change *change, shar
     cluster->map->epoch = cluster->map->revision = 1;
     change_set_state(change, CHANGE_DONE);
     return session_run(session, "BEGIN", NULL, error) &&
-           guards_install(session, cluster->map, error) &&
+           install_schema(session, cluster->map, error) &&
            session_run(session, "CALL shardring.assign('{[0,4294967296)}', 'settled'); COMMIT",
                        NULL, error) &&
            cluster_admit(cluster, name, error) && journal_write(cluster, change, true, error);

@@ -75,10 +75,10 @@ static bool find_new_owners(struct proposal *proposal, const struct change *chan
     if (!placed)
         return false;
 
-    struct plan *plan = proposal->plan = plan_between(map->ring, placed);
+    struct ring_diff *plan = proposal->plan = ring_diff_between(map->ring, placed);
     size_t kept = 0;
     for (size_t i = 0; i < plan->move_count; i++) {
-        struct plan_move move = plan->moves[i];
+        struct ring_diff_move move = plan->moves[i];
 
         if (change_loses(change, map->shards[move.source].name)) {
             map_set_ring(map, must(ring_assign(map->ring, &move.ranges, move.target)));
@@ -149,7 +149,7 @@ static bool drop_from_map(struct cluster *cluster, struct change *change, shardr
     proposal->cluster = cluster;
     bool done = find_new_owners(proposal, change, error);
     for (size_t i = 0; done && i < proposal->plan->move_count; i++) {
-        const struct plan_move *move = &proposal->plan->moves[i];
+        const struct ring_diff_move *move = &proposal->plan->moves[i];
 
         json_array_append_new(lost, json_pack("{ss ss so}", "source",
                                               cluster->map->shards[move->source].name, "target",
@@ -183,7 +183,7 @@ static bool assign_tokens(struct cluster *cluster, struct change *change, shardr
 
     for (uint32_t i = 0; done && i < cluster->map->shard_count; i++) {
         const struct shard *shard = &cluster->map->shards[i];
-        if (shard_is_joining(cluster->map, shard) && !cluster_member(cluster, shard->name))
+        if (shard_is_new(cluster->map, shard) && !cluster_member(cluster, shard->name))
             continue;
 
         struct session *session = cluster_session(cluster, shard->name, error);
@@ -233,5 +233,5 @@ bool lost_shard_finish(struct cluster *cluster, struct change *change, shardring
         return false;
 
     report_dropped_pins(cluster->map, change);
-    return change_close(cluster, change, CHANGE_DONE, error);
+    return close_and_publish(cluster, change, CHANGE_DONE, error);
 }

@@ -23,7 +23,7 @@ static bool fill(struct cluster *cluster, struct change *change, shardring_error
     /* A new shard that cannot be filled would only keep the reference tables closed to writes. */
     if (shardring_error_code(*error) == SHARDRING_SQL) {
         journal_note_error(cluster, change, *error);
-        (void)!change_close(cluster, change, CHANGE_ABORTED, NULL);
+        (void)!close_and_publish(cluster, change, CHANGE_ABORTED, NULL);
     }
     return false;
 }
@@ -33,7 +33,7 @@ static bool close_done(struct cluster *cluster, struct change *change, shardring
 {
     return change->keep_source && change->move_count > 0
                ? journal_record(cluster, change, error)
-               : change_close(cluster, change, CHANGE_DONE, error);
+               : close_and_publish(cluster, change, CHANGE_DONE, error);
 }
 
 /* An abort does not wait for a shard that is down, unless a move needs it. */
@@ -44,7 +44,7 @@ static bool record_abort(struct cluster *cluster, struct change *change, shardri
 
 static bool close_aborted(struct cluster *cluster, struct change *change, shardring_error **error)
 {
-    return change_close(cluster, change, CHANGE_ABORTED, error);
+    return close_and_publish(cluster, change, CHANGE_ABORTED, error);
 }
 
 enum phase { PHASE_OPEN, PHASE_FILL, PHASE_MOVES, PHASE_CLOSE, PHASE_COUNT };

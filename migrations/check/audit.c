@@ -58,7 +58,8 @@ static bool audit_reference(struct cluster *cluster, struct session *first,
                             shardring_error **error)
 {
     struct arena *arena = &findings->arena;
-    const char *query = checksum_query(arena, shape, format(arena, "%s t", shape->table->name));
+    const char *query =
+        inspect_checksum_query(arena, shape, format(arena, "%s t", shape->table->name));
     const PGresult **sums = each_shard_query(cluster, SHARDS_CONNECTED_OWNERS, DEADLINE_NONE, arena,
                                              query, NULL, error);
     const struct map *map = cluster->map;
@@ -68,7 +69,7 @@ static bool audit_reference(struct cluster *cluster, struct session *first,
 
     const PGresult *expected = sums[shard_index(map, map_shard(map, first->shard))];
     for (size_t i = 0; i < map->shard_count; i++)
-        if (sums[i] && !checksums_agree(expected, sums[i]))
+        if (sums[i] && !inspect_checksums_agree(expected, sums[i]))
             checks_problem(
                 findings, map->shards[i].name,
                 format(arena, "reference table %s differs between shards", shape->table->name),
@@ -136,7 +137,7 @@ static bool audit_guards(struct session *session, const struct map *map, struct 
         inspect(session, &findings->arena, map, sql_shard_guards, PARAMS("f"), error);
 
     for (int row = 0; row < PQntuples(wrong); row++)
-        checks_problem(findings, session->shard, PQgetvalue(wrong, row, GUARD_AMISS), NULL,
+        checks_problem(findings, session->shard, PQgetvalue(wrong, row, GUARD_PROBLEM), NULL,
                        "Repeat a `shardctl table add`, which fits every guard.");
     return wrong != NULL;
 }
@@ -158,7 +159,7 @@ static bool audit_shard(struct cluster *cluster, uint32_t index, struct session 
         session, arena, sql_check_ownership,
         PARAMS(shard_tokens(arena, map->ring, index), format_integer(arena, map->epoch)), error);
     return findings_collect(findings, session, claims, SEVERITY_PROBLEM, error) &&
-           (shard_is_joining(map, &map->shards[index]) ||
+           (shard_is_new(map, &map->shards[index]) ||
             (audit_guards(session, map, findings, error) &&
              (session == first ||
               checks_compare(first, session, map, SEVERITY_PROBLEM, findings, error))));

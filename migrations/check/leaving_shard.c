@@ -173,7 +173,8 @@ bool leaving_shard_check(struct cluster *cluster, const struct map *after, enum 
     return true;
 }
 
-bool leaver_require_empty(struct cluster *cluster, const struct map *after, shardring_error **error)
+bool leaving_shard_require_empty(struct cluster *cluster, const struct map *after,
+                                 shardring_error **error)
 {
     struct findings findings = {0};
     bool done = leaving_shard_check(cluster, after, SEVERITY_PROBLEM, &findings, error);

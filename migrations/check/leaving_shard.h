@@ -13,5 +13,5 @@ MUST_CHECK bool leaving_shard_check(struct cluster *cluster, const struct map *a
                                     shardring_error **error);
 
 /* Once the moves are over: fails if there are such rows, which may have been written meanwhile. */
-MUST_CHECK bool leaver_require_empty(struct cluster *cluster, const struct map *after,
-                                     shardring_error **error);
+MUST_CHECK bool leaving_shard_require_empty(struct cluster *cluster, const struct map *after,
+                                            shardring_error **error);

@@ -114,7 +114,7 @@ bool misplaced_check(struct cluster *cluster, const struct map *added, struct fi
     bool done = order && inspect_shapes(first, arena, added, TABLE_SHARDED, "", &shapes, error);
 
     for (int row = 0; done && row < PQntuples(order); row++) {
-        const struct shape *shape = shape_of(&shapes, result_integer(order, row, 0));
+        const struct shape *shape = inspect_find_shape(&shapes, result_integer(order, row, 0));
         struct shard_walk walk = each_shard(cluster, SHARDS_ALL);
 
         while (done && shape && each_shard_next(&walk, error))

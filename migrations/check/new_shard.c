@@ -150,14 +150,15 @@ static bool check_reference_rows(struct cluster *cluster, struct session *model,
         if (*was_copy)
             continue;
 
-        const char *query = checksum_query(arena, &shapes.items[i], format(arena, "%s t", name));
+        const char *query =
+            inspect_checksum_query(arena, &shapes.items[i], format(arena, "%s t", name));
         const PGresult *own = session_query(session, query, NULL, error);
         const PGresult *theirs = own;
 
         if (!own || (result_integer(own, 0, CHECKSUM_ROWS) > 0 &&
                      !(theirs = session_query(model, query, NULL, error))))
             return false;
-        if (!checksums_agree(own, theirs))
+        if (!inspect_checksums_agree(own, theirs))
             checks_problem(
                 findings, session->shard,
                 format(arena, "reference table %s has other rows on the new shard", name),

@@ -43,7 +43,7 @@ static bool check_shards(struct cluster *cluster, struct check_input input,
 {
     struct arena *arena = &findings->arena;
     const struct ring_arrays ring =
-        after ? ring_as_arrays(arena, after) : (struct ring_arrays){"", ""};
+        after ? inspect_ring_arrays(arena, after) : (struct ring_arrays){"", ""};
     const struct map *tables = input.new_tables ? input.new_tables : input.map;
     struct session *first = NULL;
 
@@ -104,8 +104,8 @@ bool preflight_cluster(struct cluster *cluster, enum severity move, struct findi
 }
 
 /* Compares the rows that `target` keeps, and those that each source sends it. */
-static bool check_unique_values(struct cluster *cluster, const struct plan *plan, uint32_t target,
-                                struct findings *findings, shardring_error **error)
+static bool check_unique_values(struct cluster *cluster, const struct ring_diff *plan,
+                                uint32_t target, struct findings *findings, shardring_error **error)
 {
     const struct map *map = cluster->map;
     struct arena *arena = &findings->arena;
@@ -117,7 +117,7 @@ static bool check_unique_values(struct cluster *cluster, const struct plan *plan
             parts[count++] = (struct token_rows){
                 cluster_member(cluster, map->shards[plan->moves[i].source].name),
                 arena_keep(arena, ranges_format(&plan->moves[i].ranges))};
-    if (count > 0 && !shard_is_joining(map, &map->shards[target]))
+    if (count > 0 && !shard_is_new(map, &map->shards[target]))
         parts[count++] = (struct token_rows){cluster_member(cluster, map->shards[target].name),
                                              shard_tokens(arena, map->ring, target)};
     return unique_conflicts_find(map, parts, count, findings, error);
@@ -155,7 +155,7 @@ bool preflight_plan(struct cluster *cluster, const struct preflight_plan *planne
         const struct shard *shard = &map->shards[i];
         shardring_error *failure = NULL;
 
-        if (shard_is_joining(map, shard) && !new_shard_check(cluster, shard, findings, error))
+        if (shard_is_new(map, shard) && !new_shard_check(cluster, shard, findings, error))
             return false;
 
         /* A table with a problem may not be readable, and that problem has been reported. */

@@ -17,7 +17,7 @@ MUST_CHECK bool preflight_cluster(struct cluster *cluster, enum severity move,
 
 struct preflight_plan {
     const struct map *target;
-    const struct plan *plan;
+    const struct ring_diff *plan;
     enum severity parted;      /* of a foreign key whose rows will be on different shards */
     enum severity left_behind; /* of rows that only a leaving shard has */
 };

@@ -154,8 +154,8 @@ bool unique_conflicts_find(const struct map *map, const struct token_rows *parts
     return done;
 }
 
-void conflicts_explain(const struct map *map, struct session *source, const char *tokens,
-                       struct session *target, shardring_error **error)
+void unique_conflicts_explain(const struct map *map, struct session *source, const char *tokens,
+                              struct session *target, shardring_error **error)
 {
     struct findings findings = {0};
     const PGresult *others =

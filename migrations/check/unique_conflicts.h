@@ -16,5 +16,5 @@ MUST_CHECK bool unique_conflicts_find(const struct map *map, const struct token_
                                       shardring_error **error);
 
 /* Replaces a move's unique violation with an error that names both rows, if it can find them. */
-void conflicts_explain(const struct map *map, struct session *source, const char *tokens,
-                       struct session *target, shardring_error **error);
+void unique_conflicts_explain(const struct map *map, struct session *source, const char *tokens,
+                              struct session *target, shardring_error **error);

@@ -99,7 +99,7 @@ static bool check_leaving_shards(void *context, shardring_error **error)
 {
     const struct closing *closing = context;
 
-    return leaver_require_empty(closing->cluster, closing->map, error);
+    return leaving_shard_require_empty(closing->cluster, closing->map, error);
 }
 
 static bool store_outcomes(void *context, shardring_error **error)
@@ -192,8 +192,8 @@ static bool close_under_final_map(struct closing *closing, shardring_error **err
     return done;
 }
 
-bool change_close(struct cluster *cluster, struct change *change, enum change_state state,
-                  shardring_error **error)
+bool close_and_publish(struct cluster *cluster, struct change *change, enum change_state state,
+                       shardring_error **error)
 {
     if (state == CHANGE_ABORTED)
         change_set_state(change, CHANGE_ABORTING);

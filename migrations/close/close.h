@@ -7,5 +7,5 @@
  * Gives the map its final shards, weights and pins, and records the change as `state`. After a
  * failure the change is still open.
  */
-MUST_CHECK bool change_close(struct cluster *cluster, struct change *change,
-                             enum change_state state, shardring_error **error);
+MUST_CHECK bool close_and_publish(struct cluster *cluster, struct change *change,
+                                  enum change_state state, shardring_error **error);

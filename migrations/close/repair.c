@@ -45,7 +45,7 @@ static bool set_aside(struct cluster *cluster, struct session *session,
 static bool repair(struct cluster *cluster, struct session *session, uint32_t index,
                    struct arena *arena, shardring_error **error)
 {
-    const struct blocker_sink sink = blocker_notices(cluster);
+    const struct blocker_sink sink = cluster_blocker_sink(cluster);
     const char *owned = shard_tokens(arena, cluster->map->ring, index);
     const PGresult *row = session_rows(
         session, arena,

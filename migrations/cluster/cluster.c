@@ -100,7 +100,7 @@ static void notice_blocker(void *context, const char *who)
         cluster_notice(context, "waiting for %s", who);
 }
 
-struct blocker_sink blocker_notices(struct cluster *cluster)
+struct blocker_sink cluster_blocker_sink(struct cluster *cluster)
 {
     return (struct blocker_sink){notice_blocker, cluster};
 }
@@ -114,7 +114,7 @@ static bool check_stop(void *context, shardring_error **error)
     return true;
 }
 
-struct stop_check cluster_watch(struct cluster *cluster)
+struct stop_check cluster_stop_check(struct cluster *cluster)
 {
     return (struct stop_check){check_stop, cluster};
 }
@@ -147,7 +147,7 @@ bool cluster_retry(struct cluster *cluster, bool (*attempt)(void *, shardring_er
             return error_pass(error, failure);
         cluster_notice(cluster, "%s; trying again", shardring_error_message(failure));
         error_clear(&failure);
-        if (!watch_sleep(cluster_watch(cluster), pause, error))
+        if (!session_sleep(cluster_stop_check(cluster), pause, error))
             return false;
         if (pause < 1000)
             pause *= 2;
@@ -214,7 +214,8 @@ static bool try_shard(struct cluster *cluster, const char *name, shardring_error
            error_repeat(error, own->failure);
 }
 
-bool formats_upgrade(struct cluster *cluster, struct session *session, shardring_error **error)
+bool cluster_upgrade_shard(struct cluster *cluster, struct session *session,
+                           shardring_error **error)
 {
     struct installed installed;
 
@@ -223,7 +224,7 @@ bool formats_upgrade(struct cluster *cluster, struct session *session, shardring
     if (installed.format == 0 || installed.age == AGE_CURRENT)
         return true;
     cluster_announce(cluster, "upgrade", "upgrading shard \"%s\"", session->shard);
-    return formats_run_upgrade(session, installed.format, blocker_notices(cluster), error);
+    return formats_run_upgrade(session, installed.format, cluster_blocker_sink(cluster), error);
 }
 
 /*
@@ -239,7 +240,8 @@ static bool upgrade_new_address(struct cluster *cluster, struct session *session
             return false;
 
     const PGresult *standby = session_query(session, "SELECT pg_is_in_recovery()", NULL, error);
-    return standby && (result_bool(standby, 0, 0) || formats_upgrade(cluster, session, error));
+    return standby &&
+           (result_bool(standby, 0, 0) || cluster_upgrade_shard(cluster, session, error));
 }
 
 static bool check_format(struct cluster *cluster, struct own_session *own, shardring_error **error)
@@ -256,7 +258,7 @@ static bool check_format(struct cluster *cluster, struct own_session *own, shard
      * is any older shard while `join` makes the catalog, which `upgrade` needs.
      */
     if (!cluster->catalog ||
-        (!own->listed && shard_is_joining(cluster->map, map_shard(cluster->map, own->shard)))) {
+        (!own->listed && shard_is_new(cluster->map, map_shard(cluster->map, own->shard)))) {
         own->session->is_member = false;
         return true;
     }
@@ -271,10 +273,10 @@ static bool check_format(struct cluster *cluster, struct own_session *own, shard
 static bool open_own(struct cluster *cluster, struct own_session *own, const struct shard *shard,
                      shardring_error **error)
 {
-    const bool is_new = shard != cluster->new_address && shard_is_joining(cluster->map, shard);
+    const bool is_new = shard != cluster->new_address && shard_is_new(cluster->map, shard);
 
     own->session = login_open(cluster->keyring, cluster->map, shard, is_new, cluster->access,
-                              cluster_watch(cluster), error);
+                              cluster_stop_check(cluster), error);
     if (!own->session || !own->session->is_member)
         return own->session != NULL;
 
@@ -317,7 +319,7 @@ struct session *cluster_any(const struct cluster *cluster, shardring_error **err
     for (size_t i = 0; i < map->shard_count; i++) {
         struct session *session = cluster_member(cluster, map->shards[i].name);
 
-        if (session && !shard_is_joining(map, &map->shards[i]))
+        if (session && !shard_is_new(map, &map->shards[i]))
             return session;
     }
     if (cluster_require_all(cluster, error))
@@ -360,7 +362,7 @@ struct session *cluster_connect(struct cluster *cluster, const char *name,
 {
     pthread_mutex_lock(&cluster->mutex);
     const struct shard *shard = map_shard(cluster->map, name);
-    const bool is_new = shard_is_joining(cluster->map, shard);
+    const bool is_new = shard_is_new(cluster->map, shard);
     const bool lacks_schema = is_new && !cluster_member(cluster, name);
     pthread_mutex_unlock(&cluster->mutex);
 

@@ -44,9 +44,9 @@ void cluster_announce(struct cluster *cluster, const char *step, const char *pat
     PRINTF_LIKE(3, 4);
 #define cluster_notice(cluster, ...) cluster_announce(cluster, NULL, __VA_ARGS__)
 /* Reports whoever is in the way, as a notice. */
-struct blocker_sink blocker_notices(struct cluster *cluster);
+struct blocker_sink cluster_blocker_sink(struct cluster *cluster);
 /* Fails once the operator has asked to stop. */
-struct stop_check cluster_watch(struct cluster *cluster);
+struct stop_check cluster_stop_check(struct cluster *cluster);
 /*
  * Repeats `attempt` while its failure may pass. It does so without limit if the attempt met the
  * application's locks or has REASON_TRY_AGAIN, and for retry_time if a shard is unavailable.
@@ -75,8 +75,8 @@ MUST_CHECK bool cluster_admit(struct cluster *cluster, const char *shard, shardr
 struct session *cluster_connect(struct cluster *cluster, const char *name,
                                 struct stop_check stop_check, shardring_error **error);
 /* Upgrades the shard's schema if it has an older one, giving way to the application. */
-MUST_CHECK bool formats_upgrade(struct cluster *cluster, struct session *session,
-                                shardring_error **error);
+MUST_CHECK bool cluster_upgrade_shard(struct cluster *cluster, struct session *session,
+                                      shardring_error **error);
 
 /* The map */
 

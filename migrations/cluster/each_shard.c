@@ -16,8 +16,8 @@ bool each_shard_next(struct shard_walk *walk, shardring_error **error)
     while (!walk->failed && (walk->index = walk->next++) < map->shard_count) {
         const struct shard *shard = &map->shards[walk->index];
 
-        if (shard_is_joining(map, shard) ? set == SHARDS_OWNERS || set == SHARDS_CONNECTED_OWNERS
-                                         : set == SHARDS_NEW)
+        if (shard_is_new(map, shard) ? set == SHARDS_OWNERS || set == SHARDS_CONNECTED_OWNERS
+                                     : set == SHARDS_NEW)
             continue;
         if (set < SHARDS_CONNECTED_MEMBERS)
             walk->failed = !(walk->session = cluster_session(walk->cluster, shard->name, error));

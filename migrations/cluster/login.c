@@ -63,7 +63,7 @@ struct session *login_open(struct keyring *keyring, const struct map *map,
     return NULL;
 }
 
-const char *cluster_operator(struct session *session)
+const char *login_lock_holder(struct session *session)
 {
     return session_value(
         session,
@@ -82,7 +82,7 @@ bool login_lock(struct session *session, shardring_error **error)
         if (result_bool(session->result, 0, 0))
             return true;
         if (clock_now() >= deadline) {
-            const char *holder = cluster_operator(session);
+            const char *holder = login_lock_holder(session);
 
             fail(error, SHARDRING_MISUSE, "another operator holds the cluster");
             error_detail(error, "On shard \"%s\": %s.", session->shard,
@@ -90,7 +90,7 @@ bool login_lock(struct session *session, shardring_error **error)
             return error_hint(error,
                               "Wait for it to finish; `shardctl status` shows how far it is.");
         }
-        if (!watch_sleep(session->stop_check, 50, error))
+        if (!session_sleep(session->stop_check, 50, error))
             break;
     }
     return false;

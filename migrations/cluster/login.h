@@ -15,4 +15,4 @@ struct session *login_open(struct keyring *keyring, const struct map *map,
 /* Takes the operator's lock, until the session ends. Waits a few seconds for another operator. */
 MUST_CHECK bool login_lock(struct session *session, shardring_error **error);
 /* Describes who holds that lock: "" if nobody does, and NULL on failure. */
-const char *cluster_operator(struct session *session);
+const char *login_lock_holder(struct session *session);

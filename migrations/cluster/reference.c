@@ -23,7 +23,7 @@ static bool find_part(struct cluster *cluster, const struct shard *shard, struct
                       shardring_error **error)
 {
     *part = cluster_member(cluster, shard->name);
-    if (!*part || !shard_is_joining(cluster->map, shard))
+    if (!*part || !shard_is_new(cluster->map, shard))
         return true;
 
     struct session *first = cluster_any(cluster, error);
@@ -52,8 +52,8 @@ bool reference_survey(struct cluster *cluster, struct arena *arena, struct refer
             continue;
         if (!(standings[i] = session_rows(parts[i], arena, REFERENCE_ENTER, NULL, error)))
             return false;
-        if (!ahead || result_integer(standings[i], 0, STANDING_SERIAL) >
-                          result_integer(ahead, 0, STANDING_SERIAL)) {
+        if (!ahead || result_integer(standings[i], 0, REFERENCE_SERIAL) >
+                          result_integer(ahead, 0, REFERENCE_SERIAL)) {
             ahead = standings[i];
             lag->ahead = parts[i];
         }

@@ -82,7 +82,7 @@ static bool undo(struct write *write, shardring_error **error)
                             cluster_retry(cluster, write->work->reverse, write, error)))
         return false;
     if (write->work && write->work->changes_map)
-        return change_close(cluster, change, CHANGE_ABORTED, error);
+        return close_and_publish(cluster, change, CHANGE_ABORTED, error);
 
     cluster->observer.stop = NULL; /* an interrupt may be why it is undone */
     /* A shard that stays down learns of the abort from the others. */
@@ -117,7 +117,7 @@ static bool close_write(struct write *write, shardring_error **error)
     struct change *change = write->change;
 
     if (write->work && write->work->changes_map)
-        return change_close(write->cluster, change, CHANGE_DONE, error);
+        return close_and_publish(write->cluster, change, CHANGE_DONE, error);
     change_set_state(change, change->left_out.count == 0 ? CHANGE_DONE : CHANGE_ABORTED);
     if (journal_record(write->cluster, change, error))
         return true;
@@ -293,7 +293,7 @@ static bool work_on_first_shard(void *context, PGconn *connection, shardring_err
     const struct reference_call *call = context;
     struct write *write = call->write;
     struct session session = {write->cluster->map->shards[0].name, connection,
-                              .stop_check = cluster_watch(write->cluster), .borrowed = true};
+                              .stop_check = cluster_stop_check(write->cluster), .borrowed = true};
     struct write_part part = {.shard = session.shard, .session = &session, .record = ""};
 
     write->committing = attempt_enter(write, &part, error) &&

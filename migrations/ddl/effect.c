@@ -151,7 +151,8 @@ bool effect_check(struct ddl *ddl, struct ddl_part *part, shardring_error **erro
 static bool compare_reference(struct ddl *ddl, const struct shape *shape, shardring_error **error)
 {
     struct arena *arena = &ddl->arena;
-    const char *query = checksum_query(arena, shape, format(arena, "%s t", shape->table->name));
+    const char *query =
+        inspect_checksum_query(arena, shape, format(arena, "%s t", shape->table->name));
     const PGresult *expected = session_rows(ddl->parts[0].session, arena, query, NULL, error);
 
     for (size_t i = 1; expected && i < ddl->write.count; i++) {
@@ -159,7 +160,7 @@ static bool compare_reference(struct ddl *ddl, const struct shape *shape, shardr
 
         if (!actual)
             return false;
-        if (checksums_agree(expected, actual))
+        if (inspect_checksums_agree(expected, actual))
             continue;
         fail(error, SHARDRING_SQL, "reference table %s would differ between shards",
              shape->table->name);
@@ -186,7 +187,8 @@ bool effect_compare_references(struct ddl *ddl, shardring_error **error)
                         error))
         return false;
     for (int row = 0; row < PQntuples(changed); row++)
-        if (!compare_reference(ddl, shape_of(&shapes, result_integer(changed, row, 0)), error))
+        if (!compare_reference(ddl, inspect_find_shape(&shapes, result_integer(changed, row, 0)),
+                               error))
             return false;
     return true;
 }

@@ -76,7 +76,7 @@ bool transaction_begin(struct write *write, struct write_part *shard, shardring_
     struct session *session = part->session;
 
     part->monitor =
-        cluster_connect(write->cluster, shard->shard, cluster_watch(write->cluster), error);
+        cluster_connect(write->cluster, shard->shard, cluster_stop_check(write->cluster), error);
     return part->monitor && session_run(session, "BEGIN", NULL, error) &&
            limit_lock_waits(ddl, session, error) &&
            effect_survey(ddl, part, &part->before, error) &&
@@ -226,7 +226,7 @@ bool transaction_keep_trying(void *context, shardring_error **error)
         error_clear(error);
         if (clock_now() - start >= QUIET_MS)
             cluster_notice(cluster, "waiting for %s", ddl->blocker ? ddl->blocker : "a lock");
-        if (!watch_sleep(cluster_watch(cluster), 4 * wait, error))
+        if (!session_sleep(cluster_stop_check(cluster), 4 * wait, error))
             return false;
     }
 }

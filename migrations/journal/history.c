@@ -109,7 +109,7 @@ static bool merge_shards(struct cluster *cluster, struct history *history, bool 
 
     *all = true;
     for (size_t i = 0; done && i < map->shard_count; i++) {
-        *all = *all && (rows[i] || shard_is_joining(map, &map->shards[i]));
+        *all = *all && (rows[i] || shard_is_new(map, &map->shards[i]));
         done = merge_rows(history, rows[i], map->shards[i].name, error);
     }
     arena_free(&arena);

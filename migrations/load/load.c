@@ -116,7 +116,7 @@ static bool send_buffer(const struct feed *feed, uint32_t shard, shardring_error
     const size_t size = buffer->used;
 
     buffer->used = 0;
-    return watch_sleep(cluster_watch(write->cluster), 0, error) &&
+    return session_sleep(cluster_stop_check(write->cluster), 0, error) &&
            (feed->stages ? staged_add(write, &feed->stages[shard], buffer->bytes, size, error)
                          : session_put(feed->copying, buffer->bytes, size, error) &&
                                session_flush(feed->copying, error));

@@ -121,7 +121,7 @@ static bool copy_into(struct write *write, const char *table, struct stage *read
     FOR_EACH_PART(part, write) {
         struct stage *reader = &readers[part - write->parts];
 
-        reader->session = cluster_connect(cluster, part->shard, cluster_watch(cluster), error);
+        reader->session = cluster_connect(cluster, part->shard, cluster_stop_check(cluster), error);
         if (!reader->session || !ask_for_chunk(write, reader, error))
             return false;
         if (!session_runf(part->session, error, "%s; COPY %s (%s) FROM STDIN (ENCODING 'UTF8')",

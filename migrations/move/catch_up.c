@@ -47,8 +47,9 @@ static bool ship_batch(struct move *move, const struct shape *shape, const char 
     const bool done =
         action == DELETE_ROWS
             ? session_runf(move->target, error, "DELETE FROM %s", rows)
-            : stream_rows(move->source, format(&arena, "SELECT %s FROM %s", shape->columns, rows),
-                          move->target, shape->table->name, shape, &move->meter, error);
+            : copy_pipe_rows(move->source,
+                             format(&arena, "SELECT %s FROM %s", shape->columns, rows),
+                             move->target, shape->table->name, shape, &move->meter, error);
 
     arena_free(&arena);
     return done;

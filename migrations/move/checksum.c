@@ -6,17 +6,17 @@ static bool compare_partition(struct move *move, struct partition *partition,
                               shardring_error **error)
 {
     struct arena arena = {0};
-    const char *query =
-        checksum_query(&arena, partition->shape,
-                       format(&arena, "ONLY %s t WHERE %s <@ '%s'::int8multirange", partition->name,
-                              partition->shape->token, move->plan->tokens));
+    const char *query = inspect_checksum_query(
+        &arena, partition->shape,
+        format(&arena, "ONLY %s t WHERE %s <@ '%s'::int8multirange", partition->name,
+               partition->shape->token, move->plan->tokens));
     const PGresult *source = NULL, *target = NULL;
 
     const bool done = session_send(move->source, query, NULL, error) &&
                       (target = session_query(move->target, query, NULL, error)) &&
                       (source = session_receive(move->source, error));
     if (done) {
-        partition->proven = checksums_agree(source, target);
+        partition->proven = inspect_checksums_agree(source, target);
         partition->rows = result_integer(source, 0, CHECKSUM_ROWS);
         partition->bytes = result_integer(source, 0, CHECKSUM_BYTES);
         move->meter.rows += partition->rows;

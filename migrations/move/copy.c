@@ -47,8 +47,8 @@ static bool copy_chunk(struct move *move, struct partition *partition, const str
     /* The planner knows nothing of the log, and would scan it for every row. */
     return session_run(move->source, "BEGIN; SET LOCAL enable_seqscan = off", NULL, error) &&
            sessions_begin_target(move, error) &&
-           stream_rows(move->source, query, move->target, partition->name, shape, &move->meter,
-                       error) &&
+           copy_pipe_rows(move->source, query, move->target, partition->name, shape, &move->meter,
+                          error) &&
            session_run(move->source, "COMMIT", NULL, error) &&
            commit_position(move, partition, chunks->next, move->meter.rows - before, arena, error);
 }

@@ -71,8 +71,8 @@ bool mark_step(struct move *move, shardring_error **error)
         return false;
 
     /* The guards' triggers write the log, and are part of the fingerprints that are read below. */
-    if (!guards_fit(move->source, move->cluster->map, progress_sink(move), error) ||
-        !guards_fit(move->target, move->cluster->map, progress_sink(move), error))
+    if (!install_guards(move->source, move->cluster->map, progress_sink(move), error) ||
+        !install_guards(move->target, move->cluster->map, progress_sink(move), error))
         return false;
 
     /* The target forgets any earlier copy before the source forgets the log that goes with it. */

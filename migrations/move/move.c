@@ -111,8 +111,8 @@ static void diagnose(struct move *move, shardring_error **error)
     else if (error_has_sqlstate(*error, "23") && failover_explains_conflict(move))
         reason_set(error, REASON_TRY_AGAIN);
     else if (error_has_sqlstate(*error, "23505"))
-        conflicts_explain(move->cluster->map, move->source, move->plan->tokens, move->target,
-                          error);
+        unique_conflicts_explain(move->cluster->map, move->source, move->plan->tokens, move->target,
+                                 error);
 }
 
 bool move_run(struct move *move, shardring_error **error)

@@ -109,7 +109,8 @@ static bool add_partitions(struct move *move, const struct listing *listing,
         const char *name = PQgetvalue(listing->source, row, PARTITION_NAME);
         const struct partition partition = {
             .name = name,
-            .shape = shape_of(&move->shapes, result_integer(listing->source, row, PARTITION_TABLE)),
+            .shape = inspect_find_shape(&move->shapes,
+                                        result_integer(listing->source, row, PARTITION_TABLE)),
             .source_fingerprint = fingerprint_of(listing->source, name),
             .target_fingerprint = fingerprint_of(listing->target, name),
         };
@@ -166,7 +167,7 @@ bool partitions_load(struct move *move, shardring_error **error)
     for (int row = 0; row < PQntuples(rows); row++)
         move->partitions[row] = (struct partition){
             .name = PQgetvalue(rows, row, 0),
-            .shape = shape_of(&move->shapes, result_integer(rows, row, 1)),
+            .shape = inspect_find_shape(&move->shapes, result_integer(rows, row, 1)),
             .source_fingerprint = PQgetvalue(rows, row, 2),
             .target_fingerprint = PQgetvalue(rows, row, 3),
             .next_block = result_integer(rows, row, 4),

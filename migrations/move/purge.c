@@ -101,7 +101,7 @@ bool purge_shard(struct move *move, struct session *session, shardring_error **e
     for (int i = 0; i < PQntuples(rows); i++) {
         const struct partition partition = {
             .name = PQgetvalue(rows, i, PARTITION_NAME),
-            .shape = shape_of(&shapes, result_integer(rows, i, PARTITION_TABLE))};
+            .shape = inspect_find_shape(&shapes, result_integer(rows, i, PARTITION_TABLE))};
 
         if (!purge_partition(&purge, &partition, error))
             return false;

@@ -30,8 +30,8 @@ bool row_log_retire(struct session *session, bool in_use, struct blocker_sink si
     if (PQntuples(logs) > 0 && in_use)
         done = wait_for_transactions(session, sink, error);
     for (int i = 0; done && i < PQntuples(logs); i++)
-        done = run_gently(session, format(&arena, "DROP TABLE %s", PQgetvalue(logs, i, 0)),
-                          PQgetvalue(logs, i, 0), sink, error);
+        done = wait_and_run_ddl(session, format(&arena, "DROP TABLE %s", PQgetvalue(logs, i, 0)),
+                                PQgetvalue(logs, i, 0), sink, error);
     arena_free(&arena);
     return done;
 }

@@ -42,7 +42,7 @@ static bool check_stop(void *context, shardring_error **error)
 {
     struct move *move = context;
 
-    if (!cluster_watch(move->cluster).check(move->cluster, error))
+    if (!cluster_stop_check(move->cluster).check(move->cluster, error))
         return false;
     if (atomic_load(&move->workers->halted))
         return reason_fail(error, REASON_INTERRUPTED, "another move failed");
@@ -58,7 +58,7 @@ static bool check_stop(void *context, shardring_error **error)
 
 bool sessions_sleep(struct move *move, int64_t milliseconds, shardring_error **error)
 {
-    return watch_sleep((struct stop_check){check_stop, move}, milliseconds, error);
+    return session_sleep((struct stop_check){check_stop, move}, milliseconds, error);
 }
 
 /*
@@ -111,7 +111,7 @@ static bool open_sessions(struct move *move, const char *shard, struct session *
     const bool held = own && session_run(own, "SELECT", NULL, error);
     pthread_mutex_unlock(&cluster->mutex);
 
-    if (!held || !(*monitor = cluster_connect(cluster, shard, cluster_watch(cluster), error)))
+    if (!held || !(*monitor = cluster_connect(cluster, shard, cluster_stop_check(cluster), error)))
         return false;
     *session = cluster_connect(cluster, shard, (struct stop_check){check_stop, move}, error);
     return *session && check_same_server(move, *session, started, error) &&

@@ -349,8 +349,8 @@ static int heaviest_first(const void *left, const void *right)
     return a->load != b->load ? (a->load < b->load) - (a->load > b->load) : (a > b) - (a < b);
 }
 
-struct ring *level_slices(const struct map *map, struct slice *slices, size_t count,
-                          struct tolerance tolerance)
+struct ring *by_load_place(const struct map *map, struct slice *slices, size_t count,
+                           struct tolerance tolerance)
 {
     struct arena arena = {0};
     struct vnode *vnodes = arena_array(&arena, count, sizeof *vnodes);

@@ -21,5 +21,5 @@ struct tolerance {
 #define SAMPLED_TOLERANCE ((struct tolerance){0.05, 0.01})
 
 /* Gives the slices, which cover the ring in order, to their new shards, and returns that ring. */
-struct ring *level_slices(const struct map *map, struct slice *slices, size_t count,
-                          struct tolerance tolerance);
+struct ring *by_load_place(const struct map *map, struct slice *slices, size_t count,
+                           struct tolerance tolerance);

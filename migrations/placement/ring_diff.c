@@ -41,9 +41,9 @@ static int compare_differences(const void *left, const void *right)
     return (a->range.first > b->range.first) - (a->range.first < b->range.first);
 }
 
-struct plan *plan_between(const struct ring *before, const struct ring *after)
+struct ring_diff *ring_diff_between(const struct ring *before, const struct ring *after)
 {
-    struct plan *diff = must(calloc(1, sizeof *diff));
+    struct ring_diff *diff = must(calloc(1, sizeof *diff));
 
     if (!before)
         return diff;
@@ -51,14 +51,14 @@ struct plan *plan_between(const struct ring *before, const struct ring *after)
     struct difference *differences =
         must(calloc(before->count + after->count, sizeof *differences));
     const size_t count = find_differences(before, after, differences);
-    struct plan_move *move = NULL;
+    struct ring_diff_move *move = NULL;
 
     qsort(differences, count, sizeof *differences, compare_differences);
     diff->moves = must(calloc(count + 1, sizeof *diff->moves));
     for (const struct difference *next = differences; next < differences + count; next++) {
         if (!move || move->source != next->source || move->target != next->target) {
             move = &diff->moves[diff->move_count++];
-            *move = (struct plan_move){.source = next->source, .target = next->target};
+            *move = (struct ring_diff_move){.source = next->source, .target = next->target};
         }
         must_succeed(ranges_append(&move->ranges, next->range.first, next->range.last));
     }
@@ -66,7 +66,7 @@ struct plan *plan_between(const struct ring *before, const struct ring *after)
     return diff;
 }
 
-void plan_free(struct plan *diff)
+void ring_diff_free(struct ring_diff *diff)
 {
     if (!diff)
         return;
@@ -76,7 +76,7 @@ void plan_free(struct plan *diff)
     free(diff);
 }
 
-double plan_moved_fraction(const struct plan *diff)
+double ring_diff_fraction(const struct ring_diff *diff)
 {
     uint64_t width = 0;
 

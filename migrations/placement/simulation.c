@@ -13,7 +13,7 @@ static double skew(double widest, uint32_t shards)
 }
 
 /* In each run of lcm(before, after) tokens, the two remainders agree for the first `fewer`. */
-struct simulation simulate_modulo(uint32_t before, uint32_t after)
+struct simulation simulation_modulo(uint32_t before, uint32_t after)
 {
     const uint64_t fewer = before < after ? before : after;
     uint64_t period = before;
@@ -50,8 +50,8 @@ static struct ring *place_equally(struct arena *arena, const struct map *map, ui
     return placement_place(map, weights, NULL, error);
 }
 
-bool simulate_ring(enum placement placement, int vnodes, uint32_t before, uint32_t after,
-                   struct simulation *result, shardring_error **error)
+bool simulation_ring(enum placement placement, int vnodes, uint32_t before, uint32_t after,
+                     struct simulation *result, shardring_error **error)
 {
     struct arena arena = {0};
     struct map *map = must(map_new());
@@ -67,11 +67,11 @@ bool simulate_ring(enum placement placement, int vnodes, uint32_t before, uint32
     struct ring *target = map->ring ? place_equally(&arena, map, after, error) : NULL;
     const bool placed = target != NULL;
     if (placed) {
-        struct plan *diff = plan_between(map->ring, target);
+        struct ring_diff *diff = ring_diff_between(map->ring, target);
 
         *result = (struct simulation){ring_skew(&arena, map->ring, before),
-                                      ring_skew(&arena, target, after), plan_moved_fraction(diff)};
-        plan_free(diff);
+                                      ring_skew(&arena, target, after), ring_diff_fraction(diff)};
+        ring_diff_free(diff);
     }
     ring_free(target);
     map_free(map);
@@ -79,7 +79,7 @@ bool simulate_ring(enum placement placement, int vnodes, uint32_t before, uint32
     return placed;
 }
 
-double simulate_least(uint32_t before, uint32_t after)
+double simulation_least(uint32_t before, uint32_t after)
 {
     return 1 - fmin(before, after) / fmax(before, after);
 }

@@ -10,9 +10,9 @@ struct simulation {
 };
 
 /* Both counts are from 1 to MAX_SHARDS. The shards that come or go are the last ones. */
-struct simulation simulate_modulo(uint32_t before, uint32_t after);
+struct simulation simulation_modulo(uint32_t before, uint32_t after);
 /* `vnodes` counts under hashed placement only. */
-MUST_CHECK bool simulate_ring(enum placement placement, int vnodes, uint32_t before, uint32_t after,
-                              struct simulation *result, shardring_error **error);
+MUST_CHECK bool simulation_ring(enum placement placement, int vnodes, uint32_t before,
+                                uint32_t after, struct simulation *result, shardring_error **error);
 /* The least that can move, from one even cluster to another. */
-double simulate_least(uint32_t before, uint32_t after);
+double simulation_least(uint32_t before, uint32_t after);

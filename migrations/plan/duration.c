@@ -60,10 +60,10 @@ static void recall_rate(struct cluster *cluster, struct pace *pace)
     history_free(&history);
 }
 
-struct pace pace_forecast(const struct proposal *proposal)
+struct pace duration_forecast(const struct proposal *proposal)
 {
     const struct config *config = proposal->cluster->config;
-    const struct plan *plan = proposal->plan;
+    const struct ring_diff *plan = proposal->plan;
     struct work work = {0};
 
     for (size_t i = 0; i < plan->move_count; i++)

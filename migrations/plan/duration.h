@@ -13,7 +13,7 @@ struct pace {
 };
 
 /* For a proposal whose rows have been counted. */
-struct pace pace_forecast(const struct proposal *proposal);
+struct pace duration_forecast(const struct proposal *proposal);
 
 /* Notes in the journal how fast a change went that was done in one run. Best effort. */
 void duration_note(struct cluster *cluster, struct change *change, int64_t milliseconds);

@@ -40,7 +40,7 @@ static void add(struct amount *sum, struct amount amount)
 
 struct counting {
     const struct map *map;
-    const struct plan *plan;
+    const struct ring_diff *plan;
     struct ring_arrays after;
     bool exact;
     struct estimate *estimate;
@@ -122,17 +122,17 @@ static bool count_whole_tables(struct cluster *cluster, struct arena *arena,
         disk += sample.disk;
     }
     for (size_t i = 0; i < map->shard_count; i++)
-        if (shard_is_joining(map, &map->shards[i]))
+        if (shard_is_new(map, &map->shards[i]))
             estimate->disk[i] += llround(disk);
     return true;
 }
 
-bool estimate_plan(struct cluster *cluster, const struct ring *after, const struct plan *plan,
+bool estimate_plan(struct cluster *cluster, const struct ring *after, const struct ring_diff *plan,
                    bool exact, struct arena *arena, struct estimate *estimate,
                    shardring_error **error)
 {
     const struct map *map = cluster->map;
-    struct counting counting = {map, plan, ring_as_arrays(arena, after), exact, estimate};
+    struct counting counting = {map, plan, inspect_ring_arrays(arena, after), exact, estimate};
 
     *estimate = (struct estimate){
         .before = arena_array(arena, map->shard_count, sizeof(struct amount)),

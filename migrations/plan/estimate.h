@@ -19,7 +19,7 @@ struct estimate {
 
 /* Counts the sharded tables' rows by their owner in the map and in `after`. */
 MUST_CHECK bool estimate_plan(struct cluster *cluster, const struct ring *after,
-                              const struct plan *plan, bool exact, struct arena *arena,
+                              const struct ring_diff *plan, bool exact, struct arena *arena,
                               struct estimate *estimate, shardring_error **error);
 
 /* How to read a table: whole, or a sample that is as exact for a big table as for a small one. */

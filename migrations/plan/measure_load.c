@@ -171,7 +171,7 @@ bool measure_load(struct cluster *cluster, enum measure measure, bool exact, str
         .map = map,
         .measure = measure,
         .exact = exact,
-        .firsts = ring_as_arrays(arena, ranges).firsts,
+        .firsts = inspect_ring_arrays(arena, ranges).firsts,
         .arena = arena,
         .scratch = &scratch,
         .results = (const PGresult **)arena_array(&scratch, map->shard_count, sizeof(PGresult *)),

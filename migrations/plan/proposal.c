@@ -33,7 +33,7 @@ void proposal_free(struct proposal *proposal)
         return;
     change_free(proposal->previous);
     map_free(proposal->target);
-    plan_free(proposal->plan);
+    ring_diff_free(proposal->plan);
     findings_free(&proposal->findings);
     arena_free(&proposal->arena);
     free(proposal);
@@ -219,7 +219,7 @@ bool proposal_place_weights(struct proposal *proposal, const struct shard **cont
 
 bool proposal_examine(struct proposal *proposal, shardring_error **error)
 {
-    proposal->plan = plan_between(proposal->cluster->map->ring, proposal->target->ring);
+    proposal->plan = ring_diff_between(proposal->cluster->map->ring, proposal->target->ring);
 
     const struct preflight_plan planned = {
         .target = proposal->target,

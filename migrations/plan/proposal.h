@@ -21,7 +21,7 @@ struct proposal {
     struct change *previous; /* the newest so far, or NULL */
 
     struct map *target; /* the same shards, with the weights, ring and pins that they are to have */
-    struct plan *plan;
+    struct ring_diff *plan;
     struct estimate estimate;
     struct findings findings;
 };

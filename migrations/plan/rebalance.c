@@ -61,8 +61,8 @@ bool rebalance_place(struct proposal *proposal, enum measure measure, struct reb
     if (loads->total == 0)
         return nothing_to_move(proposal, "no sharded table has rows");
 
-    map_set_ring(target, level_slices(target, loads->slices, loads->slice_count,
-                                      loads->sampled ? SAMPLED_TOLERANCE : COUNTED_TOLERANCE));
+    map_set_ring(target, by_load_place(target, loads->slices, loads->slice_count,
+                                       loads->sampled ? SAMPLED_TOLERANCE : COUNTED_TOLERANCE));
     judge(rebalance, target, &proposal->arena);
     return true;
 }

@@ -62,7 +62,7 @@ static bool restore(struct cluster *cluster, struct session *model, struct sessi
 
     /* A former shard keeps its shardring schema, which may be of an older format. */
     if (!dumped_find(session, &dumped, error) ||
-        (!dumped && !formats_upgrade(cluster, session, error)))
+        (!dumped && !cluster_upgrade_shard(cluster, session, error)))
         return false;
 
     /* Lock before comparing: an earlier operator's COMMIT of this schema may be on its way. */
@@ -74,7 +74,7 @@ static bool restore(struct cluster *cluster, struct session *model, struct sessi
     /* The dump has the guard triggers, so shardring's schema goes before it, owning no token. */
     const char *dump = match.has_schema ? "" : pg_dump_schema(arena, model, session, error);
     if (!dump || !grants_prepare(model, session, error) ||
-        !guards_install(session, cluster->map, error) || !session_run(session, dump, NULL, error))
+        !install_schema(session, cluster->map, error) || !session_run(session, dump, NULL, error))
         return false;
 
     /* The grants commit with the schema, and so before any row arrives. */
@@ -88,7 +88,7 @@ bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **
 
     /* A session of its own, since a dump changes the settings. */
     struct session *session =
-        model ? cluster_connect(cluster, shard, cluster_watch(cluster), error) : NULL;
+        model ? cluster_connect(cluster, shard, cluster_stop_check(cluster), error) : NULL;
     const bool restored = session && restore(cluster, model, session, &arena, error);
 
     /* If pg_dump failed because the model is down, report that, so that the caller tries again. */
@@ -98,7 +98,7 @@ bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **
     arena_free(&arena);
     return restored && (session = cluster_session(cluster, shard, error)) &&
            cluster_admit(cluster, shard, error) &&
-           guards_fit(session, cluster->map, blocker_notices(cluster), error);
+           install_guards(session, cluster->map, cluster_blocker_sink(cluster), error);
 }
 
 static bool copy_table(struct session *source, struct session *target, const struct shape *shape,
@@ -114,13 +114,13 @@ static bool copy_table(struct session *source, struct session *target, const str
             return filled != NULL;
     }
 
-    const char *checksum = checksum_query(arena, shape, format(arena, "%s t", name));
+    const char *checksum = inspect_checksum_query(arena, shape, format(arena, "%s t", name));
     if (!session_runf(target, error, "DELETE FROM %s", name) ||
-        !stream_rows(source, format(arena, "SELECT %s FROM %s", shape->columns, name), target, name,
-                     shape, meter, error) ||
+        !copy_pipe_rows(source, format(arena, "SELECT %s FROM %s", shape->columns, name), target,
+                        name, shape, meter, error) ||
         !session_run(source, checksum, NULL, error) || !session_run(target, checksum, NULL, error))
         return false;
-    if (!checksums_agree(source->result, target->result))
+    if (!inspect_checksums_agree(source->result, target->result))
         return fail(error, SHARDRING_SQL, "the copy of %s on shard \"%s\" differs from its source",
                     name, target->shard);
     return session_maintain(target, "ANALYZE (SKIP_LOCKED)", name, error);

@@ -23,8 +23,8 @@ static bool in_turn(struct cluster *cluster, enum shard_set set, shard_step *ste
 
 static bool fit_guards(struct cluster *cluster, const char *shard, shardring_error **error)
 {
-    return guards_fit(cluster_member(cluster, shard), cluster->map, blocker_notices(cluster),
-                      error);
+    return install_guards(cluster_member(cluster, shard), cluster->map,
+                          cluster_blocker_sink(cluster), error);
 }
 
 static bool give_schema(struct cluster *cluster, const char *shard, shardring_error **error)
@@ -41,7 +41,7 @@ static bool give_tables(struct cluster *cluster, const char *shard, shardring_er
 
     cluster_announce(cluster, "reference", "copying reference and local tables to shard \"%s\"",
                      shard);
-    return target && wait_for_writers(model, blocker_notices(cluster), error) &&
+    return target && wait_for_writers(model, cluster_blocker_sink(cluster), error) &&
            clone_tables(cluster, model, target, cluster->map, error);
 }
 
@@ -56,7 +56,7 @@ static bool record_fill(struct cluster *cluster, int64_t change, shardring_error
     while (each_shard_next(&walk, error)) {
         const struct shard *shard = &cluster->map->shards[walk.index];
 
-        if ((shard->weight > 0 || shard_is_joining(cluster->map, shard)) &&
+        if ((shard->weight > 0 || shard_is_new(cluster->map, shard)) &&
             !session_runf(walk.session, error,
                           "INSERT INTO shardring.fills VALUES (%" PRId64 ") ON CONFLICT DO NOTHING",
                           change))

@@ -99,7 +99,8 @@ static bool record(struct division *division, struct session *session, const cha
                division->number < 0 ? " ON CONFLICT DO NOTHING" : "");
 
     return division->cluster->access == ACCESS_READ ||
-           run_gently(session, sql, division->name, blocker_notices(division->cluster), error);
+           wait_and_run_ddl(session, sql, division->name, cluster_blocker_sink(division->cluster),
+                            error);
 }
 
 static bool read_parts(struct division *division, const struct sequences *all,
@@ -174,8 +175,9 @@ static bool shorten_again(struct cluster *cluster, int64_t change, const struct 
             const int64_t first = result_integer(received, row, 1);
 
             if (given && given->value < first && first <= given->range.last &&
-                !run_gently(all[i].session, sequence_shorten(arena, given, first - given->step),
-                            given->name, blocker_notices(cluster), error))
+                !wait_and_run_ddl(all[i].session,
+                                  sequence_shorten(arena, given, first - given->step), given->name,
+                                  cluster_blocker_sink(cluster), error))
                 return false;
         }
     return received != NULL;
@@ -194,7 +196,7 @@ bool ids_give_first(struct cluster *cluster, int64_t change, shardring_error **e
 
         struct session *receiver = cluster_session(cluster, map->shards[i].name, error);
         done = receiver && shorten_again(cluster, change, all, receiver, &arena, error);
-        if (!shard_is_joining(map, &map->shards[i]))
+        if (!shard_is_new(map, &map->shards[i]))
             continue;
 
         struct sequences own = {0};

@@ -18,7 +18,7 @@ static bool limit_rate(struct meter *meter, int64_t bytes, struct stop_check sto
             meter->due = now - 100;
         meter->due += 1000.0 * (double)bytes / (double)meter->max_rate;
     }
-    return watch_sleep(stop_check, (int64_t)(meter->due - now), error);
+    return session_sleep(stop_check, (int64_t)(meter->due - now), error);
 }
 
 static bool forward_rows(struct session *source, struct session *target, struct meter *meter,
@@ -54,9 +54,9 @@ static bool forward_rows(struct session *source, struct session *target, struct 
     }
 }
 
-bool stream_rows(struct session *source, const char *query, struct session *target,
-                 const char *table, const struct shape *shape, struct meter *meter,
-                 shardring_error **error)
+bool copy_pipe_rows(struct session *source, const char *query, struct session *target,
+                    const char *table, const struct shape *shape, struct meter *meter,
+                    shardring_error **error)
 {
     struct arena arena = {0};
     const char *form = shape->binary ? "binary" : "text";

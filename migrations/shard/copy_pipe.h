@@ -11,9 +11,9 @@ struct meter {
 };
 
 /* Copies the rows of `query` on the source into `table`, in the target's transaction. */
-MUST_CHECK bool stream_rows(struct session *source, const char *query, struct session *target,
-                            const char *table, const struct shape *shape, struct meter *meter,
-                            shardring_error **error);
+MUST_CHECK bool copy_pipe_rows(struct session *source, const char *query, struct session *target,
+                               const char *table, const struct shape *shape, struct meter *meter,
+                               shardring_error **error);
 
 /* Keeps users' triggers, foreign keys and the guard out of a transaction's writes. */
 #define AS_MOVER "SET LOCAL session_replication_role = replica; SET LOCAL shardring.mover = on"

@@ -153,5 +153,5 @@ bool formats_run_upgrade(struct session *session, int from, struct blocker_sink 
 {
     /* Whoever holds a lock that the upgrade needs has one on shardring.cluster too. */
     return send_script(session, from, error) &&
-           run_gently(session, sql_shard_run, "shardring.cluster", sink, error);
+           wait_and_run_ddl(session, sql_shard_run, "shardring.cluster", sink, error);
 }

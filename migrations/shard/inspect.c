@@ -70,7 +70,7 @@ bool inspect_shapes(struct session *session, struct arena *arena, const struct m
     return rows != NULL;
 }
 
-const struct shape *shape_of(const struct shapes *shapes, int64_t table_id)
+const struct shape *inspect_find_shape(const struct shapes *shapes, int64_t table_id)
 {
     for (size_t i = 0; i < shapes->count; i++)
         if (shapes->items[i].table->id == table_id)
@@ -117,19 +117,19 @@ bool inspect_renames(struct session *session, struct map *map, shardring_error *
     return rows != NULL;
 }
 
-const char *checksum_query(struct arena *arena, const struct shape *shape, const char *rows)
+const char *inspect_checksum_query(struct arena *arena, const struct shape *shape, const char *rows)
 {
     return format(arena, "SELECT sum(%s), count(*), sum(%s) FROM %s", shape->hash, shape->size,
                   rows);
 }
 
-bool checksums_agree(const PGresult *one, const PGresult *other)
+bool inspect_checksums_agree(const PGresult *one, const PGresult *other)
 {
     return strcmp(PQgetvalue(one, 0, CHECKSUM_HASH), PQgetvalue(other, 0, CHECKSUM_HASH)) == 0 &&
            result_integer(one, 0, CHECKSUM_ROWS) == result_integer(other, 0, CHECKSUM_ROWS);
 }
 
-struct ring_arrays ring_as_arrays(struct arena *arena, const struct ring *ring)
+struct ring_arrays inspect_ring_arrays(struct arena *arena, const struct ring *ring)
 {
     struct lines firsts = {.separator = ","}, owners = {.separator = ","};
 

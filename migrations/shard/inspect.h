@@ -40,7 +40,7 @@ struct shapes {
 MUST_CHECK bool inspect_shapes(struct session *session, struct arena *arena, const struct map *map,
                                enum table_role role, const char *log_suffix, struct shapes *shapes,
                                shardring_error **error);
-const struct shape *shape_of(const struct shapes *shapes, int64_t table_id);
+const struct shape *inspect_find_shape(const struct shapes *shapes, int64_t table_id);
 
 /* How two shards' definitions differ, a line for each; "" if they agree, NULL on failure. */
 const char *inspect_differences(struct session *one, struct session *other, struct arena *arena,
@@ -52,12 +52,13 @@ MUST_CHECK bool inspect_renames(struct session *session, struct map *map, shardr
 /* A query for the checksum of `rows`, such as "users t WHERE ...", and the columns of its result.
  */
 enum { CHECKSUM_HASH, CHECKSUM_ROWS, CHECKSUM_BYTES };
-const char *checksum_query(struct arena *arena, const struct shape *shape, const char *rows);
-bool checksums_agree(const PGresult *one, const PGresult *other);
+const char *inspect_checksum_query(struct arena *arena, const struct shape *shape,
+                                   const char *rows);
+bool inspect_checksums_agree(const PGresult *one, const PGresult *other);
 
 /* A ring as SQL arrays: a token's owner is (owners)[width_bucket(token, firsts)]. */
 struct ring_arrays {
     const char *firsts, *owners;
 };
 
-struct ring_arrays ring_as_arrays(struct arena *arena, const struct ring *ring);
+struct ring_arrays inspect_ring_arrays(struct arena *arena, const struct ring *ring);

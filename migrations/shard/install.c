@@ -32,7 +32,7 @@ bool install_map(struct session *session, const struct map *map, shardring_error
     return done;
 }
 
-bool guards_install(struct session *session, const struct map *map, shardring_error **error)
+bool install_schema(struct session *session, const struct map *map, shardring_error **error)
 {
     struct arena arena = {0};
     const PGresult *functions = NULL;
@@ -47,8 +47,8 @@ bool guards_install(struct session *session, const struct map *map, shardring_er
     return done;
 }
 
-bool guards_fit(struct session *session, const struct map *map, struct blocker_sink sink,
-                shardring_error **error)
+bool install_guards(struct session *session, const struct map *map, struct blocker_sink sink,
+                    shardring_error **error)
 {
     struct arena arena = {0};
     const PGresult *needed = inspect(session, &arena, map, sql_shard_guards, PARAMS("f"), error);
@@ -56,8 +56,8 @@ bool guards_fit(struct session *session, const struct map *map, struct blocker_s
 
     /* One to a transaction: locks on two tables could deadlock with the application. */
     for (int i = 0; done && i < PQntuples(needed); i++)
-        done = run_gently(session, PQgetvalue(needed, i, GUARD_STATEMENT),
-                          PQgetvalue(needed, i, GUARD_RELATION), sink, error);
+        done = wait_and_run_ddl(session, PQgetvalue(needed, i, GUARD_STATEMENT),
+                                PQgetvalue(needed, i, GUARD_RELATION), sink, error);
 
     arena_free(&arena);
     return done;

@@ -8,7 +8,7 @@
  * In the caller's transaction, makes the database this shard of the cluster, owning nothing.
  * One that was a shard of the cluster before keeps its schema, which is upgraded if need be.
  */
-MUST_CHECK bool guards_install(struct session *session, const struct map *map,
+MUST_CHECK bool install_schema(struct session *session, const struct map *map,
                                shardring_error **error);
 
 /* Stores the map on the shard, unless that has a newer one. */
@@ -16,8 +16,8 @@ MUST_CHECK bool install_map(struct session *session, const struct map *map,
                             shardring_error **error);
 
 /* Makes the shard's triggers match the map's tables. Does nothing if they do. */
-MUST_CHECK bool guards_fit(struct session *session, const struct map *map, struct blocker_sink sink,
-                           shardring_error **error);
+MUST_CHECK bool install_guards(struct session *session, const struct map *map,
+                               struct blocker_sink sink, shardring_error **error);
 
 /* The columns of schema/shard/guards.sql. */
-enum { GUARD_STATEMENT, GUARD_RELATION, GUARD_AMISS };
+enum { GUARD_STATEMENT, GUARD_RELATION, GUARD_PROBLEM };

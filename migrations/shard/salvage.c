@@ -58,8 +58,8 @@ static bool fetch_hashes(const struct salvage *salvage, struct session *keeper,
         query = format(arena, "%s UNION ALL SELECT %s, true FROM %s l", query,
                        identity_hash(shape->identity.in_log, arena), shape->log);
     return session_run(keeper, "TRUNCATE shardring.other_rows", NULL, error) &&
-           stream_rows(other, query, keeper, "shardring.other_rows", &hashes, &(struct meter){0},
-                       error) &&
+           copy_pipe_rows(other, query, keeper, "shardring.other_rows", &hashes, &(struct meter){0},
+                          error) &&
            session_run(keeper, "ANALYZE shardring.other_rows", NULL, error);
 }
 
@@ -97,7 +97,7 @@ bool salvage_unmatched(const struct salvage *salvage, struct session *keeper, st
 
     for (size_t i = 0; done && i < ours.count; i++)
         done = keep_unmatched(salvage, keeper, other, &ours.items[i],
-                              shape_of(&theirs, ours.items[i].table->id), &arena, error);
+                              inspect_find_shape(&theirs, ours.items[i].table->id), &arena, error);
     arena_free(&arena);
     return done && session_run(keeper, "DROP TABLE shardring.other_rows", NULL, error);
 }

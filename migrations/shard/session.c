@@ -74,7 +74,7 @@ void session_close(struct session *session)
     free(session);
 }
 
-bool watch_sleep(struct stop_check stop_check, int64_t milliseconds, shardring_error **error)
+bool session_sleep(struct stop_check stop_check, int64_t milliseconds, shardring_error **error)
 {
     const int64_t end = clock_now() + milliseconds;
 

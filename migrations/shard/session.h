@@ -16,8 +16,6 @@ enum access {
     ACCESS_OPERATE /* holds the operator's lock on every shard that it talks to */
 };
 
-#define watch stop_check /* the old name */
-
 /* Called often while a session waits. If it fails, so does the wait, and the connection closes. */
 struct stop_check {
     bool (*check)(void *context, shardring_error **error);
@@ -80,8 +78,8 @@ MUST_CHECK bool session_end_copy(struct session *session, shardring_error **erro
 bool session_lose(struct session *session, shardring_error **error);
 
 /* Sleeps, unless `stop_check` fails first. It is called at least once. */
-MUST_CHECK bool watch_sleep(struct stop_check stop_check, int64_t milliseconds,
-                            shardring_error **error);
+MUST_CHECK bool session_sleep(struct stop_check stop_check, int64_t milliseconds,
+                              shardring_error **error);
 
 /* Quoted for SQL. The session must be connected. */
 char *session_literal(const struct session *session, struct arena *arena, const char *text);

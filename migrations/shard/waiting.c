@@ -24,7 +24,7 @@ static bool wait_out(struct session *session, const char *now, const char *block
             sink.blocked(sink.context, format(&arena, "%s on shard \"%s\"", who, session->shard));
             told = true;
         }
-        if (!watch_sleep(session->stop_check, pause, error)) {
+        if (!session_sleep(session->stop_check, pause, error)) {
             who = NULL;
             break;
         }
@@ -70,8 +70,8 @@ static bool name_holders(struct session *session, const char *relation, struct b
     return who != NULL;
 }
 
-bool run_gently(struct session *session, const char *sql, const char *relation,
-                struct blocker_sink sink, shardring_error **error)
+bool wait_and_run_ddl(struct session *session, const char *sql, const char *relation,
+                      struct blocker_sink sink, shardring_error **error)
 {
     const int64_t start = clock_now();
     shardring_error *failure = NULL;
@@ -84,7 +84,7 @@ bool run_gently(struct session *session, const char *sql, const char *relation,
         error_clear(&failure);
         if (clock_now() - start >= QUIET_MS && !name_holders(session, relation, sink, error))
             return false;
-        if (!watch_sleep(session->stop_check, 4 * (int64_t)timeout, error))
+        if (!session_sleep(session->stop_check, 4 * (int64_t)timeout, error))
             return false;
     }
     if (clock_now() - start >= QUIET_MS)

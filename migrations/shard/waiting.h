@@ -23,5 +23,5 @@ MUST_CHECK bool wait_for_standbys(struct session *session, struct blocker_sink s
  * Runs DDL that locks `relation`, in a transaction of its own. All traffic would queue behind
  * its wait for the lock, so it waits only briefly, and tries again.
  */
-MUST_CHECK bool run_gently(struct session *session, const char *sql, const char *relation,
-                           struct blocker_sink sink, shardring_error **error);
+MUST_CHECK bool wait_and_run_ddl(struct session *session, const char *sql, const char *relation,
+                                 struct blocker_sink sink, shardring_error **error);

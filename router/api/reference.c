@@ -87,7 +87,7 @@ static bool takes_part(const struct writer *writer, uint32_t index)
     const struct shard *shard = &writer->view->shards[index];
 
     for (size_t i = 0; i < writer->count; i++)
-        if (has_word(PQgetvalue(writer->parts[i].state, 0, STANDING_FOLLOWERS), shard->name))
+        if (has_word(PQgetvalue(writer->parts[i].state, 0, REFERENCE_FOLLOWERS), shard->name))
             return true;
     return shard->weight > 0 || ring_share(&writer->view->ring, index) > 0;
 }
@@ -122,7 +122,7 @@ static enum request_outcome lock_all(struct writer *writer)
         part->shard = map->shards[i].name;
         if (!lock_part(writer, part))
             return router_view(writer->router) == writer->view ? ATTEMPT_FAILED : ATTEMPT_OLD_MAP;
-        if (state_number(part, STANDING_REVISION) > map->revision)
+        if (state_number(part, REFERENCE_REVISION) > map->revision)
             return ATTEMPT_OLD_MAP;
     }
     return ATTEMPT_SERVED;
@@ -160,17 +160,17 @@ static enum outcome commit_part(void *router, struct commit_part *commit, shardr
 bool reference_in_step(const PGresult *ahead, const PGresult *other, const char *shard,
                        bool *behind, shardring_error **error)
 {
-    const int64_t lag = strtoll(PQgetvalue(ahead, 0, STANDING_SERIAL), NULL, 10) -
-                        strtoll(PQgetvalue(other, 0, STANDING_SERIAL), NULL, 10);
+    const int64_t lag = strtoll(PQgetvalue(ahead, 0, REFERENCE_SERIAL), NULL, 10) -
+                        strtoll(PQgetvalue(other, 0, REFERENCE_SERIAL), NULL, 10);
 
     *behind = lag == 1;
-    if (*behind || strcmp(PQgetvalue(ahead, 0, STANDING_SIGNATURE),
-                          PQgetvalue(other, 0, STANDING_SIGNATURE)) == 0)
+    if (*behind || strcmp(PQgetvalue(ahead, 0, REFERENCE_SIGNATURE),
+                          PQgetvalue(other, 0, REFERENCE_SIGNATURE)) == 0)
         return true;
     fail(error, SHARDRING_MISUSE, "shard \"%s\" has not had the same reference writes as the rest",
          shard);
     error_detail(error, "It has had %s, and another shard %s, as after a restore from a backup.",
-                 PQgetvalue(other, 0, STANDING_SERIAL), PQgetvalue(ahead, 0, STANDING_SERIAL));
+                 PQgetvalue(other, 0, REFERENCE_SERIAL), PQgetvalue(ahead, 0, REFERENCE_SERIAL));
     error_hint(error, "Copy the reference tables and shardring.reference to it from another "
                       "shard, as docs/application/reference-tables.md shows.");
     return error_shard(error, shard);
@@ -187,7 +187,8 @@ static enum request_outcome finish_last_write(struct writer *writer)
     PGresult *write = NULL;
 
     for (size_t i = 1; i < writer->count; i++)
-        if (state_number(&writer->parts[i], STANDING_SERIAL) > state_number(ahead, STANDING_SERIAL))
+        if (state_number(&writer->parts[i], REFERENCE_SERIAL) >
+            state_number(ahead, REFERENCE_SERIAL))
             ahead = &writer->parts[i];
     for (size_t i = 0; outcome != ATTEMPT_FAILED && i < writer->count; i++) {
         struct part *part = &writer->parts[i];

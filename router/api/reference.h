@@ -15,7 +15,7 @@ MUST_CHECK bool reference_write(shardring *router, reference_work *work, void *c
 
 /* Takes a shard's reference lock. Its result is the shard's state, with these columns. */
 #define REFERENCE_ENTER "SELECT * FROM shardring.reference_enter()"
-enum { STANDING_SERIAL, STANDING_SIGNATURE, STANDING_REVISION, STANDING_FOLLOWERS };
+enum { REFERENCE_SERIAL, REFERENCE_SIGNATURE, REFERENCE_REVISION, REFERENCE_FOLLOWERS };
 
 /* Fails unless `shard`, whose state is `other`, has had the writes of `ahead`, or all but one. */
 MUST_CHECK bool reference_in_step(const PGresult *ahead, const PGresult *other, const char *shard,

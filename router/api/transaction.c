@@ -82,7 +82,7 @@ static PGTransactionStatusType reclaim(struct connection *connection)
 {
     PGconn *postgres = connection->postgres;
 
-    PQsetNoticeReceiver(postgres, drop_notice, NULL);
+    PQsetNoticeReceiver(postgres, connect_drop_notice, NULL);
     /* Notice a closed connection now. After sending the COMMIT, it would be in doubt. */
     while (PQtransactionStatus(postgres) == PQTRANS_INTRANS && connection_has_input(connection))
         if (!PQconsumeInput(postgres))

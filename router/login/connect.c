@@ -15,7 +15,7 @@
 #include "router/base/conninfo.h"
 #include "router/base/text.h"
 
-void drop_notice(void *context, const PGresult *notice)
+void connect_drop_notice(void *context, const PGresult *notice)
 {
     (void)context;
     (void)notice;
@@ -30,7 +30,7 @@ static PGconn *connect_within(const PQconninfoOption *options, int64_t timeout)
     PostgresPollingStatusType state = PGRES_POLLING_WRITING;
 
     free(dsn);
-    PQsetNoticeReceiver(connection, drop_notice, NULL);
+    PQsetNoticeReceiver(connection, connect_drop_notice, NULL);
     PQsetErrorVerbosity(connection, PQERRORS_VERBOSE); /* the only way to a login's SQLSTATE */
     while (PQstatus(connection) != CONNECTION_BAD && state != PGRES_POLLING_OK) {
         struct pollfd socket = {.fd = PQsocket(connection),
@@ -91,7 +91,7 @@ static bool try_other_hosts(PQconninfoOption *options, PGconn *connection)
     return again;
 }
 
-PGconn *dial(PQconninfoOption *options, int64_t timeout)
+PGconn *connect_server(PQconninfoOption *options, int64_t timeout)
 {
     if (has_several_hosts(options) && !conninfo_set(options, "target_session_attrs", "primary"))
         return NULL;
@@ -142,7 +142,7 @@ static const struct cause *cause_of(const PGconn *connection)
     return cause;
 }
 
-bool dial_was_refused(const PGconn *connection)
+bool connect_was_refused(const PGconn *connection)
 {
     return PQstatus(connection) == CONNECTION_BAD &&
            strcmp(cause_of(connection)->sqlstate, SQLSTATE_LOGIN_REFUSED) == 0;
@@ -163,7 +163,7 @@ static void shorten(char *message)
     }
 }
 
-bool dial_fail(const PGconn *connection, shardring_error **error)
+bool connect_fail(const PGconn *connection, shardring_error **error)
 {
     if (!connection)
         return fail_no_memory(error);

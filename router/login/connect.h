@@ -12,10 +12,10 @@
  * what PQconnectdb() would: a connection to PQfinish(), good or bad, or NULL. It may edit
  * `options`.
  */
-PGconn *dial(PQconninfoOption *options, int64_t timeout);
+PGconn *connect_server(PQconninfoOption *options, int64_t timeout);
 
-/* Says why dial() gave that bad connection, and what to try. */
-bool dial_fail(const PGconn *connection, shardring_error **error);
-bool dial_was_refused(const PGconn *connection);
+/* Says why connect_server() gave that bad connection, and what to try. */
+bool connect_fail(const PGconn *connection, shardring_error **error);
+bool connect_was_refused(const PGconn *connection);
 
-void drop_notice(void *context, const PGresult *notice);
+void connect_drop_notice(void *context, const PGresult *notice);

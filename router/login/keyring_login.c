@@ -114,7 +114,7 @@ static PGconn *try_other_secrets(struct keyring *keyring, PQconninfoOption *opti
             conninfo_set(options, "password", NULL) &&
             conninfo_fill(options, candidates.secrets[i]) &&
             keyring_secure(keyring, candidates.shards[i], options, NULL)) {
-            PGconn *attempt = dial(options, keyring->config->connect_timeout);
+            PGconn *attempt = connect_server(options, keyring->config->connect_timeout);
 
             connection = PQstatus(attempt) == CONNECTION_OK ? attempt : refused;
             PQfinish(connection == refused ? attempt : refused);
@@ -149,14 +149,14 @@ static PGconn *log_in(struct keyring *keyring, const struct shard *shard, PQconn
     PGconn *connection = NULL;
 
     if (add_credentials(keyring, options, shard) && add_defaults(options, application))
-        connection = dial(options, keyring->config->connect_timeout);
-    if (connection && dial_was_refused(connection))
+        connection = connect_server(options, keyring->config->connect_timeout);
+    if (connection && connect_was_refused(connection))
         connection = try_other_secrets(keyring, options, connection);
 
     if (PQstatus(connection) == CONNECTION_OK) {
         note_login(keyring, options, shard->name, connection);
     } else {
-        dial_fail(connection, error);
+        connect_fail(connection, error);
         PQfinish(connection);
         connection = NULL;
     }

@@ -18,7 +18,7 @@ bool probe_server(const struct connection *connection, int64_t timeout)
     if (options && conninfo_set(options, "host", PQhost(postgres)) &&
         conninfo_set(options, "hostaddr", PQhostaddr(postgres)) &&
         conninfo_set(options, "port", PQport(postgres)))
-        probe = dial(options, timeout);
+        probe = connect_server(options, timeout);
 
     const bool answered = PQstatus(probe) == CONNECTION_OK || PQstatus(probe) == CONNECTION_BAD;
 

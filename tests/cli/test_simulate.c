@@ -40,7 +40,8 @@ static void modulo_agrees_with_counting_keys(void **state)
 
             for (uint32_t token = 0; token < before * after; token++)
                 moved += token % before != token % after;
-            assert_true(fabs(simulate_modulo(before, after).moved - moved / before / after) < 1e-6);
+            assert_true(fabs(simulation_modulo(before, after).moved - moved / before / after) <
+                        1e-6);
         }
     }
 }

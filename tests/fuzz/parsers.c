@@ -8,6 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "migrations/load/notation.h"
+#include "migrations/load/records.h"
 #include "router/base/text.h"
 #include "router/host/address.h"
 #include "router/host/passwords.h"
@@ -15,8 +17,6 @@
 #include "router/map/table_names.h"
 #include "router/map/token.h"
 #include "router/statement/prepared.h"
-#include "migrations/load/notation.h"
-#include "migrations/load/records.h"
 #include "tools/shardctl/cli/arguments.h"
 #include "tools/shardctl/command_table.h"
 #include "tools/shardctl/data/sql_text.h"

@@ -52,10 +52,10 @@ static double change(struct map *map, const double *weights, const bool *partner
     for (size_t i = 0; i < ring->count; i++)
         assert_true(ring->vnodes[i].shard < map->shard_count && weights[ring->vnodes[i].shard] > 0);
 
-    struct plan *diff = plan_between(map->ring, ring);
-    const double moved = plan_moved_fraction(diff);
+    struct ring_diff *diff = ring_diff_between(map->ring, ring);
+    const double moved = ring_diff_fraction(diff);
 
-    plan_free(diff);
+    ring_diff_free(diff);
     map_set_ring(map, ring);
     for (size_t i = 0; i < map->shard_count; i++)
         map->shards[i].weight = weights[i];

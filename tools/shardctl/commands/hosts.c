@@ -19,8 +19,8 @@ int run_join(struct invocation *invocation)
     struct arena *arena = &invocation->arena;
 
     invocation->cluster = cluster;
-    const bool done = cluster_join(cluster, invocation->catalog, invocation->arguments[0],
-                                   &invocation->findings, &invocation->error);
+    const bool done = join_host(cluster, invocation->catalog, invocation->arguments[0],
+                                &invocation->findings, &invocation->error);
     if (done)
         print_findings(stderr, &invocation->findings);
     if (done && set_document(invocation, join_to_json(cluster, &invocation->findings)))
@@ -84,7 +84,7 @@ int run_shard_set(struct invocation *invocation)
 
     struct cluster *cluster = open_cluster(invocation, ACCESS_OPERATE);
     const bool done =
-        cluster && cluster_readdress(cluster, wanted, &invocation->findings, &invocation->error);
+        cluster && set_address(cluster, wanted, &invocation->findings, &invocation->error);
     if (done)
         report_addresses(invocation, map_shard(cluster->map, wanted.shard));
     return done ? EXIT_DONE : EXIT_FAILED;

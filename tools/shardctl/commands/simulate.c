@@ -75,13 +75,13 @@ int run_simulate(struct invocation *invocation)
         return EXIT_USAGE;
 
     json_t *results = json_array();
-    add_result(results, "modulo", 0, simulate_modulo(before, after));
+    add_result(results, "modulo", 0, simulation_modulo(before, after));
     for (size_t i = 0; i <= LENGTH(vnode_counts); i++) {
         const int vnodes = i < LENGTH(vnode_counts) ? vnode_counts[i] : 0;
         const enum placement placement = vnodes > 0 ? PLACEMENT_HASHED : PLACEMENT_BALANCED;
         struct simulation result;
 
-        if (!simulate_ring(placement, vnodes, before, after, &result, &invocation->error)) {
+        if (!simulation_ring(placement, vnodes, before, after, &result, &invocation->error)) {
             json_decref(results);
             return EXIT_FAILED;
         }
@@ -89,7 +89,7 @@ int run_simulate(struct invocation *invocation)
     }
     if (set_document(invocation, json_pack("{si si sf so}", "shards_before", (int)before,
                                            "shards_after", (int)after, "least_fraction",
-                                           simulate_least(before, after), "placements", results)))
+                                           simulation_least(before, after), "placements", results)))
         print_results(&invocation->arena, invocation->document);
     return EXIT_DONE;
 }

@@ -131,7 +131,7 @@ static void print_change(struct invocation *invocation, const struct change *cha
 static json_t *open_change_to_json(struct cluster *cluster, struct change *change)
 {
     struct session *session = cluster_any(cluster, NULL);
-    const char *holder = session ? cluster_operator(session) : NULL;
+    const char *holder = session ? login_lock_holder(session) : NULL;
 
     entry_report(change, "step", json_string(kinds_step(change)));
     entry_report(change, "held_by", holder && *holder ? json_any_string(holder) : json_null());

@@ -47,7 +47,7 @@ static int commit(struct invocation *invocation, bool examined, const char *verb
         set_document(invocation, json_pack("{sb so}", "dry_run", dry_run, "findings",
                                            findings_to_json(findings)));
         done = require_no_problems(findings, "; nothing was changed", &invocation->error) &&
-               (dry_run || tables_commit(cluster, &invocation->error));
+               (dry_run || register_commit(cluster, &invocation->error));
     }
     if (done && option(invocation, OPTION_JSON))
         json_object_set_new(invocation->document, "tables", tables_to_json(cluster->map));
@@ -70,8 +70,8 @@ int run_table_add(struct invocation *invocation)
 
     const bool examined =
         open_cluster(invocation, ACCESS_OPERATE) &&
-        tables_add(invocation->cluster, invocation->arguments, invocation->argument_count, role,
-                   key, &invocation->findings, &invocation->error);
+        register_add(invocation->cluster, invocation->arguments, invocation->argument_count, role,
+                     key, &invocation->findings, &invocation->error);
     return commit(invocation, examined,
                   format(&invocation->arena, "registered as %s", table_role_names[role]));
 }
@@ -80,8 +80,8 @@ int run_table_remove(struct invocation *invocation)
 {
     const bool examined =
         open_cluster(invocation, ACCESS_OPERATE) &&
-        tables_remove(invocation->cluster, invocation->arguments, invocation->argument_count,
-                      &invocation->findings, &invocation->error);
+        register_remove(invocation->cluster, invocation->arguments, invocation->argument_count,
+                        &invocation->findings, &invocation->error);
 
     return commit(invocation, examined, "unregistered");
 }

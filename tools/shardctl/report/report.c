@@ -41,7 +41,7 @@ static json_t *amounts_by_table(const struct proposal *proposal, size_t first, s
 static json_t *move_to_json(const struct proposal *proposal, size_t index)
 {
     const struct map *map = proposal->target;
-    const struct plan_move *move = &proposal->plan->moves[index];
+    const struct ring_diff_move *move = &proposal->plan->moves[index];
     const struct amount amount = amount_at(proposal->estimate.moves, index);
 
     return must(json_pack("{ss ss sf sI sI so so}", "source", map->shards[move->source].name,
@@ -96,12 +96,12 @@ static void add_comparisons(json_t *report)
         least += fmax(0, had - has);
     }
     json_object_update_new(
-        report,
-        must(json_pack("{sI sI sf so}", "shards_before", before, "shards_after", after,
-                       "least_fraction", least, "modulo_fraction",
-                       before == after || before == 0
-                           ? json_null()
-                           : json_real(simulate_modulo((uint32_t)before, (uint32_t)after).moved))));
+        report, must(json_pack(
+                    "{sI sI sf so}", "shards_before", before, "shards_after", after,
+                    "least_fraction", least, "modulo_fraction",
+                    before == after || before == 0
+                        ? json_null()
+                        : json_real(simulation_modulo((uint32_t)before, (uint32_t)after).moved))));
 }
 
 static json_t *time_to_json(const struct proposal *proposal)
@@ -109,7 +109,7 @@ static json_t *time_to_json(const struct proposal *proposal)
     if (!proposal->estimate.moves)
         return json_null();
 
-    const struct pace pace = pace_forecast(proposal);
+    const struct pace pace = duration_forecast(proposal);
     const char *basis = pace.is_capped ? "max-rate" : pace.measured ? "measured" : "default";
     return must(
         json_pack("{sf ss sI sI si sb}", "seconds", pace.seconds, "basis", basis, "rate",
@@ -129,7 +129,7 @@ json_t *report_of(const struct proposal *proposal, const char *command)
 
     json_t *report = must(
         json_pack("{so ss sf sb sb so so so}", "command", json_any_string(command), "state",
-                  "planned", "moved_fraction", plan_moved_fraction(proposal->plan), "counted",
+                  "planned", "moved_fraction", ring_diff_fraction(proposal->plan), "counted",
                   proposal->estimate.moves != NULL, "sampled", proposal->estimate.sampled, "shards",
                   shards, "moves", moves, "findings", findings_to_json(&proposal->findings)));
     json_object_set_new(report, "tables",

@@ -73,7 +73,7 @@ static uint32_t owner_of_slice(const struct ring *ring, size_t index)
 
 static const char *draw_moving(struct arena *arena, const struct proposal *proposal)
 {
-    const struct plan *plan = proposal->plan;
+    const struct ring_diff *plan = proposal->plan;
     struct lines path = {.separator = ""};
     size_t count = 0;
 

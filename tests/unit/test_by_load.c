@@ -61,7 +61,7 @@ static struct outcome place(struct scene scene)
     double *before = test_memory(shards * sizeof(double));
     double *after = test_memory(shards * sizeof(double));
     double total = 0, weight = 0, over = 0, under = 0, squares_shed = 0;
-    struct ring *ring = level_slices(scene.map, scene.slices, scene.count, COUNTED_TOLERANCE);
+    struct ring *ring = by_load_place(scene.map, scene.slices, scene.count, COUNTED_TOLERANCE);
     struct outcome outcome = {.new_ranges =
                                   ring->count > 4 * shards ? ring->count - 4 * shards : 0};
 
@@ -170,12 +170,13 @@ static void second_sample_that_errs_anew_moves_nothing(void **state)
     (void)state;
     for (unsigned short seed = 0; seed < 50; seed++) {
         const struct scene scene = zipf_scene(seed, 4, 2000, 1, true);
-        struct ring *first = level_slices(scene.map, scene.slices, scene.count, SAMPLED_TOLERANCE);
+        struct ring *first = by_load_place(scene.map, scene.slices, scene.count, SAMPLED_TOLERANCE);
 
         for (size_t i = 0; i < scene.count; i++)
             scene.slices[i].load *= scene.slices[i].shard % 2 ? 1.02 : 0.98;
 
-        struct ring *second = level_slices(scene.map, scene.slices, scene.count, SAMPLED_TOLERANCE);
+        struct ring *second =
+            by_load_place(scene.map, scene.slices, scene.count, SAMPLED_TOLERANCE);
         assert_int_equal(second->count, first->count);
         assert_memory_equal(second->vnodes, first->vnodes, first->count * sizeof(struct vnode));
         ring_free(first);

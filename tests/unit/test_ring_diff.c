@@ -18,13 +18,13 @@ static struct ring *random_ring(void)
 static void nothing_moves_between_equal_rings_or_to_the_first_shard(void **state)
 {
     struct ring *ring = random_ring();
-    struct plan *diffs[] = {plan_between(ring, ring), plan_between(NULL, ring)};
+    struct ring_diff *diffs[] = {ring_diff_between(ring, ring), ring_diff_between(NULL, ring)};
 
     (void)state;
     for (size_t i = 0; i < LENGTH(diffs); i++) {
         assert_int_equal(diffs[i]->move_count, 0);
-        assert_true(plan_moved_fraction(diffs[i]) == 0);
-        plan_free(diffs[i]);
+        assert_true(ring_diff_fraction(diffs[i]) == 0);
+        ring_diff_free(diffs[i]);
     }
     ring_free(ring);
 }
@@ -33,20 +33,20 @@ static void replacing_the_only_shard_moves_everything(void **state)
 {
     struct ring *before = ring_build(&(struct vnode){0, 0}, 1);
     struct ring *after = ring_build(&(struct vnode){0, 1}, 1);
-    struct plan *diff = plan_between(before, after);
+    struct ring_diff *diff = ring_diff_between(before, after);
 
     (void)state;
     assert_int_equal(diff->move_count, 1);
     assert_int_equal(diff->moves[0].source, 0);
     assert_int_equal(diff->moves[0].target, 1);
-    assert_true(plan_moved_fraction(diff) == 1);
-    plan_free(diff);
+    assert_true(ring_diff_fraction(diff) == 1);
+    ring_diff_free(diff);
     ring_free(after);
     ring_free(before);
 }
 
 /* Frees `ring`, and checks that the move's source owned all that the move takes. */
-static struct ring *apply(struct ring *ring, const struct plan_move *move)
+static struct ring *apply(struct ring *ring, const struct ring_diff_move *move)
 {
     struct ring *next = ring_assign(ring, &move->ranges, move->target);
 
@@ -62,11 +62,11 @@ static void moves_are_ordered_and_lead_to_the_target_ring(void **state)
     srand48(2);
     for (int round = 0; round < 200; round++) {
         struct ring *ring = random_ring(), *target = random_ring();
-        struct plan *diff = plan_between(ring, target);
+        struct ring_diff *diff = ring_diff_between(ring, target);
         uint32_t previous = 0;
 
         for (size_t i = 0; i < diff->move_count; i++) {
-            const struct plan_move *move = &diff->moves[i];
+            const struct ring_diff_move *move = &diff->moves[i];
             const uint32_t pair = move->source << 16 | move->target;
 
             assert_true(pair > previous && move->ranges.count > 0);
@@ -75,7 +75,7 @@ static void moves_are_ordered_and_lead_to_the_target_ring(void **state)
         }
         assert_int_equal(ring->count, target->count);
         assert_memory_equal(ring->vnodes, target->vnodes, ring->count * sizeof *ring->vnodes);
-        plan_free(diff);
+        ring_diff_free(diff);
         ring_free(target);
         ring_free(ring);
     }
