@@ -1,4 +1,4 @@
--- The steps of a reference write, which routers call and docs/application/reference-tables.md explains.
+-- The steps of a reference write, which routers call and docs/internals/design.md explains.
 --
 -- A write is a signature and then JSON: for each table, the keys of the rows that were touched, the
 -- rows that now have those keys, and the changes to unique columns on the way. The application
