@@ -152,7 +152,7 @@ static bool check_shard(struct cluster *cluster, const struct map *after, uint32
             search.leaving = walk.session;
         else if (!is_leaving(after, &map->shards[walk.index]))
             search.others[search.other_count++] = walk.session;
-    if (walk.failed)
+    if (walk.failed || !search.leaving)
         return false;
 
     const PGresult *tables = inspect(search.leaving, arena, map, sql_check_rows_left_behind,

@@ -48,11 +48,6 @@ void change_free(struct change *change)
     free(change);
 }
 
-bool change_is_open(const struct change *change)
-{
-    return change && change->state < CHANGE_DONE;
-}
-
 int64_t change_id(const struct change *change)
 {
     return change ? change->id : 0;

@@ -111,8 +111,11 @@ struct change *change_new(enum change_kind kind, const struct change *previous, 
 void change_free(struct change *change);
 
 /* These two take NULL for "there has been no change". */
-bool change_is_open(const struct change *change);
 int64_t change_id(const struct change *change);
+static inline bool change_is_open(const struct change *change)
+{
+    return change && change->state < CHANGE_DONE;
+}
 
 void change_set_state(struct change *change, enum change_state state);
 /* Raises the serial and notes the time, as is due whenever the entry is stored. */

@@ -41,7 +41,7 @@ static void merge(struct history *history, struct change *change)
     size_t place;
     struct change *known = find(history, change->id, &place);
 
-    if (!known) {
+    if (!known || !history->changes) {
         history->changes =
             must(reallocarray(history->changes, ++history->count, sizeof(struct change *)));
         memmove(&history->changes[place + 1], &history->changes[place],

@@ -142,7 +142,7 @@ static void cover_ring(const struct measuring *measuring, const struct ring *ran
         arena_array(measuring->arena, measuring->found_count + ranges->count, sizeof *slices);
     size_t count = 0, next = 0;
 
-    if (measuring->found)
+    if (measuring->found_count > 0)
         qsort(measuring->found, measuring->found_count, sizeof *measuring->found, compare_tokens);
     for (const struct vnode *end = ranges->vnodes; end < ranges->vnodes + ranges->count; end++) {
         const size_t first = count;
