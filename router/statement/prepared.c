@@ -7,11 +7,6 @@
 #include "router/base/text.h"
 #include "router/statement/lexer.h"
 
-const char *sql_skip_blanks(const char *at)
-{
-    return lexer_next(at).start;
-}
-
 enum statement_kind statement_kind(const char *sql)
 {
     const struct lexeme word = lexer_first_word(sql);

@@ -12,8 +12,6 @@ enum statement_kind {
 };
 
 enum statement_kind statement_kind(const char *sql);
-/* Past any white space and comments. */
-const char *sql_skip_blanks(const char *at);
 
 enum { STATEMENT_CACHE_SIZE = 256 };
 
