@@ -8,6 +8,7 @@
 
 #include "migrations/journal/history.h"
 #include "router/base/conninfo.h"
+#include "router/base/text.h"
 #include "router/host/address.h"
 #include "router/login/connect.h"
 #include "router/map/identity.h"
@@ -133,10 +134,8 @@ static bool share_login(struct join *join, shardring_error **error)
     for (size_t i = 0; i < map->shard_count; i++) {
         struct shard *shard = &map->shards[i];
 
-        if (login->user || login->secrets) {
-            free(shard->user);
-            shard->user = login->user ? must(strdup(login->user)) : NULL;
-        }
+        if (login->user || login->secrets)
+            must_succeed(text_set(&shard->user, login->user));
         if (!keyring_take(join->cluster->keyring, shard->name, login->user, login, error))
             return false;
     }

@@ -8,7 +8,6 @@
 #include "migrations/check/preflight.h"
 #include "migrations/cluster/publish.h"
 #include "migrations/journal/idle.h"
-#include "migrations/shard/install.h"
 #include "router/map/table_names.h"
 #include "router/map/token.h"
 #include "schema/sql.h"
@@ -99,17 +98,6 @@ static bool add_named(struct cluster *cluster, const char *name, enum table_role
     return true;
 }
 
-/* One shard at a time, since a table's writers wait while its guard is fitted. */
-static bool fit_guards(struct cluster *cluster, shardring_error **error)
-{
-    struct shard_walk walk = each_shard(cluster, SHARDS_ALL);
-
-    while (each_shard_next(&walk, error))
-        if (!install_guards(walk.session, cluster->map, cluster_blocker_sink(cluster), error))
-            return false;
-    return !walk.failed;
-}
-
 /*
  * The map is published last, so that a table is never registered while its rows are wrong. If
  * shardctl is killed, the next try uses the guards that it left, or the next change drops them.
@@ -123,15 +111,15 @@ static bool prepare_late(struct cluster *cluster, size_t known, struct findings 
         return true;
 
     /* Fitting a guard waits for the table's writers, so the second check sees all their rows. */
-    const bool done =
-        fit_guards(cluster, error) && register_late(cluster, known, true, findings, error);
+    const bool done = publish_guards(cluster, SHARDS_ALL, error) &&
+                      register_late(cluster, known, true, findings, error);
     if (done && findings_count(findings, SEVERITY_PROBLEM) == 0)
         return true;
 
     /* Take the guards off again. */
     while (cluster->map->table_count > known)
         map_remove_table(cluster->map, &cluster->map->tables[known]);
-    return fit_guards(cluster, done ? error : NULL) && done;
+    return publish_guards(cluster, SHARDS_ALL, done ? error : NULL) && done;
 }
 
 bool register_add(struct cluster *cluster, const char *const *names, size_t count,
@@ -178,5 +166,6 @@ bool register_remove(struct cluster *cluster, const char *const *names, size_t c
 bool register_commit(struct cluster *cluster, shardring_error **error)
 {
     cluster->map->revision++;
-    return publish_map(cluster, PUBLISH_TO_ALL, NULL, NULL, error) && fit_guards(cluster, error);
+    return publish_map(cluster, PUBLISH_TO_ALL, NULL, NULL, error) &&
+           publish_guards(cluster, SHARDS_ALL, error);
 }

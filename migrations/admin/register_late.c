@@ -39,8 +39,7 @@ static bool compare_copies(struct cluster *cluster, const struct map *one, struc
     if (!first || !inspect_shapes(first, arena, one, table->role, "", &shapes, error))
         return false;
 
-    const char *query =
-        inspect_checksum_query(arena, shapes.items, format(arena, "%s t", table->name));
+    const char *query = inspect_checksum_query(arena, shapes.items, NULL);
     const PGresult **sums =
         each_shard_query(cluster, SHARDS_ALL, DEADLINE_NONE, arena, query, NULL, error);
 
@@ -83,12 +82,12 @@ static bool fill_copies(struct cluster *cluster, const struct map *one, bool cop
         return true;
     }
     for (size_t i = 0; copies.source && i < copies.empty_count; i++) {
+        const char *note =
+            format(arena, "%s gets its rows from shard \"%s\"", table->name, copies.source->shard);
+
         if (!copy)
-            findings_add(findings, (struct finding){.severity = SEVERITY_NOTE,
-                                                    .message = format(
-                                                        arena, "%s gets its rows from shard \"%s\"",
-                                                        table->name, copies.source->shard),
-                                                    .shards = copies.empty[i]->shard});
+            findings_add(findings,
+                         (struct finding){SEVERITY_NOTE, note, .shards = copies.empty[i]->shard});
         else if (!clone_tables(cluster, copies.source, copies.empty[i], one, error))
             return false;
     }

@@ -20,6 +20,10 @@ struct arena {
 
 void arena_free(struct arena *arena);
 
+/* Calls `release` with the address of a local variable when its block ends, also by a `return`. */
+#define SCOPED(release) __attribute__((cleanup(release)))
+#define SCOPED_ARENA SCOPED(arena_free) struct arena
+
 /* Zeroed memory. */
 void *arena_array(struct arena *arena, size_t count, size_t size);
 /* Takes over memory from malloc, or a result from libpq. */

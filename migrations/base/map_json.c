@@ -114,15 +114,13 @@ int64_t json_get_integer(const json_t *object, const char *name)
 json_t *json_any_string(const char *text)
 {
     json_t *string = json_string(text);
+    if (string)
+        return string;
 
-    if (!string) {
-        char *ascii = must(strdup(text));
-
-        for (char *c = ascii; *c; c++)
-            if (*c & 0x80)
-                *c = '?';
-        string = must(json_string(ascii));
-        free(ascii);
-    }
-    return string;
+    SCOPED_ARENA arena = {0};
+    char *ascii = format(&arena, "%s", text);
+    for (char *c = ascii; *c; c++)
+        if (*c & 0x80)
+            *c = '?';
+    return must(json_string(ascii));
 }

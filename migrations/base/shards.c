@@ -7,7 +7,7 @@ struct shard *shard_named(const struct map *map, const char *name, shardring_err
     if (shard)
         return shard;
 
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct lines names = {.separator = ", "};
 
     for (size_t i = 0; i < map->shard_count; i++)
@@ -17,7 +17,6 @@ struct shard *shard_named(const struct map *map, const char *name, shardring_err
         error_hint(error, "The shards are: %s.", lines_finish(&names, &arena));
     else
         error_hint(error, "The cluster has no shard yet. Add one: shardctl add NAME DSN");
-    arena_free(&arena);
     return NULL;
 }
 

@@ -177,7 +177,7 @@ static bool drop_from_map(struct cluster *cluster, struct change *change, shardr
 /* Each shard takes its tokens together with the map, so whoever goes on finds the same ring. */
 static bool assign_tokens(struct cluster *cluster, struct change *change, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     json_t *salvage = json_array();
     bool done = true;
 
@@ -199,7 +199,6 @@ static bool assign_tokens(struct cluster *cluster, struct change *change, shardr
                                                      PQgetvalue(session->result, row, 1)));
     }
     entry_report(change, "salvage", salvage);
-    arena_free(&arena);
     return done;
 }
 

@@ -40,7 +40,7 @@ static bool audit_sharded(void *context, struct session *session, uint32_t index
             return false;
         audit->rows[index] += result_integer(count, 0, OWNED);
         if (result_integer(count, 0, MISPLACED) > 0)
-            checks_problem(
+            findings_problem(
                 findings, session->shard,
                 format(arena, "%s rows of %s are on the wrong shard",
                        PQgetvalue(count, 0, MISPLACED), shape->table->name),
@@ -58,8 +58,7 @@ static bool audit_reference(struct cluster *cluster, struct session *first,
                             shardring_error **error)
 {
     struct arena *arena = &findings->arena;
-    const char *query =
-        inspect_checksum_query(arena, shape, format(arena, "%s t", shape->table->name));
+    const char *query = inspect_checksum_query(arena, shape, NULL);
     const PGresult **sums = each_shard_query(cluster, SHARDS_CONNECTED_OWNERS, DEADLINE_NONE, arena,
                                              query, NULL, error);
     const struct map *map = cluster->map;
@@ -70,7 +69,7 @@ static bool audit_reference(struct cluster *cluster, struct session *first,
     const PGresult *expected = sums[shard_index(map, map_shard(map, first->shard))];
     for (size_t i = 0; i < map->shard_count; i++)
         if (sums[i] && !inspect_checksums_agree(expected, sums[i]))
-            checks_problem(
+            findings_problem(
                 findings, map->shards[i].name,
                 format(arena, "reference table %s differs between shards", shape->table->name),
                 format(arena, "Its %s rows on \"%s\" are not the same as its %s on \"%s\".",
@@ -96,9 +95,9 @@ static bool audit_references(struct cluster *cluster, struct session *first,
         shardring_error_free(failure);
     }
     for (size_t i = 0; i < lag.count; i++)
-        checks_problem(findings, lag.behind[i]->shard, "a reference write is unfinished",
-                       "Its writer stopped before every shard had committed it.",
-                       "shardctl resume");
+        findings_problem(findings, lag.behind[i]->shard, "a reference write is unfinished",
+                         "Its writer stopped before every shard had committed it.",
+                         "shardctl resume");
     for (size_t i = 0; lag.count == 0 && i < references->count; i++)
         if (!audit_reference(cluster, first, &references->items[i], findings, error))
             return false;
@@ -137,8 +136,8 @@ static bool audit_guards(struct session *session, const struct map *map, struct 
         inspect(session, &findings->arena, map, sql_shard_guards, PARAMS("f"), error);
 
     for (int row = 0; row < PQntuples(wrong); row++)
-        checks_problem(findings, session->shard, PQgetvalue(wrong, row, GUARD_PROBLEM), NULL,
-                       "Repeat a `shardctl table add`, which fits every guard.");
+        findings_problem(findings, session->shard, PQgetvalue(wrong, row, GUARD_PROBLEM), NULL,
+                         "Repeat a `shardctl table add`, which fits every guard.");
     return wrong != NULL;
 }
 
@@ -173,11 +172,11 @@ static bool audit_ids(struct cluster *cluster, struct findings *findings, shardr
     for (size_t i = 0; all && i < cluster->map->shard_count; i++)
         for (size_t s = 0; s < all[i].count; s++)
             if (sequence_overlaps(all, i, &all[i].items[s]))
-                checks_problem(findings, all[i].session->shard,
-                               format(arena, "sequence %s gives the same ids on several shards",
-                                      all[i].items[s].name),
-                               "Rows with equal ids cannot move to one shard.",
-                               "Give each shard a range of its own: shardctl ids refill");
+                findings_problem(findings, all[i].session->shard,
+                                 format(arena, "sequence %s gives the same ids on several shards",
+                                        all[i].items[s].name),
+                                 "Rows with equal ids cannot move to one shard.",
+                                 "Give each shard a range of its own: shardctl ids refill");
     return all != NULL;
 }
 

@@ -34,7 +34,7 @@ static const struct check {
 bool checks_run(unsigned places, struct session *session, const struct check_input *input,
                 struct findings *findings, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     bool done = true;
 
     for (const struct check *check = checks; done && check < checks + LENGTH(checks); check++) {
@@ -50,7 +50,6 @@ bool checks_run(unsigned places, struct session *session, const struct check_inp
                                 inspect(session, &arena, tables, check->sql, params, error),
                                 check->finds_parted_rows ? input->parted : input->move, error);
     }
-    arena_free(&arena);
     return done;
 }
 
@@ -74,12 +73,6 @@ bool checks_compare(struct session *one, struct session *other, const struct map
 {
     return checks_compare_tables(one, other, map, severity, findings, error) &&
            grants_compare(one, other, COMING_NOTHING, severity, findings, error);
-}
-
-void checks_problem(struct findings *findings, const char *shard, const char *message,
-                    const char *detail, const char *hint)
-{
-    findings_add(findings, (struct finding){SEVERITY_PROBLEM, message, detail, hint, shard});
 }
 
 void checks_merge(struct findings *all, struct findings *own)

@@ -63,8 +63,5 @@ MUST_CHECK bool checks_compare(struct session *one, struct session *other, const
                                enum severity severity, struct findings *findings,
                                shardring_error **error);
 
-/* Adds a problem that was found on `shard`. */
-void checks_problem(struct findings *findings, const char *shard, const char *message,
-                    const char *detail, const char *hint);
 /* Adds one shard's findings to those of all, and frees them. */
 void checks_merge(struct findings *all, struct findings *own);

@@ -41,7 +41,7 @@ static const char *ask(struct session *session, struct arena *arena, const char 
 static bool match_hashes(const struct search *search, const char *own, const char *all,
                          bool *unique, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const char *subtract =
         format(&arena, "SELECT ARRAY(SELECT unnest($1::int8[]) EXCEPT ALL %s)", all);
     const char *hashes =
@@ -50,7 +50,6 @@ static bool match_hashes(const struct search *search, const char *own, const cha
     for (size_t i = 0; hashes && strcmp(hashes, "{}") != 0 && i < search->other_count; i++)
         hashes = ask(search->others[i], &arena, subtract, PARAMS(hashes), hashes, error);
     *unique = hashes && strcmp(hashes, "{}") != 0;
-    arena_free(&arena);
     return hashes != NULL;
 }
 
@@ -176,21 +175,17 @@ bool leaving_shard_check(struct cluster *cluster, const struct map *after, enum 
 bool leaving_shard_require_empty(struct cluster *cluster, const struct map *after,
                                  shardring_error **error)
 {
-    struct findings findings = {0};
-    bool done = leaving_shard_check(cluster, after, SEVERITY_PROBLEM, &findings, error);
+    SCOPED(findings_free) struct findings findings = {0};
+    const bool done = leaving_shard_check(cluster, after, SEVERITY_PROBLEM, &findings, error);
 
-    if (done && findings.count > 0) {
-        const struct finding *first = &findings.items[0];
+    if (!done || findings.count == 0)
+        return done;
 
-        done = fail(error, SHARDRING_MISUSE, "shard \"%s\" cannot leave: %s", first->shards,
-                    first->message);
-        error_detail(error, "%s%s", first->detail,
-                     findings.count > 1 ? format(&findings.arena, " The same holds for %zu more.",
-                                                 findings.count - 1)
-                                        : "");
-        error_hint(error, "Stop what writes there, and copy those rows to a shard that stays. To "
-                          "leave them behind: shardctl resume --leave-unregistered");
-    }
-    findings_free(&findings);
-    return done;
+    const struct finding *first = &findings.items[0];
+    const char *more = format(&findings.arena, " The same holds for %zu more.", findings.count - 1);
+    fail(error, SHARDRING_MISUSE, "shard \"%s\" cannot leave: %s", first->shards, first->message);
+    error_detail(error, "%s%s", first->detail, findings.count > 1 ? more : "");
+    return error_hint(error,
+                      "Stop what writes there, and copy those rows to a shard that stays. To "
+                      "leave them behind: shardctl resume --leave-unregistered");
 }

@@ -73,12 +73,12 @@ static bool check_table(struct session *session, const struct shape *shape, cons
     if (!found || result_integer(found, 0, COUNT) == 0)
         return found != NULL;
     add_commands(script, session, shape, PQgetvalue(found, 0, NAME));
-    checks_problem(findings, session->shard,
-                   format(arena, "%s rows of %s are on the wrong shard",
-                          PQgetvalue(found, 0, COUNT), shape->table->name),
-                   format(arena, "Shard \"%s\" does not own their keys, such as %s.",
-                          session->shard, PQgetvalue(found, 0, EXAMPLE)),
-                   "Run the commands in the hint below.");
+    findings_problem(findings, session->shard,
+                     format(arena, "%s rows of %s are on the wrong shard",
+                            PQgetvalue(found, 0, COUNT), shape->table->name),
+                     format(arena, "Shard \"%s\" does not own their keys, such as %s.",
+                            session->shard, PQgetvalue(found, 0, EXAMPLE)),
+                     "Run the commands in the hint below.");
     return true;
 }
 

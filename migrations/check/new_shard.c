@@ -52,7 +52,7 @@ static bool check_past(struct cluster *cluster, struct session *session, enum pa
     if (!find_same_database(cluster, map_shard(cluster->map, session->shard), &same, arena, error))
         return false;
     if (same) {
-        checks_problem(
+        findings_problem(
             findings, session->shard,
             format(arena, "\"%s\" is the same database as shard \"%s\"", session->shard, same),
             "Filling it would empty that shard.", "Give each shard a database of its own.");
@@ -77,18 +77,18 @@ static bool check_past(struct cluster *cluster, struct session *session, enum pa
     const bool first_again = !cluster->map->ring && result_integer(was, 0, FORMER_REVISION) == 1 &&
                              strcmp(PQgetvalue(was, 0, FORMER_NAME), session->shard) == 0;
     if (strcmp(PQgetvalue(was, 0, FORMER_CLUSTER), cluster->map->cluster) != 0)
-        checks_problem(
+        findings_problem(
             findings, session->shard, "the database belongs to another cluster",
             format(arena, "It is shard \"%s\" of cluster %s.", PQgetvalue(was, 0, FORMER_NAME),
                    PQgetvalue(was, 0, FORMER_CLUSTER)),
             "For a catalog of that cluster: shardctl join DSN. If that cluster is gone for "
             "good, this frees the database and keeps its rows: DELETE FROM shardring.cluster;");
     else if (!first_again && (result_bool(was, 0, FORMER_HAS_TOKENS) || !cluster->map->ring))
-        checks_problem(findings, session->shard,
-                       format(arena, "the database already serves keys as shard \"%s\"",
-                              PQgetvalue(was, 0, FORMER_NAME)),
-                       "It is a copy of that shard, or a shard that was given up as lost.",
-                       "Save what you need from it, and use an empty database.");
+        findings_problem(findings, session->shard,
+                         format(arena, "the database already serves keys as shard \"%s\"",
+                                PQgetvalue(was, 0, FORMER_NAME)),
+                         "It is a copy of that shard, or a shard that was given up as lost.",
+                         "Save what you need from it, and use an empty database.");
     else
         *past = PAST_OURS;
     return true;
@@ -115,11 +115,10 @@ static bool check_needs(struct cluster *cluster, struct session *model, struct s
 static bool check_clone(struct cluster *cluster, struct session *model, struct session *session,
                         struct findings *findings, shardring_error **error)
 {
-    shardring_error *failure = NULL;
+    SCOPED(error_clear) shardring_error *failure = NULL;
 
     if (!pg_dump_find(&findings->arena, model, session, &failure))
         findings_add_error(findings, SEVERITY_PROBLEM, failure, session->shard);
-    shardring_error_free(failure);
     return checks_run(ON_MODEL, model, &(struct check_input){.map = cluster->map}, findings, error);
 }
 
@@ -150,8 +149,7 @@ static bool check_reference_rows(struct cluster *cluster, struct session *model,
         if (*was_copy)
             continue;
 
-        const char *query =
-            inspect_checksum_query(arena, &shapes.items[i], format(arena, "%s t", name));
+        const char *query = inspect_checksum_query(arena, &shapes.items[i], NULL);
         const PGresult *own = session_query(session, query, NULL, error);
         const PGresult *theirs = own;
 
@@ -159,7 +157,7 @@ static bool check_reference_rows(struct cluster *cluster, struct session *model,
                      !(theirs = session_query(model, query, NULL, error))))
             return false;
         if (!inspect_checksums_agree(own, theirs))
-            checks_problem(
+            findings_problem(
                 findings, session->shard,
                 format(arena, "reference table %s has other rows on the new shard", name),
                 "They would be replaced.",
@@ -239,8 +237,8 @@ bool new_shard_check(struct cluster *cluster, const struct shard *shard, struct 
     enum past past;
 
     if (session && PQserverVersion(session->connection) / 10000 < OLDEST_VERSION) {
-        checks_problem(findings, session->shard, "the server is older than PostgreSQL 15", NULL,
-                       "Upgrade it.");
+        findings_problem(findings, session->shard, "the server is older than PostgreSQL 15", NULL,
+                         "Upgrade it.");
         return true;
     }
     if (!session || !check_past(cluster, session, &past, findings, error) ||

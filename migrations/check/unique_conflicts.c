@@ -101,7 +101,7 @@ static bool merge(struct cursor *cursors, size_t count, const PGresult *indexes,
 static bool check_index(const struct token_rows *parts, size_t count, const PGresult *indexes,
                         int index, struct findings *findings, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct cursor *cursors = arena_array(&arena, count, sizeof *cursors);
     struct lines conflicts = {0};
     bool done = true;
@@ -133,7 +133,6 @@ static bool check_index(const struct token_rows *parts, size_t count, const PGre
         session_rollback(cursors[i].session);
         arena_free(&cursors[i].batch);
     }
-    arena_free(&arena);
     return done;
 }
 
@@ -143,21 +142,20 @@ bool unique_conflicts_find(const struct map *map, const struct token_rows *parts
     if (count < 2)
         return true;
 
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const PGresult *indexes =
         inspect(parts[0].session, &arena, map, sql_check_unique_indexes, NULL, error);
     bool done = indexes != NULL;
 
     for (int i = 0; done && i < PQntuples(indexes); i++)
         done = check_index(parts, count, indexes, i, findings, error);
-    arena_free(&arena);
     return done;
 }
 
 void unique_conflicts_explain(const struct map *map, struct session *source, const char *tokens,
                               struct session *target, shardring_error **error)
 {
-    struct findings findings = {0};
+    SCOPED(findings_free) struct findings findings = {0};
     const PGresult *others =
         session_rows(target, &findings.arena, "SELECT '{[0,4294967296)}' - $1::int8multirange",
                      PARAMS(tokens), NULL);
@@ -172,5 +170,4 @@ void unique_conflicts_explain(const struct map *map, struct session *source, con
             error_hint(error, "%s", findings.items[0].hint);
         }
     }
-    findings_free(&findings);
 }

@@ -73,13 +73,12 @@ static bool repair_owners(void *context, shardring_error **error)
 {
     struct cluster *cluster = context;
     struct shard_walk walk = each_shard(cluster, SHARDS_OWNERS);
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     bool done = true, due = false;
 
     while (done && each_shard_next(&walk, error))
         done = behind_needs_repair(cluster->map, walk.session, walk.index, &due, error) &&
                (!due || repair(cluster, walk.session, walk.index, &arena, error));
-    arena_free(&arena);
     return done && !walk.failed;
 }
 

@@ -83,7 +83,7 @@ void cluster_report(struct cluster *cluster, const struct event *event)
 
 void cluster_announce(struct cluster *cluster, const char *step, const char *pattern, ...)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct event event = {.kind = step ? EVENT_STEP : EVENT_NOTICE, .step = step};
     va_list arguments;
 
@@ -91,7 +91,6 @@ void cluster_announce(struct cluster *cluster, const char *step, const char *pat
     event.text = format_list(&arena, pattern, arguments);
     va_end(arguments);
     cluster_report(cluster, &event);
-    arena_free(&arena);
 }
 
 static void notice_blocker(void *context, const char *who)

@@ -52,7 +52,7 @@ static void *run_part(void *argument)
 bool each_shard_work(struct cluster *cluster, enum shard_set set, enum deadline deadline,
                      shard_work *work, void *context, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct part *parts = arena_array(&arena, cluster->map->shard_count, sizeof *parts);
     struct shard_walk walk = each_shard(cluster, set);
     pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
@@ -82,7 +82,6 @@ bool each_shard_work(struct cluster *cluster, enum shard_set set, enum deadline 
         if (!part->done)
             done = error_pass(done ? error : NULL, part->failure);
     }
-    arena_free(&arena);
     return done;
 }
 
@@ -115,9 +114,6 @@ const PGresult **each_shard_query(struct cluster *cluster, enum shard_set set,
 bool each_shard_run(struct cluster *cluster, enum shard_set set, const char *sql,
                     const char *const *params, shardring_error **error)
 {
-    struct arena arena = {0};
-    const bool done = each_shard_query(cluster, set, DEADLINE_NONE, &arena, sql, params, error);
-
-    arena_free(&arena);
-    return done;
+    SCOPED_ARENA arena = {0};
+    return each_shard_query(cluster, set, DEADLINE_NONE, &arena, sql, params, error);
 }

@@ -99,7 +99,7 @@ static enum verdict connect_to_host(const char *host, const char *port)
 static bool says_it_is_missing(struct inquiry *inquiry, const char *dsn, bool own)
 {
     struct cluster *cluster = inquiry->cluster;
-    shardring_error *failure = NULL;
+    SCOPED(error_clear) shardring_error *failure = NULL;
     PGconn *connection = (own ? keyring_connect_own : keyring_connect_at)(
         cluster->keyring, inquiry->shard, dsn, "shardctl", &failure);
     bool missing = error_has_sqlstate(failure, SQLSTATE_NO_DATABASE);
@@ -116,7 +116,6 @@ static bool says_it_is_missing(struct inquiry *inquiry, const char *dsn, bool ow
         lines_add(&inquiry->facts, "%s", shardring_error_message(failure));
     }
     PQfinish(connection);
-    shardring_error_free(failure);
     return missing;
 }
 
@@ -176,7 +175,7 @@ static enum verdict try_each_host(struct inquiry *inquiry, PQconninfoOption *opt
 /* No answer proves nothing if part of the address comes from a service file or the environment. */
 static enum verdict try_address(struct inquiry *inquiry, const char *dsn, bool own)
 {
-    shardring_error *flaw = NULL;
+    SCOPED(error_clear) shardring_error *flaw = NULL;
     PQconninfoOption *options = conninfo_parse(dsn, &flaw);
     PQconninfoOption *defaults =
         options ? conninfo_defaults(conninfo_get(options, "service"), &flaw) : NULL;
@@ -205,7 +204,6 @@ static enum verdict try_address(struct inquiry *inquiry, const char *dsn, bool o
     }
     PQconninfoFree(defaults);
     PQconninfoFree(options);
-    shardring_error_free(flaw);
     return verdict;
 }
 

@@ -45,7 +45,7 @@ struct session *login_open(struct keyring *keyring, const struct map *map,
                            const struct shard *shard, bool is_new, enum access access,
                            struct stop_check stop_check, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     char host[256] = "";
 
     gethostname(host, sizeof host - 1);
@@ -53,7 +53,6 @@ struct session *login_open(struct keyring *keyring, const struct map *map,
     struct session *session = session_start(keyring_connect(keyring, shard, application, error),
                                             shard->name, stop_check, error);
 
-    arena_free(&arena);
     if (session &&
         (access == ACCESS_OPERATE ||
          session_run(session, "SET default_transaction_read_only = on", NULL, error)) &&

@@ -19,3 +19,13 @@ bool publish_map(struct cluster *cluster, enum publish_rule rule, shard_work *st
     }
     return !walk.failed && catalog_write_map(cluster->catalog, cluster->map, error);
 }
+
+bool publish_guards(struct cluster *cluster, enum shard_set set, shardring_error **error)
+{
+    struct shard_walk walk = each_shard(cluster, set);
+
+    while (each_shard_next(&walk, error))
+        if (!install_guards(walk.session, cluster->map, cluster_blocker_sink(cluster), error))
+            return false;
+    return !walk.failed;
+}

@@ -16,3 +16,7 @@ enum publish_rule {
  */
 MUST_CHECK bool publish_map(struct cluster *cluster, enum publish_rule rule, shard_work *store,
                             void *context, shardring_error **error);
+
+/* Fits the guards to the map's tables, one shard at a time: a table's writers wait meanwhile. */
+MUST_CHECK bool publish_guards(struct cluster *cluster, enum shard_set set,
+                               shardring_error **error);

@@ -92,14 +92,13 @@ bool reference_finish(struct cluster *cluster, shardring_error **error)
     if (!first || !reference_hold(first, error))
         return false;
 
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct reference_lag lag;
     bool done = reference_survey(cluster, &arena, &lag, error);
 
     for (size_t i = 0; done && i < lag.count; i++)
         done = catch_up(cluster, lag.ahead, lag.behind[i], error);
     reference_release(first);
-    arena_free(&arena);
     return done;
 }
 

@@ -6,11 +6,9 @@
 
 bool user_sql_is_utf8(const char *sql)
 {
-    json_t *text = json_string(sql);
-    const bool is_utf8 = text != NULL;
+    json_auto_t *text = json_string(sql);
 
-    json_decref(text);
-    return is_utf8;
+    return text != NULL;
 }
 
 bool user_sql_refuse_schema_change(shardring_error **error)

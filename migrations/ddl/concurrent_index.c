@@ -132,17 +132,14 @@ static bool build_on(struct write *write, struct write_part *part, json_t *made,
 
 static bool run_on(struct write *write, struct write_part *part, shardring_error **error)
 {
-    json_t *before = json_loads(part->record, 0, NULL), *after = must(json_pack("{s[]}", "made"));
-    const bool done =
-        json_object_get(before, "made") ||
-        ((kind_of(write->change) == KIND_DROP
-              ? drop_on(write, part, error)
-              : build_on(write, part, json_object_get(after, "made"), error)) &&
-         attempt_store_record(write, part, json_text(write->arena, json_incref(after)), error));
+    json_auto_t *before = json_loads(part->record, 0, NULL);
+    json_auto_t *after = must(json_pack("{s[]}", "made"));
 
-    json_decref(before);
-    json_decref(after);
-    return done;
+    return json_object_get(before, "made") ||
+           ((kind_of(write->change) == KIND_DROP
+                 ? drop_on(write, part, error)
+                 : build_on(write, part, json_object_get(after, "made"), error)) &&
+            attempt_store_record(write, part, json_text(write->arena, json_incref(after)), error));
 }
 
 bool concurrent_index_run(void *context, shardring_error **error)
@@ -162,11 +159,10 @@ bool concurrent_index_run(void *context, shardring_error **error)
 bool concurrent_index_reverse(void *context, shardring_error **error)
 {
     struct write *write = context;
-    json_t *kept = kind_of(write->change) == KIND_REINDEX ? json_array() : NULL;
+    json_auto_t *kept = kind_of(write->change) == KIND_REINDEX ? json_array() : NULL;
     bool done = read_records(write, error);
 
     for (size_t i = 0; done && i < write->count; i++)
         done = !*write->parts[i].record || drop_new_indexes(write, &write->parts[i], kept, error);
-    json_decref(kept);
     return done;
 }

@@ -62,7 +62,7 @@ bool ddl_finish(struct cluster *cluster, struct change *change, shardring_error 
 bool ddl_start(struct cluster *cluster, const char *sql, const char *command, bool dry_run,
                struct change **change, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct ddl ddl = {{cluster, &arena, .work = &ddl_work, .dry_run = dry_run}, .locks = ""};
     /* Of the database's own settings, the SQL gets the search path, time zone and date style. */
     bool done =
@@ -77,6 +77,5 @@ bool ddl_start(struct cluster *cluster, const char *sql, const char *command, bo
             report_effect(&ddl);
     }
     transaction_free(&ddl);
-    arena_free(&arena);
     return done;
 }

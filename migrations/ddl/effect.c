@@ -7,6 +7,7 @@
 #include "migrations/check/checks.h"
 #include "migrations/shard/inspect.h"
 #include "migrations/shard/install.h"
+#include "router/base/text.h"
 #include "schema/sql.h"
 
 static const char key_hint[] =
@@ -36,12 +37,8 @@ static bool follow_table(struct map *map, struct table *table, const PGresult *r
              table->name);
         return error_hint(error, "%s", key_hint);
     }
-    free(table->name);
-    table->name = must(strdup(PQgetvalue(rows, row, 1)));
-    if (table->key) {
-        free(table->key);
-        table->key = must(strdup(PQgetvalue(rows, row, 2)));
-    }
+    must_succeed(text_set(&table->name, PQgetvalue(rows, row, 1)));
+    must_succeed(!table->key || text_set(&table->key, PQgetvalue(rows, row, 2)));
     return true;
 }
 
@@ -60,22 +57,19 @@ static bool follow_tables(struct ddl_part *part, json_t *dropped, shardring_erro
 
 static bool check_keys(struct ddl_part *part, shardring_error **error)
 {
-    struct findings findings = {0};
-    bool done = checks_run(ON_DDL, part->session, &(struct check_input){.map = part->map},
-                           &findings, error);
+    SCOPED(findings_free) struct findings findings = {0};
+    struct lines causes = {0};
+    const bool done = checks_run(ON_DDL, part->session, &(struct check_input){.map = part->map},
+                                 &findings, error);
 
-    if (done && findings.count > 0) {
-        struct lines causes = {0};
-
-        for (size_t i = 0; i < findings.count; i++)
-            lines_add(&causes, "Afterwards, shardring %s. %s", findings.items[i].message,
-                      findings.items[i].detail);
-        fail(error, SHARDRING_SQL, "the change would spoil a shard key");
-        error_detail(error, "%s", lines_finish(&causes, &findings.arena));
-        done = error_hint(error, "%s", key_hint);
-    }
-    findings_free(&findings);
-    return done;
+    if (!done || findings.count == 0)
+        return done;
+    for (size_t i = 0; i < findings.count; i++)
+        lines_add(&causes, "Afterwards, shardring %s. %s", findings.items[i].message,
+                  findings.items[i].detail);
+    fail(error, SHARDRING_SQL, "the change would spoil a shard key");
+    error_detail(error, "%s", lines_finish(&causes, &findings.arena));
+    return error_hint(error, "%s", key_hint);
 }
 
 static bool check_placement(struct ddl *ddl, struct ddl_part *part, shardring_error **error)
@@ -100,17 +94,6 @@ static bool check_placement(struct ddl *ddl, struct ddl_part *part, shardring_er
     return suspects != NULL;
 }
 
-static bool fit_guards(struct ddl *ddl, struct ddl_part *part, shardring_error **error)
-{
-    const PGresult *needed =
-        inspect(part->session, &ddl->arena, part->map, sql_shard_guards, PARAMS("f"), error);
-
-    for (int row = 0; row < PQntuples(needed); row++)
-        if (!session_run(part->session, PQgetvalue(needed, row, GUARD_STATEMENT), NULL, error))
-            return false;
-    return needed != NULL;
-}
-
 /* The first shard sets the effect, and the others must leave the same tables. */
 static bool compare_effect(struct ddl *ddl, struct ddl_part *part, json_t *dropped,
                            shardring_error **error)
@@ -126,10 +109,8 @@ static bool compare_effect(struct ddl *ddl, struct ddl_part *part, json_t *dropp
         return created != NULL;
     }
 
-    json_t *tables = tables_to_json(part->map);
-    const bool same = json_equal(tables, json_object_get(ddl->effect, "tables"));
-    json_decref(tables);
-    if (same)
+    json_auto_t *tables = tables_to_json(part->map);
+    if (json_equal(tables, json_object_get(ddl->effect, "tables")))
         return true;
     fail(error, SHARDRING_SQL, "the change would leave other tables on shard \"%s\" than on \"%s\"",
          part->session->shard, ddl->parts[0].session->shard);
@@ -138,21 +119,19 @@ static bool compare_effect(struct ddl *ddl, struct ddl_part *part, json_t *dropp
 
 bool effect_check(struct ddl *ddl, struct ddl_part *part, shardring_error **error)
 {
-    json_t *dropped = json_array();
-    const bool done = follow_tables(part, dropped, error) && check_keys(part, error) &&
-                      effect_survey(ddl, part, &part->after, error) &&
-                      (ddl->write.count == 1 || check_placement(ddl, part, error)) &&
-                      fit_guards(ddl, part, error) && compare_effect(ddl, part, dropped, error);
+    json_auto_t *dropped = json_array();
 
-    json_decref(dropped);
-    return done;
+    return follow_tables(part, dropped, error) && check_keys(part, error) &&
+           effect_survey(ddl, part, &part->after, error) &&
+           (ddl->write.count == 1 || check_placement(ddl, part, error)) &&
+           install_guards_now(part->session, part->map, false, error) &&
+           compare_effect(ddl, part, dropped, error);
 }
 
 static bool compare_reference(struct ddl *ddl, const struct shape *shape, shardring_error **error)
 {
     struct arena *arena = &ddl->arena;
-    const char *query =
-        inspect_checksum_query(arena, shape, format(arena, "%s t", shape->table->name));
+    const char *query = inspect_checksum_query(arena, shape, NULL);
     const PGresult *expected = session_rows(ddl->parts[0].session, arena, query, NULL, error);
 
     for (size_t i = 1; expected && i < ddl->write.count; i++) {

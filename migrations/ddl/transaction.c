@@ -48,15 +48,12 @@ static bool list_parts(struct ddl *ddl, shardring_error **error)
         *part = (struct ddl_part){shard->session, .committed = *shard->record != '\0',
                                   .map = must(map_copy(write->cluster->map))};
 
-        json_t *state = part->committed
-                            ? json_loads(shard->record, 0, NULL)
+        json_auto_t *state =
+            part->committed ? json_loads(shard->record, 0, NULL)
                             : json_pack("{so}", "tables", tables_to_json(write->change->target));
-        const bool sound = entry_read_tables(part->map, json_object_get(state, "tables"));
-
         if (part->committed && !ddl->effect)
             ddl->effect = json_incref(state);
-        json_decref(state);
-        if (!sound)
+        if (!entry_read_tables(part->map, json_object_get(state, "tables")))
             return history_fail_damaged(shard->shard, write->id, "plan", "mark", error);
     }
     ddl->repeats = ddl->effect != NULL;

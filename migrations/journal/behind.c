@@ -27,7 +27,7 @@ static const char *moving_tokens(const struct change *change, struct arena *aren
 static bool compare(const struct map *map, const struct change *change, struct session *session,
                     uint32_t index, struct comparison *found, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const PGresult *row = session_query(
         session, sql_journal_behind,
         PARAMS(format_integer(&arena, map->revision), format_integer(&arena, map->epoch),
@@ -38,7 +38,6 @@ static bool compare(const struct map *map, const struct change *change, struct s
     if (PQntuples(row) == 1)
         *found = (struct comparison){result_bool(row, 0, 0), result_bool(row, 0, 1),
                                      result_bool(row, 0, 2), result_integer(row, 0, 3)};
-    arena_free(&arena);
     return row != NULL;
 }
 
@@ -114,11 +113,10 @@ bool behind_find(struct cluster *cluster, struct findings *findings, shardring_e
     const bool done = journal_read(cluster, &newest, error);
 
     for (size_t i = 0; done && i < cluster->map->shard_count; i++) {
-        shardring_error *failure = NULL;
+        SCOPED(error_clear) shardring_error *failure = NULL;
 
         if (!behind_check(cluster, newest, i, &failure))
             findings_add_error(findings, SEVERITY_PROBLEM, failure, NULL);
-        shardring_error_free(failure);
     }
     change_free(newest);
     return done;

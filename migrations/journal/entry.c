@@ -401,14 +401,13 @@ static json_t *write_members(struct change *change, const struct member *members
             continue;
 
         json_t *old = json_object_get(object, member->name);
-        json_t *value = write_value(change, member, (char *)record + member->offset, old);
+        json_auto_t *value = write_value(change, member, (char *)record + member->offset, old);
 
         /* An equal value must stay, because the change's texts may point into it. */
         if (!value)
             json_object_del(object, member->name);
         else if (!json_equal(value, old))
             json_object_set(object, member->name, value);
-        json_decref(value);
     }
     return object;
 }

@@ -101,7 +101,7 @@ static bool merge_shards(struct cluster *cluster, struct history *history, bool 
                          shardring_error **error)
 {
     const struct map *map = cluster->map;
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const PGresult **rows =
         each_shard_query(cluster, SHARDS_CONNECTED_MEMBERS, DEADLINE_NONE, &arena,
                          "SELECT entry, id FROM shardring.history ORDER BY id", NULL, error);
@@ -112,7 +112,6 @@ static bool merge_shards(struct cluster *cluster, struct history *history, bool 
         *all = *all && (rows[i] || shard_is_new(map, &map->shards[i]));
         done = merge_rows(history, rows[i], map->shards[i].name, error);
     }
-    arena_free(&arena);
     return done;
 }
 
@@ -134,7 +133,7 @@ static bool is_void(const struct change *kept, const struct history *history, bo
 static bool merge_catalog_row(struct catalog *catalog, struct history *history, bool all,
                               sqlite3_stmt *row, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const int64_t id = sqlite3_column_int64(row, 0);
     struct change *change;
     const struct flaw flaw =
@@ -151,7 +150,6 @@ static bool merge_catalog_row(struct catalog *catalog, struct history *history, 
             catalog, format(&arena, "change %" PRId64 " has no valid \"%s\"", id, flaw.member),
             error);
     change_free(change);
-    arena_free(&arena);
     return !flaw.member;
 }
 
@@ -188,7 +186,7 @@ bool history_read(struct cluster *cluster, struct history *history, shardring_er
 
 bool history_keep(struct catalog *catalog, struct change *change, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const char *text = entry_summary_text(&arena, change);
     sqlite3_stmt *insert = catalog_prepare(catalog, "REPLACE INTO changes VALUES (?, ?)", error);
     const bool done = insert && ((sqlite3_bind_int64(insert, 1, change->id) == SQLITE_OK &&
@@ -197,7 +195,6 @@ bool history_keep(struct catalog *catalog, struct change *change, shardring_erro
                                  catalog_fail(catalog, error));
 
     sqlite3_finalize(insert);
-    arena_free(&arena);
     return done;
 }
 
@@ -224,19 +221,17 @@ static bool rewrite_catalog(struct catalog *catalog, const char *first, struct h
 bool history_fetch(struct cluster *cluster, const PGresult *more, bool rewind,
                    shardring_error **error)
 {
-    struct arena arena = {0};
-    struct history history = {0};
+    SCOPED_ARENA arena = {0};
+    SCOPED(history_free) struct history history = {0};
     bool all = false;
 
-    bool done = merge_shards(cluster, &history, &all, error) &&
-                merge_rows(&history, more, "of the DSN", error);
+    if (!merge_shards(cluster, &history, &all, error) ||
+        !merge_rows(&history, more, "of the DSN", error))
+        return false;
     const char *forget = format(&arena, "DELETE FROM changes WHERE id >= %" PRId64,
                                 history.count > 0 ? history.changes[history.count - 1]->id : 0);
 
-    done = done && rewrite_catalog(cluster->catalog, rewind ? forget : "", &history, all, error);
-    history_free(&history);
-    arena_free(&arena);
-    return done;
+    return rewrite_catalog(cluster->catalog, rewind ? forget : "", &history, all, error);
 }
 
 static bool share_with_shard(void *entries, struct session *session, uint32_t index,
@@ -254,7 +249,7 @@ static bool share_with_shard(void *entries, struct session *session, uint32_t in
 /* Gives the whole, closed entries to the connected shards whose journal we may write. */
 static bool share(struct cluster *cluster, const struct history *history, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct lines pairs = {.separator = ","};
 
     for (size_t i = 0; i < history->count; i++)
@@ -262,43 +257,34 @@ static bool share(struct cluster *cluster, const struct history *history, shardr
             lines_add(&pairs, "[%s,%s]", entry_text(&arena, history->changes[i]),
                       entry_summary_text(&arena, history->changes[i]));
 
-    const bool done =
-        each_shard_work(cluster, SHARDS_CONNECTED_MEMBERS, DEADLINE_NONE, share_with_shard,
-                        format(&arena, "[%s]", lines_finish(&pairs, &arena)), error);
-    arena_free(&arena);
-    return done;
+    return each_shard_work(cluster, SHARDS_CONNECTED_MEMBERS, DEADLINE_NONE, share_with_shard,
+                           format(&arena, "[%s]", lines_finish(&pairs, &arena)), error);
 }
 
 bool history_share(struct cluster *cluster, shardring_error **error)
 {
-    struct history history = {0};
-    const bool done = history_read(cluster, &history, error) && share(cluster, &history, error);
+    SCOPED(history_free) struct history history = {0};
 
-    history_free(&history);
-    return done;
+    return history_read(cluster, &history, error) && share(cluster, &history, error);
 }
 
 bool history_catalog_is_old(struct catalog *catalog)
 {
-    struct history kept = {0};
+    SCOPED(history_free) struct history kept = {0};
     const bool sound = merge_catalog(catalog, &kept, false, NULL);
     bool old = false;
 
     for (size_t i = 0; i < kept.count; i++)
         old |= !kept.changes[i]->is_summary;
-    history_free(&kept);
     return sound && old;
 }
 
 /* The catalog may have the only whole entry of a change whose shards have all been removed. */
 bool history_upgrade_catalog(struct cluster *cluster, shardring_error **error)
 {
-    struct history kept = {0}, rewritten = {0};
-    const bool done = merge_catalog(cluster->catalog, &kept, false, error) &&
-                      share(cluster, &kept, error) &&
-                      rewrite_catalog(cluster->catalog, "", &rewritten, false, error);
+    SCOPED(history_free) struct history kept = {0};
+    SCOPED(history_free) struct history rewritten = {0};
 
-    history_free(&kept);
-    history_free(&rewritten);
-    return done;
+    return merge_catalog(cluster->catalog, &kept, false, error) && share(cluster, &kept, error) &&
+           rewrite_catalog(cluster->catalog, "", &rewritten, false, error);
 }

@@ -8,6 +8,7 @@
 #include "migrations/journal/history.h"
 #include "migrations/placement/pins.h"
 #include "migrations/shard/install.h"
+#include "router/base/text.h"
 #include "schema/sql.h"
 
 enum { NOTED_SHARDS = 2 };
@@ -82,12 +83,9 @@ static bool read_pinned_keys(struct cluster *cluster, shardring_error **error)
         for (int row = 0; row < PQntuples(keys); row++) {
             const int64_t token = result_integer(keys, row, 0);
 
-            for (size_t i = 0; i < map->pin_count; i++) {
-                if (map->pins[i].key.token == token && pin_is_hidden(&map->pins[i])) {
-                    free(map->pins[i].text);
-                    map->pins[i].text = must(strdup(PQgetvalue(keys, row, 1)));
-                }
-            }
+            for (size_t i = 0; i < map->pin_count; i++)
+                if (map->pins[i].key.token == token && pin_is_hidden(&map->pins[i]))
+                    must_succeed(text_set(&map->pins[i].text, PQgetvalue(keys, row, 1)));
         }
     }
     return true;
@@ -95,8 +93,8 @@ static bool read_pinned_keys(struct cluster *cluster, shardring_error **error)
 
 bool journal_read(struct cluster *cluster, struct change **change, shardring_error **error)
 {
-    struct arena arena = {0};
-    struct history history = {0};
+    SCOPED_ARENA arena = {0};
+    SCOPED(history_free) struct history history = {0};
     const bool done = history_read(cluster, &history, error) &&
                       (history.count == 0 ||
                        read_plan(cluster, history.changes[history.count - 1], &arena, error)) &&
@@ -105,15 +103,13 @@ bool journal_read(struct cluster *cluster, struct change **change, shardring_err
     *change = done && history.count > 0 ? history.changes[--history.count] : NULL;
     if (*change)
         (*change)->stored = true;
-    history_free(&history);
-    arena_free(&arena);
     return done;
 }
 
 bool journal_store(const struct map *map, struct change *change, struct session *session,
                    shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const bool open = change_is_open(change);
 
     change_stamp(change);
@@ -127,7 +123,6 @@ bool journal_store(const struct map *map, struct change *change, struct session 
                       session_run(session, sql_journal_store_keys, PARAMS(pins), error) &&
                       session_run(session, "COMMIT", NULL, error);
     change->stored |= done;
-    arena_free(&arena);
     return done;
 }
 
@@ -162,7 +157,7 @@ bool journal_record(struct cluster *cluster, struct change *change, shardring_er
 
 void journal_note(struct cluster *cluster, struct change *change)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct shard_walk walk = each_shard(cluster, SHARDS_CONNECTED_MEMBERS);
 
     pthread_mutex_lock(&cluster->mutex);
@@ -172,7 +167,6 @@ void journal_note(struct cluster *cluster, struct change *change)
     for (int noted = 0; noted < NOTED_SHARDS && each_shard_next(&walk, NULL);)
         noted += session_run(walk.session, sql_journal_note_change, row, NULL);
     pthread_mutex_unlock(&cluster->mutex);
-    arena_free(&arena);
 }
 
 /* In words of our own, since the error's may quote a row. */

@@ -14,13 +14,12 @@ static const char discard[] = "DELETE FROM shardring.staged";
 static bool send_for_chunk(const struct write *write, struct stage *stage, const char *sql,
                            const char *bytes, size_t size, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const char *const values[] = {write->id_text, format_integer(&arena, stage->chunks++), bytes};
     const bool sent = PQsendQueryParams(stage->session->connection, sql, bytes ? 3 : 2, NULL,
                                         values, (const int[]){0, 0, (int)size},
                                         (const int[]){TEXT, TEXT, BINARY}, BINARY);
 
-    arena_free(&arena);
     return sent ? session_flush(stage->session, error) : session_lose(stage->session, error);
 }
 

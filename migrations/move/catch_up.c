@@ -40,19 +40,15 @@ static const PGresult *open_batches(struct move *move, const struct shape *shape
 static bool ship_batch(struct move *move, const struct shape *shape, const char *identities,
                        enum action action, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const char *rows = format(&arena, "%s t WHERE (%s) IN (SELECT %s FROM %s AS l(%s))",
                               shape->table->name, shape->identity.in_table,
                               shape->identity.from_text, identities, shape->identity.names);
-    const bool done =
-        action == DELETE_ROWS
-            ? session_runf(move->target, error, "DELETE FROM %s", rows)
-            : copy_pipe_rows(move->source,
-                             format(&arena, "SELECT %s FROM %s", shape->columns, rows),
-                             move->target, shape->table->name, shape, &move->meter, error);
-
-    arena_free(&arena);
-    return done;
+    return action == DELETE_ROWS
+               ? session_runf(move->target, error, "DELETE FROM %s", rows)
+               : copy_pipe_rows(move->source,
+                                format(&arena, "SELECT %s FROM %s", shape->columns, rows),
+                                move->target, shape->table->name, shape, &move->meter, error);
 }
 
 /* `batch` is the cursor's first row. It is usually the only one, and then nothing is fetched. */
@@ -76,13 +72,10 @@ static bool ship_batches(struct move *move, const struct shape *shape, const PGr
 /* All deletes come before any copy, or a unique value that changed rows would be there twice. */
 static bool ship_table(struct move *move, const struct shape *shape, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const PGresult *first = open_batches(move, shape, &arena, error);
-    const bool done = first && ship_batches(move, shape, first, DELETE_ROWS, error) &&
-                      ship_batches(move, shape, first, COPY_ROWS, error);
-
-    arena_free(&arena);
-    return done;
+    return first && ship_batches(move, shape, first, DELETE_ROWS, error) &&
+           ship_batches(move, shape, first, COPY_ROWS, error);
 }
 
 /* A row for each log that has entries: its shape's index, and their number up to `limit` + 1. */
@@ -102,7 +95,7 @@ static const PGresult *count_entries(struct move *move, int64_t limit, struct ar
 
 bool catch_up_ship(struct move *move, int64_t limit, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const PGresult *counts = count_entries(move, limit, &arena, error);
     bool done = counts != NULL;
 
@@ -111,7 +104,6 @@ bool catch_up_ship(struct move *move, int64_t limit, shardring_error **error)
         move->round.entries += result_integer(counts, i, 1);
     for (int i = 0; done && move->round.entries <= limit && i < PQntuples(counts); i++)
         done = ship_table(move, &move->shapes.items[result_integer(counts, i, 0)], error);
-    arena_free(&arena);
     return done;
 }
 
@@ -133,7 +125,7 @@ bool catch_up_begin_round(struct move *move, shardring_error **error)
 
 bool catch_up_end_round(struct move *move, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct lines statements = {.separator = "; "};
 
     /* If this commit is lost, the entries are only shipped again. */
@@ -144,7 +136,6 @@ bool catch_up_end_round(struct move *move, shardring_error **error)
     lines_add(&statements, "COMMIT");
 
     const bool done = session_run(move->source, lines_finish(&statements, &arena), NULL, error);
-    arena_free(&arena);
     move->round.milliseconds += clock_now();
     if (done)
         move->oldest_xid = move->round.xmin;

@@ -5,7 +5,7 @@
 static bool compare_partition(struct move *move, struct partition *partition,
                               shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const char *query = inspect_checksum_query(
         &arena, partition->shape,
         format(&arena, "ONLY %s t WHERE %s <@ '%s'::int8multirange", partition->name,
@@ -22,7 +22,6 @@ static bool compare_partition(struct move *move, struct partition *partition,
         move->meter.rows += partition->rows;
         move->meter.bytes += partition->bytes;
     }
-    arena_free(&arena);
     return done;
 }
 

@@ -55,7 +55,7 @@ static bool copy_chunk(struct move *move, struct partition *partition, const str
 
 bool copy_partition(struct move *move, struct partition *partition, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     bool done = true;
 
     if (partition->next_block < 0)
@@ -69,7 +69,6 @@ bool copy_partition(struct move *move, struct partition *partition, shardring_er
         progress_update(move, fraction_copied(move));
         arena_free(&arena);
     }
-    arena_free(&arena);
     return done;
 }
 

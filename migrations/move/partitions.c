@@ -58,7 +58,7 @@ bool partitions_fail_changed(const struct move *move, shardring_error **error)
 
 bool partitions_require_same(struct move *move, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const int64_t deadline = clock_now() + SCHEMA_GRACE_MS;
     const char *differences;
 
@@ -76,9 +76,7 @@ bool partitions_require_same(struct move *move, shardring_error **error)
             break;
     }
 
-    const bool same = differences && !*differences;
-    arena_free(&arena);
-    return same;
+    return differences && !*differences;
 }
 
 static bool read_shapes(struct move *move, shardring_error **error)
@@ -183,14 +181,9 @@ bool partitions_forget(struct move *move, shardring_error **error)
                        PARAMS(move->plan->name), error);
 }
 
-static bool has_fingerprint(const PGresult *partitions, const char *name, const char *fingerprint)
-{
-    return strcmp(fingerprint_of(partitions, name), fingerprint) == 0;
-}
-
 bool partitions_compare(struct move *move, enum tables *tables, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct listing now = {0};
     const bool done = list_partitions(move, &arena, &now, error);
     const int count = (int)move->partition_count;
@@ -200,11 +193,10 @@ bool partitions_compare(struct move *move, enum tables *tables, shardring_error 
     for (int i = 0; i < count; i++) {
         const struct partition *known = &move->partitions[i];
 
-        if (!has_fingerprint(now.source, known->name, known->source_fingerprint) ||
-            !has_fingerprint(now.target, known->name, known->target_fingerprint))
+        if (strcmp(fingerprint_of(now.source, known->name), known->source_fingerprint) != 0 ||
+            strcmp(fingerprint_of(now.target, known->name), known->target_fingerprint) != 0)
             *tables = TABLES_CHANGED;
     }
-    arena_free(&arena);
     return done;
 }
 

@@ -22,7 +22,7 @@ bool row_log_create(struct move *move, shardring_error **error)
 bool row_log_retire(struct session *session, bool in_use, struct blocker_sink sink,
                     shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const PGresult *logs = session_rows(session, &arena, sql_move_retire_logs, NULL, error);
     bool done = logs != NULL;
 
@@ -32,6 +32,5 @@ bool row_log_retire(struct session *session, bool in_use, struct blocker_sink si
     for (int i = 0; done && i < PQntuples(logs); i++)
         done = wait_and_run_ddl(session, format(&arena, "DROP TABLE %s", PQgetvalue(logs, i, 0)),
                                 PQgetvalue(logs, i, 0), sink, error);
-    arena_free(&arena);
     return done;
 }

@@ -14,11 +14,10 @@ static bool give_way(const struct session *session, struct session *monitor,
         PQtransactionStatus(session->connection) == PQTRANS_IDLE)
         return true;
 
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const char *own_pid = format_integer(&arena, PQbackendPID(session->connection));
     const char *waiter = session_value(monitor, sql_move_give_way, PARAMS(own_pid), error);
 
-    arena_free(&arena);
     if (waiter && *waiter)
         return reason_fail(error, REASON_TRY_AGAIN,
                            "gave way to a schema change by pid %s on shard \"%s\"", waiter,
@@ -67,14 +66,13 @@ bool sessions_sleep(struct move *move, int64_t milliseconds, shardring_error **e
  */
 bool sessions_check_tenure(struct move *move, struct session *session, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
 
     pthread_mutex_lock(&move->cluster->mutex);
     const char *entry = entry_text(&arena, move->workers->change);
     pthread_mutex_unlock(&move->cluster->mutex);
 
     const PGresult *superseded = session_query(session, sql_move_superseded, PARAMS(entry), error);
-    arena_free(&arena);
     if (!superseded || !result_bool(superseded, 0, 0))
         return superseded != NULL;
     fail(error, SHARDRING_MISUSE, "another operator has taken over the change");

@@ -78,13 +78,11 @@ static bool undo_both(struct move *move, bool reached, const shardring_error *ab
 
 bool undo_move(struct move *move, shardring_error **error)
 {
-    shardring_error *absence = NULL;
+    SCOPED(error_clear) shardring_error *absence = NULL;
 
     progress_announce(move, "undo", "taking the move back");
     const bool reached = reach_target(move, &absence);
-    const bool done = undo_both(move, reached, absence, error);
-    shardring_error_free(absence);
-    return done;
+    return undo_both(move, reached, absence, error);
 }
 
 /* Copies of lost ranges are neither served nor deleted: they go into tables of their own. */

@@ -120,7 +120,7 @@ static int64_t count_workers(const struct cluster *cluster, const struct change 
 static shardring_error *run_moves(struct cluster *cluster, struct change *change, bool recover)
 {
     const int64_t count = count_workers(cluster, change);
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct workers workers = {
         .cluster = cluster,
         .change = change,
@@ -141,7 +141,6 @@ static shardring_error *run_moves(struct cluster *cluster, struct change *change
         while (started > 0)
             pthread_join(threads[--started], NULL);
     }
-    arena_free(&arena);
     return workers.failure;
 }
 

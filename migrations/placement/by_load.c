@@ -352,7 +352,7 @@ static int heaviest_first(const void *left, const void *right)
 struct ring *by_load_place(const struct map *map, struct slice *slices, size_t count,
                            struct tolerance tolerance)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct vnode *vnodes = arena_array(&arena, count, sizeof *vnodes);
     struct work work = {
         .slices =
@@ -376,6 +376,5 @@ struct ring *by_load_place(const struct map *map, struct slice *slices, size_t c
         vnodes[i] = (struct vnode){slices[i].last, slices[i].shard};
 
     struct ring *ring = must(ring_build(vnodes, count));
-    arena_free(&arena);
     return ring;
 }

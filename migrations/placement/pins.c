@@ -52,13 +52,10 @@ static const char *plain_spelling(struct arena *arena, const struct pin *pin)
 
 bool pin_same_key(const struct pin *one, const struct pin *other)
 {
-    struct arena arena = {0};
-    const bool same = one->key.kind == other->key.kind &&
-                      (pin_is_hidden(one) || pin_is_hidden(other) ||
-                       strcmp(plain_spelling(&arena, one), plain_spelling(&arena, other)) == 0);
-
-    arena_free(&arena);
-    return same;
+    SCOPED_ARENA arena = {0};
+    return one->key.kind == other->key.kind &&
+           (pin_is_hidden(one) || pin_is_hidden(other) ||
+            strcmp(plain_spelling(&arena, one), plain_spelling(&arena, other)) == 0);
 }
 
 const char *pin_word(struct arena *arena, const struct pin *pin)
@@ -83,7 +80,7 @@ const char *pin_arguments(struct arena *arena, const struct map *map, const stru
 
 bool pins_check_weights(const struct map *map, const double *weights, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct lines detail = {0};
     const struct pin *first = NULL;
     size_t count = 0;
@@ -109,6 +106,5 @@ bool pins_check_weights(const struct map *map, const double *weights, shardring_
     error_detail(error, "%s", lines_finish(&detail, &arena));
     error_hint(error, "First run `shardctl pin %s OTHER` or `shardctl unpin %s`%s.", key, key,
                count > 1 ? ", and likewise for each other key" : "");
-    arena_free(&arena);
     return false;
 }

@@ -216,13 +216,12 @@ static struct ring *place(struct arena *arena, const struct map *map,
 struct ring *placement_place(const struct map *map, const double *weights, const bool *partners,
                              shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const struct named_shard *names = sort_names(&arena, map, error);
     struct ring *ring = NULL;
 
     if (names && check_weights(map, weights, error) && pins_check_weights(map, weights, error))
         ring = place(&arena, map, names, weights, partners, error);
-    arena_free(&arena);
     return ring;
 }
 
@@ -235,7 +234,7 @@ struct ring *placement_pin(const struct map *map, uint32_t token, uint32_t shard
 
 struct ring *placement_unpin(const struct map *map, uint32_t token, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct ring *unpinned = NULL, *ring = NULL;
 
     if (map->placement == PLACEMENT_HASHED) {
@@ -253,6 +252,5 @@ struct ring *placement_unpin(const struct map *map, uint32_t token, shardring_er
     if (unpinned)
         ring = placement_pin(map, token, ring_lookup(unpinned, at_end ? token - 1 : token));
     ring_free(unpinned);
-    arena_free(&arena);
     return ring;
 }

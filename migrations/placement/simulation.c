@@ -53,7 +53,7 @@ static struct ring *place_equally(struct arena *arena, const struct map *map, ui
 bool simulation_ring(enum placement placement, int vnodes, uint32_t before, uint32_t after,
                      struct simulation *result, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct map *map = must(map_new());
 
     map->placement = placement;
@@ -75,7 +75,6 @@ bool simulation_ring(enum placement placement, int vnodes, uint32_t before, uint
     }
     ring_free(target);
     map_free(map);
-    arena_free(&arena);
     return placed;
 }
 

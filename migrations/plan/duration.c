@@ -46,7 +46,7 @@ static double work_longest(const struct work *work, int64_t jobs)
 
 static void recall_rate(struct cluster *cluster, struct pace *pace)
 {
-    struct history history = {0};
+    SCOPED(history_free) struct history history = {0};
     int64_t bytes = 0, milliseconds = 0;
 
     (void)!history_read(cluster, &history, NULL);
@@ -57,7 +57,6 @@ static void recall_rate(struct cluster *cluster, struct pace *pace)
     }
     if (milliseconds > 0)
         pace->rate = 1 + llround(1000 * (double)bytes / (double)milliseconds);
-    history_free(&history);
 }
 
 struct pace duration_forecast(const struct proposal *proposal)

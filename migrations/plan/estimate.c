@@ -79,7 +79,7 @@ static bool count_shard(void *context, struct session *session, uint32_t source,
                         shardring_error **error)
 {
     const struct counting *counting = context;
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const char *owned = shard_tokens(&arena, counting->map->ring, source);
     struct shapes shapes;
     bool done = inspect_shapes(session, &arena, counting->map, TABLE_SHARDED, "", &shapes, error);
@@ -100,7 +100,6 @@ static bool count_shard(void *context, struct session *session, uint32_t source,
             add_groups(counting, source, (size_t)(shape->table - counting->map->tables),
                        session->result, &sample);
     }
-    arena_free(&arena);
     return done;
 }
 

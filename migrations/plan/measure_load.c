@@ -166,7 +166,7 @@ bool measure_load(struct cluster *cluster, enum measure measure, bool exact, str
 {
     const struct map *map = cluster->map;
     struct ring *ranges = set_pins_apart(map);
-    struct arena scratch = {0};
+    SCOPED_ARENA scratch = {0};
     struct measuring measuring = {
         .map = map,
         .measure = measure,
@@ -185,7 +185,6 @@ bool measure_load(struct cluster *cluster, enum measure measure, bool exact, str
         add_result(&measuring, measuring.results[i]);
     if (done)
         cover_ring(&measuring, ranges);
-    arena_free(&scratch);
     free(measuring.found);
     ring_free(ranges);
     return done;

@@ -84,7 +84,7 @@ static bool restore(struct cluster *cluster, struct session *model, struct sessi
 bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **error)
 {
     struct session *model = clone_model(cluster, error);
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
 
     /* A session of its own, since a dump changes the settings. */
     struct session *session =
@@ -95,7 +95,6 @@ bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **
     if (session && !restored && shardring_error_code(*error) == SHARDRING_SQL)
         (void)!session_run(model, "SELECT", NULL, error);
     session_close(session);
-    arena_free(&arena);
     return restored && (session = cluster_session(cluster, shard, error)) &&
            cluster_admit(cluster, shard, error) &&
            install_guards(session, cluster->map, cluster_blocker_sink(cluster), error);
@@ -114,7 +113,7 @@ static bool copy_table(struct session *source, struct session *target, const str
             return filled != NULL;
     }
 
-    const char *checksum = inspect_checksum_query(arena, shape, format(arena, "%s t", name));
+    const char *checksum = inspect_checksum_query(arena, shape, NULL);
     if (!session_runf(target, error, "DELETE FROM %s", name) ||
         !copy_pipe_rows(source, format(arena, "SELECT %s FROM %s", shape->columns, name), target,
                         name, shape, meter, error) ||
@@ -130,7 +129,7 @@ static bool copy_tables(struct cluster *cluster, struct session *source, struct 
                         const struct map *tables, shardring_error **error)
 {
     static const enum table_role roles[] = {TABLE_REFERENCE, TABLE_LOCAL};
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct meter meter = {.max_rate = cluster->config->max_rate};
     bool done = session_run(source, "BEGIN ISOLATION LEVEL REPEATABLE READ", NULL, error) &&
                 session_run(target, "BEGIN; " AS_MOVER "; " REFERENCE_ENTER, NULL, error) &&
@@ -146,7 +145,6 @@ static bool copy_tables(struct cluster *cluster, struct session *source, struct 
     done = done && session_run(target, "COMMIT", NULL, error);
     session_rollback(source);
     session_rollback(target);
-    arena_free(&arena);
     return done;
 }
 

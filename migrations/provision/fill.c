@@ -6,25 +6,17 @@
 #include "migrations/cluster/publish.h"
 #include "migrations/provision/clone.h"
 #include "migrations/provision/ids.h"
-#include "migrations/shard/install.h"
 
 typedef bool shard_step(struct cluster *cluster, const char *shard, shardring_error **error);
 
-static bool in_turn(struct cluster *cluster, enum shard_set set, shard_step *step,
-                    shardring_error **error)
+static bool for_new_shards(struct cluster *cluster, shard_step *step, shardring_error **error)
 {
-    struct shard_walk walk = each_shard(cluster, set);
+    struct shard_walk walk = each_shard(cluster, SHARDS_NEW);
 
     while (each_shard_next(&walk, error))
         if (!step(cluster, cluster->map->shards[walk.index].name, error))
             return false;
     return !walk.failed;
-}
-
-static bool fit_guards(struct cluster *cluster, const char *shard, shardring_error **error)
-{
-    return install_guards(cluster_member(cluster, shard), cluster->map,
-                          cluster_blocker_sink(cluster), error);
 }
 
 static bool give_schema(struct cluster *cluster, const char *shard, shardring_error **error)
@@ -69,13 +61,12 @@ bool fill_shards(struct cluster *cluster, int64_t change, shardring_error **erro
 {
     /* A shard that has failed over may have missed the map that lists the new shards. */
     if (!publish_map(cluster, PUBLISH_TO_ALL, NULL, NULL, error) ||
-        !in_turn(cluster, SHARDS_OWNERS, fit_guards, error))
+        !publish_guards(cluster, SHARDS_OWNERS, error))
         return false;
 
     /* The sequences and the tables come with the schema. */
-    if (!in_turn(cluster, SHARDS_NEW, give_schema, error) ||
-        !ids_give_first(cluster, change, error) ||
-        !in_turn(cluster, SHARDS_NEW, give_tables, error))
+    if (!for_new_shards(cluster, give_schema, error) || !ids_give_first(cluster, change, error) ||
+        !for_new_shards(cluster, give_tables, error))
         return false;
 
     /* Last, so that a shard with this record has all of the above too. */
@@ -84,15 +75,13 @@ bool fill_shards(struct cluster *cluster, int64_t change, shardring_error **erro
 
 bool fill_confirm(struct cluster *cluster, int64_t change, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const PGresult **records = each_shard_query(cluster, SHARDS_MEMBERS, DEADLINE_NONE, &arena,
                                                 "SELECT FROM shardring.fills WHERE change = $1",
                                                 PARAMS(format_integer(&arena, change)), error);
-    const bool asked = records != NULL;
-    bool filled = asked;
 
-    for (size_t i = 0; filled && i < cluster->map->shard_count; i++)
-        filled = PQntuples(records[i]) > 0;
-    arena_free(&arena);
-    return filled || (asked && fill_shards(cluster, change, error));
+    for (size_t i = 0; records && i < cluster->map->shard_count; i++)
+        if (PQntuples(records[i]) == 0)
+            return fill_shards(cluster, change, error);
+    return records != NULL;
 }

@@ -186,7 +186,7 @@ static bool shorten_again(struct cluster *cluster, int64_t change, const struct 
 bool ids_give_first(struct cluster *cluster, int64_t change, shardring_error **error)
 {
     const struct map *map = cluster->map;
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct sequences *all = sequences_read_all(cluster, &arena, error);
     bool done = all != NULL;
 
@@ -211,7 +211,6 @@ bool ids_give_first(struct cluster *cluster, int64_t change, shardring_error **e
         /* It can give to the next new shard. */
         done = done && sequences_read(receiver, &arena, map, &all[i], error);
     }
-    arena_free(&arena);
     return done;
 }
 
@@ -418,17 +417,14 @@ static bool report_shortage(struct division *division, const struct part *receiv
             lines_add(&narrow, "%s", PQgetvalue(columns, row, ID_COLUMN));
 
     const char *names = lines_finish(&narrow, arena);
-    findings_add(
-        findings,
-        (struct finding){
-            SEVERITY_PROBLEM, format(arena, "sequence %s has no ids to spare", division->name),
-            format(arena, "No shard has enough to share, and ids end at %" PRId64 ".",
-                   sequence_actual(receiver->sequence, division->ceiling)),
-            *names
-                ? format(arena, "With `shardctl ddl`, change these to bigint, and refill again: %s",
-                         names)
-                : "Make it OWNED BY a bigint column and refill again, or use a new sequence.",
-            receiver->session->shard});
+    findings_problem(
+        findings, receiver->session->shard,
+        format(arena, "sequence %s has no ids to spare", division->name),
+        format(arena, "No shard has enough to share, and ids end at %" PRId64 ".",
+               sequence_actual(receiver->sequence, division->ceiling)),
+        *names ? format(arena, "With `shardctl ddl`, change these to bigint, and refill again: %s",
+                        names)
+               : "Make it OWNED BY a bigint column and refill again, or use a new sequence.");
     return columns != NULL;
 }
 

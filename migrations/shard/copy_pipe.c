@@ -58,7 +58,7 @@ bool copy_pipe_rows(struct session *source, const char *query, struct session *t
                     const char *table, const struct shape *shape, struct meter *meter,
                     shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const char *form = shape->binary ? "binary" : "text";
 
     /* Functions in users' constraints and indexes may rely on the database's own search path. */
@@ -76,6 +76,5 @@ bool copy_pipe_rows(struct session *source, const char *query, struct session *t
 
     if (done)
         meter->rows += session_affected(source);
-    arena_free(&arena);
     return done;
 }

@@ -25,13 +25,11 @@ bool dumped_check(struct session *session, struct findings *findings, shardring_
 
     for (int row = 0; row < PQntuples(dependents); row++)
         if (PQgetisnull(dependents, row, DEPENDENT_STATEMENT))
-            findings_add(findings,
-                         (struct finding){SEVERITY_PROBLEM,
-                                          format(arena, "%s depends on a dumped shardring schema",
-                                                 PQgetvalue(dependents, row, DEPENDENT_NAME)),
-                                          "That schema is made afresh, which would drop it.",
-                                          "Use an empty database, and shardctl clones the schema.",
-                                          session->shard});
+            findings_problem(findings, session->shard,
+                             format(arena, "%s depends on a dumped shardring schema",
+                                    PQgetvalue(dependents, row, DEPENDENT_NAME)),
+                             "That schema is made afresh, which would drop it.",
+                             "Use an empty database, and shardctl clones the schema.");
     return dependents &&
            findings_collect(findings, session,
                             session_rows(session, arena, sql_shard_check_dumped, NULL, error),
@@ -47,7 +45,7 @@ bool dumped_replace(struct session *session, shardring_error **error)
     if (!found)
         return true;
 
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const PGresult *dependents =
         session_rows(session, &arena, sql_shard_inspect_dumped, NULL, error);
     bool done =
@@ -61,7 +59,6 @@ bool dumped_replace(struct session *session, shardring_error **error)
                           PQgetvalue(dependents, row, DEPENDENT_NAME))
                    : session_run(session, PQgetvalue(dependents, row, DEPENDENT_STATEMENT), NULL,
                                  error);
-    arena_free(&arena);
     return done && session_run(session,
                                "SET LOCAL client_min_messages = warning;"
                                "DROP SCHEMA shardring_dumped CASCADE",

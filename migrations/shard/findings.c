@@ -38,6 +38,12 @@ void findings_put(struct findings *findings, enum severity severity, const char 
     findings_add(findings, (struct finding){severity, message, detail, hint, NULL});
 }
 
+void findings_problem(struct findings *findings, const char *shard, const char *message,
+                      const char *detail, const char *hint)
+{
+    findings_add(findings, (struct finding){SEVERITY_PROBLEM, message, detail, hint, shard});
+}
+
 void findings_add_error(struct findings *findings, enum severity severity,
                         const shardring_error *error, const char *shard)
 {
@@ -72,13 +78,12 @@ static enum severity severity_named(const char *name, enum severity move)
 
 static const char *hint_of(struct arena *arena, const PGresult *rows, int row)
 {
-    json_t *words = PQnfields(rows) > 5 ? json_loads(PQgetvalue(rows, row, 5), 0, NULL) : NULL;
+    json_auto_t *words = PQnfields(rows) > 5 ? json_loads(PQgetvalue(rows, row, 5), 0, NULL) : NULL;
     struct lines hint = {.separator = " "};
 
     lines_add(&hint, "%s", PQgetvalue(rows, row, 3));
     for (size_t i = 0; i < json_array_size(words); i++)
         lines_add(&hint, "%s", shell_word(arena, json_string_value(json_array_get(words, i))));
-    json_decref(words);
     return lines_finish(&hint, arena);
 }
 

@@ -24,6 +24,9 @@ void findings_add(struct findings *findings, struct finding finding);
 /* The same for one that is about no single shard. */
 void findings_put(struct findings *findings, enum severity severity, const char *message,
                   const char *detail, const char *hint);
+/* The same for a problem that was found on `shard`. */
+void findings_problem(struct findings *findings, const char *shard, const char *message,
+                      const char *detail, const char *hint);
 /* The same in the words of an error, which stays the caller's. `shard` may be NULL. */
 void findings_add_error(struct findings *findings, enum severity severity,
                         const shardring_error *error, const char *shard);

@@ -54,14 +54,13 @@ static bool read_record(struct session *session, struct installed *installed,
                         shardring_error **error)
 {
     enum { FORMAT, SAME_FUNCTIONS, LATER_RELEASE };
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const PGresult *has =
         session_query(session,
                       "SELECT shardring.schema_format(), shardring.functions_fingerprint() = $1,"
                       "       shardring.functions_release() > " RELEASE,
                       PARAMS(fingerprint(&arena)), error);
 
-    arena_free(&arena);
     if (!has)
         return false;
     installed->format = (int)result_integer(has, 0, FORMAT);
@@ -130,12 +129,9 @@ bool formats_read_for_upgrade(struct session *session, struct installed *install
 /* Hands the session the script that schema/shard/run.sql runs. */
 static bool send_script(struct session *session, int from, shardring_error **error)
 {
-    struct arena arena = {0};
-    const bool done = session_run(session, "SELECT FROM set_config('shardring.script', $1, false)",
-                                  PARAMS(formats_script(&arena, from)), error);
-
-    arena_free(&arena);
-    return done;
+    SCOPED_ARENA arena = {0};
+    return session_run(session, "SELECT FROM set_config('shardring.script', $1, false)",
+                       PARAMS(formats_script(&arena, from)), error);
 }
 
 bool formats_install(struct session *session, shardring_error **error)

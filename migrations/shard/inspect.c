@@ -105,7 +105,7 @@ const char *inspect_differences(struct session *one, struct session *other, stru
 
 bool inspect_renames(struct session *session, struct map *map, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const PGresult *rows = inspect(session, &arena, map, sql_shard_renames, NULL, error);
 
     for (int row = 0; row < PQntuples(rows); row++)
@@ -113,14 +113,13 @@ bool inspect_renames(struct session *session, struct map *map, shardring_error *
             if (map->tables[i].id == result_integer(rows, row, 0))
                 must_succeed(text_set(&map->tables[i].name, PQgetvalue(rows, row, 1)) &&
                              text_set(&map->tables[i].key, PQgetvalue(rows, row, 2)));
-    arena_free(&arena);
     return rows != NULL;
 }
 
 const char *inspect_checksum_query(struct arena *arena, const struct shape *shape, const char *rows)
 {
     return format(arena, "SELECT sum(%s), count(*), sum(%s) FROM %s", shape->hash, shape->size,
-                  rows);
+                  rows ? rows : format(arena, "%s t", shape->table->name));
 }
 
 bool inspect_checksums_agree(const PGresult *one, const PGresult *other)

@@ -49,7 +49,9 @@ const char *inspect_differences(struct session *one, struct session *other, stru
 /* Brings the map up to date with renamed tables and key columns. */
 MUST_CHECK bool inspect_renames(struct session *session, struct map *map, shardring_error **error);
 
-/* A query for the checksum of `rows`, such as "users t WHERE ...", and the columns of its result.
+/*
+ * A query for the checksum of `rows`, such as "users t WHERE ...", or with NULL of the whole table;
+ * and the columns of its result.
  */
 enum { CHECKSUM_HASH, CHECKSUM_ROWS, CHECKSUM_BYTES };
 const char *inspect_checksum_query(struct arena *arena, const struct shape *shape,

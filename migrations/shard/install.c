@@ -8,12 +8,13 @@
 #include "router/map/map_rows.h"
 #include "schema/sql.h"
 
-static bool take_name(struct session *session, struct arena *arena, const struct map *map,
-                      shardring_error **error)
+static bool take_name(struct session *session, const struct map *map, shardring_error **error)
 {
-    if (!session_run(session, sql_shard_take_name,
-                     PARAMS(map->cluster, format_integer(arena, SHARD_FORMAT), session->shard),
-                     error))
+    SCOPED_ARENA arena = {0};
+    const char *const *row =
+        PARAMS(map->cluster, format_integer(&arena, SHARD_FORMAT), session->shard);
+
+    if (!session_run(session, sql_shard_take_name, row, error))
         return false;
     if (session_affected(session) == 1)
         return true;
@@ -24,33 +25,35 @@ static bool take_name(struct session *session, struct arena *arena, const struct
 
 bool install_map(struct session *session, const struct map *map, shardring_error **error)
 {
-    struct arena arena = {0};
-    const bool done = session_run(session, "CALL shardring.store($1)",
-                                  PARAMS(json_text(&arena, map_to_json(map))), error);
+    SCOPED_ARENA arena = {0};
+    return session_run(session, "CALL shardring.store($1)",
+                       PARAMS(json_text(&arena, map_to_json(map))), error);
+}
 
-    arena_free(&arena);
-    return done;
+bool install_guards_now(struct session *session, const struct map *map, bool functions_only,
+                        shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+    const PGresult *needed =
+        inspect(session, &arena, map, sql_shard_guards, PARAMS(functions_only ? "t" : "f"), error);
+
+    for (int i = 0; i < PQntuples(needed); i++)
+        if (!session_run(session, PQgetvalue(needed, i, GUARD_STATEMENT), NULL, error))
+            return false;
+    return needed != NULL;
 }
 
 bool install_schema(struct session *session, const struct map *map, shardring_error **error)
 {
-    struct arena arena = {0};
-    const PGresult *functions = NULL;
-
-    bool done = dumped_replace(session, error) && formats_install(session, error) &&
-                take_name(session, &arena, map, error) && install_map(session, map, error) &&
-                (functions = inspect(session, &arena, map, sql_shard_guards, PARAMS("t"), error));
-    for (int i = 0; done && i < PQntuples(functions); i++)
-        done = session_run(session, PQgetvalue(functions, i, GUARD_STATEMENT), NULL, error);
-
-    arena_free(&arena);
-    return done;
+    return dumped_replace(session, error) && formats_install(session, error) &&
+           take_name(session, map, error) && install_map(session, map, error) &&
+           install_guards_now(session, map, true, error);
 }
 
 bool install_guards(struct session *session, const struct map *map, struct blocker_sink sink,
                     shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const PGresult *needed = inspect(session, &arena, map, sql_shard_guards, PARAMS("f"), error);
     bool done = needed != NULL;
 
@@ -59,6 +62,5 @@ bool install_guards(struct session *session, const struct map *map, struct block
         done = wait_and_run_ddl(session, PQgetvalue(needed, i, GUARD_STATEMENT),
                                 PQgetvalue(needed, i, GUARD_RELATION), sink, error);
 
-    arena_free(&arena);
     return done;
 }

@@ -19,5 +19,9 @@ MUST_CHECK bool install_map(struct session *session, const struct map *map,
 MUST_CHECK bool install_guards(struct session *session, const struct map *map,
                                struct blocker_sink sink, shardring_error **error);
 
+/* The same in the caller's transaction, where it waits for its locks. */
+MUST_CHECK bool install_guards_now(struct session *session, const struct map *map,
+                                   bool functions_only, shardring_error **error);
+
 /* The columns of schema/shard/guards.sql. */
 enum { GUARD_STATEMENT, GUARD_RELATION, GUARD_PROBLEM };

@@ -27,7 +27,7 @@ static bool set_aside(const struct salvage *salvage, struct session *keeper,
 
 bool salvage_take(const struct salvage *salvage, struct session *keeper, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct shapes shapes;
     bool done = inspect_shapes(keeper, &arena, salvage->map, TABLE_SHARDED, "", &shapes, error) &&
                 session_runf(keeper, error, AS_MOVER "; CALL shardring.assert_disowned('%s')",
@@ -36,7 +36,6 @@ bool salvage_take(const struct salvage *salvage, struct session *keeper, shardri
     for (size_t i = 0; done && i < shapes.count; i++)
         done = set_aside(salvage, keeper, &shapes.items[i],
                          among_tokens(salvage, &shapes.items[i], &arena), true, &arena, error);
-    arena_free(&arena);
     return done;
 }
 
@@ -87,7 +86,7 @@ static bool keep_unmatched(const struct salvage *salvage, struct session *keeper
 bool salvage_unmatched(const struct salvage *salvage, struct session *keeper, struct session *other,
                        const char *log_suffix, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     struct shapes ours, theirs;
     bool done =
         inspect_shapes(keeper, &arena, salvage->map, TABLE_SHARDED, "", &ours, error) &&
@@ -98,7 +97,6 @@ bool salvage_unmatched(const struct salvage *salvage, struct session *keeper, st
     for (size_t i = 0; done && i < ours.count; i++)
         done = keep_unmatched(salvage, keeper, other, &ours.items[i],
                               inspect_find_shape(&theirs, ours.items[i].table->id), &arena, error);
-    arena_free(&arena);
     return done && session_run(keeper, "DROP TABLE shardring.other_rows", NULL, error);
 }
 

@@ -240,13 +240,12 @@ bool session_run(struct session *session, const char *sql, const char *const *pa
 
 bool session_runf(struct session *session, shardring_error **error, const char *pattern, ...)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     va_list arguments;
 
     va_start(arguments, pattern);
     const bool done = session_run(session, format_list(&arena, pattern, arguments), NULL, error);
     va_end(arguments);
-    arena_free(&arena);
     return done;
 }
 

@@ -10,7 +10,7 @@ enum { QUIET_MS = 500, LONGEST_POLL_MS = 100, LONGEST_LOCK_WAIT_MS = 40 };
 static bool wait_out(struct session *session, const char *now, const char *blockers,
                      struct blocker_sink sink, shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const int64_t start = clock_now();
     const PGresult *moment = session_rows(session, &arena, now, NULL, error);
     const char *who = NULL;
@@ -24,14 +24,11 @@ static bool wait_out(struct session *session, const char *now, const char *block
             sink.blocked(sink.context, format(&arena, "%s on shard \"%s\"", who, session->shard));
             told = true;
         }
-        if (!session_sleep(session->stop_check, pause, error)) {
-            who = NULL;
-            break;
-        }
+        if (!session_sleep(session->stop_check, pause, error))
+            return false;
     }
     if (told && who)
         sink.blocked(sink.context, NULL);
-    arena_free(&arena);
     return who != NULL;
 }
 
@@ -60,13 +57,12 @@ bool wait_for_standbys(struct session *session, struct blocker_sink sink, shardr
 static bool name_holders(struct session *session, const char *relation, struct blocker_sink sink,
                          shardring_error **error)
 {
-    struct arena arena = {0};
+    SCOPED_ARENA arena = {0};
     const char *who = session_value(session, sql_shard_holders, PARAMS(relation, ""), error);
 
     if (who && *who)
         sink.blocked(sink.context,
                      format(&arena, "%s, using %s on shard \"%s\"", who, relation, session->shard));
-    arena_free(&arena);
     return who != NULL;
 }
 
