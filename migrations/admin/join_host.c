@@ -13,6 +13,7 @@
 #include "router/login/connect.h"
 #include "router/map/identity.h"
 #include "router/map/map_rows.h"
+#include "schema/sql.h"
 
 struct join {
     struct arena arena;
@@ -45,10 +46,7 @@ static bool fail_no_shard(PGconn *connection, shardring_error **error)
 
 static bool read_named_shard(struct join *join, PGconn *connection, shardring_error **error)
 {
-    const PGresult *table = ask(join, connection,
-                                "SELECT pg_catalog.to_regclass('shardring.cluster'), "
-                                "pg_catalog.to_regclass('shardring.history')",
-                                error);
+    const PGresult *table = ask(join, connection, sql_admin_find_tables, error);
     if (!table)
         return false;
     if (PQgetisnull(table, 0, 0))

@@ -18,10 +18,7 @@ enum { RESOLVED_NAME, RESOLVED_ROOT, RESOLVED_KEY, RESOLVED_KIND, RESOLVED_IS_OU
 static const PGresult *resolve(struct session *session, struct arena *arena, const char *name,
                                const char *key, shardring_error **error)
 {
-    const PGresult *path = session_rows(
-        session, arena,
-        "BEGIN; SET LOCAL search_path TO DEFAULT; SELECT pg_catalog.current_schemas(true)", NULL,
-        error);
+    const PGresult *path = session_rows(session, arena, sql_admin_search_path, NULL, error);
 
     session_rollback(session);
     return path ? session_rows(session, arena, sql_admin_resolve,

@@ -137,13 +137,9 @@ static bool check_reference_rows(struct cluster *cluster, struct session *model,
         return false;
     for (size_t i = 0; i < shapes.count; i++) {
         const char *name = shapes.items[i].table->name;
-        const char *was_copy =
-            past != PAST_OURS
-                ? ""
-                : session_value(
-                      session,
-                      "SELECT 1 FROM shardring.tables WHERE name = $1 AND role = 'reference'",
-                      PARAMS(name), error);
+        const char *was_copy = past != PAST_OURS ? ""
+                                                 : session_value(session, sql_check_was_reference,
+                                                                 PARAMS(name), error);
         if (!was_copy)
             return false;
         if (*was_copy)
@@ -187,12 +183,7 @@ static bool check_access(struct session *model, struct session *session, enum pa
                          bool cloning, struct findings *findings, shardring_error **error)
 {
     const char *lacks_grants =
-        past == PAST_DUMPED
-            ? session_value(
-                  session,
-                  "SELECT 1 WHERE NOT has_schema_privilege('public', 'shardring', 'USAGE')", NULL,
-                  error)
-            : "";
+        past == PAST_DUMPED ? session_value(session, sql_check_lacks_grants, NULL, error) : "";
 
     if (!lacks_grants)
         return false;

@@ -6,6 +6,7 @@
 #include "migrations/move/move.h"
 #include "migrations/shard/install.h"
 #include "migrations/shard/salvage.h"
+#include "schema/sql.h"
 
 /* The tokens that it gives up are noted as strays, so that a kill cannot leave their rows there. */
 static bool correct_claims(const struct map *map, struct session *session, const char *owned,
@@ -14,9 +15,7 @@ static bool correct_claims(const struct map *map, struct session *session, const
     return session_run(session, "BEGIN", NULL, error) &&
            ownership_assign(session, owned, "settled", error) &&
            ownership_assign(session, others, "", error) &&
-           session_run(session,
-                       "INSERT INTO shardring.strays VALUES ('behind', $1) ON CONFLICT DO NOTHING",
-                       PARAMS(others), error) &&
+           session_run(session, sql_close_note_strays, PARAMS(others), error) &&
            install_map(session, map, error) && session_run(session, "COMMIT", NULL, error);
 }
 
@@ -26,11 +25,7 @@ static bool set_aside(struct cluster *cluster, struct session *session,
     struct lines kept = {.separator = " "};
     const bool done = session_run(session, "BEGIN", NULL, error) &&
                       salvage_take(salvage, session, error) &&
-                      session_run(session,
-                                  "DELETE FROM shardring.copies; DELETE FROM shardring.arrivals;"
-                                  "DELETE FROM shardring.arrival_writes;"
-                                  "DELETE FROM shardring.strays; COMMIT",
-                                  NULL, error) &&
+                      session_run(session, sql_close_forget_moves, NULL, error) &&
                       salvage_describe(session, salvage->label, &kept, error);
     const char *sentences = lines_finish(&kept, arena);
 
@@ -47,10 +42,8 @@ static bool repair(struct cluster *cluster, struct session *session, uint32_t in
 {
     const struct blocker_sink sink = cluster_blocker_sink(cluster);
     const char *owned = shard_tokens(arena, cluster->map->ring, index);
-    const PGresult *row = session_rows(
-        session, arena,
-        "SELECT '{[0,4294967296)}'::int8multirange - $1, left(gen_random_uuid()::text, 8)",
-        PARAMS(owned), error);
+    const PGresult *row =
+        session_rows(session, arena, sql_close_other_tokens, PARAMS(owned), error);
     if (!row)
         return false;
 

@@ -8,6 +8,7 @@
 #include "router/base/clock.h"
 #include "router/map/identity.h"
 #include "router/map/map_rows.h"
+#include "schema/sql.h"
 
 /* Long enough for the backend of an operator that was killed to notice. */
 enum { LOCK_WAIT_MS = 3000 };
@@ -64,13 +65,7 @@ struct session *login_open(struct keyring *keyring, const struct map *map,
 
 const char *login_lock_holder(struct session *session)
 {
-    return session_value(
-        session,
-        "SELECT format('%s, as role %s (server pid %s)', application_name, usename, pid)"
-        "  FROM pg_locks JOIN pg_stat_activity USING (pid)"
-        " WHERE locktype = 'advisory' AND (classid, objid, objsubid) = (" LOCK_OPERATOR ", 2)"
-        "   AND granted AND datname = current_database()",
-        NULL, NULL);
+    return session_value(session, sql_cluster_lock_holder, PARAMS("{" LOCK_OPERATOR "}"), NULL);
 }
 
 bool login_lock(struct session *session, shardring_error **error)

@@ -4,6 +4,7 @@
 #include "migrations/cluster/each_shard.h"
 #include "migrations/shard/locks.h"
 #include "router/api/reference.h"
+#include "schema/sql.h"
 
 bool reference_hold(struct session *session, shardring_error **error)
 {
@@ -109,9 +110,9 @@ bool reference_copy_standing(struct session *source, struct session *target,
         source, "SELECT secret, serial, last_write FROM shardring.reference", NULL, error);
 
     return row &&
-           session_run(
-               target, "UPDATE shardring.reference SET secret = $1, serial = $2, last_write = $3",
-               PARAMS(PQgetvalue(row, 0, 0), PQgetvalue(row, 0, 1), PQgetvalue(row, 0, 2)), error);
+           session_run(target, sql_cluster_store_standing,
+                       PARAMS(PQgetvalue(row, 0, 0), PQgetvalue(row, 0, 1), PQgetvalue(row, 0, 2)),
+                       error);
 }
 
 bool reference_admit(struct cluster *cluster, struct session *holder, const char *shard,

@@ -136,10 +136,8 @@ static bool repeat_cutover(struct move *move, const char *receipt, shardring_err
 
     /* `diverged` commits with the cutover, so that any later mover still compares the rows. */
     if (!session_run(move->source, "BEGIN", NULL, error) ||
-        !session_run(
-            move->source,
-            "INSERT INTO shardring.receipts (move, receipt, diverged) VALUES ($1, $2, true)",
-            PARAMS(move->plan->name, receipt), error))
+        !session_run(move->source, sql_move_store_diverged, PARAMS(move->plan->name, receipt),
+                     error))
         return false;
     if (!ownership_add_strays(move, move->source, error) ||
         !commit_owner(move, move->plan->target, "", error))

@@ -5,6 +5,7 @@
 
 #include "migrations/cluster/each_shard.h"
 #include "migrations/shard/inspect.h"
+#include "schema/sql.h"
 
 /* The number of blocks in such a sample varies by 1.4% at most, as a standard deviation. */
 enum { SAMPLE_BLOCKS = 5000 };
@@ -12,12 +13,7 @@ enum { SAMPLE_BLOCKS = 5000 };
 bool estimate_sample(struct session *session, struct arena *arena, const struct table *table,
                      bool exact, struct sample *sample, shardring_error **error)
 {
-    const PGresult *size = session_query(
-        session,
-        "SELECT sum(pg_relation_size(relid)) / current_setting('block_size')::int,"
-        "       sum(pg_total_relation_size(relid))"
-        "  FROM (SELECT relid FROM pg_partition_tree($1) UNION SELECT $1::regclass) AS parts",
-        PARAMS(table->name), error);
+    const PGresult *size = session_query(session, sql_plan_table_size, PARAMS(table->name), error);
     if (!size)
         return false;
 

@@ -48,10 +48,8 @@ struct division {
 static const PGresult *read_records(const struct division *division, struct session *session,
                                     shardring_error **error)
 {
-    return session_rows(
-        session, division->arena,
-        "SELECT change, shard, first, last FROM shardring.id_grants WHERE sequence = $1",
-        PARAMS(division->name), error);
+    return session_rows(session, division->arena, sql_provision_id_records, PARAMS(division->name),
+                        error);
 }
 
 static struct id_range range_in(const PGresult *records, int row)
@@ -164,10 +162,9 @@ static bool give_first(struct division *division, const struct sequences *all,
 static bool shorten_again(struct cluster *cluster, int64_t change, const struct sequences *all,
                           struct session *receiver, struct arena *arena, shardring_error **error)
 {
-    const PGresult *received = session_rows(
-        receiver, arena,
-        "SELECT sequence, first FROM shardring.id_grants WHERE change = $1 AND shard = $2",
-        PARAMS(format_integer(arena, change), receiver->shard), error);
+    const PGresult *received =
+        session_rows(receiver, arena, sql_provision_ids_received,
+                     PARAMS(format_integer(arena, change), receiver->shard), error);
 
     for (int row = 0; row < PQntuples(received); row++)
         for (size_t i = 0; i < cluster->map->shard_count; i++) {
@@ -220,12 +217,9 @@ bool ids_give_first(struct cluster *cluster, int64_t change, shardring_error **e
 static const char *wider_type(struct division *division, struct session *session,
                               struct id_range range, shardring_error **error)
 {
-    const char *type = session_value(
-        session,
-        "SELECT CASE WHEN $2::int8 > 2147483647 AND seqtypid <> 'int8'::regtype THEN 'AS bigint'"
-        "            WHEN $2 > 32767 AND seqtypid = 'int2'::regtype THEN 'AS integer' END"
-        "  FROM pg_sequence WHERE seqrelid = $1::regclass",
-        PARAMS(division->name, format_integer(division->arena, range.last)), error);
+    const char *type =
+        session_value(session, sql_provision_wider_type,
+                      PARAMS(division->name, format_integer(division->arena, range.last)), error);
 
     return type ? format(division->arena, "%s", type) : NULL;
 }

@@ -59,8 +59,5 @@ bool dumped_replace(struct session *session, shardring_error **error)
                           PQgetvalue(dependents, row, DEPENDENT_NAME))
                    : session_run(session, PQgetvalue(dependents, row, DEPENDENT_STATEMENT), NULL,
                                  error);
-    return done && session_run(session,
-                               "SET LOCAL client_min_messages = warning;"
-                               "DROP SCHEMA shardring_dumped CASCADE",
-                               NULL, error);
+    return done && session_run(session, sql_shard_drop_dumped, NULL, error);
 }

@@ -41,12 +41,7 @@ bool wait_for_transactions(struct session *session, struct blocker_sink sink,
 bool wait_for_writers(struct session *session, struct blocker_sink sink, shardring_error **error)
 {
     return wait_for_transactions(session, sink, error) &&
-           wait_out(session,
-                    "SELECT ARRAY(SELECT transaction FROM pg_prepared_xacts"
-                    "              WHERE database = current_database())",
-                    "SELECT string_agg(format('prepared transaction %L', gid), ', ')"
-                    "  FROM pg_prepared_xacts WHERE transaction = ANY ($1::xid[])",
-                    sink, error);
+           wait_out(session, sql_shard_prepared_now, sql_shard_prepared, sink, error);
 }
 
 bool wait_for_standbys(struct session *session, struct blocker_sink sink, shardring_error **error)
