@@ -2,14 +2,12 @@
 #include "migrations/admin/join_host.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "migrations/journal/history.h"
 #include "router/base/conninfo.h"
 #include "router/base/text.h"
-#include "router/host/address.h"
 #include "router/login/connect.h"
 #include "router/map/identity.h"
 #include "router/map/map_rows.h"

@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "migrations/admin/register_late.h"
 #include "migrations/base/shell.h"
 #include "migrations/check/preflight.h"
 #include "migrations/cluster/publish.h"

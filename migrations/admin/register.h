@@ -17,3 +17,13 @@ MUST_CHECK bool register_remove(struct cluster *cluster, const char *const *name
 
 /* Publishes the map's tables, and fits every shard's guards to them. */
 MUST_CHECK bool register_commit(struct cluster *cluster, shardring_error **error);
+
+/* register_late.c: registering tables on a cluster that has several shards already. */
+
+/*
+ * Checks the map's tables from the index `known` on. With `prepare`, which needs their guards, it
+ * fills their empty copies and divides their sequences; without, it notes that it would. It can be
+ * run again.
+ */
+MUST_CHECK bool register_late(struct cluster *cluster, size_t known, bool prepare,
+                              struct findings *findings, shardring_error **error);

@@ -1,7 +1,7 @@
 /* Making tables fit to be registered on several shards: their rows and their ids. */
-#include "migrations/admin/register_late.h"
+#include "migrations/admin/register.h"
 
-#include "migrations/check/misplaced.h"
+#include "migrations/check/checks.h"
 #include "migrations/cluster/each_shard.h"
 #include "migrations/provision/clone.h"
 #include "migrations/provision/ids.h"

@@ -16,7 +16,6 @@
 #include "migrations/journal/journal.h"
 #include "migrations/shard/install.h"
 #include "router/base/text.h"
-#include "router/host/address.h"
 #include "schema/sql.h"
 
 struct work {

@@ -1,9 +1,6 @@
 /* Maps as JSON. The views of the shardring schema read what this writes. */
 #include "migrations/base/map_json.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "router/map/token.h"
 
 json_t *replicas_to_json(const struct shard *shard)

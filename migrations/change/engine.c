@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "migrations/change/kinds.h"
-#include "migrations/close/repair.h"
+#include "migrations/close/close.h"
 #include "migrations/cluster/reference.h"
 #include "migrations/journal/behind.h"
 #include "migrations/plan/duration.h"

@@ -9,8 +9,8 @@
  */
 #pragma once
 
+#include "migrations/cluster/cluster.h"
 #include "migrations/shard/findings.h"
-#include "router/map/map.h"
 
 enum check_place {
     ON_DATABASE = 1 << 0,     /* each shard, old or new, unless only new tables are checked */
@@ -65,3 +65,49 @@ MUST_CHECK bool checks_compare(struct session *one, struct session *other, const
 
 /* Adds one shard's findings to those of all, and frees them. */
 void checks_merge(struct findings *all, struct findings *own);
+
+/* new_shard.c: whether a database can become a shard. */
+
+MUST_CHECK bool new_shard_check(struct cluster *cluster, const struct shard *shard,
+                                struct findings *findings, shardring_error **error);
+
+/* leaving_shard.c: the rows that would be left behind on a shard that leaves the cluster. */
+
+/*
+ * Finds, on each shard that `after` lacks or gives no weight, the tables with rows that no move
+ * takes and that no other shard has. What the operator may not read counts as having some.
+ */
+MUST_CHECK bool leaving_shard_check(struct cluster *cluster, const struct map *after,
+                                    enum severity severity, struct findings *findings,
+                                    shardring_error **error);
+
+/* Once the moves are over: fails if there are such rows, which may have been written meanwhile. */
+MUST_CHECK bool leaving_shard_require_empty(struct cluster *cluster, const struct map *after,
+                                            shardring_error **error);
+
+/* misplaced.c: tables that are to be sharded while some of their rows are on the wrong shard. */
+
+/*
+ * Finds such rows in the sharded tables of `added`, and prints the commands that bring them to
+ * their shards. No row is lost if those fail halfway, run twice, or run under writes.
+ */
+MUST_CHECK bool misplaced_check(struct cluster *cluster, const struct map *added,
+                                struct findings *findings, shardring_error **error);
+
+/* unique_conflicts.c: values of a unique index that are on two shards, whose rows a move would
+ * bring together. */
+
+/* The rows that one shard has in a set of tokens. */
+struct token_rows {
+    struct session *session;
+    const char *tokens;
+};
+
+/* Finds the conflicts among parts, on different shards, that are to end on one. */
+MUST_CHECK bool unique_conflicts_find(const struct map *map, const struct token_rows *parts,
+                                      size_t count, struct findings *findings,
+                                      shardring_error **error);
+
+/* Replaces a move's unique violation with an error that names both rows, if it can find them. */
+void unique_conflicts_explain(const struct map *map, struct session *source, const char *tokens,
+                              struct session *target, shardring_error **error);

@@ -1,5 +1,5 @@
 /* Looking for a leaving shard's rows on the shards that stay. */
-#include "migrations/check/leaving_shard.h"
+#include "migrations/check/checks.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,7 @@
 /* Finding misplaced rows in new tables, and writing the commands that move them. */
-#include "migrations/check/misplaced.h"
+#include "migrations/check/checks.h"
 
 #include "migrations/base/shell.h"
-#include "migrations/check/checks.h"
 #include "migrations/cluster/each_shard.h"
 #include "migrations/shard/inspect.h"
 #include "router/base/conninfo.h"

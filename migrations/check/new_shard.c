@@ -1,9 +1,8 @@
 /* The checks of a database that is to become a shard. */
-#include "migrations/check/new_shard.h"
+#include "migrations/check/checks.h"
 
 #include <string.h>
 
-#include "migrations/check/checks.h"
 #include "migrations/cluster/each_shard.h"
 #include "migrations/provision/clone.h"
 #include "migrations/provision/grants.h"

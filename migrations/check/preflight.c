@@ -1,9 +1,6 @@
 /* Which checks run before a change, and in which order. */
 #include "migrations/check/preflight.h"
 
-#include "migrations/check/leaving_shard.h"
-#include "migrations/check/new_shard.h"
-#include "migrations/check/unique_conflicts.h"
 #include "migrations/cluster/each_shard.h"
 #include "migrations/shard/inspect.h"
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "migrations/check/checks.h"
-#include "migrations/cluster/cluster.h"
 #include "migrations/placement/ring_diff.h"
 
 /*

@@ -1,5 +1,5 @@
 /* Each shard sorts the hashes of its values, and a merge of those streams finds the equal ones. */
-#include "migrations/check/unique_conflicts.h"
+#include "migrations/check/checks.h"
 
 #include <inttypes.h>
 

@@ -3,8 +3,7 @@
 
 #include <string.h>
 
-#include "migrations/check/leaving_shard.h"
-#include "migrations/close/repair.h"
+#include "migrations/check/checks.h"
 #include "migrations/cluster/reference.h"
 #include "migrations/journal/history.h"
 

@@ -1,5 +1,5 @@
 /* Making a shard that is behind agree with the ring, without deleting any of its rows. */
-#include "migrations/close/repair.h"
+#include "migrations/close/close.h"
 
 #include "migrations/cluster/each_shard.h"
 #include "migrations/journal/behind.h"

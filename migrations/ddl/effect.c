@@ -1,9 +1,6 @@
 /* What a schema change has done to the registered tables, judged before it commits. */
 #include "migrations/ddl/internal.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "migrations/check/checks.h"
 #include "migrations/shard/inspect.h"
 #include "migrations/shard/install.h"

@@ -2,7 +2,6 @@
 #include "migrations/ddl/internal.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "migrations/provision/sequences.h"
 #include "schema/sql.h"

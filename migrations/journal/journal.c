@@ -1,9 +1,6 @@
 /* The newest change: reading it from the shards, and storing it there while it runs. */
 #include "migrations/journal/journal.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "migrations/cluster/publish.h"
 #include "migrations/journal/history.h"
 #include "migrations/placement/pins.h"

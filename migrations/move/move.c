@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "migrations/check/unique_conflicts.h"
+#include "migrations/check/checks.h"
 
 struct move_step {
     const char *name, *activity;

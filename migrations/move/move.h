@@ -2,7 +2,6 @@
 #pragma once
 
 #include "migrations/journal/journal.h"
-#include "migrations/shard/waiting.h"
 
 /* Runs the unfinished moves, as many at a time as the settings allow and one from each source. */
 MUST_CHECK bool workers_run(struct cluster *cluster, struct change *change,

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "migrations/base/arena.h"
 #include "migrations/placement/by_weight.h"
 #include "migrations/placement/pins.h"
 

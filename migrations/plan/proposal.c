@@ -8,8 +8,6 @@
 #include "migrations/journal/idle.h"
 #include "migrations/placement/pins.h"
 #include "migrations/placement/placement.h"
-#include "migrations/shard/inspect.h"
-#include "router/host/address.h"
 #include "router/map/token.h"
 
 struct proposal *proposal_begin(struct cluster *cluster, struct proposal_options options,

@@ -9,7 +9,6 @@
 #include "migrations/provision/pg_dump.h"
 #include "migrations/shard/copy_pipe.h"
 #include "migrations/shard/dumped.h"
-#include "migrations/shard/formats.h"
 #include "migrations/shard/install.h"
 #include "migrations/shard/locks.h"
 #include "router/api/reference.h"

@@ -18,7 +18,6 @@
 #include <sys/param.h>
 
 #include "migrations/shard/inspect.h"
-#include "migrations/shard/waiting.h"
 #include "schema/sql.h"
 
 enum { MARGIN_FRACTION = 16 };
