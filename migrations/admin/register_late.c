@@ -116,8 +116,7 @@ static bool prepare_ids(struct cluster *cluster, const struct map *added, bool d
     struct arena *arena = &findings->arena;
     const size_t count = cluster->map->shard_count;
     struct session *first = cluster_any(cluster, error);
-    const PGresult *columns =
-        first ? inspect(first, arena, added, sql_provision_id_columns, NULL, error) : NULL;
+    const PGresult *columns = inspect(first, arena, added, sql_provision_id_columns, NULL, error);
     struct sequences *all = columns ? sequences_read_all(cluster, arena, error) : NULL;
     struct refill *refills = NULL;
 

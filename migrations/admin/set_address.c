@@ -45,7 +45,7 @@ static bool use_new_address(struct work *work, const char *dsn, shardring_error 
 {
     struct cluster *cluster = work->cluster;
     struct shard *shard = &work->shard;
-    struct address address = {0};
+    SCOPED(address_free) struct address address = {0};
 
     /* If the catalog is too old to list this shard, the other shards may know it. */
     if (!map_shard(cluster->map, shard->name) && !cluster_sync(cluster, error))
@@ -59,9 +59,7 @@ static bool use_new_address(struct work *work, const char *dsn, shardring_error 
     cluster->new_address = shard;
     cluster->upgrades_new_address = !history_catalog_is_old(cluster->catalog);
 
-    const bool done = keyring_take(cluster->keyring, shard->name, shard->user, &address, error);
-    address_free(&address);
-    return done;
+    return keyring_take(cluster->keyring, shard->name, shard->user, &address, error);
 }
 
 /* A killed mover's cutover may still be committing, with a map of its own. */
@@ -170,7 +168,7 @@ static void add_replica(struct shard *shard, char *address)
 static bool check_replica(struct work *work, const char *dsn, shardring_error **error)
 {
     struct shard replica = work->shard;
-    struct address address = {0};
+    SCOPED(address_free) struct address address = {0};
 
     if (!address_parse(dsn, &address, error))
         return false;
@@ -196,7 +194,6 @@ static bool check_replica(struct work *work, const char *dsn, shardring_error **
         error_context(error, "replica %s", address.place);
     }
     session_close(session);
-    address_free(&address);
     return done;
 }
 
@@ -249,16 +246,15 @@ static bool warn_if_behind(struct work *work, shardring_error **error)
 /* Two different addresses may lead to the same database. */
 static bool find_former(struct work *work, shardring_error **error)
 {
-    static const char server[] =
-        "SELECT ROW(pg_postmaster_start_time(), current_database()) WHERE NOT pg_is_in_recovery()";
     const struct shard *known = map_shard(work->cluster->map, work->shard.name);
 
     if (strcmp(known->address, work->shard.address) == 0)
         return true;
 
-    const char *now = session_value(work->primary, server, NULL, error);
+    const char *now = session_value(work->primary, sql_admin_writable_server, NULL, error);
     struct session *former = now ? connect_at(work->cluster, known, NULL) : NULL;
-    const char *before = former ? session_value(former, server, NULL, NULL) : NULL;
+    const char *before =
+        former ? session_value(former, sql_admin_writable_server, NULL, NULL) : NULL;
 
     if (before && *before && strcmp(before, now) != 0) {
         work->former = former;

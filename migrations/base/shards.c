@@ -33,10 +33,8 @@ bool shard_is_new(const struct map *map, const struct shard *shard)
 
 const char *shard_tokens(struct arena *arena, const struct ring *ring, uint32_t shard)
 {
-    struct ranges ranges = {0};
+    SCOPED(ranges_free) struct ranges ranges = {0};
 
     must_succeed(!ring || ring_ranges(ring, shard, &ranges));
-    const char *tokens = arena_keep(arena, ranges_format(&ranges));
-    ranges_free(&ranges);
-    return tokens;
+    return arena_keep(arena, ranges_format(&ranges));
 }

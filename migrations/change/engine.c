@@ -135,7 +135,7 @@ static bool clean_up(struct cluster *cluster, struct change *closed, shardring_e
 {
     const bool behind = closed && !behind_check_all(cluster, closed, NULL);
     const bool done =
-        (!behind || repair_shards(cluster, error)) &&
+        (!behind || cluster_retry(cluster, repair_shards, cluster, error)) &&
         (!closed || !(behind || closed->has_plan) || journal_write(cluster, closed, false, error));
 
     catalog_offer_map(cluster->catalog->path, cluster->map);

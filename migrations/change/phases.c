@@ -3,7 +3,7 @@
 
 #include "migrations/close/close.h"
 #include "migrations/move/move.h"
-#include "migrations/provision/fill.h"
+#include "migrations/provision/clone.h"
 
 static bool try_to_fill(void *context, shardring_error **error)
 {

@@ -86,13 +86,12 @@ static bool audit_references(struct cluster *cluster, struct session *first,
                              shardring_error **error)
 {
     struct reference_lag lag;
-    shardring_error *failure = NULL;
+    SCOPED(error_clear) shardring_error *failure = NULL;
 
     if (!reference_survey(cluster, &findings->arena, &lag, &failure)) {
         if (shardring_error_code(failure) != SHARDRING_MISUSE)
-            return error_pass(error, failure);
+            return error_repeat(error, failure);
         findings_add_error(findings, SEVERITY_PROBLEM, failure, NULL);
-        shardring_error_free(failure);
     }
     for (size_t i = 0; i < lag.count; i++)
         findings_problem(findings, lag.behind[i]->shard, "a reference write is unfinished",
@@ -184,7 +183,7 @@ bool audit_cluster(struct cluster *cluster, struct findings *findings, int64_t *
                    shardring_error **error)
 {
     struct session *first = cluster_any(cluster, error);
-    shardring_error *failure = NULL;
+    SCOPED(error_clear) shardring_error *failure = NULL;
 
     for (uint32_t i = 0; first && i < cluster->map->shard_count; i++)
         if (!audit_shard(cluster, i, first, findings, error))
@@ -194,11 +193,10 @@ bool audit_cluster(struct cluster *cluster, struct findings *findings, int64_t *
     if (audit_rows(cluster, findings, rows, &failure))
         return true;
     if (shardring_error_code(failure) != SHARDRING_SQL)
-        return error_pass(error, failure);
+        return error_repeat(error, failure);
 
     /* A table that is missing or differs cannot be read; what was found so far says why. */
     findings_put(findings, SEVERITY_PROBLEM, "not all rows could be checked",
                  shardring_error_message(failure), shardring_error_hint(failure));
-    shardring_error_free(failure);
     return true;
 }

@@ -5,7 +5,8 @@
  *    a row for each finding, with the columns that findings_collect describes.
  * 2. Add a line to the table in checks.c, which says where it runs, and what $2 and later ones are.
  *
- * A check that needs two shards is C, in a file of this folder that preflight.c calls.
+ * A check that needs two shards is C, in a file of this folder that preflight.c calls. Those files
+ * are declared at the end.
  */
 #pragma once
 
@@ -94,8 +95,7 @@ MUST_CHECK bool leaving_shard_require_empty(struct cluster *cluster, const struc
 MUST_CHECK bool misplaced_check(struct cluster *cluster, const struct map *added,
                                 struct findings *findings, shardring_error **error);
 
-/* unique_conflicts.c: values of a unique index that are on two shards, whose rows a move would
- * bring together. */
+/* unique_conflicts.c: equal values of a unique index that a move would bring to one shard. */
 
 /* The rows that one shard has in a set of tokens. */
 struct token_rows {

@@ -24,17 +24,15 @@ struct search {
 static const char *ask(struct session *session, struct arena *arena, const char *sql,
                        const char *const *params, const char *otherwise, shardring_error **error)
 {
-    shardring_error *failure = NULL;
+    SCOPED(error_clear) shardring_error *failure = NULL;
     const char *answer = session_value(session, sql, params, &failure);
 
     if (answer)
         return format(arena, "%s", answer);
-    if (shardring_error_code(failure) != SHARDRING_SQL) {
-        error_pass(error, failure);
-        return NULL;
-    }
-    shardring_error_free(failure);
-    return otherwise;
+    if (shardring_error_code(failure) == SHARDRING_SQL)
+        return otherwise;
+    error_repeat(error, failure);
+    return NULL;
 }
 
 /* Sets `unique` if the query `own` gives a hash that the query `all` gives on no other shard. */

@@ -107,8 +107,7 @@ bool misplaced_check(struct cluster *cluster, const struct map *added, struct fi
     struct arena *arena = &findings->arena;
     struct script script = {.arena = arena, .after.separator = " &&\n"};
     struct session *first = cluster_any(cluster, error);
-    const PGresult *order =
-        first ? inspect(first, arena, added, sql_check_parents_first, NULL, error) : NULL;
+    const PGresult *order = inspect(first, arena, added, sql_check_parents_first, NULL, error);
     struct shapes shapes;
     bool done = order && inspect_shapes(first, arena, added, TABLE_SHARDED, "", &shapes, error);
 

@@ -6,7 +6,6 @@
 #include "migrations/cluster/each_shard.h"
 #include "migrations/provision/clone.h"
 #include "migrations/provision/grants.h"
-#include "migrations/provision/pg_dump.h"
 #include "migrations/provision/sequences.h"
 #include "migrations/shard/dumped.h"
 #include "schema/sql.h"
@@ -19,9 +18,8 @@ static bool find_same_database(struct cluster *cluster, const struct shard *shar
 {
     const struct map *map = cluster->map;
     const uint32_t own = shard_index(map, shard);
-    const PGresult **databases = each_shard_query(
-        cluster, SHARDS_ALL, DEADLINE_BRIEF, arena,
-        "SELECT pg_postmaster_start_time() || ' ' || current_database()", NULL, error);
+    const PGresult **databases = each_shard_query(cluster, SHARDS_ALL, DEADLINE_BRIEF, arena,
+                                                  sql_check_which_database, NULL, error);
 
     for (size_t i = 0; databases && i < map->shard_count; i++)
         if (i != own &&

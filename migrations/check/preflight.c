@@ -67,10 +67,8 @@ static bool check_shards(struct cluster *cluster, struct check_input input,
 /* Tables that are being registered have higher ids than any that the shards know. */
 static bool find_first_new_id(struct cluster *cluster, int64_t *id, shardring_error **error)
 {
-    struct session *session = cluster_any(cluster, error);
-    const PGresult *next =
-        session ? session_query(session, "SELECT max(id) + 1 FROM shardring.tables", NULL, error)
-                : NULL;
+    const PGresult *next = session_query(cluster_any(cluster, error),
+                                         "SELECT max(id) + 1 FROM shardring.tables", NULL, error);
 
     for (size_t i = 0; next && i < cluster->map->table_count; i++)
         if (cluster->map->tables[i].id == result_integer(next, 0, 0))
@@ -150,7 +148,7 @@ bool preflight_plan(struct cluster *cluster, const struct preflight_plan *planne
 
     for (uint32_t i = 0; i < map->shard_count; i++) {
         const struct shard *shard = &map->shards[i];
-        shardring_error *failure = NULL;
+        SCOPED(error_clear) shardring_error *failure = NULL;
 
         if (shard_is_new(map, shard) && !new_shard_check(cluster, shard, findings, error))
             return false;
@@ -158,8 +156,7 @@ bool preflight_plan(struct cluster *cluster, const struct preflight_plan *planne
         /* A table with a problem may not be readable, and that problem has been reported. */
         if (!check_unique_values(cluster, planned->plan, i, findings, &failure) &&
             !(error_has_sqlstate(failure, "42") && findings_count(findings, SEVERITY_PROBLEM) > 0))
-            return error_pass(error, failure);
-        shardring_error_free(failure);
+            return error_repeat(error, failure);
     }
     if (!map->ring)
         return true;

@@ -160,14 +160,14 @@ void unique_conflicts_explain(const struct map *map, struct session *source, con
         session_rows(target, &findings.arena, "SELECT '{[0,4294967296)}' - $1::int8multirange",
                      PARAMS(tokens), NULL);
 
-    if (others) {
-        const struct token_rows parts[] = {{source, tokens}, {target, PQgetvalue(others, 0, 0)}};
+    if (!others)
+        return;
 
-        if (unique_conflicts_find(map, parts, LENGTH(parts), &findings, NULL) &&
-            findings.count > 0) {
-            fail(error, SHARDRING_SQL, "%s", findings.items[0].message);
-            error_detail(error, "%s", findings.items[0].detail);
-            error_hint(error, "%s", findings.items[0].hint);
-        }
+    const struct token_rows parts[] = {{source, tokens}, {target, PQgetvalue(others, 0, 0)}};
+
+    if (unique_conflicts_find(map, parts, LENGTH(parts), &findings, NULL) && findings.count > 0) {
+        fail(error, SHARDRING_SQL, "%s", findings.items[0].message);
+        error_detail(error, "%s", findings.items[0].detail);
+        error_hint(error, "%s", findings.items[0].hint);
     }
 }

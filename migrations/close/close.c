@@ -64,11 +64,6 @@ static struct map *final_map(const struct map *open, const struct change *change
 
 /* The steps. cluster_retry repeats each by itself. */
 
-static bool share_history(void *cluster, shardring_error **error)
-{
-    return history_share(cluster, error);
-}
-
 static void unlock_reference_writes(struct closing *closing)
 {
     struct session *session =
@@ -145,11 +140,11 @@ static bool close_under_old_map(struct closing *closing, enum change_state state
     const bool running = change->state == CHANGE_RUNNING;
 
     /* A failover may have taken a shard back into the middle of a move. */
-    if (change->move_count > 0 && !repair_shards(cluster, error))
+    if (change->move_count > 0 && !cluster_retry(cluster, repair_shards, cluster, error))
         return false;
 
     /* A new shard has only this change so far, and the older shards may be leaving. */
-    if (change->move_count > 0 && !cluster_retry(cluster, share_history, cluster, error))
+    if (change->move_count > 0 && !cluster_retry(cluster, history_share, cluster, error))
         return false;
 
     /* Only a leaving shard may have the last reference write, which moved rows may refer to. */

@@ -10,10 +10,11 @@
 MUST_CHECK bool close_and_publish(struct cluster *cluster, struct change *change,
                                   enum change_state state, shardring_error **error);
 
-/* repair.c: repairing shards that are behind the cluster. journal/behind.h finds them. */
+/* repair.c: for the shards that are behind the cluster. journal/behind.h finds them. */
 
 /*
  * Makes each shard claim what the ring gives it, and sets its other rows aside. No move may be
- * under way. Fails if a shard lacks tokens, since it then lacks their rows too.
+ * under way. Fails if a shard lacks tokens, since it then lacks their rows too. For
+ * cluster_retry, with the cluster as `context`.
  */
-MUST_CHECK bool repair_shards(struct cluster *cluster, shardring_error **error);
+MUST_CHECK bool repair_shards(void *context, shardring_error **error);

@@ -15,7 +15,7 @@ static bool correct_claims(const struct map *map, struct session *session, const
     return session_run(session, "BEGIN", NULL, error) &&
            ownership_assign(session, owned, "settled", error) &&
            ownership_assign(session, others, "", error) &&
-           session_run(session, sql_close_note_strays, PARAMS(others), error) &&
+           session_run(session, sql_move_add_strays, PARAMS("behind", others), error) &&
            install_map(session, map, error) && session_run(session, "COMMIT", NULL, error);
 }
 
@@ -62,7 +62,7 @@ static bool repair(struct cluster *cluster, struct session *session, uint32_t in
 }
 
 /* A new shard has never had tokens, and so is not waited for. */
-static bool repair_owners(void *context, shardring_error **error)
+bool repair_shards(void *context, shardring_error **error)
 {
     struct cluster *cluster = context;
     struct shard_walk walk = each_shard(cluster, SHARDS_OWNERS);
@@ -73,9 +73,4 @@ static bool repair_owners(void *context, shardring_error **error)
         done = behind_needs_repair(cluster->map, walk.session, walk.index, &due, error) &&
                (!due || repair(cluster, walk.session, walk.index, &arena, error));
     return done && !walk.failed;
-}
-
-bool repair_shards(struct cluster *cluster, shardring_error **error)
-{
-    return cluster_retry(cluster, repair_owners, cluster, error);
 }

@@ -443,7 +443,5 @@ bool cluster_sync(struct cluster *cluster, shardring_error **error)
 
 bool cluster_follow_renames(struct cluster *cluster, shardring_error **error)
 {
-    struct session *session = cluster_any(cluster, error);
-
-    return session && inspect_renames(session, cluster->map, error);
+    return inspect_renames(cluster_any(cluster, error), cluster->map, error);
 }

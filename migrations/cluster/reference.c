@@ -28,10 +28,8 @@ static bool find_part(struct cluster *cluster, const struct shard *shard, struct
         return true;
 
     struct session *first = cluster_any(cluster, error);
-    const char *listed =
-        first ? session_value(first, "SELECT true FROM shardring.followers WHERE shard = $1",
-                              PARAMS(shard->name), error)
-              : NULL;
+    const char *listed = session_value(
+        first, "SELECT true FROM shardring.followers WHERE shard = $1", PARAMS(shard->name), error);
     if (listed && !*listed)
         *part = NULL;
     return listed != NULL;

@@ -47,8 +47,7 @@ bool write_plan(struct write *write, enum change_kind kind, const char *command,
                 const char *settings, shardring_error **error)
 {
     struct session *session = cluster_any(write->cluster, error);
-    const char *all =
-        session ? session_value(session, sql_data_settings, PARAMS(settings), error) : NULL;
+    const char *all = session_value(session, sql_data_settings, PARAMS(settings), error);
 
     if (!all)
         return false;

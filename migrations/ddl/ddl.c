@@ -50,13 +50,11 @@ static const struct write_work ddl_work = {.begin = transaction_begin,
 
 bool ddl_finish(struct cluster *cluster, struct change *change, shardring_error **error)
 {
-    struct ddl ddl = {write_of(cluster, change, &ddl_work), .locks = ""};
+    SCOPED(transaction_free) struct ddl ddl = {write_of(cluster, change, &ddl_work), .locks = ""};
 
     ddl.write.reversible = concurrent_index_is_reversible(change);
 
-    const bool done = write_finish(&ddl.write, error);
-    transaction_free(&ddl);
-    return done;
+    return write_finish(&ddl.write, error);
 }
 
 bool ddl_start(struct cluster *cluster, const char *sql, const char *command, bool dry_run,
@@ -64,18 +62,18 @@ bool ddl_start(struct cluster *cluster, const char *sql, const char *command, bo
 {
     SCOPED_ARENA arena = {0};
     struct ddl ddl = {{cluster, &arena, .work = &ddl_work, .dry_run = dry_run}, .locks = ""};
-    /* Of the database's own settings, the SQL gets the search path, time zone and date style. */
-    bool done =
-        write_prepare(&ddl.write, NULL, error) &&
-        write_plan(&ddl.write, CHANGE_DDL, command, "{\"IntervalStyle\": \"postgres\"}", error);
 
-    if (done) {
-        *change = ddl.write.change;
-        (*change)->sql = format(&(*change)->arena, "%s", sql);
-        done = dry_run ? run(&ddl, error) : journal_run(cluster, *change, ddl_finish, error);
-        if (dry_run)
-            report_effect(&ddl);
-    }
+    /* Of the database's own settings, the SQL gets the search path, time zone and date style. */
+    if (!write_prepare(&ddl.write, NULL, error) ||
+        !write_plan(&ddl.write, CHANGE_DDL, command, "{\"IntervalStyle\": \"postgres\"}", error))
+        return false;
+    *change = ddl.write.change;
+    (*change)->sql = format(&(*change)->arena, "%s", sql);
+    if (!dry_run)
+        return journal_run(cluster, *change, ddl_finish, error);
+
+    const bool done = run(&ddl, error);
+    report_effect(&ddl);
     transaction_free(&ddl);
     return done;
 }

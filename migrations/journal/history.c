@@ -237,11 +237,8 @@ bool history_fetch(struct cluster *cluster, const PGresult *more, bool rewind,
 static bool share_with_shard(void *entries, struct session *session, uint32_t index,
                              shardring_error **error)
 {
-    static const char may_write[] =
-        "SELECT has_table_privilege(to_regclass('shardring.journal'), 'INSERT')";
-
     (void)index;
-    return session_run(session, may_write, NULL, error) &&
+    return session_run(session, sql_journal_may_write, NULL, error) &&
            (!result_bool(session->result, 0, 0) ||
             session_run(session, sql_journal_store_history, PARAMS(entries), error));
 }
@@ -261,7 +258,7 @@ static bool share(struct cluster *cluster, const struct history *history, shardr
                            format(&arena, "[%s]", lines_finish(&pairs, &arena)), error);
 }
 
-bool history_share(struct cluster *cluster, shardring_error **error)
+bool history_share(void *cluster, shardring_error **error)
 {
     SCOPED(history_free) struct history history = {0};
 

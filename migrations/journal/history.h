@@ -24,8 +24,11 @@ MUST_CHECK bool history_keep(struct catalog *catalog, struct change *change,
  */
 MUST_CHECK bool history_fetch(struct cluster *cluster, const PGresult *more, bool rewind,
                               shardring_error **error);
-/* Gives each connected shard the past changes that it lacks, so that they outlast the others. */
-MUST_CHECK bool history_share(struct cluster *cluster, shardring_error **error);
+/*
+ * Gives each connected shard the past changes that it lacks, so that they outlast the others. For
+ * cluster_retry.
+ */
+MUST_CHECK bool history_share(void *cluster, shardring_error **error);
 
 /* Whether the catalog has whole entries, as in format 1. */
 bool history_catalog_is_old(struct catalog *catalog);

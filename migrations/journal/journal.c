@@ -38,14 +38,14 @@ static const char *disagreement(const struct cluster *cluster, const struct chan
 }
 
 /* Gives the change the plan of the first shard that has one, and checks every shard's copy. */
-static bool read_plan(struct cluster *cluster, struct change *change, struct arena *arena,
-                      shardring_error **error)
+static bool read_plan(struct cluster *cluster, struct change *change, shardring_error **error)
 {
-    const char *entry = entry_text(arena, change);
+    SCOPED_ARENA arena = {0};
+    const char *entry = entry_text(&arena, change);
     const PGresult **plans =
-        each_shard_query(cluster, SHARDS_CONNECTED_MEMBERS, DEADLINE_NONE, arena,
+        each_shard_query(cluster, SHARDS_CONNECTED_MEMBERS, DEADLINE_NONE, &arena,
                          "SELECT plan FROM shardring.history WHERE id = $1 AND plan IS NOT NULL",
-                         PARAMS(format_integer(arena, change->id)), error);
+                         PARAMS(format_integer(&arena, change->id)), error);
 
     for (size_t i = 0; plans && i < cluster->map->shard_count; i++) {
         struct change *copy = NULL;
@@ -90,12 +90,11 @@ static bool read_pinned_keys(struct cluster *cluster, shardring_error **error)
 
 bool journal_read(struct cluster *cluster, struct change **change, shardring_error **error)
 {
-    SCOPED_ARENA arena = {0};
     SCOPED(history_free) struct history history = {0};
-    const bool done = history_read(cluster, &history, error) &&
-                      (history.count == 0 ||
-                       read_plan(cluster, history.changes[history.count - 1], &arena, error)) &&
-                      read_pinned_keys(cluster, error);
+    const bool done =
+        history_read(cluster, &history, error) &&
+        (history.count == 0 || read_plan(cluster, history.changes[history.count - 1], error)) &&
+        read_pinned_keys(cluster, error);
 
     *change = done && history.count > 0 ? history.changes[--history.count] : NULL;
     if (*change)

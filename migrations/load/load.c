@@ -48,10 +48,8 @@ static struct load_column column_at(const struct load *load, const PGresult *row
 static bool read_columns(struct load *load, shardring_error **error)
 {
     struct arena *arena = load->write.arena;
-    struct session *session = cluster_any(load->write.cluster, error);
-    const PGresult *rows =
-        session ? session_rows(session, arena, sql_load_columns, PARAMS(load->table->name), error)
-                : NULL;
+    const PGresult *rows = session_rows(cluster_any(load->write.cluster, error), arena,
+                                        sql_load_columns, PARAMS(load->table->name), error);
 
     load->column_count = (size_t)PQntuples(rows);
     load->columns = arena_array(arena, load->column_count + 1, sizeof *load->columns);

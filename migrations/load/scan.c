@@ -40,10 +40,8 @@ static bool prepare_fields(struct load *load, shardring_error **error)
         if (column->notation.content != CONTENT_MONEY)
             continue;
 
-        struct session *session = cluster_any(load->write.cluster, error);
-        const PGresult *money =
-            session ? session_rows(session, load->write.arena, sql_load_currency, NULL, error)
-                    : NULL;
+        const PGresult *money = session_rows(cluster_any(load->write.cluster, error),
+                                             load->write.arena, sql_load_currency, NULL, error);
         if (!money)
             return false;
         load->lc_monetary = PQgetvalue(money, 0, 0);

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "migrations/data/attempt.h"
+#include "schema/sql.h"
 
 enum { TEXT = 0, BINARY = 1 };
 
@@ -69,9 +70,7 @@ const char *staged_columns(struct arena *arena, const struct name_list *columns,
 
 static bool ask_for_chunk(const struct write *write, struct stage *reader, shardring_error **error)
 {
-    return send_for_chunk(write, reader,
-                          "SELECT chunk FROM shardring.staged WHERE change = $1 AND position = $2",
-                          NULL, 0, error);
+    return send_for_chunk(write, reader, sql_load_chunk, NULL, 0, error);
 }
 
 /* The next chunk is fetched while this one is written. Closes the reader at its end. */

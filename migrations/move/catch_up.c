@@ -2,6 +2,7 @@
 #include "migrations/move/internal.h"
 
 #include "router/base/clock.h"
+#include "schema/sql.h"
 
 enum {
     BATCH = 5000,        /* identities in one statement */
@@ -113,10 +114,7 @@ bool catch_up_begin_round(struct move *move, shardring_error **error)
 
     /* The target first: its transaction waits for any earlier round, which this one must follow. */
     if (!sessions_begin_target(move, error) ||
-        !session_run(move->source,
-                     "BEGIN ISOLATION LEVEL REPEATABLE READ;"
-                     "SELECT pg_snapshot_xmin(pg_current_snapshot())",
-                     NULL, error))
+        !session_run(move->source, sql_move_begin_round, NULL, error))
         return false;
     move->round.xmin = result_integer(move->source->result, 0, 0);
     return catch_up_ship(move, INT64_MAX - 1, error) &&

@@ -12,17 +12,16 @@ static bool compare_partition(struct move *move, struct partition *partition,
                partition->shape->token, move->plan->tokens));
     const PGresult *source = NULL, *target = NULL;
 
-    const bool done = session_send(move->source, query, NULL, error) &&
-                      (target = session_query(move->target, query, NULL, error)) &&
-                      (source = session_receive(move->source, error));
-    if (done) {
-        partition->proven = inspect_checksums_agree(source, target);
-        partition->rows = result_integer(source, 0, CHECKSUM_ROWS);
-        partition->bytes = result_integer(source, 0, CHECKSUM_BYTES);
-        move->meter.rows += partition->rows;
-        move->meter.bytes += partition->bytes;
-    }
-    return done;
+    if (!session_send(move->source, query, NULL, error) ||
+        !(target = session_query(move->target, query, NULL, error)) ||
+        !(source = session_receive(move->source, error)))
+        return false;
+    partition->proven = inspect_checksums_agree(source, target);
+    partition->rows = result_integer(source, 0, CHECKSUM_ROWS);
+    partition->bytes = result_integer(source, 0, CHECKSUM_BYTES);
+    move->meter.rows += partition->rows;
+    move->meter.bytes += partition->bytes;
+    return true;
 }
 
 /* Compares the partitions not yet proven, and points `differing` at one that still is not. */

@@ -264,9 +264,7 @@ static bool after_try(struct move *move, struct cutover *cutover, shardring_erro
 /* Below deadlock_timeout, so that in a deadlock the mover gives up and the application does not. */
 static bool limit_lock_wait(struct move *move, struct cutover *cutover, shardring_error **error)
 {
-    const PGresult *half = session_query(
-        move->source, "SELECT setting::int8 / 2 FROM pg_settings WHERE name = 'deadlock_timeout'",
-        NULL, error);
+    const PGresult *half = session_query(move->source, sql_move_longest_lock_wait, NULL, error);
 
     if (!half)
         return false;

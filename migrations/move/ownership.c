@@ -31,9 +31,8 @@ const char *ownership_ask_source(struct move *move, shardring_error **error)
 
 bool ownership_add_strays(const struct move *move, struct session *session, shardring_error **error)
 {
-    return session_run(session,
-                       "INSERT INTO shardring.strays VALUES ($1, $2) ON CONFLICT DO NOTHING",
-                       PARAMS(move->plan->name, move->plan->tokens), error);
+    return session_run(session, sql_move_add_strays, PARAMS(move->plan->name, move->plan->tokens),
+                       error);
 }
 
 bool ownership_forget(const struct move *move, struct session *session, shardring_error **error)

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "migrations/cluster/each_shard.h"
-#include "migrations/provision/fill.h"
+#include "migrations/provision/clone.h"
 
 struct attempt {
     struct move move;

@@ -12,6 +12,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "migrations/placement/ring_editor.h"
 
@@ -43,11 +44,6 @@ struct offer {
 static int64_t tokens_of(const struct trade *trade, uint32_t owner)
 {
     return ring_editor_width(trade->editor, owner);
-}
-
-static int64_t smaller(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
 }
 
 /*
@@ -194,11 +190,11 @@ static void trade_with_partners(struct trade *trade, uint32_t counterpart, enum 
      */
     for (struct offer *offer = offers; offer < end; offer++) {
         reserved -= offer->least;
-        const int64_t limit = smaller(offer->most, width - reserved);
+        const int64_t limit = MIN(offer->most, width - reserved);
 
         offer->traded = ring_editor_give_whole(trade->editor, offer->from, offer->to, limit);
         if (offer->traded < offer->least) {
-            const int64_t goal = all_must_trade ? smaller(offer->exact, limit) : limit;
+            const int64_t goal = all_must_trade ? MIN(offer->exact, limit) : limit;
 
             ring_editor_give(trade->editor, offer->from, offer->to, goal - offer->traded);
             offer->traded = goal;
@@ -208,7 +204,7 @@ static void trade_with_partners(struct trade *trade, uint32_t counterpart, enum 
 
     /* Trade the rest, in as few cuts as the margin allows. */
     for (const struct offer *offer = offers; offer < end && width > 0; offer++) {
-        const int64_t more = smaller(offer->most - offer->traded, width);
+        const int64_t more = MIN(offer->most - offer->traded, width);
 
         ring_editor_give(trade->editor, offer->from, offer->to, more);
         width -= more;

@@ -217,11 +217,10 @@ struct ring *placement_place(const struct map *map, const double *weights, const
 {
     SCOPED_ARENA arena = {0};
     const struct named_shard *names = sort_names(&arena, map, error);
-    struct ring *ring = NULL;
 
-    if (names && check_weights(map, weights, error) && pins_check_weights(map, weights, error))
-        ring = place(&arena, map, names, weights, partners, error);
-    return ring;
+    if (!names || !check_weights(map, weights, error) || !pins_check_weights(map, weights, error))
+        return NULL;
+    return place(&arena, map, names, weights, partners, error);
 }
 
 struct ring *placement_pin(const struct map *map, uint32_t token, uint32_t shard)

@@ -70,27 +70,26 @@ bool proposal_add(struct proposal *proposal, const char *name, const char *dsn, 
                   shardring_error **error)
 {
     struct cluster *cluster = proposal->cluster;
-    struct address address = {0};
-    struct session *session = NULL;
+    SCOPED(address_free) struct address address = {0};
 
-    if (check_new_name(cluster->map, name, error) && placement_check_weight(name, weight, error) &&
-        address_parse(dsn, &address, error) &&
-        keyring_set(cluster->keyring, name, NULL, NULL, error) && /* of an earlier shard so named */
-        keyring_take(cluster->keyring, name, address.user, &address, error) &&
-        (cluster->map->shard_count > 0 ||
-         keyring_protect(cluster->keyring, KEYRING_ANY_SHARD, address.protections, error))) {
-        must_succeed(map_add_shard(cluster->map, name, address.place, address.user, 0));
-        session = cluster_session(cluster, name, error);
-    }
-    if (session) {
-        struct shard *shard = map_shard(cluster->map, name);
+    if (!check_new_name(cluster->map, name, error) ||
+        !placement_check_weight(name, weight, error) || !address_parse(dsn, &address, error) ||
+        !keyring_set(cluster->keyring, name, NULL, NULL,
+                     error) || /* of an earlier shard so named */
+        !keyring_take(cluster->keyring, name, address.user, &address, error) ||
+        (cluster->map->shard_count == 0 &&
+         !keyring_protect(cluster->keyring, KEYRING_ANY_SHARD, address.protections, error)))
+        return false;
+    must_succeed(map_add_shard(cluster->map, name, address.place, address.user, 0));
 
-        free(shard->address);
-        shard->address = must(address_complete(address.place, session->connection));
-        must_succeed(map_add_shard(proposal->target, name, shard->address, shard->user, weight));
-    }
-    address_free(&address);
-    return session != NULL;
+    struct session *session = cluster_session(cluster, name, error);
+    struct shard *shard = map_shard(cluster->map, name);
+    if (!session)
+        return false;
+    free(shard->address);
+    shard->address = must(address_complete(address.place, session->connection));
+    must_succeed(map_add_shard(proposal->target, name, shard->address, shard->user, weight));
+    return true;
 }
 
 bool proposal_remove(struct proposal *proposal, const char *name, shardring_error **error)

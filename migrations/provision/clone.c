@@ -6,7 +6,6 @@
 #include "migrations/cluster/each_shard.h"
 #include "migrations/cluster/reference.h"
 #include "migrations/provision/grants.h"
-#include "migrations/provision/pg_dump.h"
 #include "migrations/shard/copy_pipe.h"
 #include "migrations/shard/dumped.h"
 #include "migrations/shard/install.h"

@@ -31,3 +31,19 @@ MUST_CHECK bool clone_schema(struct cluster *cluster, const char *shard, shardri
 MUST_CHECK bool clone_tables(struct cluster *cluster, struct session *source,
                              struct session *target, const struct map *tables,
                              shardring_error **error);
+
+/* pg_dump.c: getting a shard's schema from pg_dump. */
+
+/* A pg_dump that can read `source` and write for `target`: its version lies between theirs. */
+const char *pg_dump_find(struct arena *arena, const struct session *source,
+                         const struct session *target, shardring_error **error);
+
+/* The schema of `source`, without shardring's own, as plain SQL for `target`. */
+const char *pg_dump_schema(struct arena *arena, struct session *source, struct session *target,
+                           shardring_error **error);
+
+/* fill.c: what a change does for its new shards before any move. Both calls can be repeated. */
+
+MUST_CHECK bool fill_shards(struct cluster *cluster, int64_t change, shardring_error **error);
+/* Fills them again if some shard has no record that they were filled, as after a failover. */
+MUST_CHECK bool fill_confirm(struct cluster *cluster, int64_t change, shardring_error **error);

@@ -1,10 +1,9 @@
 /* Giving new shards their schema, their ids, and their reference and local tables. */
-#include "migrations/provision/fill.h"
+#include "migrations/provision/clone.h"
 
 #include <inttypes.h>
 
 #include "migrations/cluster/publish.h"
-#include "migrations/provision/clone.h"
 #include "migrations/provision/ids.h"
 
 typedef bool shard_step(struct cluster *cluster, const char *shard, shardring_error **error);

@@ -230,7 +230,7 @@ static bool keep_out(struct division *division, const struct part *part,
     struct sequence *sequence = part->sequence;
     const bool touches = sequence_touches(sequence, range), receives = part == receiver;
     const char *type = wider_type(division, part->session, range, error);
-    shardring_error *failure = NULL;
+    SCOPED(error_clear) shardring_error *failure = NULL;
 
     if (!type)
         return false;
@@ -244,11 +244,10 @@ static bool keep_out(struct division *division, const struct part *part,
                &failure))
         return true;
     if (!error_has_sqlstate(failure, "22023"))
-        return error_pass(error, failure);
+        return error_repeat(error, failure);
     fail(error, SHARDRING_SQL, "shard \"%s\" drew from %s while its range was being divided",
          part->session->shard, division->name);
     error_detail(error, "%s", shardring_error_message(failure));
-    shardring_error_free(failure);
     return error_hint(error, "Run the command again.");
 }
 

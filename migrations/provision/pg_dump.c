@@ -1,5 +1,5 @@
 /* Finding and running pg_dump. */
-#include "migrations/provision/pg_dump.h"
+#include "migrations/provision/clone.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -76,8 +76,8 @@ const char *pg_dump_find(struct arena *arena, const struct session *source,
     static const char by_hand[] = "make the schema on the new shard yourself, with no rows";
     const int oldest = PQserverVersion(source->connection) / 10000;
     const int newest = PQserverVersion(target->connection) / 10000;
-    const char *chosen = getenv("PG_BIN"), *found = NULL;
-    glob_t installed = {0};
+    const char *chosen = getenv("PG_BIN");
+    SCOPED(globfree) glob_t installed = {0};
 
     if (chosen && has_version(arena, format(arena, "%s/pg_dump", chosen), oldest, newest))
         return format(arena, "%s/pg_dump", chosen);
@@ -85,12 +85,9 @@ const char *pg_dump_find(struct arena *arena, const struct session *source,
         return "pg_dump";
     if (glob("/usr/{lib/postgresql/*,pgsql-*,local/pgsql}/bin/pg_dump", GLOB_BRACE, NULL,
              &installed) == 0)
-        for (size_t i = 0; !found && i < installed.gl_pathc; i++)
+        for (size_t i = 0; i < installed.gl_pathc; i++)
             if (has_version(arena, installed.gl_pathv[i], oldest, newest))
-                found = format(arena, "%s", installed.gl_pathv[i]);
-    globfree(&installed);
-    if (found)
-        return found;
+                return format(arena, "%s", installed.gl_pathv[i]);
 
     fail(error, SHARDRING_MISUSE, "no pg_dump here can clone the schema from PostgreSQL %d to %d",
          oldest, newest);

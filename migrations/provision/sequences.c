@@ -75,10 +75,10 @@ struct sequences *sequences_read_all(struct cluster *cluster, struct arena *aren
     struct sequences *all = arena_array(arena, cluster->map->shard_count, sizeof *all);
     struct reading reading = {arena, cluster->map, all};
 
-    return each_shard_work(cluster, SHARDS_CONNECTED_OWNERS, DEADLINE_NONE, read_shard, &reading,
-                           error)
-               ? all
-               : NULL;
+    const bool done = each_shard_work(cluster, SHARDS_CONNECTED_OWNERS, DEADLINE_NONE, read_shard,
+                                      &reading, error);
+
+    return done ? all : NULL;
 }
 
 struct sequence *sequences_find(const struct sequences *sequences, const char *name)

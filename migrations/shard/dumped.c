@@ -39,11 +39,10 @@ bool dumped_check(struct session *session, struct findings *findings, shardring_
 bool dumped_replace(struct session *session, shardring_error **error)
 {
     bool found;
+    const bool asked = dumped_find(session, &found, error);
 
-    if (!dumped_find(session, &found, error))
-        return false;
     if (!found)
-        return true;
+        return asked;
 
     SCOPED_ARENA arena = {0};
     const PGresult *dependents =

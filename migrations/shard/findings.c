@@ -96,13 +96,12 @@ bool findings_collect(struct findings *findings, struct session *session, const 
                                   hint_of(&findings->arena, rows, row), session->shard};
 
         if (!PQgetisnull(rows, row, 4)) {
-            shardring_error *failure = NULL;
+            SCOPED(error_clear) shardring_error *failure = NULL;
             const char *found = session_value(session, PQgetvalue(rows, row, 4), NULL, &failure);
 
             /* If this role may not run the query, the finding is kept as it is. */
             if (!found && !error_has_sqlstate(failure, "42501"))
-                return error_pass(error, failure);
-            shardring_error_free(failure);
+                return error_repeat(error, failure);
             if (found && !*found)
                 continue;
             if (found)

@@ -55,11 +55,8 @@ static bool read_record(struct session *session, struct installed *installed,
 {
     enum { FORMAT, SAME_FUNCTIONS, LATER_RELEASE };
     SCOPED_ARENA arena = {0};
-    const PGresult *has =
-        session_query(session,
-                      "SELECT shardring.schema_format(), shardring.functions_fingerprint() = $1,"
-                      "       shardring.functions_release() > " RELEASE,
-                      PARAMS(fingerprint(&arena)), error);
+    const PGresult *has = session_query(session, sql_shard_format,
+                                        PARAMS(fingerprint(&arena), SHARDRING_VERSION), error);
 
     if (!has)
         return false;

@@ -208,7 +208,8 @@ const PGresult *session_receive(struct session *session, shardring_error **error
 const PGresult *session_query(struct session *session, const char *sql, const char *const *params,
                               shardring_error **error)
 {
-    return session_send(session, sql, params, error) ? session_receive(session, error) : NULL;
+    return session && session_send(session, sql, params, error) ? session_receive(session, error)
+                                                                : NULL;
 }
 
 const PGresult *session_rows(struct session *session, struct arena *arena, const char *sql,

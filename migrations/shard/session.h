@@ -42,7 +42,8 @@ void session_close(struct session *session);
 
 /*
  * The last statement's result, valid until the session's next. A failure ends the transaction, and
- * leaves the server's report in session->result.
+ * leaves the server's report in session->result. `session` may be NULL after a failure to get one,
+ * whose error then stands.
  */
 const PGresult *session_query(struct session *session, const char *sql, const char *const *params,
                               shardring_error **error);
