@@ -8,7 +8,6 @@
 #include "tools/shardctl/cli/arguments.h"
 #include "tools/shardctl/command_table.h"
 #include "tools/shardctl/output/output.h"
-#include "tools/shardctl/output/progress.h"
 
 /* Any user can read a process's arguments. Returns copies, and overwrites what may be secret. */
 static char **hide_secrets(struct arena *arena, int count, char **words)

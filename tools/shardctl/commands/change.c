@@ -5,7 +5,6 @@
 
 #include "router/base/clock.h"
 #include "tools/shardctl/output/output.h"
-#include "tools/shardctl/output/progress.h"
 #include "tools/shardctl/report/report.h"
 
 struct proposal *propose(struct invocation *invocation)

@@ -30,3 +30,8 @@ int run_upgrade(struct invocation *invocation);
 
 /* The shards of a cluster that has been synced, as `status` and `join` show them. */
 json_t *shard_states_to_json(const struct cluster *cluster);
+
+/* The shards' ids: an entry for each sequence on each shard that answers. */
+json_t *ids_to_json(struct cluster *cluster, shardring_error **error);
+/* Warns of the entries that need a refill. */
+void print_id_warnings(struct arena *arena, const json_t *ids);

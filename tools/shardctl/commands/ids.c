@@ -1,11 +1,10 @@
 /* shardctl ids list and ids refill. */
-#include "tools/shardctl/commands/ids.h"
+#include "tools/shardctl/commands/commands.h"
 
 #include <string.h>
 
 #include "migrations/journal/idle.h"
 #include "migrations/provision/ids.h"
-#include "tools/shardctl/commands/commands.h"
 #include "tools/shardctl/output/output.h"
 
 static json_t *entry_to_json(const struct sequences *all, size_t count, const char *shard,
@@ -42,9 +41,8 @@ json_t *ids_to_json(struct cluster *cluster, shardring_error **error)
     return ids;
 }
 
-void print_id_warnings(const json_t *ids)
+void print_id_warnings(struct arena *arena, const json_t *ids)
 {
-    struct arena arena = {0};
     bool warned = false;
 
     for (size_t i = 0; i < json_array_size(ids); i++) {
@@ -58,11 +56,10 @@ void print_id_warnings(const json_t *ids)
         warned = true;
         print_line(stdout, "Sequence %s is %s on shard \"%s\", with %s left.",
                    json_get_string(entry, "sequence"), state, json_get_string(entry, "shard"),
-                   format_some(&arena, json_get_integer(entry, "left"), "id"));
+                   format_some(arena, json_get_integer(entry, "left"), "id"));
     }
     if (warned)
         puts("To give out new ranges: shardctl ids refill");
-    arena_free(&arena);
 }
 
 int run_ids_list(struct invocation *invocation)

@@ -6,9 +6,7 @@
 #include "migrations/journal/history.h"
 #include "migrations/placement/pins.h"
 #include "router/map/token.h"
-#include "tools/shardctl/commands/ids.h"
 #include "tools/shardctl/output/output.h"
-#include "tools/shardctl/output/prometheus.h"
 
 static json_t *shard_to_json(const struct cluster *cluster, uint32_t index)
 {
@@ -169,7 +167,7 @@ static void print_status(struct invocation *invocation, const struct change *cha
         print_change(invocation, change);
     if (pins_are_hidden(map) || (change_is_open(change) && change->is_summary))
         print_hidden(invocation->cluster);
-    print_id_warnings(json_object_get(invocation->document, "ids"));
+    print_id_warnings(&invocation->arena, json_object_get(invocation->document, "ids"));
 }
 
 /* Says in the document which shards are behind, and leaves the error of the last. */

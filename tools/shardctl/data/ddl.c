@@ -8,7 +8,6 @@
 #include "migrations/ddl/ddl.h"
 #include "tools/shardctl/data/sql_text.h"
 #include "tools/shardctl/output/output.h"
-#include "tools/shardctl/output/progress.h"
 
 enum { LONGEST_TITLE = 72, MEGABYTE = 1024 * 1024, LONGEST_SCRIPT = 16 * MEGABYTE };
 

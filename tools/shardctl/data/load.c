@@ -6,7 +6,6 @@
 #include <strings.h>
 
 #include "tools/shardctl/data/commands.h"
-#include "tools/shardctl/data/outcomes.h"
 #include "tools/shardctl/output/output.h"
 
 static int read_options(struct invocation *invocation, struct load *load)

@@ -1,5 +1,5 @@
 /* Printing what became of a write on each shard. */
-#include "tools/shardctl/data/outcomes.h"
+#include "tools/shardctl/data/commands.h"
 
 #include "tools/shardctl/output/output.h"
 

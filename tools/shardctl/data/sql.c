@@ -9,7 +9,6 @@
 #include "router/map/token.h"
 #include "router/route/router.h"
 #include "tools/shardctl/data/commands.h"
-#include "tools/shardctl/data/outcomes.h"
 #include "tools/shardctl/data/sql_text.h"
 #include "tools/shardctl/output/output.h"
 #include "tools/shardctl/output/rows.h"

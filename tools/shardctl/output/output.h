@@ -1,8 +1,9 @@
-/* Text for a terminal: errors, findings, tables and quantities. */
+/* Text for a terminal: errors, findings, tables, quantities, progress and metrics. */
 #pragma once
 
 #include <stdio.h>
 
+#include "migrations/base/events.h"
 #include "migrations/base/map_json.h"
 #include "migrations/shard/findings.h"
 
@@ -40,3 +41,21 @@ const char *format_share(struct arena *arena, double fraction);         /* 33.3%
 /* "1 row", "2 rows" */
 const char *format_some(struct arena *arena, int64_t count, const char *noun);
 double json_get_number(const json_t *object, const char *name);
+
+/* progress.c: on stderr, one line that is rewritten at a terminal, or occasional lines in a log. */
+
+/* Starts as {0}. */
+struct progress {
+    bool line_open;
+    int64_t last_printed;
+    char *last_notice;
+};
+
+void progress_report(void *context, const struct event *event);
+/* Leaves the terminal ready for other output. */
+void progress_end(struct progress *progress);
+
+/* prometheus.c */
+
+/* Prints the document of `status --json` in Prometheus's text format. */
+void print_metrics(const json_t *status);

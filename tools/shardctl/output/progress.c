@@ -1,12 +1,11 @@
 /* Printing the mover's events. */
-#include "tools/shardctl/output/progress.h"
+#include "tools/shardctl/output/output.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "router/base/clock.h"
-#include "tools/shardctl/output/output.h"
 
 enum { LOG_INTERVAL_MS = 2000 };
 

@@ -1,9 +1,7 @@
 /* The status in Prometheus's text format. */
-#include "tools/shardctl/output/prometheus.h"
+#include "tools/shardctl/output/output.h"
 
 #include <string.h>
-
-#include "tools/shardctl/output/output.h"
 
 static void describe(const char *name, const char *help)
 {
