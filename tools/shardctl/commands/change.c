@@ -1,6 +1,7 @@
 /* Showing a plan, running it, and going on with one that was stopped. */
 #include "tools/shardctl/commands/change.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #include "router/base/clock.h"
@@ -143,10 +144,10 @@ int carry_out(struct invocation *invocation, struct proposal *proposal, bool has
     return status;
 }
 
-static int resume_or_abort(struct invocation *invocation, bool abort)
+int run_resume_or_abort(struct invocation *invocation)
 {
     const struct resume_options chosen = {
-        .abort = abort,
+        .abort = strcmp(invocation->command->name, "abort") == 0,
         .keep_source = option(invocation, OPTION_KEEP_SOURCE),
         .leave_unregistered = option(invocation, OPTION_LEAVE_UNREGISTERED),
         .jobs = option(invocation, OPTION_JOBS),
@@ -159,14 +160,4 @@ static int resume_or_abort(struct invocation *invocation, bool abort)
 
     set_document(invocation, json_pack("{so?}", "change", entry_json(change)));
     return conclude_change(invocation, change, done);
-}
-
-int run_resume(struct invocation *invocation)
-{
-    return resume_or_abort(invocation, false);
-}
-
-int run_abort(struct invocation *invocation)
-{
-    return resume_or_abort(invocation, true);
 }

@@ -5,30 +5,28 @@
 #include "migrations/admin/set_address.h"
 #include "tools/shardctl/output/output.h"
 
-static json_t *join_to_json(const struct cluster *cluster, const struct findings *warnings)
-{
-    return json_pack("{so ss sI so so}", "catalog", json_any_string(cluster->catalog->path),
-                     "cluster", cluster->map->cluster, "epoch", (json_int_t)cluster->map->epoch,
-                     "shards", shard_states_to_json(cluster), "findings",
-                     findings_to_json(warnings));
-}
-
 int run_join(struct invocation *invocation)
 {
     struct cluster *cluster = cluster_new(invocation->config, ACCESS_READ, invocation->observer);
+    struct findings *warnings = &invocation->findings;
     struct arena *arena = &invocation->arena;
 
     invocation->cluster = cluster;
-    const bool done = join_host(cluster, invocation->catalog, invocation->arguments[0],
-                                &invocation->findings, &invocation->error);
-    if (done)
-        print_findings(stderr, &invocation->findings);
-    if (done && set_document(invocation, join_to_json(cluster, &invocation->findings)))
+    if (!join_host(cluster, invocation->catalog, invocation->arguments[0], warnings,
+                   &invocation->error))
+        return EXIT_FAILED;
+    print_findings(stderr, warnings);
+    if (set_document(invocation,
+                     json_pack("{so ss sI so so}", "catalog",
+                               json_any_string(cluster->catalog->path), "cluster",
+                               cluster->map->cluster, "epoch", (json_int_t)cluster->map->epoch,
+                               "shards", shard_states_to_json(cluster), "findings",
+                               findings_to_json(warnings))))
         print_line(stdout, "Joined. %s has %s and %s, at epoch %s.", invocation->catalog,
                    format_some(arena, (int64_t)cluster->map->shard_count, "shard"),
                    format_some(arena, (int64_t)cluster->map->table_count, "table"),
                    format_integer(arena, cluster->map->epoch));
-    return done ? EXIT_DONE : EXIT_FAILED;
+    return EXIT_DONE;
 }
 
 /* The addresses that all hosts share must be tried, so this host's own is not used. */

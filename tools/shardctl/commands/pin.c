@@ -20,9 +20,9 @@ static int read_key(struct invocation *invocation, const struct map *map, struct
                : EXIT_FAILED;
 }
 
-/* Pins the key to `shard`, or unpins it if that is NULL. */
-static int change_pin(struct invocation *invocation, const char *shard)
+int run_pin_or_unpin(struct invocation *invocation)
 {
+    const char *shard = invocation->arguments[1]; /* NULL for unpin */
     struct arena *arena = &invocation->arena;
     struct proposal *proposal = propose(invocation);
     struct pin pin = {0};
@@ -38,14 +38,4 @@ static int change_pin(struct invocation *invocation, const char *shard)
     pin.shard = format(arena, "%s", shard);
     return carry_out(invocation, proposal, proposal_pin(proposal, &pin, &invocation->error),
                      format(arena, "pin %s %s", pin_word(arena, &pin), shard));
-}
-
-int run_pin(struct invocation *invocation)
-{
-    return change_pin(invocation, invocation->arguments[1]);
-}
-
-int run_unpin(struct invocation *invocation)
-{
-    return change_pin(invocation, NULL);
 }

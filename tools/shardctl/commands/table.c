@@ -40,22 +40,22 @@ static int commit(struct invocation *invocation, bool examined, const char *verb
     struct cluster *cluster = invocation->cluster;
     const struct findings *findings = &invocation->findings;
     const bool dry_run = option(invocation, OPTION_DRY_RUN);
-    bool done = examined;
 
-    if (examined) {
-        print_findings(stderr, findings);
-        set_document(invocation, json_pack("{sb so}", "dry_run", dry_run, "findings",
-                                           findings_to_json(findings)));
-        done = require_no_problems(findings, "; nothing was changed", &invocation->error) &&
-               (dry_run || register_commit(cluster, &invocation->error));
-    }
-    if (done && option(invocation, OPTION_JSON))
+    if (!examined)
+        return EXIT_FAILED;
+    print_findings(stderr, findings);
+    set_document(invocation,
+                 json_pack("{sb so}", "dry_run", dry_run, "findings", findings_to_json(findings)));
+    if (!require_no_problems(findings, "; nothing was changed", &invocation->error) ||
+        (!dry_run && !register_commit(cluster, &invocation->error)))
+        return EXIT_FAILED;
+    if (option(invocation, OPTION_JSON))
         json_object_set_new(invocation->document, "tables", tables_to_json(cluster->map));
-    else if (done)
+    else
         printf("%s %s.\n",
                format_some(&invocation->arena, (int64_t)invocation->argument_count, "table"),
                dry_run ? format(&invocation->arena, "would be %s", verb) : verb);
-    return done ? EXIT_DONE : EXIT_FAILED;
+    return EXIT_DONE;
 }
 
 int run_table_add(struct invocation *invocation)

@@ -115,13 +115,6 @@ static const char *describe_failure(const struct change *change)
            "it if no shard has made it.";
 }
 
-static void explain_failure(shardring_error **error, const struct change *change)
-{
-    const char *hint = shardring_error_hint(*error);
-
-    error_hint(error, "%s%s%s", hint, *hint ? "\n" : "", describe_failure(change));
-}
-
 int run_ddl(struct invocation *invocation)
 {
     const char *path = option(invocation, OPTION_FILE);
@@ -156,8 +149,10 @@ int run_ddl(struct invocation *invocation)
     json_t *entry = entry_json(change);
     if (set_document(invocation, json_pack("{sb so}", "dry_run", dry_run, "change", entry)) && done)
         print_outcome(invocation, entry, dry_run);
+
+    const char *hint = shardring_error_hint(*error);
     if (!done)
-        explain_failure(error, change);
+        error_hint(error, "%s%s%s", hint, *hint ? "\n" : "", describe_failure(change));
     change_free(change);
     return done ? EXIT_DONE : EXIT_FAILED;
 }

@@ -21,6 +21,7 @@ struct sql_job {
     enum sql_purpose purpose;
     shardring *router;
     struct rows rows;
+    PGresult *result; /* of a statement that ran on one shard */
 };
 
 /* `shard` is a name, or NULL. */
@@ -45,20 +46,29 @@ static bool turns_to_write(struct sql_job *job)
 }
 
 /* Without rows there is the server's tag, such as "UPDATE 3", which has no place in CSV. */
-static bool print_result(struct sql_job *job, PGresult *result)
+static bool print_result(struct sql_job *job)
 {
     struct invocation *invocation = job->invocation;
-    const char *count = PQcmdTuples(result);
+    const char *count = PQcmdTuples(job->result);
 
-    if (!rows_add(&job->rows, result))
+    if (!rows_add(&job->rows, job->result))
         return false;
     rows_finish(&job->rows);
     if (option(invocation, OPTION_JSON))
         json_object_set_new(invocation->document, "count",
                             *count ? json_integer(strtoll(count, NULL, 10)) : json_null());
     else if (!job->rows.held)
-        print_line(option(invocation, OPTION_CSV) ? stderr : stdout, "%s", PQcmdStatus(result));
+        print_line(option(invocation, OPTION_CSV) ? stderr : stdout, "%s",
+                   PQcmdStatus(job->result));
     return true;
+}
+
+static bool run_statement(void *context, PGconn *connection, shardring_error **error)
+{
+    struct sql_job *job = context;
+
+    job->result = user_sql_run(connection, job->sql, print_notice, error);
+    return job->result != NULL;
 }
 
 static int run_by_key(struct sql_job *job)
@@ -75,45 +85,27 @@ static int run_by_key(struct sql_job *job)
         return EXIT_FAILED;
 
     PGconn *connection = shardring_begin(job->router, key, 0, error);
-    PGresult *result = connection ? user_sql_run(connection, job->sql, print_notice, error) : NULL;
-    if (!result)
+    if (!connection || !run_statement(job, connection, error)) {
         shardring_rollback(job->router, connection);
-
-    const bool done =
-        result && shardring_commit(job->router, connection, error) && print_result(job, result);
-    PQclear(result);
-    return done ? EXIT_DONE : EXIT_FAILED;
-}
-
-struct reference_call {
-    const struct sql_job *job;
-    PGresult *result;
-};
-
-static bool write_reference(void *context, PGconn *connection, shardring_error **error)
-{
-    struct reference_call *call = context;
-
-    call->result = user_sql_run(connection, call->job->sql, print_notice, error);
-    return call->result != NULL;
+        return EXIT_FAILED;
+    }
+    return shardring_commit(job->router, connection, error) && print_result(job) ? EXIT_DONE
+                                                                                 : EXIT_FAILED;
 }
 
 /* A read needs only one shard, and so is tried first. */
 static bool run_on_reference(struct sql_job *job)
 {
     shardring_error **error = &job->invocation->error;
-    struct reference_call call = {job, NULL};
 
     if (job->purpose != SQL_WRITE)
-        call.result =
+        job->result =
             shardring_read_reference(job->router, &(shardring_statement){.sql = job->sql}, error);
 
-    bool done = call.result != NULL;
+    bool done = job->result != NULL;
     if (job->purpose == SQL_WRITE || turns_to_write(job))
-        done = reference_write(job->router, write_reference, &call, error);
-    done = done && print_result(job, call.result);
-    PQclear(call.result);
-    return done;
+        done = reference_write(job->router, run_statement, job, error);
+    return done && print_result(job);
 }
 
 static bool take_rows(void *context, const char *shard, const PGresult *result)
@@ -293,6 +285,7 @@ int run_sql_command(struct invocation *invocation)
                           .router = open_router(invocation),
                           .rows.invocation = invocation};
     status = job.router ? run_job(&job) : EXIT_FAILED;
+    PQclear(job.result);
     rows_clear(&job.rows);
     shardring_close(job.router);
     return status;
