@@ -110,7 +110,7 @@ static int run_proposal(struct invocation *invocation, struct proposal *proposal
 {
     const bool as_text = set_document(invocation, report_of(proposal, command));
     const bool dry_run = option(invocation, OPTION_DRY_RUN), first = !proposal->cluster->map->ring;
-    const struct page page = page_of(invocation, proposal);
+    const struct page page = page_draw(invocation, proposal);
 
     print_findings(stderr, &proposal->findings);
     if (!require_no_problems(&proposal->findings, "; nothing was changed", &invocation->error)) {
@@ -118,10 +118,10 @@ static int run_proposal(struct invocation *invocation, struct proposal *proposal
         page_update(invocation, &page);
         return EXIT_FAILED;
     }
-    if (!page_write(invocation, &page))
+    if (!page_write(invocation, &page, &invocation->error))
         return EXIT_FAILED;
     if (as_text && (dry_run || !first))
-        report_print(invocation->document);
+        report_print(&invocation->arena, invocation->document);
     if (dry_run) {
         if (as_text)
             puts("This was a dry run; nothing was changed.");

@@ -81,10 +81,10 @@ static int give_up(struct invocation *invocation, struct proposal *proposal, str
 {
     const bool as_text = set_document(invocation, report_of(proposal, change->command));
     const bool dry_run = option(invocation, OPTION_DRY_RUN);
-    const struct page page = page_of(invocation, proposal);
+    const struct page page = page_draw(invocation, proposal);
 
     json_object_set_new(invocation->document, "lost", json_true());
-    const bool ready = page_write(invocation, &page) &&
+    const bool ready = page_write(invocation, &page, &invocation->error) &&
                        (dry_run || engine_end_open_write(invocation->cluster, &invocation->error));
     if (ready && dry_run && as_text) {
         print_ranges(json_object_get(invocation->document, "moves"));

@@ -66,14 +66,7 @@ bool page_check(struct invocation *invocation)
            fail_to_write(path, errno, &invocation->error);
 }
 
-struct page page_of(struct invocation *invocation, const struct proposal *proposal)
-{
-    return option(invocation, OPTION_REPORT) ? page_draw(&invocation->arena, proposal)
-                                             : (struct page){0};
-}
-
-static bool save(const struct invocation *invocation, const struct page *page,
-                 shardring_error **error)
+bool page_write(struct invocation *invocation, const struct page *page, shardring_error **error)
 {
     const char *path = option(invocation, OPTION_REPORT);
 
@@ -83,22 +76,17 @@ static bool save(const struct invocation *invocation, const struct page *page,
     FILE *file = fopen(path, "we");
     if (!file)
         return fail_to_write(path, errno, error);
-    page_print(file, page, invocation->document);
+    page_print(file, &invocation->arena, page, invocation->document);
 
     const bool written = !ferror(file);
     return (fclose(file) == 0 && written) || fail_to_write(path, errno, error);
-}
-
-bool page_write(struct invocation *invocation, const struct page *page)
-{
-    return save(invocation, page, &invocation->error);
 }
 
 void page_update(struct invocation *invocation, const struct page *page)
 {
     shardring_error *error = NULL;
 
-    if (!save(invocation, page, &error))
+    if (!page_write(invocation, page, &error))
         print_line(stderr, "warning: %s", shardring_error_message(error));
     shardring_error_free(error);
 }

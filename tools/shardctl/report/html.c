@@ -337,15 +337,10 @@ static void print_head(const struct html *html)
             : describe_state(html->report));
 }
 
-void page_print(FILE *to, const struct page *page, const json_t *report)
+void page_print(FILE *to, struct arena *arena, const struct page *page, const json_t *report)
 {
-    struct arena arena = {0};
-    const struct html html = {to,
-                              &arena,
-                              page,
-                              report,
-                              json_object_get(report, "shards"),
-                              json_is_true(json_object_get(report, "counted"))};
+    const bool counted = json_is_true(json_object_get(report, "counted"));
+    const struct html html = {to, arena, page, report, json_object_get(report, "shards"), counted};
 
     print_head(&html);
     if (html.counted)
@@ -370,5 +365,4 @@ void page_print(FILE *to, const struct page *page, const json_t *report)
                 ? "Big tables were sampled; --exact counts every row. "
                 : "",
             text_in(&html, report, "state"));
-    arena_free(&arena);
 }

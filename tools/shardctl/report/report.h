@@ -10,7 +10,7 @@ void report_add_outcome(json_t *report, struct change *change, int64_t milliseco
 
 /* text.c */
 
-void report_print(const json_t *report);
+void report_print(struct arena *arena, const json_t *report);
 /* What the time estimate rests on, such as "1 job at an assumed 10.0 MB/s". */
 const char *report_time_basis(struct arena *arena, const json_t *time);
 /* The members of an array, with the most bytes first. */
@@ -26,9 +26,9 @@ struct page {
 
 /* Refuses a path that cannot be written, or that is one of shardctl's own files. */
 MUST_CHECK bool page_check(struct invocation *invocation);
-struct page page_of(struct invocation *invocation, const struct proposal *proposal);
 /* Writes the invocation's document as a page. */
-MUST_CHECK bool page_write(struct invocation *invocation, const struct page *page);
+MUST_CHECK bool page_write(struct invocation *invocation, const struct page *page,
+                           shardring_error **error);
 /* The same once the outcome is known. Failing then only prints a warning. */
 void page_update(struct invocation *invocation, const struct page *page);
 
@@ -37,12 +37,13 @@ void page_update(struct invocation *invocation, const struct page *page);
 /* Beyond this many shards, only those that change most have a colour of their own. */
 enum { PAGE_COLOURS = 10 };
 
-struct page page_draw(struct arena *arena, const struct proposal *proposal);
+/* Without --report, the page is empty. */
+struct page page_draw(struct invocation *invocation, const struct proposal *proposal);
 bool page_has_colour(const struct page *page, size_t shard);
 
 /* html.c */
 
-void page_print(FILE *to, const struct page *page, const json_t *report);
+void page_print(FILE *to, struct arena *arena, const struct page *page, const json_t *report);
 /* Text as HTML, with control characters spelt out. */
 const char *html_text(struct arena *arena, const char *text);
 

@@ -118,8 +118,12 @@ static const char *draw_ring(struct arena *arena, const struct map *map, const s
     return lines_finish(&picture, arena);
 }
 
-struct page page_draw(struct arena *arena, const struct proposal *proposal)
+struct page page_draw(struct invocation *invocation, const struct proposal *proposal)
 {
+    if (!option(invocation, OPTION_REPORT))
+        return (struct page){0};
+
+    struct arena *arena = &invocation->arena;
     const struct map *map = proposal->target;
     struct page page = {.colours = choose_colours(arena, proposal)};
     const char *moving = draw_moving(arena, proposal);

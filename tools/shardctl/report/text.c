@@ -101,59 +101,45 @@ static void print_shards(struct arena *arena, const json_t *shards, size_t lines
                format_share(arena, most));
 }
 
-static void print_rest(struct arena *arena, const json_t **items, size_t count, const char *noun)
+static void describe_move(struct grid *grid, const json_t *move)
 {
+    const int64_t ranges = (int64_t)json_array_size(json_object_get(move, "ranges"));
+
+    grid_add(grid, "%s -> %s", json_get_string(move, "source"), json_get_string(move, "target"));
+    grid_add(grid, "%s", format_count(&grid->arena, ranges));
+    grid_add(grid, "%s", format_share(&grid->arena, json_get_number(move, "fraction")));
+}
+
+/* Prints moves or tables, the biggest first, and sums those that do not fit. */
+static void print_amounts(struct arena *arena, const json_t *items, size_t lines, bool are_moves)
+{
+    const json_t **sorted = report_by_size(arena, items);
+    const size_t shown = count_shown(items, lines), left_out = json_array_size(items) - shown;
+    struct grid grid = {.alignment = are_moves ? "lrrrr" : "lrr"};
     int64_t rows = 0, bytes = 0;
-
-    for (size_t i = 0; i < count; i++) {
-        rows += json_get_integer(items[i], "rows");
-        bytes += json_get_integer(items[i], "bytes");
-    }
-    if (count > 0)
-        printf("... and %s, with %s and %s in all\n", format_some(arena, (int64_t)count, noun),
-               format_some(arena, rows, "row"), format_bytes(arena, bytes));
-}
-
-static void print_moves(struct arena *arena, const json_t *moves, size_t lines)
-{
-    const json_t **sorted = report_by_size(arena, moves);
-    const size_t shown = count_shown(moves, lines);
-    struct grid grid = {.alignment = "lrrrr"};
-
-    grid_add_all(&grid, PARAMS("MOVE", "RANGES", "KEYS", "ROWS", "SIZE"));
-    for (size_t i = 0; i < shown; i++) {
-        const json_t *move = sorted[i];
-
-        grid_add(&grid, "%s -> %s", json_get_string(move, "source"),
-                 json_get_string(move, "target"));
-        grid_add_all(
-            &grid,
-            PARAMS(format_count(arena, (int64_t)json_array_size(json_object_get(move, "ranges"))),
-                   format_share(arena, json_get_number(move, "fraction")),
-                   format_count(arena, json_get_integer(move, "rows")),
-                   format_bytes(arena, json_get_integer(move, "bytes"))));
-    }
-    putchar('\n');
-    grid_print(&grid, stdout);
-    print_rest(arena, sorted + shown, json_array_size(moves) - shown, "more move");
-}
-
-static void print_tables(struct arena *arena, const json_t *tables, size_t lines)
-{
-    const json_t **sorted = report_by_size(arena, tables);
-    const size_t shown = count_shown(tables, lines);
-    struct grid grid = {.alignment = "lrr"};
 
     if (shown == 0)
         return;
-    grid_add_all(&grid, PARAMS("TABLE", "ROWS", "SIZE"));
-    for (size_t i = 0; i < shown; i++)
-        grid_add_all(&grid, PARAMS(json_get_string(sorted[i], "name"),
-                                   format_count(arena, json_get_integer(sorted[i], "rows")),
-                                   format_bytes(arena, json_get_integer(sorted[i], "bytes"))));
+    grid_add_all(&grid, are_moves ? PARAMS("MOVE", "RANGES", "KEYS", "ROWS", "SIZE")
+                                  : PARAMS("TABLE", "ROWS", "SIZE"));
+    for (size_t i = 0; i < shown; i++) {
+        if (are_moves)
+            describe_move(&grid, sorted[i]);
+        else
+            grid_add(&grid, "%s", json_get_string(sorted[i], "name"));
+        grid_add(&grid, "%s", format_count(arena, json_get_integer(sorted[i], "rows")));
+        grid_add(&grid, "%s", format_bytes(arena, json_get_integer(sorted[i], "bytes")));
+    }
     putchar('\n');
     grid_print(&grid, stdout);
-    print_rest(arena, sorted + shown, json_array_size(tables) - shown, "more table");
+    for (size_t i = shown; i < shown + left_out; i++) {
+        rows += json_get_integer(sorted[i], "rows");
+        bytes += json_get_integer(sorted[i], "bytes");
+    }
+    if (left_out > 0)
+        printf("... and %s, with %s and %s in all\n",
+               format_some(arena, (int64_t)left_out, are_moves ? "more move" : "more table"),
+               format_some(arena, rows, "row"), format_bytes(arena, bytes));
 }
 
 /* The shards get their lines first, then the moves, then the tables. */
@@ -168,8 +154,8 @@ static void print_lists(struct arena *arena, const json_t *report, size_t lines)
     const size_t for_moves = MIN(json_array_size(moves), lines - for_shards - least_tables);
 
     print_shards(arena, shards, for_shards);
-    print_moves(arena, moves, for_moves);
-    print_tables(arena, tables, lines - for_shards - for_moves);
+    print_amounts(arena, moves, for_moves, true);
+    print_amounts(arena, tables, lines - for_shards - for_moves, false);
 }
 
 const char *report_time_basis(struct arena *arena, const json_t *time)
@@ -219,18 +205,16 @@ static size_t print_headline(struct arena *arena, const json_t *report)
     return too_wide;
 }
 
-void report_print(const json_t *report)
+void report_print(struct arena *arena, const json_t *report)
 {
     const json_t *time = json_object_get(report, "time");
-    struct arena arena = {0};
 
     if (json_array_size(json_object_get(report, "moves")) == 0) {
         print_line(stdout, "Plan for \"%s\": no key moves.", json_get_string(report, "command"));
         return;
     }
-    print_lists(&arena, report, LIST_LINES - print_headline(&arena, report));
+    print_lists(arena, report, LIST_LINES - print_headline(arena, report));
     printf("\nAbout %s: %s.\n",
-           format_duration(&arena, llround(1000 * json_get_number(time, "seconds"))),
-           report_time_basis(&arena, time));
-    arena_free(&arena);
+           format_duration(arena, llround(1000 * json_get_number(time, "seconds"))),
+           report_time_basis(arena, time));
 }
