@@ -71,17 +71,16 @@ int run_ids_list(struct invocation *invocation)
     if (!ids)
         return EXIT_FAILED;
     if (set_document(invocation, json_pack("{so}", "ids", ids))) {
-        grid_add_all(&grid, PARAMS("SEQUENCE", "SHARD", "FIRST", "LAST", "AT", "LEFT", "STATE"));
+        GRID_CELLS(&grid, "SEQUENCE", "SHARD", "FIRST", "LAST", "AT", "LEFT", "STATE");
         for (size_t i = 0; i < json_array_size(ids); i++) {
             const json_t *entry = json_array_get(ids, i);
 
-            grid_add_all(&grid,
-                         PARAMS(json_get_string(entry, "sequence"), json_get_string(entry, "shard"),
-                                format_integer(&grid.arena, json_get_integer(entry, "first")),
-                                format_integer(&grid.arena, json_get_integer(entry, "last")),
-                                format_integer(&grid.arena, json_get_integer(entry, "value")),
-                                format_count(&grid.arena, json_get_integer(entry, "left")),
-                                json_get_string(entry, "state")));
+            GRID_CELLS(&grid, json_get_string(entry, "sequence"), json_get_string(entry, "shard"),
+                       format_integer(&grid.arena, json_get_integer(entry, "first")),
+                       format_integer(&grid.arena, json_get_integer(entry, "last")),
+                       format_integer(&grid.arena, json_get_integer(entry, "value")),
+                       format_count(&grid.arena, json_get_integer(entry, "left")),
+                       json_get_string(entry, "state"));
         }
         grid_print(&grid, stdout);
     }

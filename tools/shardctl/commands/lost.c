@@ -9,19 +9,17 @@ static void print_ranges(const json_t *moves)
 {
     struct grid grid = {.alignment = "lrrl"};
 
-    grid_add_all(&grid, PARAMS("LOST FROM", "FIRST TOKEN", "LAST TOKEN", "PASSES TO"));
+    GRID_CELLS(&grid, "LOST FROM", "FIRST TOKEN", "LAST TOKEN", "PASSES TO");
     for (size_t i = 0; i < json_array_size(moves); i++) {
         const json_t *move = json_array_get(moves, i), *ranges = json_object_get(move, "ranges");
 
         for (size_t r = 0; r < json_array_size(ranges); r++) {
             const json_t *range = json_array_get(ranges, r);
 
-            grid_add_all(
-                &grid,
-                PARAMS(json_get_string(move, "source"),
+            GRID_CELLS(&grid, json_get_string(move, "source"),
                        format_integer(&grid.arena, json_integer_value(json_array_get(range, 0))),
                        format_integer(&grid.arena, json_integer_value(json_array_get(range, 1))),
-                       json_get_string(move, "target")));
+                       json_get_string(move, "target"));
         }
     }
     grid_print(&grid, stdout);

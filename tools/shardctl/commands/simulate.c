@@ -48,7 +48,7 @@ static void print_results(struct arena *arena, const json_t *document)
            format_some(arena, json_get_integer(document, "shards_before"), "shard"),
            format_count(arena, json_get_integer(document, "shards_after")),
            format_share(arena, least));
-    grid_add_all(&grid, PARAMS("PLACEMENT", "SKEW BEFORE", "SKEW AFTER", "KEYS MOVED", "VS LEAST"));
+    GRID_CELLS(&grid, "PLACEMENT", "SKEW BEFORE", "SKEW AFTER", "KEYS MOVED", "VS LEAST");
     for (size_t i = 0; i < json_array_size(results); i++) {
         const json_t *result = json_array_get(results, i);
         const int64_t vnodes = json_get_integer(result, "vnodes");

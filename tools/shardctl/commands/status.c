@@ -33,22 +33,22 @@ static void print_shards(const json_t *shards)
 {
     struct grid grid = {.alignment = "lrrll"};
 
-    grid_add_all(&grid, PARAMS("SHARD", "SHARE", "WEIGHT", "STATE", "ADDRESS"));
+    GRID_CELLS(&grid, "SHARD", "SHARE", "WEIGHT", "STATE", "ADDRESS");
     for (size_t i = 0; i < json_array_size(shards); i++) {
         const json_t *shard = json_array_get(shards, i);
         const json_t *replicas = json_object_get(shard, "replicas");
 
-        grid_add_all(&grid, PARAMS(json_get_string(shard, "name"),
-                                   format_share(&grid.arena, json_get_number(shard, "share")),
-                                   format(&grid.arena, "%g", json_get_number(shard, "weight")),
-                                   json_object_get(shard, "error")                  ? "unreachable"
-                                   : json_is_true(json_object_get(shard, "behind")) ? "behind"
-                                   : json_get_number(shard, "weight") == 0          ? "joining"
-                                                                                    : "ok",
-                                   json_get_string(shard, "address")));
+        GRID_CELLS(&grid, json_get_string(shard, "name"),
+                   format_share(&grid.arena, json_get_number(shard, "share")),
+                   format(&grid.arena, "%g", json_get_number(shard, "weight")),
+                   json_object_get(shard, "error")                  ? "unreachable"
+                   : json_is_true(json_object_get(shard, "behind")) ? "behind"
+                   : json_get_number(shard, "weight") == 0          ? "joining"
+                                                                    : "ok",
+                   json_get_string(shard, "address"));
         for (size_t r = 0; r < json_array_size(replicas); r++)
-            grid_add_all(&grid, PARAMS("", "", "", "replica",
-                                       json_string_value(json_array_get(replicas, r))));
+            GRID_CELLS(&grid, "", "", "", "replica",
+                       json_string_value(json_array_get(replicas, r)));
     }
     grid_print(&grid, stdout);
     for (size_t i = 0; i < json_array_size(shards); i++)
@@ -61,10 +61,10 @@ static void print_pins(const struct map *map)
     struct grid grid = {.alignment = "llrl"};
 
     putchar('\n');
-    grid_add_all(&grid, PARAMS("PINNED KEY", "KIND", "TOKEN", "SHARD"));
+    GRID_CELLS(&grid, "PINNED KEY", "KIND", "TOKEN", "SHARD");
     for (const struct pin *pin = map->pins; pin < map->pins + map->pin_count; pin++)
-        grid_add_all(&grid, PARAMS(pin->text, key_kind_name(pin->key.kind),
-                                   format_integer(&grid.arena, pin->key.token), pin->shard));
+        GRID_CELLS(&grid, pin->text, key_kind_name(pin->key.kind),
+                   format_integer(&grid.arena, pin->key.token), pin->shard);
     grid_print(&grid, stdout);
 }
 
@@ -87,19 +87,17 @@ static void print_moves(const struct change *change)
 {
     struct grid grid = {.alignment = "llrrl"};
 
-    grid_add_all(&grid, PARAMS("MOVE", "STEP", "PROGRESS", "BACKLOG", "WAITING FOR"));
+    GRID_CELLS(&grid, "MOVE", "STEP", "PROGRESS", "BACKLOG", "WAITING FOR");
     for (size_t i = 0; i < change->move_count; i++) {
         const struct change_move *move = &change->moves[i];
         const bool open = move->outcome == MOVE_UNFINISHED;
         const char *step = move->step ? move->step : "not begun";
 
         grid_add(&grid, "%s -> %s", move->source, move->target);
-        grid_add_all(
-            &grid,
-            PARAMS(open ? step : move_outcome_names[move->outcome],
+        GRID_CELLS(&grid, open ? step : move_outcome_names[move->outcome],
                    open && move->progress > 0 ? format_share(&grid.arena, move->progress) : "",
                    open && move->backlog >= 0 ? format_count(&grid.arena, move->backlog) : "",
-                   move->blocked_by ? move->blocked_by : ""));
+                   move->blocked_by ? move->blocked_by : "");
     }
     grid_print(&grid, stdout);
 }
@@ -210,17 +208,15 @@ static void print_history(const struct cluster *cluster, const struct history *h
     struct grid grid = {.alignment = "rllllrl"};
     bool hidden = false;
 
-    grid_add_all(&grid,
-                 PARAMS("ID", "STARTED", "ENDED", "CHANGE", "STATE", "ROWS MOVED", "OPERATOR"));
+    GRID_CELLS(&grid, "ID", "STARTED", "ENDED", "CHANGE", "STATE", "ROWS MOVED", "OPERATOR");
     for (size_t i = 0; i < history->count; i++) {
         const struct change *change = history->changes[i];
 
         hidden |= change->is_summary;
-        grid_add_all(&grid, PARAMS(format_integer(&grid.arena, change->id), change->started,
-                                   change->ended ? change->ended : "", change->command,
-                                   change_state_names[change->state],
-                                   format_count(&grid.arena, change_rows_moved(change)),
-                                   change->operator_name));
+        GRID_CELLS(&grid, format_integer(&grid.arena, change->id), change->started,
+                   change->ended ? change->ended : "", change->command,
+                   change_state_names[change->state],
+                   format_count(&grid.arena, change_rows_moved(change)), change->operator_name);
     }
     grid_print(&grid, stdout);
     if (hidden)

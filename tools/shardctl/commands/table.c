@@ -13,11 +13,10 @@ static void print_tables(const struct map *map)
         puts("No table is registered. To shard one: shardctl table add TABLE --key COLUMN");
         return;
     }
-    grid_add_all(&grid, PARAMS("TABLE", "ROLE", "KEY", "KIND"));
+    GRID_CELLS(&grid, "TABLE", "ROLE", "KEY", "KIND");
     for (const struct table *table = map->tables; table < map->tables + map->table_count; table++)
-        grid_add_all(&grid, PARAMS(table->name, table_role_names[table->role],
-                                   table->key ? table->key : "",
-                                   table->key ? key_kind_name(table->kind) : ""));
+        GRID_CELLS(&grid, table->name, table_role_names[table->role], table->key ? table->key : "",
+                   table->key ? key_kind_name(table->kind) : "");
     grid_print(&grid, stdout);
 }
 

@@ -44,10 +44,9 @@ static void print_plan(const struct upgrade *upgrade)
 {
     struct grid grid = {.alignment = "ll"};
 
-    grid_add_all(&grid, PARAMS("SHARD", "UPGRADE"));
+    GRID_CELLS(&grid, "SHARD", "UPGRADE");
     for (size_t i = 0; i < upgrade->count; i++)
-        grid_add_all(&grid,
-                     PARAMS(upgrade->shards[i].shard, describe(&grid.arena, &upgrade->shards[i])));
+        GRID_CELLS(&grid, upgrade->shards[i].shard, describe(&grid.arena, &upgrade->shards[i]));
     grid_print(&grid, stdout);
     printf("\nThis host's catalog %s.\n",
            upgrade->catalog == UPGRADE_DUE ? "needs an upgrade" : "is up to date");

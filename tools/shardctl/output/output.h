@@ -31,6 +31,7 @@ struct grid {
 
 void grid_add(struct grid *grid, const char *pattern, ...) PRINTF_LIKE(2, 3);
 void grid_add_all(struct grid *grid, const char *const *cells);
+#define GRID_CELLS(grid, ...) grid_add_all(grid, PARAMS(__VA_ARGS__))
 /* Prints the grid, and frees it. */
 void grid_print(struct grid *grid, FILE *to);
 

@@ -73,8 +73,7 @@ static void print_shards(struct arena *arena, const json_t *shards, size_t lines
     struct grid grid = {.alignment = "lrrrrrrr"};
     double least = 1, most = 0;
 
-    grid_add_all(&grid,
-                 PARAMS("SHARD", "SHARE", "AFTER", "ROWS", "AFTER", "SIZE", "AFTER", "NEEDS"));
+    GRID_CELLS(&grid, "SHARD", "SHARE", "AFTER", "ROWS", "AFTER", "SIZE", "AFTER", "NEEDS");
     for (size_t i = 0; i < json_array_size(shards); i++) {
         const json_t *shard = json_array_get(shards, i);
         const int64_t disk = json_get_integer(shard, "disk_needed");
@@ -84,14 +83,14 @@ static void print_shards(struct arena *arena, const json_t *shards, size_t lines
             most = fmax(most, json_get_number(shard, "share_after"));
             continue;
         }
-        grid_add_all(&grid, PARAMS(json_get_string(shard, "name"),
-                                   format_share(arena, json_get_number(shard, "share_before")),
-                                   format_share(arena, json_get_number(shard, "share_after")),
-                                   format_count(arena, json_get_integer(shard, "rows_before")),
-                                   format_count(arena, json_get_integer(shard, "rows_after")),
-                                   format_bytes(arena, json_get_integer(shard, "bytes_before")),
-                                   format_bytes(arena, json_get_integer(shard, "bytes_after")),
-                                   disk ? format_bytes(arena, disk) : ""));
+        GRID_CELLS(&grid, json_get_string(shard, "name"),
+                   format_share(arena, json_get_number(shard, "share_before")),
+                   format_share(arena, json_get_number(shard, "share_after")),
+                   format_count(arena, json_get_integer(shard, "rows_before")),
+                   format_count(arena, json_get_integer(shard, "rows_after")),
+                   format_bytes(arena, json_get_integer(shard, "bytes_before")),
+                   format_bytes(arena, json_get_integer(shard, "bytes_after")),
+                   disk ? format_bytes(arena, disk) : "");
     }
     putchar('\n');
     grid_print(&grid, stdout);
