@@ -45,8 +45,7 @@ void print_id_warnings(struct arena *arena, const json_t *ids)
 {
     bool warned = false;
 
-    for (size_t i = 0; i < json_array_size(ids); i++) {
-        const json_t *entry = json_array_get(ids, i);
+    FOR_EACH_ITEM(entry, ids) {
         const char *state = json_get_string(entry, "state");
 
         if (strcmp(state, "ok") == 0)
@@ -72,16 +71,13 @@ int run_ids_list(struct invocation *invocation)
         return EXIT_FAILED;
     if (set_document(invocation, json_pack("{so}", "ids", ids))) {
         GRID_CELLS(&grid, "SEQUENCE", "SHARD", "FIRST", "LAST", "AT", "LEFT", "STATE");
-        for (size_t i = 0; i < json_array_size(ids); i++) {
-            const json_t *entry = json_array_get(ids, i);
-
+        FOR_EACH_ITEM(entry, ids)
             GRID_CELLS(&grid, json_get_string(entry, "sequence"), json_get_string(entry, "shard"),
                        format_integer(&grid.arena, json_get_integer(entry, "first")),
                        format_integer(&grid.arena, json_get_integer(entry, "last")),
                        format_integer(&grid.arena, json_get_integer(entry, "value")),
                        format_count(&grid.arena, json_get_integer(entry, "left")),
                        json_get_string(entry, "state"));
-        }
         grid_print(&grid, stdout);
     }
     return cluster_require_all(cluster, &invocation->error) ? EXIT_DONE : EXIT_FAILED;

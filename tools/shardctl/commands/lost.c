@@ -10,17 +10,14 @@ static void print_ranges(const json_t *moves)
     struct grid grid = {.alignment = "lrrl"};
 
     GRID_CELLS(&grid, "LOST FROM", "FIRST TOKEN", "LAST TOKEN", "PASSES TO");
-    for (size_t i = 0; i < json_array_size(moves); i++) {
-        const json_t *move = json_array_get(moves, i), *ranges = json_object_get(move, "ranges");
+    FOR_EACH_ITEM(move, moves) {
+        const json_t *ranges = json_object_get(move, "ranges");
 
-        for (size_t r = 0; r < json_array_size(ranges); r++) {
-            const json_t *range = json_array_get(ranges, r);
-
+        FOR_EACH_ITEM(range, ranges)
             GRID_CELLS(&grid, json_get_string(move, "source"),
                        format_integer(&grid.arena, json_integer_value(json_array_get(range, 0))),
                        format_integer(&grid.arena, json_integer_value(json_array_get(range, 1))),
                        json_get_string(move, "target"));
-        }
     }
     grid_print(&grid, stdout);
 }
@@ -37,13 +34,10 @@ void print_loss(struct change *change)
                change->moves[i].outcome == MOVE_KEPT
                    ? "the target was armed, and keeps its ranges with the rows that had reached it"
                    : move_outcome_names[change->moves[i].outcome]);
-    for (size_t i = 0; i < json_array_size(salvage); i++) {
-        const json_t *copy = json_array_get(salvage, i);
-
+    FOR_EACH_ITEM(copy, salvage)
         print_line(stdout, "A copy survives on shard \"%s\", and is not served: %s holds %s.",
                    json_get_string(copy, "shard"), json_get_string(copy, "table"),
                    json_get_string(copy, "holds"));
-    }
     puts("Keep the lost server switched off: routers that have not heard would still write to it.");
     json_decref(entry);
 }

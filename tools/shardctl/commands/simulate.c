@@ -49,8 +49,7 @@ static void print_results(struct arena *arena, const json_t *document)
            format_count(arena, json_get_integer(document, "shards_after")),
            format_share(arena, least));
     GRID_CELLS(&grid, "PLACEMENT", "SKEW BEFORE", "SKEW AFTER", "KEYS MOVED", "VS LEAST");
-    for (size_t i = 0; i < json_array_size(results); i++) {
-        const json_t *result = json_array_get(results, i);
+    FOR_EACH_ITEM(result, results) {
         const int64_t vnodes = json_get_integer(result, "vnodes");
         const double moved = json_get_number(result, "moved_fraction");
 

@@ -8,24 +8,21 @@
 #include "router/map/token.h"
 #include "tools/shardctl/output/output.h"
 
-static json_t *shard_to_json(const struct cluster *cluster, uint32_t index)
-{
-    const struct shard *shard = &cluster->map->shards[index];
-    const shardring_error *failure = cluster_failure(cluster, shard->name);
-
-    return must(json_pack("{ss sf sb sf ss so so*}", "name", shard->name, "share",
-                          ring_share(cluster->map->ring, index), "reachable", !failure, "weight",
-                          shard->weight, "address", shard->address, "replicas",
-                          replicas_to_json(shard), "error",
-                          failure ? json_any_string(shardring_error_message(failure)) : NULL));
-}
-
 json_t *shard_states_to_json(const struct cluster *cluster)
 {
     json_t *shards = json_array();
 
-    for (uint32_t i = 0; i < cluster->map->shard_count; i++)
-        json_array_append_new(shards, shard_to_json(cluster, i));
+    for (uint32_t i = 0; i < cluster->map->shard_count; i++) {
+        const struct shard *shard = &cluster->map->shards[i];
+        const shardring_error *failure = cluster_failure(cluster, shard->name);
+        json_t *state =
+            json_pack("{ss sf sb sf ss so so*}", "name", shard->name, "share",
+                      ring_share(cluster->map->ring, i), "reachable", !failure, "weight",
+                      shard->weight, "address", shard->address, "replicas", replicas_to_json(shard),
+                      "error", failure ? json_any_string(shardring_error_message(failure)) : NULL);
+
+        json_array_append_new(shards, must(state));
+    }
     return shards;
 }
 
@@ -34,8 +31,7 @@ static void print_shards(const json_t *shards)
     struct grid grid = {.alignment = "lrrll"};
 
     GRID_CELLS(&grid, "SHARD", "SHARE", "WEIGHT", "STATE", "ADDRESS");
-    for (size_t i = 0; i < json_array_size(shards); i++) {
-        const json_t *shard = json_array_get(shards, i);
+    FOR_EACH_ITEM(shard, shards) {
         const json_t *replicas = json_object_get(shard, "replicas");
 
         GRID_CELLS(&grid, json_get_string(shard, "name"),
@@ -46,14 +42,13 @@ static void print_shards(const json_t *shards)
                    : json_get_number(shard, "weight") == 0          ? "joining"
                                                                     : "ok",
                    json_get_string(shard, "address"));
-        for (size_t r = 0; r < json_array_size(replicas); r++)
-            GRID_CELLS(&grid, "", "", "", "replica",
-                       json_string_value(json_array_get(replicas, r)));
+        FOR_EACH_ITEM(replica, replicas)
+            GRID_CELLS(&grid, "", "", "", "replica", json_string_value(replica));
     }
     grid_print(&grid, stdout);
-    for (size_t i = 0; i < json_array_size(shards); i++)
-        if (json_object_get(json_array_get(shards, i), "error"))
-            print_line(stdout, "%s", json_get_string(json_array_get(shards, i), "error"));
+    FOR_EACH_ITEM(shard, shards)
+        if (json_object_get(shard, "error"))
+            print_line(stdout, "%s", json_get_string(shard, "error"));
 }
 
 static void print_pins(const struct map *map)

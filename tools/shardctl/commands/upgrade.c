@@ -1,8 +1,7 @@
 /* shardctl upgrade. */
-#include "tools/shardctl/commands/commands.h"
+#include "tools/shardctl/commands/change.h"
 
 #include "migrations/admin/upgrade.h"
-#include "tools/shardctl/commands/change.h"
 #include "tools/shardctl/output/output.h"
 
 static const char *const state_names[] = {

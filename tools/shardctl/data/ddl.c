@@ -92,12 +92,11 @@ static void print_outcome(struct invocation *invocation, const json_t *entry, bo
     else
         printf("The change ran on %s, taking its locks, and was rolled back.\n", shards);
 
-    for (size_t i = 0; i < json_array_size(dropped); i++)
-        print_line(stdout, "Table %s %s no longer registered.",
-                   json_string_value(json_array_get(dropped, i)), dry_run ? "would be" : "is");
-    for (size_t i = 0; i < json_array_size(created); i++)
-        print_line(stdout, "The new table %s is not registered.",
-                   json_string_value(json_array_get(created, i)));
+    FOR_EACH_ITEM(table, dropped)
+        print_line(stdout, "Table %s %s no longer registered.", json_string_value(table),
+                   dry_run ? "would be" : "is");
+    FOR_EACH_ITEM(table, created)
+        print_line(stdout, "The new table %s is not registered.", json_string_value(table));
     if (json_array_size(created) > 0)
         puts("Next: shardctl table add TABLE (--key COLUMN | --reference | --local)");
     if (dry_run)

@@ -6,7 +6,6 @@
 #include "migrations/data/user_sql.h"
 #include "router/api/fanout.h"
 #include "router/api/reference.h"
-#include "router/map/token.h"
 #include "router/route/router.h"
 #include "tools/shardctl/data/commands.h"
 #include "tools/shardctl/data/sql_text.h"

@@ -41,7 +41,12 @@ const char *format_duration(struct arena *arena, int64_t milliseconds); /* 2 min
 const char *format_share(struct arena *arena, double fraction);         /* 33.3% */
 /* "1 row", "2 rows" */
 const char *format_some(struct arena *arena, int64_t count, const char *noun);
+
 double json_get_number(const json_t *object, const char *name);
+/* The items of a JSON array, which may be NULL. It is two loops, so `break` does not end it. */
+#define FOR_EACH_ITEM(item, array)                                                       \
+    for (size_t item##_index = 0; item##_index < json_array_size(array); item##_index++) \
+        for (json_t *item = json_array_get(array, item##_index); item; item = NULL)
 
 /* progress.c: on stderr, one line that is rewritten at a terminal, or occasional lines in a log. */
 

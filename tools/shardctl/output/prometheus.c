@@ -43,8 +43,8 @@ static void print_each(const char *name, const char *help, const json_t *items,
                        const char *const *labels, const char *member)
 {
     describe(name, help);
-    for (size_t i = 0; i < json_array_size(items); i++) {
-        const json_t *item = json_array_get(items, i), *value = json_object_get(item, member);
+    FOR_EACH_ITEM(item, items) {
+        const json_t *value = json_object_get(item, member);
 
         if (value)
             print_sample(name, item, labels,
@@ -60,9 +60,9 @@ static void print_change(const json_t *change)
     const char *const *ends = PARAMS("source", "target");
     json_t *open = json_array();
 
-    for (size_t i = 0; i < json_array_size(moves); i++)
-        if (!*json_get_string(json_array_get(moves, i), "outcome"))
-            json_array_append(open, json_array_get(moves, i));
+    FOR_EACH_ITEM(move, moves)
+        if (!*json_get_string(move, "outcome"))
+            json_array_append(open, move);
 
     print_single("change_open", "Whether a change is unfinished.", json_is_object(change));
     print_single("change_attended", "Whether an operator is at work on that change.",

@@ -84,10 +84,9 @@ static void print_figures(const struct html *html)
     const size_t moves = json_array_size(json_object_get(report, "moves"));
     struct arena *arena = html->arena;
 
-    for (size_t i = 0; i < json_array_size(html->shards); i++)
-        if (json_get_integer(json_array_get(html->shards, i), "disk_needed") >
-            json_get_integer(most_disk, "disk_needed"))
-            most_disk = json_array_get(html->shards, i);
+    FOR_EACH_ITEM(shard, html->shards)
+        if (json_get_integer(shard, "disk_needed") > json_get_integer(most_disk, "disk_needed"))
+            most_disk = shard;
 
     fputs("<div class=\"row\">\n", html->to);
     print_figure(html, "Keys that move", share_in(html, report, "moved_fraction"),
@@ -177,10 +176,9 @@ struct scale {
 
 static struct scale scale_for(const json_t *shards, struct scale scale)
 {
-    for (size_t i = 0; i < json_array_size(shards); i++)
-        scale.most =
-            fmax(scale.most, fmax(json_get_number(json_array_get(shards, i), scale.before),
-                                  json_get_number(json_array_get(shards, i), scale.after)));
+    FOR_EACH_ITEM(shard, shards)
+        scale.most = fmax(scale.most, fmax(json_get_number(shard, scale.before),
+                                           json_get_number(shard, scale.after)));
     return scale;
 }
 
@@ -306,9 +304,7 @@ static void print_findings_section(const struct html *html)
     if (json_array_size(findings) == 0)
         fputs("<p>The preflight has nothing to report.</p>", html->to);
     for (const char *const *kind = PARAMS("problem", "warning", "note"); *kind; kind++)
-        for (size_t i = 0; i < json_array_size(findings); i++) {
-            const json_t *finding = json_array_get(findings, i);
-
+        FOR_EACH_ITEM(finding, findings) {
             if (strcmp(json_get_string(finding, "severity"), *kind) != 0)
                 continue;
             fprintf(html->to, "<div class=\"finding %s\"><b>%s:</b> %s", *kind, *kind,

@@ -72,9 +72,9 @@ static void add_totals(json_t *report)
     const json_t *moves = json_object_get(report, "moves");
     json_int_t rows = 0, bytes = 0;
 
-    for (size_t i = 0; i < json_array_size(moves); i++) {
-        rows += json_get_integer(json_array_get(moves, i), "rows");
-        bytes += json_get_integer(json_array_get(moves, i), "bytes");
+    FOR_EACH_ITEM(move, moves) {
+        rows += json_get_integer(move, "rows");
+        bytes += json_get_integer(move, "bytes");
     }
     json_object_set_new(report, "rows", json_integer(rows));
     json_object_set_new(report, "bytes", json_integer(bytes));
@@ -87,9 +87,9 @@ static void add_comparisons(json_t *report)
     json_int_t before = 0, after = 0;
     double least = 0;
 
-    for (size_t i = 0; i < json_array_size(shards); i++) {
-        const double had = json_get_number(json_array_get(shards, i), "share_before"),
-                     has = json_get_number(json_array_get(shards, i), "share_after");
+    FOR_EACH_ITEM(shard, shards) {
+        const double had = json_get_number(shard, "share_before"),
+                     has = json_get_number(shard, "share_after");
 
         before += had > 0;
         after += has > 0;
@@ -127,14 +127,12 @@ json_t *report_of(const struct proposal *proposal, const char *command)
     for (uint32_t i = 0; i < proposal->target->shard_count; i++)
         json_array_append_new(shards, shard_to_json(proposal, i));
 
-    json_t *report = must(
-        json_pack("{so ss sf sb sb so so so}", "command", json_any_string(command), "state",
-                  "planned", "moved_fraction", ring_diff_fraction(proposal->plan), "counted",
-                  proposal->estimate.moves != NULL, "sampled", proposal->estimate.sampled, "shards",
-                  shards, "moves", moves, "findings", findings_to_json(&proposal->findings)));
-    json_object_set_new(report, "tables",
-                        amounts_by_table(proposal, 0, proposal->plan->move_count));
-    json_object_set_new(report, "time", time_to_json(proposal));
+    json_t *report = must(json_pack(
+        "{so ss sf sb sb so so so so so}", "command", json_any_string(command), "state", "planned",
+        "moved_fraction", ring_diff_fraction(proposal->plan), "counted",
+        proposal->estimate.moves != NULL, "sampled", proposal->estimate.sampled, "shards", shards,
+        "moves", moves, "findings", findings_to_json(&proposal->findings), "tables",
+        amounts_by_table(proposal, 0, proposal->plan->move_count), "time", time_to_json(proposal)));
     add_totals(report);
     add_comparisons(report);
     return report;
