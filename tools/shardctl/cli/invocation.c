@@ -115,11 +115,21 @@ int key_kind(struct invocation *invocation, const struct map *map, uint32_t *kin
         if (map->tables[i].kind)
             *kind = map->tables[i].kind;
     }
-    return *kind
-               ? EXIT_DONE
-               : wrong_usage(
-                     invocation,
-                     "no table is sharded yet; give the key's kind with --type int, text or uuid");
+    if (*kind)
+        return EXIT_DONE;
+    return wrong_usage(
+        invocation, "no table is sharded yet; give the key's kind with --type int, text or uuid");
+}
+
+int read_key(struct invocation *invocation, const struct map *map, const char *text,
+             shardring_key *key)
+{
+    uint32_t kind = 0;
+    const int status = key_kind(invocation, map, &kind);
+
+    if (status != EXIT_DONE)
+        return status;
+    return key_parse(kind, text, strlen(text), key, &invocation->error) ? EXIT_DONE : EXIT_FAILED;
 }
 
 static atomic_bool stop_requested;

@@ -66,6 +66,9 @@ MUST_CHECK bool parse_number(struct invocation *invocation, const char *what, co
                              double *value);
 /* The kind of the keys typed: from --table or --type, else the tables' one kind. An exit status. */
 int key_kind(struct invocation *invocation, const struct map *map, uint32_t *kind);
+/* Reads a key of that kind. An exit status. */
+int read_key(struct invocation *invocation, const struct map *map, const char *text,
+             shardring_key *key);
 /* Returns EXIT_USAGE. */
 int wrong_usage(struct invocation *invocation, const char *pattern, ...) PRINTF_LIKE(2, 3);
 

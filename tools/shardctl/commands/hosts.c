@@ -81,9 +81,8 @@ int run_shard_set(struct invocation *invocation)
     ignore_own_address(invocation, wanted);
 
     struct cluster *cluster = open_cluster(invocation, ACCESS_OPERATE);
-    const bool done =
-        cluster && set_address(cluster, wanted, &invocation->findings, &invocation->error);
-    if (done)
-        report_addresses(invocation, map_shard(cluster->map, wanted.shard));
-    return done ? EXIT_DONE : EXIT_FAILED;
+    if (!cluster || !set_address(cluster, wanted, &invocation->findings, &invocation->error))
+        return EXIT_FAILED;
+    report_addresses(invocation, map_shard(cluster->map, wanted.shard));
+    return EXIT_DONE;
 }

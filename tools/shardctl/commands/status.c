@@ -63,14 +63,6 @@ static void print_pins(const struct map *map)
     grid_print(&grid, stdout);
 }
 
-static void print_limits(struct change_limits limits, struct arena *arena)
-{
-    printf("Its limits: --jobs %s, --max-rate %s, --max-pause %s%s.\n",
-           format_integer(arena, limits.jobs),
-           limits.max_rate > 0 ? format_bytes(arena, limits.max_rate) : "0",
-           format_integer(arena, limits.max_pause), limits.max_pause > 0 ? "ms" : "");
-}
-
 static void print_hidden(const struct cluster *cluster)
 {
     printf("\nPinned keys, SQL and the words of errors are left out: %s.\n",
@@ -97,18 +89,21 @@ static void print_moves(const struct change *change)
     grid_print(&grid, stdout);
 }
 
-static void print_change(struct invocation *invocation, const struct change *change)
+static void print_change(struct arena *arena, const json_t *status, const struct change *change)
 {
-    const char *holder =
-        json_get_string(json_object_get(invocation->document, "change"), "held_by");
+    const char *holder = json_get_string(json_object_get(status, "change"), "held_by");
+    const struct change_limits limits = change->limits;
 
     putchar('\n');
     print_line(stdout, "The change \"%s\" is %s; %s began it at %s.", change->command,
                change->state == CHANGE_ABORTING ? "being aborted" : "open", change->operator_name,
                change->started);
     print_moves(change);
-    if (change->move_count > 0 && change->limits.jobs > 0)
-        print_limits(change->limits, &invocation->arena);
+    if (change->move_count > 0 && limits.jobs > 0)
+        printf("Its limits: --jobs %s, --max-rate %s, --max-pause %s%s.\n",
+               format_integer(arena, limits.jobs),
+               limits.max_rate > 0 ? format_bytes(arena, limits.max_rate) : "0",
+               format_integer(arena, limits.max_pause), limits.max_pause > 0 ? "ms" : "");
     if (change->error)
         print_line(stdout, "Last error: %s", change->error);
     if (*holder)
@@ -157,7 +152,7 @@ static void print_status(struct invocation *invocation, const struct change *cha
     if (map->pin_count > 0)
         print_pins(map);
     if (change_is_open(change))
-        print_change(invocation, change);
+        print_change(&invocation->arena, invocation->document, change);
     if (pins_are_hidden(map) || (change_is_open(change) && change->is_summary))
         print_hidden(invocation->cluster);
     print_id_warnings(&invocation->arena, json_object_get(invocation->document, "ids"));

@@ -1,6 +1,5 @@
 /* shardctl sql: one statement by a key, on the reference tables, or on all shards. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "migrations/data/backfill.h"
 #include "migrations/data/user_sql.h"
@@ -73,15 +72,12 @@ static bool run_statement(void *context, PGconn *connection, shardring_error **e
 static int run_by_key(struct sql_job *job)
 {
     shardring_error **error = &job->invocation->error;
-    const char *text = option(job->invocation, OPTION_KEY);
     shardring_key key;
-    uint32_t kind;
 
-    const int status = key_kind(job->invocation, router_view(job->router)->map, &kind);
+    const int status = read_key(job->invocation, router_view(job->router)->map,
+                                option(job->invocation, OPTION_KEY), &key);
     if (status != EXIT_DONE)
         return status;
-    if (!key_parse(kind, text, strlen(text), &key, error))
-        return EXIT_FAILED;
 
     PGconn *connection = shardring_begin(job->router, key, 0, error);
     if (!connection || !run_statement(job, connection, error)) {
