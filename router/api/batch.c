@@ -206,9 +206,11 @@ static void handle_failure(struct batch *batch, struct queue *queue,
                            const struct exchange *exchange)
 {
     const enum request_outcome outcome = request_judge(exchange);
+    const bool never_ran =
+        outcome == ATTEMPT_DROPPED || outcome == ATTEMPT_UNREACHABLE ||
+        (exchange < queue->pipeline->transactions && exchange->connection->broken);
     /* Unless the server itself stopped, it may still be running the statements before this one. */
-    const bool lost = (outcome == ATTEMPT_DROPPED || outcome == ATTEMPT_UNREACHABLE) &&
-                      pipeline_was_stopped(queue->pipeline);
+    const bool lost = never_ran && pipeline_was_stopped(queue->pipeline);
     shardring_error *error = NULL;
 
     if (outcome == ATTEMPT_OLD_STATEMENT && !queue->head->reprepared) {
