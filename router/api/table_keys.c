@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "router/map/table_names.h"
-#include "router/map/token.h"
 #include "router/route/driver.h"
 #include "router/route/refresh.h"
 #include "schema/sql.h"

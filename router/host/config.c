@@ -6,7 +6,6 @@
 
 #include "router/base/conninfo.h"
 #include "router/base/text.h"
-#include "router/host/config_file.h"
 #include "router/map/map.h"
 
 #define HOST(member) offsetof(struct config, member)

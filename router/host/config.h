@@ -31,6 +31,8 @@ struct config {
 struct config *config_load(const char *path, shardring_error **error);
 void config_free(struct config *config);
 
+/* Sets what the INI file says. An error names its line. */
+MUST_CHECK bool config_read_file(struct config *config, const char *path, shardring_error **error);
 /* Sets one value as the file would: config_set(config, "move", "max_rate", "20MB", error). */
 MUST_CHECK bool config_set(struct config *config, const char *section, const char *name,
                            const char *value, shardring_error **error);

@@ -5,7 +5,7 @@
  * what follows a section's name, all in silence. Its switches for these are globals, which belong
  * to the application, so it is handed only lines that it reads correctly.
  */
-#include "router/host/config_file.h"
+#include "router/host/config.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "router/base/error.h"
+#include "router/host/passwords.h"
 
 /* The protections that a DSN of this host asks for, with its service's, as keywords to free. */
 char *protections_of(const char *dsn, shardring_error **error);
@@ -17,3 +17,12 @@ char *protections_of_host(const char *service, shardring_error **error);
  */
 MUST_CHECK bool protections_raise(PQconninfoOption *options, const char *keywords,
                                   shardring_error **error);
+
+/* The catalog's table of protections. Every router can read it, and a copy of the file has it. */
+
+/* Adds its rows to an empty list, with the keywords as `secrets`. A missing catalog has none. */
+MUST_CHECK bool protections_table_read(const char *path, struct password **list,
+                                       shardring_error **error);
+/* Stores the list's unsaved entries, if it has any. */
+MUST_CHECK bool protections_table_write(const char *path, struct password *list,
+                                        shardring_error **error);

@@ -1,5 +1,5 @@
 /* Reading and writing the protections that this host has asked for. */
-#include "router/host/protections_table.h"
+#include "router/host/protections.h"
 
 #include <unistd.h>
 

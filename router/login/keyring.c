@@ -9,7 +9,6 @@
 #include "router/base/text.h"
 #include "router/host/catalog.h"
 #include "router/host/protections.h"
-#include "router/host/protections_table.h"
 
 static bool load_passwords(struct keyring *keyring, shardring_error **error)
 {

@@ -3,7 +3,6 @@
 
 #include "router/base/clock.h"
 #include "router/route/refresh.h"
-#include "router/wire/replica.h"
 
 void driver_step(struct request *request)
 {

@@ -14,7 +14,6 @@
 
 #include "router/base/clock.h"
 #include "router/login/connect.h"
-#include "router/map/token.h"
 #include "router/statement/check.h"
 #include "router/wire/guarded.h"
 

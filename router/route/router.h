@@ -1,8 +1,6 @@
 /* The inside of a router. router/README.md says how the parts fit. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "router/map/token.h"
 #include "router/wire/pool.h"
 

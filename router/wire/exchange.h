@@ -7,8 +7,6 @@
  */
 #pragma once
 
-#include <poll.h>
-
 #include "router/wire/connection.h"
 
 /* In the order in which a transaction takes them. */

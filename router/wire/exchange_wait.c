@@ -2,8 +2,9 @@
 #include <errno.h>
 
 #include "router/base/clock.h"
+#include "router/base/conninfo.h"
+#include "router/login/connect.h"
 #include "router/wire/exchange.h"
-#include "router/wire/probe.h"
 
 /* Milliseconds that a server has to report its own statement_timeout. */
 enum { GRACE = 1000 };
@@ -17,6 +18,29 @@ void exchange_set_deadline(struct exchange *exchange, int64_t deadline)
 {
     exchange->deadline = deadline;
     restart_silence_limit(exchange);
+}
+
+/*
+ * Asks over another connection whether the server is still there. Anything but silence counts as
+ * alive. A refused login is an answer, a failure on our side proves nothing, and TCP's keepalives
+ * find a host that has gone.
+ */
+static bool probe_server(const struct connection *connection, int64_t timeout)
+{
+    PGconn *postgres = connection->postgres, *probe = NULL;
+    PQconninfoOption *options = PQconninfo(postgres);
+
+    /* Its address may list several hosts, or a name with several addresses. */
+    if (options && conninfo_set(options, "host", PQhost(postgres)) &&
+        conninfo_set(options, "hostaddr", PQhostaddr(postgres)) &&
+        conninfo_set(options, "port", PQport(postgres)))
+        probe = connect_server(options, timeout);
+
+    const bool answered = PQstatus(probe) == CONNECTION_OK || PQstatus(probe) == CONNECTION_BAD;
+
+    PQfinish(probe);
+    PQconninfoFree(options);
+    return answered || connection_has_input(connection);
 }
 
 static void give_up_if_late(struct exchange *exchange, int64_t now)

@@ -70,3 +70,11 @@ bool pool_has_outage(struct pool *pool);
 void pool_retire(struct pool *pool);
 /* Empties the pool in a forked child, and sends nothing to the servers. */
 void pool_after_fork(struct pool *pool);
+
+/* replica.c */
+
+/*
+ * A connection to one of the shard's replicas, which has all that was committed `max_lag` ago.
+ * NULL if there is none; the primary serves then.
+ */
+struct connection *replica_acquire(struct pool *primary);

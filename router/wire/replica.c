@@ -5,7 +5,7 @@
  * received. So the router notes the primary's position in the log, and when. A standby that has
  * passed that position is good until the limit has run out, counted from then.
  */
-#include "router/wire/replica.h"
+#include "router/wire/pool.h"
 
 #include <stdio.h>
 
