@@ -83,13 +83,13 @@ static bool open_part(const struct fanout *fanout, uint32_t shard)
     struct ranges ranges = {0};
     char *tokens =
         ring_ranges(&fanout->request.view->ring, shard, &ranges) ? ranges_format(&ranges) : NULL;
-    const bool sent = tokens != NULL;
 
-    if (sent)
-        send_opening(fanout, &fanout->parts[shard], tokens);
-    free(tokens);
     ranges_free(&ranges);
-    return sent;
+    if (!tokens)
+        return false;
+    send_opening(fanout, &fanout->parts[shard], tokens);
+    free(tokens);
+    return true;
 }
 
 static void send_query(struct fanout *fanout, struct exchange *part)

@@ -66,9 +66,9 @@ static bool run(struct writer *writer, const struct part *part, const char *sql,
     return done;
 }
 
-static int64_t state_number(const struct part *part, int column)
+static int64_t state_number(const PGresult *state, int column)
 {
-    return strtoll(PQgetvalue(part->state, 0, column), NULL, 10);
+    return strtoll(PQgetvalue(state, 0, column), NULL, 10);
 }
 
 static bool has_word(const char *words, const char *word)
@@ -122,7 +122,7 @@ static enum request_outcome lock_all(struct writer *writer)
         part->shard = map->shards[i].name;
         if (!lock_part(writer, part))
             return router_view(writer->router) == writer->view ? ATTEMPT_FAILED : ATTEMPT_OLD_MAP;
-        if (state_number(part, REFERENCE_REVISION) > map->revision)
+        if (state_number(part->state, REFERENCE_REVISION) > map->revision)
             return ATTEMPT_OLD_MAP;
     }
     return ATTEMPT_SERVED;
@@ -160,8 +160,8 @@ static enum outcome commit_part(void *router, struct commit_part *commit, shardr
 bool reference_in_step(const PGresult *ahead, const PGresult *other, const char *shard,
                        bool *behind, shardring_error **error)
 {
-    const int64_t lag = strtoll(PQgetvalue(ahead, 0, REFERENCE_SERIAL), NULL, 10) -
-                        strtoll(PQgetvalue(other, 0, REFERENCE_SERIAL), NULL, 10);
+    const int64_t lag =
+        state_number(ahead, REFERENCE_SERIAL) - state_number(other, REFERENCE_SERIAL);
 
     *behind = lag == 1;
     if (*behind || strcmp(PQgetvalue(ahead, 0, REFERENCE_SIGNATURE),
@@ -187,8 +187,8 @@ static enum request_outcome finish_last_write(struct writer *writer)
     PGresult *write = NULL;
 
     for (size_t i = 1; i < writer->count; i++)
-        if (state_number(&writer->parts[i], REFERENCE_SERIAL) >
-            state_number(ahead, REFERENCE_SERIAL))
+        if (state_number(writer->parts[i].state, REFERENCE_SERIAL) >
+            state_number(ahead->state, REFERENCE_SERIAL))
             ahead = &writer->parts[i];
     for (size_t i = 0; outcome != ATTEMPT_FAILED && i < writer->count; i++) {
         struct part *part = &writer->parts[i];

@@ -38,19 +38,6 @@ bool shardring_key_parse(shardring *router, const char *table, const char *text,
     return found && key_parse(found->kind, text, strlen(text), key, error);
 }
 
-/* Every shard that owns tokens has a range of ids of its own, and a wasted id does no harm. */
-static PGresult *next_value(shardring *router, const struct table *table, shardring_error **error)
-{
-    const shardring_statement statement = {
-        .sql = sql_router_next_id, .count = 2, .values = (const char *[]){table->name, table->key}};
-    struct request request = {.router = router,
-                              .target = TARGET_ANY,
-                              .skip_sqlstate = SQLSTATE_SEQUENCE_EXHAUSTED,
-                              .statement = &statement};
-
-    return driver_result(&request, error);
-}
-
 static bool fail_next_value(shardring_error **error, shardring_error *cause)
 {
     if (shardring_error_code(cause) == SHARDRING_IN_DOUBT) {
@@ -81,8 +68,15 @@ bool shardring_next_id(shardring *router, const char *table, int64_t *id, shardr
     if (found->kind != SHARDRING_KEY_INT)
         return fail_no_sequence(error, found);
 
+    /* Every shard that owns tokens has a range of ids of its own, and a wasted id does no harm. */
+    const shardring_statement statement = {
+        .sql = sql_router_next_id, .count = 2, .values = (const char *[]){found->name, found->key}};
+    struct request request = {.router = router,
+                              .target = TARGET_ANY,
+                              .skip_sqlstate = SQLSTATE_SEQUENCE_EXHAUSTED,
+                              .statement = &statement};
     shardring_error *cause = NULL;
-    PGresult *result = next_value(router, found, &cause);
+    PGresult *result = driver_result(&request, &cause);
     if (!result)
         return fail_next_value(error, cause);
 

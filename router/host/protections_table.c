@@ -41,12 +41,6 @@ bool protections_table_read(const char *path, struct password **list, shardring_
     return ok;
 }
 
-static bool run(struct catalog *catalog, const char *sql, shardring_error **error)
-{
-    return sqlite3_exec(catalog->db, sql, NULL, NULL, NULL) == SQLITE_OK ||
-           catalog_fail(catalog, error);
-}
-
 static bool write_row(struct catalog *catalog, const struct password *entry,
                       shardring_error **error)
 {
@@ -54,7 +48,7 @@ static bool write_row(struct catalog *catalog, const struct password *entry,
                     ? sqlite3_mprintf("REPLACE INTO protections VALUES (%Q, %Q)", entry->shard,
                                       entry->secrets)
                     : sqlite3_mprintf("DELETE FROM protections WHERE shard = %Q", entry->shard);
-    const bool ok = sql ? run(catalog, sql, error) : fail_no_memory(error);
+    const bool ok = sql ? catalog_run(catalog, sql, error) : fail_no_memory(error);
 
     sqlite3_free(sql);
     return ok;
@@ -68,12 +62,12 @@ bool protections_table_write(const char *path, struct password *list, shardring_
         return true;
 
     struct catalog *catalog = catalog_open(path, true, error);
-    bool ok = catalog && run(catalog, "BEGIN IMMEDIATE", error) &&
-              run(catalog, sql_catalog_protections, error);
+    bool ok = catalog && catalog_run(catalog, "BEGIN IMMEDIATE", error) &&
+              catalog_run(catalog, sql_catalog_protections, error);
 
     for (const struct password *entry = list; ok && entry; entry = entry->next)
         ok = !entry->unsaved || write_row(catalog, entry, error);
-    ok = ok && run(catalog, "COMMIT", error);
+    ok = ok && catalog_run(catalog, "COMMIT", error);
     for (struct password *entry = list; ok && entry; entry = entry->next)
         entry->unsaved = false;
     catalog_close(catalog);

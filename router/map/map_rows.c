@@ -29,11 +29,6 @@ static bool read_number(const char *text, int64_t most, int64_t *number)
     return end != text && !*end && !errno && *number >= 0 && *number <= most;
 }
 
-static uint32_t read_kind(const char *text)
-{
-    return text ? key_kind_named(text) : 0;
-}
-
 static bool read_cluster(struct map *map, const char *const *fields, shardring_error **error)
 {
     const char *id = fields[1];
@@ -127,7 +122,7 @@ static bool read_table(struct map *map, const char *const *fields, shardring_err
 {
     const char *name = fields[1], *key = fields[3];
     const int role = name_index(table_role_names, fields[2]);
-    const uint32_t kind = read_kind(fields[4]);
+    const uint32_t kind = key_kind_named(fields[4]);
     int64_t id = 0;
 
     if (!read_number(fields[0], INT_MAX, &id) || !name || role < 0 ||
@@ -140,7 +135,7 @@ static bool read_table(struct map *map, const char *const *fields, shardring_err
 static bool read_pin(struct map *map, const char *const *fields, shardring_error **error)
 {
     const char *text = fields[1], *shard = fields[3];
-    const uint32_t kind = read_kind(fields[2]);
+    const uint32_t kind = key_kind_named(fields[2]);
     int64_t token = 0;
 
     if (!read_number(fields[0], UINT32_MAX, &token) || !text || !kind || !shard)

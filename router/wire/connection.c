@@ -139,8 +139,6 @@ struct connection *connection_open(const struct connector *connector, const stru
 
 void connection_close(struct connection *connection)
 {
-    if (!connection)
-        return;
     /* PQfinish() would first send what is still queued: perhaps a COMMIT, perhaps for ever. */
     if (connection->broken && PQsocket(connection->postgres) >= 0)
         shutdown(PQsocket(connection->postgres), SHUT_RDWR);

@@ -255,12 +255,6 @@ static bool is_over(const struct exchange *exchange)
     return exchange->answered == exchange->sent || exchange->connection->broken;
 }
 
-struct pollfd exchange_events(const struct exchange *exchange)
-{
-    return (struct pollfd){.fd = PQsocket(exchange->connection->postgres),
-                           .events = exchange->flushing ? POLLIN | POLLOUT : POLLIN};
-}
-
 /*
  * Takes all the answers that libpq has read, so that rows for a sink never pile up in memory. One
  * NULL follows each step's answers. Two mean that libpq expects no more, although we do.

@@ -88,7 +88,6 @@ void exchange_sync(struct exchange *exchange);
 /* The Sync that commits an implicit transaction. */
 void exchange_commit(struct exchange *exchange);
 
-struct pollfd exchange_events(const struct exchange *exchange);
 /* Sends and reads what it can. Returns whether the exchange is over. */
 bool exchange_advance(struct exchange *exchange);
 /* The same, with only what libpq has already read. */

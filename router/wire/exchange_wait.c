@@ -63,11 +63,14 @@ void exchange_poll(struct exchange *const *exchanges, struct pollfd *sockets, si
     for (size_t i = 0; i < count; i++) {
         struct exchange *exchange = exchanges[i];
 
-        if (exchange && exchange_flush(exchange))
+        sockets[i] = (struct pollfd){.fd = -1};
+        if (!exchange)
+            continue;
+        if (exchange_flush(exchange))
             return;
-        sockets[i] = exchange ? exchange_events(exchange) : (struct pollfd){.fd = -1};
-        if (exchange)
-            wake = clock_earlier(wake, clock_earlier(exchange->deadline, exchange->silence_limit));
+        sockets[i].fd = PQsocket(exchange->connection->postgres);
+        sockets[i].events = exchange->flushing ? POLLIN | POLLOUT : POLLIN;
+        wake = clock_earlier(wake, clock_earlier(exchange->deadline, exchange->silence_limit));
     }
 
     const bool failed = poll(sockets, count, clock_remaining(wake)) < 0 && errno != EINTR;

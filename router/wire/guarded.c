@@ -7,6 +7,7 @@
 
 #include "router/statement/check.h"
 #include "router/statement/settings.h"
+#include "schema/sql.h"
 
 enum { TEXT_FORMAT, BINARY_FORMAT };
 
@@ -17,12 +18,6 @@ enum {
 };
 
 static const char enter_sql[] = "SELECT shardring.enter($1, $2)";
-
-/* A pooler's session may come from any client, and keeps no timeout of ours. */
-static const char shared_enter_sql[] =
-    "SELECT shardring.enter($1, $2), CASE WHEN $3::bigint OPERATOR(pg_catalog.<>) 0"
-    " THEN pg_catalog.set_config('statement_timeout', $3::pg_catalog.text, true) END"
-    " FROM shardring.clean($4, false)";
 
 static struct prepared *reserve(struct exchange *exchange, const char *sql)
 {
@@ -92,7 +87,7 @@ static void send_guard(struct exchange *exchange, const struct guarded *plan, in
                                             ? plan->slots.guard->stamp
                                             : (uint64_t)connection->config->statement_timeout)};
     const shardring_statement guard = {
-        .sql = connection->prepares ? enter_sql : shared_enter_sql,
+        .sql = connection->prepares ? enter_sql : sql_router_enter_pooled,
         .count = plan->prepared         ? 3
                  : connection->prepares ? 2
                                         : 4,
