@@ -49,8 +49,6 @@ bool address_parse(const char *dsn, struct address *address, shardring_error **e
 
 void address_free(struct address *address)
 {
-    if (!address)
-        return;
     free(address->place);
     free(address->user);
     free(address->secrets);

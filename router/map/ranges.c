@@ -27,8 +27,6 @@ bool ranges_append(struct ranges *ranges, uint32_t first, uint32_t last)
 
 void ranges_free(struct ranges *ranges)
 {
-    if (!ranges)
-        return;
     free(ranges->items);
     *ranges = (struct ranges){0};
 }

@@ -109,13 +109,6 @@ static bool infers_types(const shardring_statement *statement)
     return false;
 }
 
-static void send_inspection(struct exchange *exchange, const shardring_statement *statement)
-{
-    exchange_send_sql(exchange, STEP_INSPECT,
-                      "SELECT guard, stateless FROM shardring.inspect($1, $2)", 2,
-                      (const char *[]){statement->sql, infers_types(statement) ? "t" : "f"});
-}
-
 static void send_settings(struct exchange *exchange, const struct guarded *plan)
 {
     char *array = settings_format(plan->statement->settings);
@@ -169,7 +162,9 @@ void guarded_send(struct exchange *exchange, const struct guarded *plan, int64_t
     if (!statement)
         return;
     if (plan->inspects)
-        send_inspection(exchange, statement);
+        exchange_send_sql(exchange, STEP_INSPECT,
+                          "SELECT guard, stateless FROM shardring.inspect($1, $2)", 2,
+                          (const char *[]){statement->sql, infers_types(statement) ? "t" : "f"});
     if (statement->settings)
         send_settings(exchange, plan);
     exchange_send(exchange, STEP_STATEMENT, statement, plan->prepared ? plan->subject : NULL);

@@ -140,22 +140,18 @@ static void request_stop(int signal_number)
     atomic_store(&stop_requested, true);
 }
 
-/* A second signal ends the program at once, which is just as safe. */
-static void catch_signals(void)
-{
-    const struct sigaction action = {.sa_handler = request_stop, .sa_flags = (int)SA_RESETHAND};
-
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    signal(SIGPIPE, SIG_IGN);
-}
-
 struct cluster *open_cluster(struct invocation *invocation, enum access access)
 {
+    /* A second signal ends the program at once, which is just as safe. */
+    const struct sigaction action = {.sa_handler = request_stop, .sa_flags = (int)SA_RESETHAND};
+
     if (option(invocation, OPTION_DRY_RUN))
         access = ACCESS_READ;
-    if (access == ACCESS_OPERATE)
-        catch_signals();
+    if (access == ACCESS_OPERATE) {
+        sigaction(SIGINT, &action, NULL);
+        sigaction(SIGTERM, &action, NULL);
+        signal(SIGPIPE, SIG_IGN);
+    }
     invocation->observer.stop = &stop_requested;
     invocation->cluster = cluster_open(invocation->catalog, invocation->config, access,
                                        invocation->observer, &invocation->error);

@@ -30,6 +30,6 @@ int run_upgrade(struct invocation *invocation);
 json_t *shard_states_to_json(const struct cluster *cluster);
 
 /* The shards' ids: an entry for each sequence on each shard that answers. */
-json_t *ids_to_json(struct cluster *cluster, shardring_error **error);
+json_t *ids_to_json(struct arena *arena, struct cluster *cluster, shardring_error **error);
 /* Warns of the entries that need a refill. */
 void print_id_warnings(struct arena *arena, const json_t *ids);

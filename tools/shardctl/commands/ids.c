@@ -21,12 +21,11 @@ static json_t *entry_to_json(const struct sequences *all, size_t count, const ch
                                                                   : "ok"));
 }
 
-json_t *ids_to_json(struct cluster *cluster, shardring_error **error)
+json_t *ids_to_json(struct arena *arena, struct cluster *cluster, shardring_error **error)
 {
-    struct arena arena = {0};
     const size_t count = cluster->map->shard_count;
-    const struct sequences *all = sequences_read_all(cluster, &arena, error);
-    const char *const *names = all ? sequences_names(&arena, all, count) : NULL;
+    const struct sequences *all = sequences_read_all(cluster, arena, error);
+    const char *const *names = all ? sequences_names(arena, all, count) : NULL;
     json_t *ids = all ? json_array() : NULL;
 
     for (const char *const *name = names; name && *name; name++)
@@ -37,7 +36,6 @@ json_t *ids_to_json(struct cluster *cluster, shardring_error **error)
                 json_array_append_new(
                     ids, entry_to_json(all, count, cluster->map->shards[i].name, sequence));
         }
-    arena_free(&arena);
     return ids;
 }
 
@@ -64,7 +62,7 @@ void print_id_warnings(struct arena *arena, const json_t *ids)
 int run_ids_list(struct invocation *invocation)
 {
     struct cluster *cluster = open_synced(invocation);
-    json_t *ids = cluster ? ids_to_json(cluster, &invocation->error) : NULL;
+    json_t *ids = cluster ? ids_to_json(&invocation->arena, cluster, &invocation->error) : NULL;
     struct grid grid = {.alignment = "llrrrrl"};
 
     if (!ids)

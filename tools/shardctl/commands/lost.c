@@ -42,24 +42,20 @@ void print_loss(struct change *change)
     json_decref(entry);
 }
 
-/* After a dry run of `remove --lost`, the map still has the pins that a real one drops. */
-static json_t *pins_of_named_shards(const struct invocation *invocation)
-{
-    json_t *pins = pins_to_json(invocation->cluster->map);
-
-    for (size_t i = json_array_size(pins); i-- > 0;)
-        if (name_index(invocation->arguments, json_get_string(json_array_get(pins, i), "shard")) <
-            0)
-            json_array_remove(pins, i);
-    return pins;
-}
-
 static void report_dropped_pins(struct invocation *invocation)
 {
     const bool dry_run = option(invocation, OPTION_DRY_RUN);
     const json_t *entry = json_object_get(invocation->document, "change");
-    json_t *pins = dry_run ? pins_of_named_shards(invocation)
+    json_t *pins = dry_run ? pins_to_json(invocation->cluster->map)
                            : json_incref(json_object_get(entry, "dropped_pins"));
+
+    /* After a dry run the map still has all pins, and only the named shards would lose theirs. */
+    for (size_t i = json_array_size(pins); dry_run && i-- > 0;) {
+        const char *shard = json_get_string(json_array_get(pins, i), "shard");
+
+        if (name_index(invocation->arguments, shard) < 0)
+            json_array_remove(pins, i);
+    }
 
     for (size_t i = 0; !option(invocation, OPTION_JSON) && i < json_array_size(pins); i++)
         print_line(stdout, "The pin of key \"%s\" to shard \"%s\" %s dropped.",

@@ -124,12 +124,12 @@ static json_t *open_change_to_json(struct cluster *cluster, struct change *chang
     return entry_json(change);
 }
 
-static json_t *status_to_json(struct cluster *cluster, struct change *change)
+static json_t *status_to_json(struct arena *arena, struct cluster *cluster, struct change *change)
 {
     const struct map *map = cluster->map;
     json_t *open = change_is_open(change) ? open_change_to_json(cluster, change) : NULL;
     /* The rest is worth showing even if some sequence cannot be read. */
-    json_t *ids = ids_to_json(cluster, NULL);
+    json_t *ids = ids_to_json(arena, cluster, NULL);
 
     return json_pack("{ss sI ss so so so so? so?}", "cluster", map->cluster, "epoch",
                      (json_int_t)map->epoch, "placement", placement_names[map->placement], "shards",
@@ -181,7 +181,8 @@ int run_status(struct invocation *invocation)
         return EXIT_FAILED;
     catalog_offer_map(cluster->catalog->path, cluster->map);
 
-    const bool as_text = set_document(invocation, status_to_json(cluster, change));
+    const bool as_text =
+        set_document(invocation, status_to_json(&invocation->arena, cluster, change));
     check_shards(invocation, change);
     if (option(invocation, OPTION_PROMETHEUS))
         print_metrics(invocation->document);

@@ -9,4 +9,4 @@ int run_ddl(struct invocation *invocation);
 int run_load(struct invocation *invocation);
 
 /* Prints what became of a write on each shard, or adds that to the document. */
-void outcomes_print(struct invocation *invocation, const struct write *write, FILE *to);
+void outcomes_print(struct invocation *invocation, const struct write *write);

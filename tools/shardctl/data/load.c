@@ -56,7 +56,7 @@ static bool load_rows(struct invocation *invocation, struct load *load)
     if (load->table->role == TABLE_SHARDED) {
         done = load_sharded(load, error);
         if (load->write.decided)
-            outcomes_print(invocation, &load->write, stdout);
+            outcomes_print(invocation, &load->write);
     } else {
         shardring *router = load_count(load, error) ? open_router(invocation) : NULL;
 

@@ -3,8 +3,9 @@
 
 #include "tools/shardctl/output/output.h"
 
-void outcomes_print(struct invocation *invocation, const struct write *write, FILE *to)
+void outcomes_print(struct invocation *invocation, const struct write *write)
 {
+    FILE *to = option(invocation, OPTION_CSV) ? stderr : stdout;
     json_t *shards = json_array();
 
     for (const struct write_part *part = write->parts; part < write->parts + write->count; part++) {
@@ -22,6 +23,7 @@ void outcomes_print(struct invocation *invocation, const struct write *write, FI
             print_line(to, "%s: %s, %s", shard, format_some(&invocation->arena, part->rows, "row"),
                        outcome);
     }
+    fflush(stdout); /* ahead of any error */
     if (!invocation->document)
         set_document(invocation, json_object());
     json_object_set_new(invocation->document, "shards", shards);

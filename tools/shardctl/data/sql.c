@@ -155,12 +155,6 @@ static bool read_all(struct sql_job *job)
     return true;
 }
 
-static void report(struct sql_job *job, const struct write *write)
-{
-    outcomes_print(job->invocation, write, option(job->invocation, OPTION_CSV) ? stderr : stdout);
-    fflush(stdout); /* ahead of any error */
-}
-
 /* The operator's lock keeps a change from starting meanwhile. */
 static bool backfill(struct sql_job *job)
 {
@@ -178,7 +172,7 @@ static bool backfill(struct sql_job *job)
                error_context(error, "the write is committed, but its rows cannot be shown");
     if (done)
         rows_finish(&job->rows);
-    report(job, &write);
+    outcomes_print(job->invocation, &write);
     return done;
 }
 
@@ -192,7 +186,7 @@ static bool maintain(struct sql_job *job)
         return false;
 
     const bool done = user_sql_maintain(&write, job->sql, error);
-    report(job, &write);
+    outcomes_print(job->invocation, &write);
     return done;
 }
 

@@ -58,8 +58,7 @@ bool page_check(struct invocation *invocation)
     if (is_own_file(invocation, path)) {
         fail(&invocation->error, SHARDRING_MISUSE, "cannot write the report to \"%s\"", path);
         error_detail(&invocation->error, "That file holds the catalog, its passwords or settings.");
-        error_hint(&invocation->error, "Name another, such as plan.html.");
-        return false;
+        return error_hint(&invocation->error, "Name another, such as plan.html.");
     }
     return access(path, W_OK) == 0 ||
            (errno == ENOENT && access(directory_of(&invocation->arena, path), W_OK) == 0) ||
