@@ -95,7 +95,7 @@ char *format_integer(struct arena *arena, int64_t value)
 
 void lines_add(struct lines *lines, const char *pattern, ...)
 {
-    SCOPED_ARENA arena = {0};
+    struct arena arena = {0};
     va_list arguments;
 
     if (lines->count++ == 0)
@@ -105,6 +105,7 @@ void lines_add(struct lines *lines, const char *pattern, ...)
     va_start(arguments, pattern);
     sqlite3_str_appendall(lines->text, format_list(&arena, pattern, arguments));
     va_end(arguments);
+    arena_free(&arena);
     must_succeed(sqlite3_str_errcode(lines->text) == SQLITE_OK);
 }
 
