@@ -46,7 +46,7 @@ double json_get_number(const json_t *object, const char *name);
 /* The items of a JSON array, which may be NULL. It is two loops, so `break` does not end it. */
 #define FOR_EACH_ITEM(item, array)                                                       \
     for (size_t item##_index = 0; item##_index < json_array_size(array); item##_index++) \
-        for (json_t *item = json_array_get(array, item##_index); item; item = NULL)
+        for (json_t * (item) = json_array_get(array, item##_index); item; (item) = NULL)
 
 /* progress.c: on stderr, one line that is rewritten at a terminal, or occasional lines in a log. */
 
