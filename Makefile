@@ -96,4 +96,5 @@ include tools/packaging/packaging.mk
 include tools/bench/bench.mk
 include tests/tests.mk
 
--include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d $(BUILD)/*/*/*/*.d)
+-include $(wildcard $(foreach part,router migrations tools tests,$(BUILD)/$(part)/*.d \
+                    $(BUILD)/$(part)/*/*.d $(BUILD)/$(part)/*/*/*.d))
