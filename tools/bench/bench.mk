@@ -12,6 +12,7 @@ bench:
 
 bench-programs: $(BUILD)/shardctl $(BENCH_PROGRAMS)
 
+$(BUILD)/bench-link: $(BUILD)/tests/support/relay.o
 $(BUILD)/bench-lookup: LIBRARY_PACKAGES += libmemcached
 $(BENCH_PROGRAMS): $(BUILD)/bench-%: $(BUILD)/tools/bench/%.o $(BUILD)/libmigrations.a $(BUILD)/libshardring.a
 	$(call step,LINK) $(LINK) -o $@ $^ $(call libraries,$(LIBRARY_PACKAGES))

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2034,SC2154 # variables are shared with bench.sh
-# What the benchmarks work on: a cluster of pgbench's accounts, and PgBouncer.
+# What the benchmarks work on: a cluster of pgbench's accounts, slow links, and PgBouncer.
 
 accounts='CREATE TABLE accounts (aid int PRIMARY KEY, bid int, abalance int, filler char(84))'
 select="SELECT abalance FROM accounts WHERE aid = \$1"
@@ -34,6 +34,22 @@ found_cluster() {
     for server in $servers; do sql "$server" --command=CHECKPOINT; done
 }
 
+end_with_benchmark() {
+    helpers="${helpers:-} $1"
+    # shellcheck disable=SC2064 # the list as it is now
+    trap "kill $helpers" EXIT
+}
+
+# start_link SERVER MILLISECONDS: with that round trip, as the service "far_SERVER".
+start_link() {
+    rm -f link.port
+    "$build/bench-link" "$(sql "$1" --command='SHOW port')" "$2" >link.port &
+    end_with_benchmark $!
+    until [ -s link.port ]; do kill -0 $! && sleep 0.1; done
+    sed -i "/^\[far_$1\]/,+5d" "$PGSERVICEFILE"
+    add_service "far_$1" "$(cat link.port)" "$(cat "$work/$1.password")"
+}
+
 # start_pooler SERVER: as the service "pooler", in transaction mode.
 start_pooler() {
     port=$(random_port)
@@ -53,6 +69,6 @@ EOF
     as_server env PATH="$PATH:/usr/sbin" sh -c 'echo $$ && exec pgbouncer pgbouncer.ini' \
         >pgbouncer.pid 2>pgbouncer.log &
     until grep -qs 'process up' pgbouncer.log; do kill -0 $! && sleep 0.1; done
-    trap 'kill "$(cat pgbouncer.pid)"' EXIT
+    end_with_benchmark "$(cat pgbouncer.pid)"
     add_service pooler "$port" "$(cat "$work/$1.password")"
 }

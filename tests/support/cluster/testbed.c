@@ -55,6 +55,15 @@ const char *testbed_dsn(struct testbed *bed, const char *name)
     return testbed_shard(bed, name)->dsn;
 }
 
+struct link *testbed_behind_link(struct testbed *bed, const char *name, int round_trip_ms)
+{
+    struct database *database = testbed_shard(bed, name);
+    struct link *link = link_new(database->server, round_trip_ms);
+
+    database->dsn = link_dsn(link, database->dsn);
+    return link;
+}
+
 struct process *testbed_add(struct testbed *bed, const char *name)
 {
     return shardctl_ok(bed, "add", name, testbed_dsn(bed, name));

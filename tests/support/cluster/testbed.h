@@ -4,6 +4,7 @@
 #include "router/shardring.h"
 #include "tests/support/database.h"
 #include "tests/support/files.h"
+#include "tests/support/link.h"
 #include "tests/support/process.h"
 
 enum { TESTBED_MAX_SHARDS = 16 };
@@ -31,6 +32,8 @@ struct database *testbed_shard(struct testbed *bed, const char *name);
 struct database *testbed_use(struct testbed *bed, const char *name, struct database *database);
 /* The operator's DSN for that database. */
 const char *testbed_dsn(struct testbed *bed, const char *name);
+/* From now on that DSN goes through this new link. The test's own sessions do not. */
+struct link *testbed_behind_link(struct testbed *bed, const char *name, int round_trip_ms);
 /* `shardctl add NAME DSN`, which must succeed. */
 struct process *testbed_add(struct testbed *bed, const char *name);
 
