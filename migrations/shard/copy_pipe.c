@@ -5,9 +5,8 @@
 
 enum { BUFFER_BYTES = 64 * 1024 };
 
-/* Counts the bytes, and sleeps as long as the rate requires. */
-static bool limit_rate(struct meter *meter, int64_t bytes, struct stop_check stop_check,
-                       shardring_error **error)
+bool meter_count(struct meter *meter, int64_t bytes, struct stop_check stop_check,
+                 shardring_error **error)
 {
     const double now = (double)clock_now();
 
@@ -31,7 +30,7 @@ static bool forward_rows(struct session *source, struct session *target, struct 
         const int length = PQgetCopyData(source->connection, &row, 1);
 
         if (length == -1)
-            return limit_rate(meter, buffered, target->stop_check, error);
+            return meter_count(meter, buffered, target->stop_check, error);
         if (length < 0)
             return session_lose(source, error);
         if (length == 0) {
@@ -47,7 +46,7 @@ static bool forward_rows(struct session *source, struct session *target, struct 
         buffered += length;
         if (buffered >= BUFFER_BYTES) {
             if (!session_flush(target, error) ||
-                !limit_rate(meter, buffered, target->stop_check, error))
+                !meter_count(meter, buffered, target->stop_check, error))
                 return false;
             buffered = 0;
         }

@@ -10,6 +10,10 @@ struct meter {
     double due; /* the time by which the bytes so far may have been sent */
 };
 
+/* Counts the bytes, and sleeps as long as the rate requires. */
+MUST_CHECK bool meter_count(struct meter *meter, int64_t bytes, struct stop_check stop_check,
+                            shardring_error **error);
+
 /* Copies the rows of `query` on the source into `table`, in the target's transaction. */
 MUST_CHECK bool copy_pipe_rows(struct session *source, const char *query, struct session *target,
                                const char *table, const struct shape *shape, struct meter *meter,

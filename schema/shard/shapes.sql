@@ -4,7 +4,7 @@
 SELECT t.id,
        (SELECT string_agg(quoted, ', ' ORDER BY attnum)
           FROM field WHERE id = t.id AND attgenerated = ''),
-       (SELECT '24' || string_agg(format(' + coalesce(pg_column_size(t.%s), 0)', quoted), '')
+       (SELECT '24::int8' || string_agg(format(' + coalesce(pg_column_size(t.%s), 0)', quoted), '')
           FROM field WHERE id = t.id AND attgenerated <> 'v'),
        format('(%s::int8 & 4294967295)', format(t.hash, 't.' || key.quoted)),
        log.name,
@@ -12,6 +12,7 @@ SELECT t.id,
                                      AND strpos(prosrc, log.name || ' ') > 0),
        identity.*, 't.' || key.quoted,
        -- Integers and strings are hashed as they are, which is twice as quick as printing them.
+       -- So is a bytea, whose text may be too long for the server.
        (SELECT format('hashint4extended(0, 0::int8%s)', string_agg(format(
                    ' # coalesce(' || CASE
                        WHEN base = ANY ('{int2,int4,int8}'::regtype[])
@@ -20,7 +21,10 @@ SELECT t.id,
                            THEN 'hashtextextended(t.%1$s COLLATE "C", %2$s)'
                        WHEN base = 'bpchar'::regtype AND atttypmod > 0
                            THEN 'hashbpcharextended(t.%1$s COLLATE "C", %2$s)'
-                       ELSE 'hashtextextended(ROW(t.%1$s)::text COLLATE "C", %2$s)'
+                       WHEN base = 'bytea'::regtype
+                           THEN 'hash_record_extended(ROW(t.%1$s::bytea), %2$s)'
+                       ELSE 'hashtextextended(concat(t.%1$s) COLLATE "C", '
+                            '%2$s::int8 + num_nulls(t.%1$s))'
                    END || ', %2$s)', quoted, hashtext(attname)), ''))
           FROM field WHERE id = t.id AND attgenerated = ''),
        -- Other types' binary forms may name an oid, or differ between servers.
