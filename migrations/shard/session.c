@@ -69,7 +69,9 @@ void session_close(struct session *session)
     if (!session)
         return;
     disconnect(session);
+    session_close(session->watchdog);
     PQclear(session->result);
+    free(session->row_path);
     free(session->shard);
     free(session);
 }
@@ -150,33 +152,21 @@ bool session_send(struct session *session, const char *sql, const char *const *p
     return sent ? session_flush(session, error) : session_lose(session, error);
 }
 
-static bool failed(const PGresult *result)
+static bool read_result(struct session *session, PGresult **result, shardring_error **error)
 {
-    return result && PQresultStatus(result) == PGRES_FATAL_ERROR;
+    while (PQisBusy(session->connection))
+        if (!session_read(session, error))
+            return false;
+    *result = PQgetResult(session->connection);
+    return true;
 }
 
-/* Reads up to the end of the statements, or the start of a COPY. Keeps the first error. */
-static bool read_results(struct session *session, shardring_error **error)
+static bool skip_results(struct session *session, shardring_error **error)
 {
-    PQclear(session->result);
-    session->result = NULL;
-    for (;;) {
-        while (PQisBusy(session->connection))
-            if (!session_read(session, error))
-                return false;
-
-        PGresult *next = PQgetResult(session->connection);
-        if (!next)
+    for (PGresult *result = NULL; read_result(session, &result, error); PQclear(result))
+        if (!result)
             return true;
-        if (failed(session->result)) {
-            PQclear(next);
-            continue;
-        }
-        PQclear(session->result);
-        session->result = next;
-        if (PQresultStatus(next) == PGRES_COPY_IN || PQresultStatus(next) == PGRES_COPY_OUT)
-            return true;
-    }
+    return false;
 }
 
 void session_rollback(struct session *session)
@@ -185,24 +175,39 @@ void session_rollback(struct session *session)
         PQtransactionStatus(session->connection) == PQTRANS_IDLE)
         return;
     if (PQtransactionStatus(session->connection) == PQTRANS_ACTIVE ||
-        !session_send(session, "ROLLBACK", NULL, NULL) || !read_results(session, NULL))
+        !session_send(session, "ROLLBACK", NULL, NULL) || !skip_results(session, NULL))
         disconnect(session);
+}
+
+bool session_next(struct session *session, shardring_error **error)
+{
+    PQclear(session->result);
+    session->result = NULL;
+    if (!read_result(session, &session->result, error))
+        return false;
+    if (PQresultStatus(session->result) != PGRES_FATAL_ERROR || !session->result)
+        return true;
+    if (skip_results(session, error)) {
+        fail_on_shard(session, session->result, error);
+        session_rollback(session);
+    }
+    return false;
 }
 
 const PGresult *session_receive(struct session *session, shardring_error **error)
 {
-    if (!read_results(session, error))
-        return NULL;
-    if (!failed(session->result))
-        return session->result;
-
-    PGresult *failure = session->result;
-    fail_on_shard(session, failure, error);
-    session->result = NULL;
-    session_rollback(session);
-    PQclear(session->result);
-    session->result = failure;
-    return NULL;
+    for (PGresult *last = NULL;; last = session->result, session->result = NULL) {
+        if (!session_next(session, error)) {
+            PQclear(last);
+            return NULL;
+        }
+        if (!session->result)
+            return session->result = last;
+        PQclear(last);
+        if (PQresultStatus(session->result) == PGRES_COPY_IN ||
+            PQresultStatus(session->result) == PGRES_COPY_OUT)
+            return session->result;
+    }
 }
 
 const PGresult *session_query(struct session *session, const char *sql, const char *const *params,

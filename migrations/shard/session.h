@@ -29,6 +29,8 @@ struct session {
     struct stop_check stop_check;
     bool is_member; /* the database has the shardring schema, under this shard's name */
     bool borrowed;  /* the caller closes the connection, and not the session */
+    char *row_path; /* its search path, if users_code_widen has replaced the pinned one; or NULL */
+    struct session *watchdog; /* see pause.h; NULL until it is needed */
 
     /* While several shards are worked on at once; otherwise 0. */
     pthread_mutex_t *turn; /* this thread holds it, except while it waits for the server */
@@ -67,6 +69,8 @@ void session_rollback(struct session *session);
 MUST_CHECK bool session_send(struct session *session, const char *sql, const char *const *params,
                              shardring_error **error);
 const PGresult *session_receive(struct session *session, shardring_error **error);
+/* The same for one statement of several. Its result is session->result, NULL after the last. */
+MUST_CHECK bool session_next(struct session *session, shardring_error **error);
 
 /* For COPY: waits a moment for input, or until all output has gone. */
 MUST_CHECK bool session_read(struct session *session, shardring_error **error);
