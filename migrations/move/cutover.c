@@ -154,13 +154,14 @@ static bool prepare_commit(struct move *move, struct cutover *cutover, shardring
                       cutover->lock_wait, max_pause, max_pause))
         return false;
 
-    /* No write to a moving key is open now, so this last round ships all that is left. */
-    if (!catch_up_ship(move, limit, error))
+    /*
+     * No write to a moving key is open now, so this last round ships all that is left. The target
+     * commits before the source, so whoever reads the next ring finds every row.
+     */
+    if (!ship_changes(move, "", limit, error))
         return false;
     cutover->outcome = move->round.entries > limit ? TOO_SLOW : CUT_OVER;
-
-    /* The target commits before the source, so whoever reads the next ring finds every row. */
-    return cutover->outcome == TOO_SLOW || session_run(move->target, "COMMIT", NULL, error);
+    return true;
 }
 
 /* Lets the application go on after a try that it was too busy for. Any other failure stands. */

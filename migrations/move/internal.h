@@ -67,16 +67,19 @@ struct move {
     /* Read again from the shards whenever the move is located. */
     struct arena arena;
     const char *fence;
-    const char *log_suffix; /* ends the logs' names; "" while the target stores no fence */
+    const char *log_suffix; /* ends the log's name; "" while the target stores no fence */
     struct shapes shapes;
     struct partition *partitions;
     size_t partition_count;
     int64_t oldest_xid; /* the log entries of older transactions have all been shipped */
 
     struct {
-        int64_t entries, milliseconds;
-        int64_t xmin; /* of its snapshot */
-    } round;          /* the latest */
+        int64_t entries;
+        int64_t milliseconds;             /* that shipping them took, as a last round would */
+        int64_t latency;                  /* the part of that which is round trips */
+        int64_t source_trip, target_trip; /* the shortest so far */
+        int64_t xmin;                     /* of its snapshot */
+    } round;                              /* the latest */
 
     /* Of the step last announced. */
     const char *activity;
@@ -153,6 +156,7 @@ MUST_CHECK bool partitions_load(struct move *move, shardring_error **error);
 /* Notes where one ends now, and stores on the target that its copy is still to start. */
 MUST_CHECK bool partitions_rewind(struct move *move, struct partition *partition,
                                   shardring_error **error);
+MUST_CHECK bool partitions_rewind_all(struct move *move, shardring_error **error);
 /* Deletes the stored ones from the target, so that the move starts again from a new mark. */
 MUST_CHECK bool partitions_forget(struct move *move, shardring_error **error);
 MUST_CHECK bool partitions_compare(struct move *move, enum tables *tables, shardring_error **error);
@@ -193,8 +197,13 @@ MUST_CHECK bool copy_partition(struct move *move, struct partition *partition,
 MUST_CHECK bool catch_up_begin_round(struct move *move, shardring_error **error);
 /* Deletes the log entries that the round has shipped. */
 MUST_CHECK bool catch_up_end_round(struct move *move, shardring_error **error);
-/* Within transactions on both shards. Only counts the entries if there are more than `limit`. */
-MUST_CHECK bool catch_up_ship(struct move *move, int64_t limit, shardring_error **error);
+/*
+ * Runs the SQL `first` on the source, and in the same round trip reads the log. Then ships what
+ * that names, and commits the target's open transaction; but only counts the entries if there are
+ * more than `limit`. After a failure, either session may be disconnected.
+ */
+MUST_CHECK bool ship_changes(struct move *move, const char *first, int64_t limit,
+                             shardring_error **error);
 
 MUST_CHECK bool cutover_disarm(struct move *move, shardring_error **error);
 

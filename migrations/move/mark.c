@@ -37,7 +37,7 @@ static bool start_logging(struct move *move, shardring_error **error)
     if (!*set)
         return fail(error, SHARDRING_MISUSE, "another operator has cut the move over");
 
-    /* A mover that was away must not replace the logs of its successor. */
+    /* A mover that was away must not replace the log of its successor. */
     if (!sessions_check_tenure(move, move->source, error))
         return false;
 
@@ -46,15 +46,6 @@ static bool start_logging(struct move *move, shardring_error **error)
            ownership_assign(move->source, move->plan->tokens, "leaving", error) &&
            ownership_add_strays(move, move->source, error) &&
            session_run(move->source, "COMMIT", NULL, error);
-}
-
-static bool store_partitions(struct move *move, shardring_error **error)
-{
-    bool done = sessions_begin_target(move, error);
-
-    for (size_t i = 0; done && i < move->partition_count; i++)
-        done = partitions_rewind(move, &move->partitions[i], error);
-    return done && session_run(move->target, "COMMIT", NULL, error);
 }
 
 bool mark_step(struct move *move, shardring_error **error)
@@ -79,7 +70,7 @@ bool mark_step(struct move *move, shardring_error **error)
     if (!mark_target(move, error) || !session_run(move->target, "COMMIT", NULL, error))
         return false;
 
-    /* The fingerprints are older than the logs, so they show any change that the logs miss. */
+    /* The fingerprints are older than the log, so they show any change that the log misses. */
     if (!partitions_read(move, error) || !start_logging(move, error))
         return false;
 
@@ -88,7 +79,8 @@ bool mark_step(struct move *move, shardring_error **error)
         return false;
 
     /* Only now is every row either in a block that exists, or in the log. */
-    if (!store_partitions(move, error))
+    if (!sessions_begin_target(move, error) || !partitions_rewind_all(move, error) ||
+        !session_run(move->target, "COMMIT", NULL, error))
         return false;
     move->marks++;
     return true;

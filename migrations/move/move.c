@@ -28,7 +28,7 @@ void move_give_up_turn(struct move *move)
     move->has_turn = false;
 }
 
-/* A marked move goes on with its copy if its logs and tables are as the mark left them. */
+/* A marked move goes on with its copy if its log and tables are as the mark left them. */
 static bool locate_marked(struct move *move, shardring_error **error)
 {
     enum tables tables = TABLES_CHANGED;
@@ -105,7 +105,7 @@ static void diagnose(struct move *move, shardring_error **error)
         return;
     if (tables == TABLES_CHANGED)
         partitions_fail_changed(move, error);
-    else if (tables == TABLES_GREW && error_has_sqlstate(*error, "23514"))
+    else if (tables == TABLES_GREW && error_has_sqlstate(*error, "42P01"))
         /* The row's partition has yet to be made on the target. */
         (void)(partitions_require_same(move, error) && reason_set(error, REASON_TRY_AGAIN));
     else if (error_has_sqlstate(*error, "23") && failover_explains_conflict(move))

@@ -6,6 +6,7 @@
 
 #include <string.h>
 
+#include "migrations/base/map_json.h"
 #include "router/base/clock.h"
 #include "schema/sql.h"
 
@@ -27,8 +28,8 @@ static bool list_partitions(struct move *move, struct arena *arena, struct listi
            (listing->target = inspect(move->target, arena, map, sql_move_partitions, NULL, error));
 }
 
-/* The partition's fingerprint, or "" if it is missing or unguarded. */
-static const char *fingerprint_of(const PGresult *partitions, const char *name)
+/* The partition's row, or -1. */
+static int find(const PGresult *partitions, const char *name)
 {
     int low = 0, high = PQntuples(partitions);
 
@@ -37,15 +38,23 @@ static const char *fingerprint_of(const PGresult *partitions, const char *name)
         const int order = strcmp(PQgetvalue(partitions, middle, PARTITION_NAME), name);
 
         if (order == 0)
-            return result_bool(partitions, middle, PARTITION_GUARDED)
-                       ? PQgetvalue(partitions, middle, PARTITION_FINGERPRINT)
-                       : "";
+            return middle;
         if (order < 0)
             low = middle + 1;
         else
             high = middle;
     }
-    return "";
+    return -1;
+}
+
+/* The partition's fingerprint, or "" if it is missing or unguarded. */
+static const char *fingerprint_of(const PGresult *partitions, const char *name)
+{
+    const int row = find(partitions, name);
+
+    return row >= 0 && result_bool(partitions, row, PARTITION_GUARDED)
+               ? PQgetvalue(partitions, row, PARTITION_FINGERPRINT)
+               : "";
 }
 
 bool partitions_fail_changed(const struct move *move, shardring_error **error)
@@ -85,24 +94,22 @@ static bool read_shapes(struct move *move, shardring_error **error)
                           move->log_suffix, &move->shapes, error);
 }
 
-static bool is_known(const struct move *move, const char *name)
-{
-    for (size_t i = 0; i < move->partition_count; i++)
-        if (strcmp(move->partitions[i].name, name) == 0)
-            return true;
-    return false;
-}
-
 /* Adds the listed partitions that the move does not know, with nothing to copy. */
 static bool add_partitions(struct move *move, const struct listing *listing,
                            shardring_error **error)
 {
     const size_t room = move->partition_count + (size_t)PQntuples(listing->source);
     struct partition *partitions = arena_array(&move->arena, room, sizeof *partitions);
+    bool *known = arena_array(&move->arena, room, sizeof *known);
     size_t count = move->partition_count;
 
-    if (count > 0)
-        memcpy(partitions, move->partitions, count * sizeof *partitions);
+    for (size_t i = 0; i < count; i++) {
+        const int row = find(listing->source, move->partitions[i].name);
+
+        partitions[i] = move->partitions[i];
+        if (row >= 0)
+            known[row] = true;
+    }
     for (int row = 0; row < PQntuples(listing->source); row++) {
         const char *name = PQgetvalue(listing->source, row, PARTITION_NAME);
         const struct partition partition = {
@@ -115,7 +122,7 @@ static bool add_partitions(struct move *move, const struct listing *listing,
 
         if (!*partition.source_fingerprint || !*partition.target_fingerprint)
             return partitions_fail_changed(move, error);
-        if (!is_known(move, name))
+        if (!known[row])
             partitions[count++] = partition;
     }
     move->partitions = partitions;
@@ -134,23 +141,50 @@ bool partitions_read(struct move *move, shardring_error **error)
            add_partitions(move, &listing, error);
 }
 
-static bool store(struct move *move, const struct partition *partition, shardring_error **error)
+static const char *as_json(const struct partition *partitions, size_t count, struct arena *arena)
 {
+    json_t *list = json_array();
+
+    for (const struct partition *one = partitions; one < partitions + count; one++)
+        json_array_append_new(
+            list, json_pack("{ss si ss ss sI sI}", "name", one->name, "table_id",
+                            one->shape->table->id, "source", one->source_fingerprint, "target",
+                            one->target_fingerprint, "next_block", (json_int_t)one->next_block,
+                            "end_block", (json_int_t)one->end_block));
+    return json_text(arena, list);
+}
+
+static bool store(struct move *move, const struct partition *partitions, size_t count,
+                  shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
     return session_run(move->target, sql_move_store_partition,
-                       PARAMS(move->plan->name, partition->name,
-                              format_integer(&move->arena, partition->shape->table->id),
-                              partition->source_fingerprint, partition->target_fingerprint,
-                              format_integer(&move->arena, partition->next_block),
-                              format_integer(&move->arena, partition->end_block)),
-                       error);
+                       PARAMS(move->plan->name, as_json(partitions, count, &arena)), error);
+}
+
+static bool rewind_some(struct move *move, struct partition *partitions, size_t count,
+                        shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+    const PGresult *sizes = session_query(move->source, sql_move_partition_blocks,
+                                          PARAMS(as_json(partitions, count, &arena)), error);
+
+    for (int row = 0; row < PQntuples(sizes); row++) {
+        partitions[row].next_block = -1;
+        partitions[row].end_block = result_integer(sizes, row, 0);
+        partitions[row].rows = 0;
+    }
+    return sizes && store(move, partitions, count, error);
 }
 
 bool partitions_rewind(struct move *move, struct partition *partition, shardring_error **error)
 {
-    partition->next_block = -1;
-    partition->rows = 0;
-    partition->end_block = chunks_count_blocks(move->source, partition->name, error);
-    return partition->end_block >= 0 && store(move, partition, error);
+    return rewind_some(move, partition, 1, error);
+}
+
+bool partitions_rewind_all(struct move *move, shardring_error **error)
+{
+    return rewind_some(move, move->partitions, move->partition_count, error);
 }
 
 bool partitions_load(struct move *move, shardring_error **error)
@@ -215,10 +249,9 @@ bool partitions_follow(struct move *move, shardring_error **error)
     if (tables != TABLES_GREW)
         return tables == TABLES_SAME || partitions_fail_changed(move, error);
 
-    bool done = partitions_require_same(move, error) &&
-                list_partitions(move, &move->arena, &listing, error) &&
-                add_partitions(move, &listing, error) && sessions_begin_target(move, error);
-    for (size_t i = known; done && i < move->partition_count; i++)
-        done = store(move, &move->partitions[i], error);
-    return done && session_run(move->target, "COMMIT", NULL, error);
+    return partitions_require_same(move, error) &&
+           list_partitions(move, &move->arena, &listing, error) &&
+           add_partitions(move, &listing, error) && sessions_begin_target(move, error) &&
+           store(move, move->partitions + known, move->partition_count - known, error) &&
+           session_run(move->target, "COMMIT", NULL, error);
 }

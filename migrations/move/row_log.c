@@ -1,22 +1,25 @@
-/* The logs: a table for each sharded table, naming the leaving rows that were written. */
+/* The log: a table on the source, which names the leaving rows that were written. */
 #include "migrations/move/internal.h"
 
+#include "migrations/base/map_json.h"
 #include "schema/sql.h"
 
 bool row_log_create(struct move *move, shardring_error **error)
 {
+    SCOPED_ARENA arena = {0};
+    json_t *tables = json_array();
+
     for (size_t i = 0; i < move->shapes.count; i++) {
         const struct shape *shape = &move->shapes.items[i];
-        const char *ddl = session_value(
-            move->source, sql_move_create_log,
-            PARAMS(shape->log, format_integer(&move->arena, shape->table->id), shape->table->name,
-                   shape->identity.definitions, shape->identity.names, shape->identity.assignments),
-            error);
 
-        if (!ddl || !session_runf(move->source, error, "%s", ddl))
-            return false;
+        json_array_append_new(tables, json_pack("{si ss ss ss}", "id", shape->table->id, "numbers",
+                                                shape->identity.numbers, "identity",
+                                                shape->identity.as_array, "token", shape->token));
     }
-    return true;
+
+    const PGresult *ddl = session_rows(move->source, &arena, sql_move_create_log,
+                                       PARAMS(move->shapes.log, json_text(&arena, tables)), error);
+    return ddl && session_run(move->source, PQgetvalue(ddl, 0, 0), NULL, error);
 }
 
 bool row_log_retire(struct session *session, bool in_use, struct blocker_sink sink,

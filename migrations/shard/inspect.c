@@ -25,21 +25,25 @@ const PGresult *inspect(struct session *session, struct arena *arena, const stru
                         all, error);
 }
 
-static struct shape read_shape(const struct table *table, const PGresult *rows, int row)
+static struct shape read_shape(const struct table *table, const char *log, const PGresult *rows,
+                               int row, struct arena *arena)
 {
+    const char *identity = PQgetvalue(rows, row, 10);
+
     return (struct shape){
         .table = table,
         .columns = PQgetvalue(rows, row, 1),
         .size = PQgetvalue(rows, row, 2),
-        .token = PQgetvalue(rows, row, 3),
-        .log = PQgetvalue(rows, row, 4),
-        .logging = result_bool(rows, row, 5),
-        .identity = {PQgetvalue(rows, row, 6), PQgetvalue(rows, row, 7), PQgetvalue(rows, row, 8),
-                     PQgetvalue(rows, row, 9), PQgetvalue(rows, row, 10), PQgetvalue(rows, row, 11),
-                     PQgetvalue(rows, row, 12)},
-        .key = PQgetvalue(rows, row, 13),
-        .hash = PQgetvalue(rows, row, 14),
-        .binary = result_bool(rows, row, 15),
+        .hash = PQgetvalue(rows, row, 3),
+        .binary = result_bool(rows, row, 4),
+        .key = PQgetvalue(rows, row, 5),
+        .token = PQgetvalue(rows, row, 6),
+        .log = log,
+        .logging = result_bool(rows, row, 7),
+        .identity = {PQgetvalue(rows, row, 8), PQgetvalue(rows, row, 9), identity,
+                     PQgetvalue(rows, row, 11),
+                     format(arena, "t.tableoid, hash_array(%s), %s", identity, identity),
+                     "l.partition, hash_array(l.identity), l.identity"},
     };
 }
 
@@ -50,7 +54,8 @@ bool inspect_shapes(struct session *session, struct arena *arena, const struct m
     const PGresult *rows =
         inspect(session, arena, map, sql_shard_shapes, PARAMS(log_suffix), error);
 
-    *shapes = (struct shapes){arena_array(arena, map->table_count, sizeof *shapes->items), 0};
+    *shapes = (struct shapes){arena_array(arena, map->table_count, sizeof *shapes->items),
+                              .log = format(arena, "shardring.log_%s", log_suffix)};
     for (size_t i = 0; rows && i < map->table_count; i++) {
         const struct table *table = &map->tables[i];
         int row = 0;
@@ -65,7 +70,7 @@ bool inspect_shapes(struct session *session, struct arena *arena, const struct m
             return error_hint(error, "Create it there, or: shardctl table remove %s",
                               shell_word(arena, table->name));
         }
-        shapes->items[shapes->count++] = read_shape(table, rows, row);
+        shapes->items[shapes->count++] = read_shape(table, shapes->log, rows, row, arena);
     }
     return rows != NULL;
 }

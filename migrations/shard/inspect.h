@@ -16,27 +16,26 @@ struct shape {
     const char *hash;    /* of a row, in 64 bits */
     bool binary;         /* all the columns can travel in COPY's binary format */
 
-    /* The rest is for sharded tables. They call the log "l". */
+    /* The rest is for sharded tables. */
     const char *key, *token;
     const char *log;
     bool logging; /* the table's trigger function writes to that log */
     struct {
-        const char *names;       /* a, b */
-        const char *in_table;    /* t.a, t.b */
-        const char *in_log;      /* l.a, l.b */
-        const char *definitions; /* a int8, b date */
-        const char *as_arrays;   /* quote_literal(array_agg(a::text)), ... */
-        const char *from_text;   /* l.a::int8, l.b::date */
-        const char *assignments; /* before.a := OLD.a; after.a := NEW.a; ... */
+        const char *numbers;   /* {1,3} */
+        const char *columns;   /* t.a, t.c */
+        const char *as_array;  /* as the log has it: ARRAY[t.a::text, t.c::text] */
+        const char *from_json; /* from such an array "l": (l ->> 0)::int8, (l ->> 1)::date */
+        const char *in_table, *in_log; /* equal if the log's entry "l" names the row "t" */
     } identity;
 };
 
 struct shapes {
     struct shape *items;
     size_t count;
+    const char *log;
 };
 
-/* The shapes of the tables that have `role`. `log_suffix` names the logs, and may be "". */
+/* The shapes of the tables that have `role`. `log_suffix` names the log, and may be "". */
 MUST_CHECK bool inspect_shapes(struct session *session, struct arena *arena, const struct map *map,
                                enum table_role role, const char *log_suffix, struct shapes *shapes,
                                shardring_error **error);

@@ -39,9 +39,9 @@ bool salvage_take(const struct salvage *salvage, struct session *keeper, shardri
     return done;
 }
 
-static const char *identity_hash(const char *columns, struct arena *arena)
+static const char *identity_hash(const char *identity, struct arena *arena)
 {
-    return format(arena, "hashtextextended(ROW(%s)::text COLLATE \"C\", 0)", columns);
+    return format(arena, "hash_array_extended(%s, 0)", identity);
 }
 
 /* One query, so that the rows and the log are read under one snapshot. */
@@ -54,8 +54,8 @@ static bool fetch_hashes(const struct salvage *salvage, struct session *keeper,
                                shape->table->name, among_tokens(salvage, shape, arena));
 
     if (shape->logging)
-        query = format(arena, "%s UNION ALL SELECT %s, true FROM %s l", query,
-                       identity_hash(shape->identity.in_log, arena), shape->log);
+        query = format(arena, "%s UNION ALL SELECT %s, true FROM %s WHERE table_id = %d", query,
+                       identity_hash("identity", arena), shape->log, shape->table->id);
     return session_run(keeper, "TRUNCATE shardring.other_rows", NULL, error) &&
            copy_pipe_rows(other, query, keeper, "shardring.other_rows", &hashes, &(struct meter){0},
                           error) &&
@@ -71,7 +71,7 @@ static bool keep_unmatched(const struct salvage *salvage, struct session *keeper
 
     if (theirs) {
         const char *identity =
-            theirs->logging ? identity_hash(theirs->identity.in_table, arena) : "NULL::int8";
+            theirs->logging ? identity_hash(theirs->identity.as_array, arena) : "NULL::int8";
 
         if (!fetch_hashes(salvage, keeper, other, theirs, arena, error))
             return false;

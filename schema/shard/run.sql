@@ -26,7 +26,7 @@ BEGIN
                   FROM pg_class
                  WHERE relnamespace = to_regnamespace('shardring') AND relkind IN ('r', 'v')
                    AND relname NOT IN ('cluster', 'strays', 'turnstile', 'arrival_writes')
-                   AND relname !~ '\d' -- neither logs, nor rows that were set aside
+                   AND relname !~ '^log_|\d' -- neither logs, nor rows that were set aside
                ) AS locks(position, sql)
          WHERE to_regnamespace('shardring') IS NOT NULL
          ORDER BY position

@@ -1,62 +1,57 @@
 -- The pieces of SQL from which statements on each registered table are put together. They call
--- the table "t" and its log "l". $2 is the suffix of the logs in use, if any: while a log lasts,
--- the identity stays the one that it was made with.
-SELECT t.id,
-       (SELECT string_agg(quoted, ', ' ORDER BY attnum)
-          FROM field WHERE id = t.id AND attgenerated = ''),
-       (SELECT '24::int8' || string_agg(format(' + coalesce(pg_column_size(t.%s), 0)', quoted), '')
-          FROM field WHERE id = t.id AND attgenerated <> 'v'),
-       format('(%s::int8 & 4294967295)', format(t.hash, 't.' || key.quoted)),
-       log.name,
-       EXISTS (SELECT FROM pg_proc WHERE proname = ('note_' || t.id)::name
-                                     AND strpos(prosrc, log.name || ' ') > 0),
-       identity.*, 't.' || key.quoted,
+-- the table "t". $2 is the suffix of the log in use, if any: while a log lasts, the identity stays
+-- the one that it was made with.
+WITH logged AS MATERIALIZED (
+    SELECT proname::text,
+           substring(prosrc FROM 'log_' || $2 || ' takes the columns (\S+)')::int2[] AS numbers
+      FROM pg_proc WHERE pronamespace = to_regnamespace('shardring') AND proname ~ '^note_\d+$'
+),
+piece AS (
+    SELECT t.id, t.hash, f.attnum, f.attname, f.attgenerated, f.atttypid, f.atttypmod, f.base,
+           f.quoted, f.attnum = t.key_number AS is_key, logged.numbers IS NOT NULL AS logging,
+           naming.names_row,
+           count(*) FILTER (WHERE naming.names_row) OVER (PARTITION BY t.id ORDER BY f.attnum) - 1
+               AS position
+      FROM registered t
+      LEFT JOIN finder ON finder.id = t.id
+      LEFT JOIN logged ON logged.proname = 'note_' || t.id
+      LEFT JOIN field f ON f.id = t.id,
+           LATERAL (SELECT f.attnum = ANY (coalesce(logged.numbers, finder.numbers || t.key_number))
+                   ) AS naming(names_row)
+     WHERE t.oid IS NOT NULL
+)
+SELECT id,
+       string_agg(quoted, ', ' ORDER BY attnum) FILTER (WHERE attgenerated = ''),
+       '24::int8' || string_agg(format(' + coalesce(pg_column_size(t.%s), 0)', quoted), '')
+                         FILTER (WHERE attgenerated <> 'v'),
        -- Integers and strings are hashed as they are, which is twice as quick as printing them.
        -- So is a bytea, whose text may be too long for the server.
-       (SELECT format('hashint4extended(0, 0::int8%s)', string_agg(format(
-                   ' # coalesce(' || CASE
-                       WHEN base = ANY ('{int2,int4,int8}'::regtype[])
-                           THEN 'hashint4extended(%2$s, t.%1$s)'
-                       WHEN base = ANY ('{text,varchar}'::regtype[])
-                           THEN 'hashtextextended(t.%1$s COLLATE "C", %2$s)'
-                       WHEN base = 'bpchar'::regtype AND atttypmod > 0
-                           THEN 'hashbpcharextended(t.%1$s COLLATE "C", %2$s)'
-                       WHEN base = 'bytea'::regtype
-                           THEN 'hash_record_extended(ROW(t.%1$s::bytea), %2$s)'
-                       ELSE 'hashtextextended(concat(t.%1$s) COLLATE "C", '
-                            '%2$s::int8 + num_nulls(t.%1$s))'
-                   END || ', %2$s)', quoted, hashtext(attname)), ''))
-          FROM field WHERE id = t.id AND attgenerated = ''),
+       format('hashint4extended(0, 0::int8%s)', string_agg(format(
+           ' # coalesce(' || CASE
+               WHEN base = ANY ('{int2,int4,int8}'::regtype[])
+                   THEN 'hashint4extended(%2$s, t.%1$s)'
+               WHEN base = ANY ('{text,varchar}'::regtype[])
+                   THEN 'hashtextextended(t.%1$s COLLATE "C", %2$s)'
+               WHEN base = 'bpchar'::regtype AND atttypmod > 0
+                   THEN 'hashbpcharextended(t.%1$s COLLATE "C", %2$s)'
+               WHEN base = 'bytea'::regtype THEN 'hash_record_extended(ROW(t.%1$s::bytea), %2$s)'
+               ELSE 'hashtextextended(concat(t.%1$s) COLLATE "C", %2$s::int8 + num_nulls(t.%1$s))'
+           END || ', %2$s)', quoted, hashtext(attname)), '') FILTER (WHERE attgenerated = '')),
        -- Other types' binary forms may name an oid, or differ between servers.
-       (SELECT bool_and(atttypid = ANY ('{bool,int2,int4,int8,float4,float8,numeric,uuid,bytea,text,
-                                          varchar,bpchar,json,jsonb,date,timestamp,
-                                          timestamptz}'::regtype[]))
-          FROM field WHERE id = t.id AND attgenerated = '')
-  FROM registered t
-  LEFT JOIN field key ON key.id = t.id AND key.attnum = t.key_number
-  LEFT JOIN finder ON finder.id = t.id,
-       LATERAL (SELECT format('shardring.log_%s_%s', t.id, $2::text) AS name) AS log,
-       LATERAL (SELECT array_agg(a.attname) AS names
-                  FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid
-                  JOIN pg_namespace n ON n.oid = c.relnamespace AND n.nspname = 'shardring'
-                 WHERE c.relname = format('log_%s_%s', t.id, $2::text)::name) AS logged,
-       LATERAL (
-           SELECT string_agg(quoted, ', ' ORDER BY attnum),
-                  string_agg('t.' || quoted, ', ' ORDER BY attnum),
-                  string_agg('l.' || quoted, ', ' ORDER BY attnum),
-                  string_agg(format('%s %s%s', quoted, format_type(base, -1),
-                                    ' COLLATE ' || nullif(attcollation, 0)::regcollation),
-                             ', ' ORDER BY attnum),
-                  string_agg(format('quote_literal(array_agg(%s::text))', quoted),
-                             ', ' ORDER BY attnum),
-                  string_agg(format('l.%s::%s', quoted, format_type(base, -1)),
-                             ', ' ORDER BY attnum),
-                  string_agg(format('before.%1$s := OLD.%1$s; after.%1$s := NEW.%1$s;', quoted),
-                             ' ' ORDER BY attnum)
-             FROM field
-            WHERE id = t.id
-              AND CASE WHEN logged.names IS NOT NULL THEN attname = ANY (logged.names)
-                       ELSE attnum = t.key_number OR attnum = ANY (finder.numbers) END
-       ) AS identity
- WHERE t.oid IS NOT NULL
- ORDER BY t.id
+       bool_and(atttypid = ANY ('{bool,int2,int4,int8,float4,float8,numeric,uuid,bytea,text,varchar,
+                                  bpchar,json,jsonb,date,timestamp,timestamptz}'::regtype[]))
+           FILTER (WHERE attgenerated = ''),
+       min('t.' || quoted) FILTER (WHERE is_key),
+       min(format('(%s::int8 & 4294967295)', format(hash, 't.' || quoted))) FILTER (WHERE is_key),
+       bool_or(logging),
+       array_agg(attnum ORDER BY attnum) FILTER (WHERE names_row),
+       string_agg('t.' || quoted, ', ' ORDER BY attnum) FILTER (WHERE names_row),
+       format('ARRAY[%s]', string_agg(format('t.%s::text COLLATE "C"', quoted), ', ' ORDER BY attnum)
+                               FILTER (WHERE names_row)),
+       string_agg(format('(l OPERATOR(pg_catalog.->>) %s)::%s', position,
+                         (SELECT format('%s.%I', typnamespace::regnamespace, typname)
+                            FROM pg_type WHERE oid = base)), ', ' ORDER BY attnum)
+           FILTER (WHERE names_row)
+  FROM piece
+ GROUP BY id
+ ORDER BY id

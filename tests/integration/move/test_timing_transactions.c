@@ -241,7 +241,7 @@ static void plain_role_logs_its_cascades_but_cannot_touch_the_log(void **state)
     const PGresult *logs = query_rows(application, "SELECT oid::regclass FROM pg_class"
                                                    " WHERE relkind = 'r' AND relname ~ '^log_'");
 
-    assert_int_equal(PQntuples(logs), 2);
+    assert_int_equal(PQntuples(logs), 1);
     for (int i = 0; i < PQntuples(logs); i++) {
         expect_sqlstate(application, "42501", "INSERT INTO %s DEFAULT VALUES",
                         PQgetvalue(logs, i, 0));
