@@ -2,6 +2,8 @@
 #include <libpq-events.h>
 #include <string.h>
 
+#include "router/base/input.h"
+#include "router/base/text.h"
 #include "router/login/connect.h"
 #include "router/route/driver.h"
 #include "router/route/refresh.h"
@@ -77,18 +79,36 @@ static struct connection *end_loan(shardring *router, const PGconn *postgres)
     return connection;
 }
 
-/* Puts the connection back as the router needs it. Returns the state in which it was found. */
-static PGTransactionStatusType reclaim(struct connection *connection)
+/* Between statements, libpq takes the error with which a server ends the session for a notice. */
+static void note_end_of_session(void *context, const PGresult *notice)
+{
+    shardring_error **ending = context;
+
+    if (!ending || !text_equal(PQresultErrorField(notice, PG_DIAG_SEVERITY_NONLOCALIZED), "FATAL"))
+        return;
+    fail_postgres(ending, NULL, notice);
+    if (shardring_error_code(*ending) == SHARDRING_SQL)
+        error_recode(ending, SHARDRING_UNAVAILABLE);
+    error_context(ending, "the connection was lost before the commit");
+}
+
+/*
+ * Puts the connection back as the router needs it. Returns the state in which it was found, and
+ * sets `ending` if the server has said why it ended the session.
+ */
+static PGTransactionStatusType reclaim(struct connection *connection, shardring_error **ending)
 {
     PGconn *postgres = connection->postgres;
 
-    PQsetNoticeReceiver(postgres, connect_drop_notice, NULL);
     /* Notice a closed connection now. After sending the COMMIT, it would be in doubt. */
-    while (PQtransactionStatus(postgres) == PQTRANS_INTRANS && connection_has_input(connection))
-        if (!PQconsumeInput(postgres))
-            break;
+    PQsetNoticeReceiver(postgres, note_end_of_session, ending);
+    while (PQtransactionStatus(postgres) == PQTRANS_INTRANS && input_is_waiting(postgres) &&
+           input_read(postgres))
+        PQisBusy(postgres); /* parses what has come */
+    PQsetNoticeReceiver(postgres, connect_drop_notice, NULL);
 
-    PGTransactionStatusType state = PQtransactionStatus(postgres);
+    PGTransactionStatusType state =
+        ending && *ending ? PQTRANS_UNKNOWN : PQtransactionStatus(postgres);
     if (state != PQTRANS_UNKNOWN && !PQexitPipelineMode(postgres))
         state = PQTRANS_ACTIVE;
     if (state == PQTRANS_ACTIVE || state == PQTRANS_UNKNOWN)
@@ -142,7 +162,10 @@ bool shardring_commit(shardring *router, PGconn *connection, shardring_error **e
         return error_hint(error, "A loan ends at its first commit or rollback, and at a fork.");
     }
 
-    const bool ok = check_committable(reclaim(loan), error) && commit(loan, error);
+    shardring_error *ending = NULL;
+    const PGTransactionStatusType state = reclaim(loan, &ending);
+    const bool ok =
+        ending ? error_pass(error, ending) : check_committable(state, error) && commit(loan, error);
     if (!ok) {
         error_shard(error, loan->shard->name);
         pool_count(loan->pool, SHARDRING_ERRORS);
@@ -157,6 +180,6 @@ void shardring_rollback(shardring *router, PGconn *connection)
 
     if (!loan)
         return;
-    reclaim(loan);
+    reclaim(loan, NULL);
     refresh_release(router, loan);
 }

@@ -79,6 +79,7 @@ static shardring_code code_of_sqlstate(const char *sqlstate)
         {"08", SHARDRING_UNAVAILABLE},
         {"57P", SHARDRING_UNAVAILABLE},
         {"25P03", SHARDRING_TIMEOUT}, /* idle in a transaction for too long */
+        {SQLSTATE_TRANSACTION_TIMEOUT, SHARDRING_TIMEOUT},
         {"57014", SHARDRING_TIMEOUT},
         {SQLSTATE_MISPLACED_ROW, SHARDRING_WRONG_SHARD},
         {SQLSTATE_KEY_MOVED, SHARDRING_WRONG_SHARD},
@@ -118,6 +119,8 @@ bool fail_postgres(shardring_error **error, const PGconn *connection, const PGre
     copy_field(error, DETAIL, result, PG_DIAG_MESSAGE_DETAIL);
     copy_field(error, HINT, result, PG_DIAG_MESSAGE_HINT);
     copy_field(error, SQLSTATE, result, PG_DIAG_SQLSTATE);
+    if (strcmp(sqlstate, SQLSTATE_TRANSACTION_TIMEOUT) == 0)
+        error_hint(error, "Shorten the transaction, or raise transaction_timeout for this role.");
     return false;
 }
 

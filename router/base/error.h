@@ -47,6 +47,8 @@ bool error_repeat(shardring_error **error, const shardring_error *cause);
 void error_clear(shardring_error **error);
 bool error_has_sqlstate(const shardring_error *error, const char *prefix);
 
+/* From PostgreSQL 17 on. The server ends the session with it. */
+#define SQLSTATE_TRANSACTION_TIMEOUT "25P04"
 /* Raised by the shardring schema. */
 #define SQLSTATE_KEY_MOVED "SR001"
 #define SQLSTATE_MISPLACED_ROW "SR002"

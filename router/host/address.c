@@ -57,12 +57,13 @@ void address_free(struct address *address)
     *address = (struct address){0};
 }
 
-static bool complete(PQconninfoOption *options, const PQconninfoOption *used, PGconn *connection)
+static bool complete(PQconninfoOption *options, const PQconninfoOption *defaults,
+                     PGconn *connection)
 {
     static const char *const keywords[] = {"host", "hostaddr", "port"};
 
     for (size_t i = 0; i < LENGTH(keywords); i++)
-        if (!conninfo_default(options, keywords[i], conninfo_get(used, keywords[i])))
+        if (!conninfo_default(options, keywords[i], conninfo_get(defaults, keywords[i])))
             return false;
     return (conninfo_get(options, "hostaddr") ||
             conninfo_default(options, "host", PQhost(connection))) &&
@@ -71,14 +72,16 @@ static bool complete(PQconninfoOption *options, const PQconninfoOption *used, PG
 
 char *address_complete(const char *place, PGconn *connection)
 {
-    PQconninfoOption *options = conninfo_parse(place, NULL), *used = PQconninfo(connection);
+    PQconninfoOption *options = conninfo_parse(place, NULL);
+    /* Not the connection's own options, which lack the addresses that were silent. */
+    PQconninfoOption *defaults = conninfo_defaults(NULL, NULL);
     char *completed = NULL;
 
     /* A service is named so that each host can say for itself where that is. */
-    if (options && used &&
-        (conninfo_get(options, "service") || complete(options, used, connection)))
+    if (options && defaults &&
+        (conninfo_get(options, "service") || complete(options, defaults, connection)))
         completed = conninfo_format(options, CONNINFO_SHARED);
     PQconninfoFree(options);
-    PQconninfoFree(used);
+    PQconninfoFree(defaults);
     return completed;
 }

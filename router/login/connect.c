@@ -7,6 +7,7 @@
 #include "router/login/connect.h"
 
 #include <errno.h>
+#include <locale.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +15,7 @@
 #include "router/base/clock.h"
 #include "router/base/conninfo.h"
 #include "router/base/text.h"
+#include "router/login/hosts.h"
 
 void connect_drop_notice(void *context, const PGresult *notice)
 {
@@ -21,29 +23,67 @@ void connect_drop_notice(void *context, const PGresult *notice)
     (void)notice;
 }
 
-/* A connection that ran out of time is neither CONNECTION_OK nor CONNECTION_BAD. */
-static PGconn *connect_within(const PQconninfoOption *options, int64_t timeout)
+/*
+ * Without an sslpassword, OpenSSL asks the terminal for that of an encrypted key. So one is made
+ * up, unless the options or their service have one.
+ */
+static PGconn *start(const PQconninfoOption *options)
 {
-    const int64_t deadline = clock_deadline(timeout);
-    char *dsn = conninfo_format(options, CONNINFO_ALL);
-    PGconn *connection = dsn ? PQconnectStart(dsn) : NULL;
-    PostgresPollingStatusType state = PGRES_POLLING_WRITING;
+    shardring_error *problem = NULL; /* a bad service is left for the connection to report */
+    PQconninfoOption *defaults = conninfo_defaults(conninfo_get(options, "service"), &problem);
+    const bool known =
+        conninfo_get(options, "sslpassword") || (defaults && conninfo_get(defaults, "sslpassword"));
+    char *given = conninfo_format(options, CONNINFO_ALL);
+    char *dsn = given ? text_format("%s%s", given, known ? "" : " sslpassword=none") : NULL;
+    PGconn *connection =
+        dsn && shardring_error_code(problem) != SHARDRING_NO_MEMORY ? PQconnectStart(dsn) : NULL;
 
     free(dsn);
+    free(given);
+    PQconninfoFree(defaults);
+    shardring_error_free(problem);
+    return connection;
+}
+
+/* The connect_timeout of the DSN, its service or PGCONNECT_TIMEOUT, in milliseconds. */
+static int64_t own_timeout(const PQconninfoOption *used, int64_t otherwise)
+{
+    const char *text = conninfo_get(used, "connect_timeout");
+    char *end = NULL;
+    const long seconds = text ? strtol(text, &end, 10) : 0;
+
+    if (!text || end == text || end[strspn(end, " ")] || seconds > INT32_MAX)
+        return otherwise;
+    return seconds > 0 ? (int64_t)seconds * 1000 : 0;
+}
+
+/* A connection that ran out of time is neither CONNECTION_OK nor CONNECTION_BAD. */
+static void complete(PGconn *connection, int64_t timeout)
+{
+    PostgresPollingStatusType state = PGRES_POLLING_WRITING;
+    char tried[512] = "", trying[sizeof tried];
+    int64_t deadline = 0;
+
     PQsetNoticeReceiver(connection, connect_drop_notice, NULL);
     PQsetErrorVerbosity(connection, PQERRORS_VERBOSE); /* the only way to a login's SQLSTATE */
     while (PQstatus(connection) != CONNECTION_BAD && state != PGRES_POLLING_OK) {
         struct pollfd socket = {.fd = PQsocket(connection),
                                 .events = state == PGRES_POLLING_READING ? POLLIN : POLLOUT};
-        const int ready = poll(&socket, 1, clock_remaining(deadline));
 
+        /* libpq goes on by itself after some failures, and each address gets the whole time. */
+        snprintf(trying, sizeof trying, "%s %s %s", PQport(connection), PQhostaddr(connection),
+                 PQhost(connection));
+        if (strcmp(trying, tried) != 0)
+            deadline = clock_deadline(timeout);
+        memcpy(tried, trying, sizeof tried);
+
+        const int ready = poll(&socket, 1, clock_remaining(deadline));
         if (ready > 0)
             state = PQconnectPoll(connection);
         else if (ready == 0 || errno != EINTR)
             break;
     }
     PQsetErrorVerbosity(connection, PQERRORS_DEFAULT);
-    return connection;
 }
 
 static bool timed_out(const PGconn *connection)
@@ -51,84 +91,129 @@ static bool timed_out(const PGconn *connection)
     return PQstatus(connection) != CONNECTION_OK && PQstatus(connection) != CONNECTION_BAD;
 }
 
-/* What follows the first item of an option's list; NULL if it has just one. */
-static const char *list_tail(const PQconninfoOption *options, const char *keyword)
+/* Of several hosts only the primary will do, unless a standby is what the options ask for. */
+static bool may_meet_standby(const PQconninfoOption *options)
 {
-    const char *list = conninfo_get(options, keyword);
-    const char *comma = list ? strchr(list, ',') : NULL;
+    const char *wanted = conninfo_get(options, "target_session_attrs");
 
-    return comma ? comma + 1 : NULL;
+    return hosts_are_several(options) && !text_equal(wanted, "primary") &&
+           !text_equal(wanted, "standby");
 }
 
-static bool has_several_hosts(const PQconninfoOption *options)
+static PGconn *try_each_address(PQconninfoOption *options, int64_t timeout)
 {
-    return list_tail(options, "host") || list_tail(options, "hostaddr");
-}
+    for (bool first = true;; first = false) {
+        PGconn *connection = start(options);
+        /* A service or PGHOST may list the hosts. */
+        PQconninfoOption *used = connection ? PQconninfo(connection) : NULL;
+        bool ok = used != NULL, again = ok && first && may_meet_standby(used);
 
-/* Edits `options` for another try, if `connection` hung or met a standby with hosts to spare. */
-static bool try_other_hosts(PQconninfoOption *options, PGconn *connection)
-{
-    static const char *const lists[] = {"host", "hostaddr", "port"};
-    const bool standby = text_equal(PQparameterStatus(connection, "in_hot_standby"), "on") &&
-                         !text_equal(conninfo_get(options, "target_session_attrs"), "primary");
-
-    if (!standby && !timed_out(connection))
-        return false;
-
-    PQconninfoOption *used = PQconninfo(connection); /* a service or PGHOST may list the hosts */
-    bool again =
-        used && has_several_hosts(used) && conninfo_set(options, "target_session_attrs", "primary");
-
-    for (size_t i = 0; again && !standby && i < LENGTH(lists); i++) {
-        const char *tail = list_tail(used, lists[i]);
-
-        /* An empty tail would unset the option, and bring back the list that it came from. */
-        again = !tail ||
-                (*tail ? conninfo_set(options, lists[i], tail)
-                       : strcmp(lists[i], "port") == 0 && conninfo_set(options, "port", "5432"));
+        if (again) {
+            ok = conninfo_set(options, "target_session_attrs", "primary");
+        } else if (ok) {
+            complete(connection, own_timeout(used, timeout));
+            again = timed_out(connection) && hosts_leave_out(options, used, connection);
+        }
+        PQconninfoFree(used);
+        if (ok && !again)
+            return connection;
+        PQfinish(connection);
+        if (!ok)
+            return NULL;
     }
-    PQconninfoFree(used);
-    return again;
 }
 
 PGconn *connect_server(PQconninfoOption *options, int64_t timeout)
 {
-    if (has_several_hosts(options) && !conninfo_set(options, "target_session_attrs", "primary"))
+    if (may_meet_standby(options) && !conninfo_set(options, "target_session_attrs", "primary"))
         return NULL;
-    for (;;) {
-        PGconn *connection = connect_within(options, timeout);
 
-        if (!try_other_hosts(options, connection))
-            return connection;
-        PQfinish(connection);
-    }
+    /* libpq's own failures have no SQLSTATE, so they are known by their words, in English. */
+    const locale_t english = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!english)
+        return NULL;
+
+    const locale_t before = uselocale(english);
+    PGconn *connection = try_each_address(options, timeout);
+
+    uselocale(before);
+    freelocale(english);
+    return connection;
 }
 
-/* A server's refusal is known by its SQLSTATE, in any language. Words only choose a hint. */
+bool connect_probe(PGconn *connection, int64_t timeout)
+{
+    PQconninfoOption *options = PQconninfo(connection);
+    PGconn *probe = NULL;
+
+    /* Its address may list several hosts, or a name with several addresses. */
+    if (options && conninfo_set(options, "host", PQhost(connection)) &&
+        conninfo_set(options, "hostaddr", PQhostaddr(connection)) &&
+        conninfo_set(options, "port", PQport(connection)))
+        probe = start(options);
+    complete(probe, timeout);
+
+    const bool answered = !timed_out(probe);
+    PQfinish(probe);
+    PQconninfoFree(options);
+    return answered;
+}
+
+/*
+ * The first that fits is the cause. A server may speak any language, so its refusals are known by
+ * their SQLSTATE, a file's name, or the function that raised them. A file of this host comes before
+ * pg_hba.conf, since libpq may have tried again without TLS.
+ */
 static const struct cause {
-    const char *words, *sqlstate, *hint;
+    const char *words, *sqlstate;
+    shardring_code code;
+    const char *hint;
 } causes[] = {
-    {"no password supplied", SQLSTATE_LOGIN_REFUSED,
+    {"no password supplied", SQLSTATE_LOGIN_REFUSED, SHARDRING_UNAVAILABLE,
      "Give the password in the DSN, in ~/.pgpass or in the INI file."},
-    {"authentication failed", SQLSTATE_LOGIN_REFUSED, "Check the user and the password."},
-    {":  28P01: ", SQLSTATE_LOGIN_REFUSED, "Check the user and the password."},
-    {"pg_hba.conf", SQLSTATE_LOGIN_REFUSED, "Let this host and user in, in that pg_hba.conf."},
-    {"client certificate", SQLSTATE_LOGIN_REFUSED,
+    {":  28P01: ", SQLSTATE_LOGIN_REFUSED, SHARDRING_UNAVAILABLE,
+     "Check the user and the password."},
+    {"could not load private key file", SQLSTATE_NO_CONNECTION, SHARDRING_MISUSE,
+     "If the key is encrypted, give its sslpassword: in the DSN, the INI file, or a service."},
+    {"private key file", SQLSTATE_NO_CONNECTION, SHARDRING_MISUSE,
+     "Check this host's sslkey. It must be the key of sslcert, and only its owner may read it."},
+    {"root certificate file", SQLSTATE_NO_CONNECTION, SHARDRING_MISUSE,
+     "Get the certificate of the server's authority, and name that file as sslrootcert: in the DSN "
+     "of shardctl join, the INI file, or PGSSLROOTCERT."},
+    {"certificate file", SQLSTATE_NO_CONNECTION, SHARDRING_MISUSE,
+     "Check this host's sslcert. It must be a certificate in PEM form."},
+    {"LOCATION:  auth_failed,", SQLSTATE_LOGIN_REFUSED, SHARDRING_UNAVAILABLE,
+     "Check the user, and the credentials that the server's pg_hba.conf asks of it."},
+    {"authentication failed", SQLSTATE_LOGIN_REFUSED, SHARDRING_UNAVAILABLE, /* says a pooler */
+     "Check the user and the password."},
+    {"pg_hba.conf", SQLSTATE_LOGIN_REFUSED, SHARDRING_UNAVAILABLE,
+     "Let this host and user in, in that pg_hba.conf."},
+    {"LOCATION:  ClientAuthentication,", SQLSTATE_LOGIN_REFUSED, SHARDRING_UNAVAILABLE,
      "Give this user's own sslcert and sslkey: in the DSN, the INI file, or PGSSLCERT and "
      "PGSSLKEY."},
-    {":  28000: ", SQLSTATE_LOGIN_REFUSED, "Name another user, or CREATE ROLE ... LOGIN there."},
-    {":  42501: ", SQLSTATE_LOGIN_REFUSED, "GRANT CONNECT to this user."},
-    {":  53300: ", "53300", "Lower pool_size, or raise the server's max_connections."},
-    {":  57P03: ", "57P03", "Try again once the server is up."},
-    {":  3D000: ", SQLSTATE_NO_DATABASE, "Check the database's name, or create it with createdb."},
-    {"could not translate host name", "08001", "Check the host's name."},
-    {"hot standby", "08001", "None of the hosts is a primary. Promote one, or correct the list."},
-    {"certificate", "08001",
+    {":  28000: ", SQLSTATE_LOGIN_REFUSED, SHARDRING_UNAVAILABLE,
+     "Name another user, or CREATE ROLE ... LOGIN there."},
+    {":  42501: ", SQLSTATE_LOGIN_REFUSED, SHARDRING_UNAVAILABLE, "GRANT CONNECT to this user."},
+    {":  53300: ", "53300", SHARDRING_UNAVAILABLE,
+     "Lower pool_size, or raise the server's max_connections."},
+    {":  57P03: ", "57P03", SHARDRING_UNAVAILABLE, "Try again once the server is up."},
+    {":  3D000: ", SQLSTATE_NO_DATABASE, SHARDRING_UNAVAILABLE,
+     "Check the database's name, or create it with createdb."},
+    {"could not translate host name", SQLSTATE_NO_CONNECTION, SHARDRING_UNAVAILABLE,
+     "Check the host's name."},
+    {"not in hot standby", SQLSTATE_NO_CONNECTION, SHARDRING_UNAVAILABLE,
+     "None of the hosts is a standby. Correct the list."},
+    {"hot standby", SQLSTATE_NO_CONNECTION, SHARDRING_UNAVAILABLE,
+     "None of the hosts is a primary. Promote one, or correct the list."},
+    {"does not match host name", SQLSTATE_NO_CONNECTION, SHARDRING_UNAVAILABLE,
+     "Give the host by a name that the server's certificate has."},
+    {"certificate", SQLSTATE_NO_CONNECTION, SHARDRING_UNAVAILABLE,
      "Check this host's sslrootcert: in the DSN of shardctl join, the INI file, or PGSSLROOTCERT."},
-    {"SSL", "08001",
+    {"SSL", SQLSTATE_NO_CONNECTION, SHARDRING_UNAVAILABLE,
      "Set up TLS on that server. The strictest sslmode holds, of the address, this host's earlier "
      "DSNs, its INI file and PGSSLMODE."},
-    {"", "08001", "Check that the server is running, and that the host and port are right."},
+    {"", SQLSTATE_NO_CONNECTION, SHARDRING_UNAVAILABLE,
+     "Check that the server is running, and that the host and port are right."},
 };
 
 static const struct cause *cause_of(const PGconn *connection)
@@ -170,7 +255,7 @@ bool connect_fail(const PGconn *connection, shardring_error **error)
     if (timed_out(connection)) {
         fail(error, SHARDRING_UNAVAILABLE, "server at \"%s\", port %s did not answer in time",
              PQhost(connection), PQport(connection));
-        error_sqlstate(error, "08001");
+        error_sqlstate(error, SQLSTATE_NO_CONNECTION);
         return error_hint(error, "Check the server and the network, or raise connect_timeout.");
     }
 
@@ -180,7 +265,7 @@ bool connect_fail(const PGconn *connection, shardring_error **error)
     shorten(message);
 
     const size_t length = strcspn(message, "\n");
-    fail(error, SHARDRING_UNAVAILABLE, "%.*s", (int)length, message);
+    fail(error, cause_of(connection)->code, "%.*s", (int)length, message);
     error_detail(error, "%s", message + length + strspn(message + length, "\n\t"));
     free(message);
     error_sqlstate(error, cause_of(connection)->sqlstate);

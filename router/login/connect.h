@@ -6,13 +6,21 @@
 /* The server was reached, and refused the login. */
 #define SQLSTATE_LOGIN_REFUSED "28000"
 #define SQLSTATE_NO_DATABASE "3D000"
+#define SQLSTATE_NO_CONNECTION "08001"
 
 /*
- * Gives each host `timeout` milliseconds, and ends on the primary if there are several. Returns
- * what PQconnectdb() would: a connection to PQfinish(), good or bad, or NULL. It may edit
- * `options`.
+ * Gives each address of each host `timeout` milliseconds, or libpq's connect_timeout if that is
+ * set, and ends on the primary if there are several hosts. Returns what PQconnectdb() would: a
+ * connection to PQfinish(), good or bad, or NULL. It never prompts. It may edit `options`.
  */
 PGconn *connect_server(PQconninfoOption *options, int64_t timeout);
+
+/*
+ * Asks with another login whether the server of `connection` is still there. Anything but silence
+ * for `timeout` milliseconds counts as yes. A refused login is an answer, a failure on our side
+ * proves nothing, and TCP's keepalives find a host that has gone.
+ */
+bool connect_probe(PGconn *connection, int64_t timeout);
 
 /* Says why connect_server() gave that bad connection, and what to try. */
 bool connect_fail(const PGconn *connection, shardring_error **error);

@@ -123,13 +123,21 @@ static enum request_state succeed(struct request *request)
     return REQUEST_SERVED;
 }
 
+/* The statement would run for as long anywhere else. */
+static bool ran_too_long(const shardring_error *error)
+{
+    return error_has_sqlstate(error, SQLSTATE_CANCELLED) ||
+           error_has_sqlstate(error, SQLSTATE_TRANSACTION_TIMEOUT);
+}
+
 static bool another_shard_may_serve(const struct request *request)
 {
     const shardring_error *error = request->error;
     const shardring_code code = shardring_error_code(error);
 
     return code == SHARDRING_UNAVAILABLE || code == SHARDRING_IN_DOUBT ||
-           (code == SHARDRING_TIMEOUT && !error_has_sqlstate(error, SQLSTATE_CANCELLED)) ||
+           (code == SHARDRING_TIMEOUT && !ran_too_long(error)) ||
+           error_has_sqlstate(error, SQLSTATE_NO_CONNECTION) ||
            (request->skip_sqlstate && error_has_sqlstate(error, request->skip_sqlstate));
 }
 
@@ -200,7 +208,8 @@ static enum request_state connect_again(struct request *request)
     /* The survey has logged in to another shard, and this one may take the same password. */
     if (login_refused && request->answered && once(&request->retries.password))
         return begin_attempt(request);
-    if (!login_refused && !request->answered) {
+    if (!login_refused && !request->answered &&
+        shardring_error_code(request->error) != SHARDRING_MISUSE) {
         const char *hint = shardring_error_hint(request->error);
 
         error_hint(&request->error,
@@ -237,8 +246,7 @@ static enum request_state after_release(struct request *request)
 
     /* The primary may do better than a replica, except at a statement that ran for too long. */
     if (request->on_replica)
-        return error_has_sqlstate(request->error, SQLSTATE_CANCELLED) ? give_up(request)
-                                                                      : begin_attempt(request);
+        return ran_too_long(request->error) ? give_up(request) : begin_attempt(request);
     if (outcome == ATTEMPT_REFUSED || outcome == ATTEMPT_OLD_MAP)
         return view_has_changed(request) ? begin_attempt(request) : REQUEST_SURVEY;
     if (outcome == ATTEMPT_DROPPED && once(&request->retries.connect))

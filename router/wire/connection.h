@@ -50,14 +50,6 @@ struct connection *connection_open(const struct connector *connector, const stru
                                    const char *replica, shardring_error **error);
 void connection_close(struct connection *connection);
 
-/* Whether the server has sent anything, or closed the connection. Does not wait. */
-static inline bool connection_has_input(const struct connection *connection)
-{
-    struct pollfd socket = {.fd = PQsocket(connection->postgres), .events = POLLIN};
-
-    return poll(&socket, 1, 0) > 0;
-}
-
 /* Switches between the router's modes and those that libpq starts in, or breaks the connection. */
 bool connection_set_pipelined(struct connection *connection, bool pipelined);
 

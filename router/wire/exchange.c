@@ -5,6 +5,7 @@
 #include <endian.h>
 #include <string.h>
 
+#include "router/base/input.h"
 #include "router/base/text.h"
 #include "router/statement/check.h"
 
@@ -288,7 +289,7 @@ bool exchange_flush(struct exchange *exchange)
 
 bool exchange_advance(struct exchange *exchange)
 {
-    const bool alive = PQconsumeInput(exchange->connection->postgres);
+    const bool alive = input_read(exchange->connection->postgres);
 
     if (!exchange_flush(exchange) && !alive)
         exchange_abandon(exchange);
@@ -337,7 +338,8 @@ bool exchange_fail(const struct exchange *exchange, shardring_error **error)
         fail(error, SHARDRING_TIMEOUT, "the server did not answer in time");
     } else {
         fail_postgres(error, connection->postgres, exchange->failure);
-        if (!is_ordinary_error(exchange->failure) && !has_sqlstate(exchange->failure, "25P03"))
+        if (!is_ordinary_error(exchange->failure) && !has_sqlstate(exchange->failure, "25P03") &&
+            !has_sqlstate(exchange->failure, SQLSTATE_TRANSACTION_TIMEOUT))
             error_recode(error, SHARDRING_UNAVAILABLE);
     }
     if (exchange->commit_pending) {

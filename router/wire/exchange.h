@@ -55,6 +55,7 @@ struct exchange {
     bool flushing; /* libpq still holds some of the steps */
     int64_t deadline;
     int64_t silence_limit; /* when to ask whether the server is still there */
+    int64_t next_read;     /* when to read, even if the socket is silent */
 
     struct prepared *subject, *guard; /* the statement's slot, and its own guard's; or NULL */
     bool dirties;                     /* the statement may leave something in the session */

@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "router/base/clock.h"
-#include "router/base/conninfo.h"
+#include "router/base/input.h"
 #include "router/login/connect.h"
 #include "router/wire/exchange.h"
 
@@ -14,42 +14,28 @@ static void restart_silence_limit(struct exchange *exchange)
     exchange->silence_limit = clock_deadline(exchange->connection->config->connect_timeout);
 }
 
+static void schedule_read(struct exchange *exchange)
+{
+    exchange->next_read =
+        clock_deadline(input_is_encrypted(exchange->connection->postgres) ? INPUT_INTERVAL : 0);
+}
+
 void exchange_set_deadline(struct exchange *exchange, int64_t deadline)
 {
     exchange->deadline = deadline;
     restart_silence_limit(exchange);
-}
-
-/*
- * Asks over another connection whether the server is still there. Anything but silence counts as
- * alive. A refused login is an answer, a failure on our side proves nothing, and TCP's keepalives
- * find a host that has gone.
- */
-static bool probe_server(const struct connection *connection, int64_t timeout)
-{
-    PGconn *postgres = connection->postgres, *probe = NULL;
-    PQconninfoOption *options = PQconninfo(postgres);
-
-    /* Its address may list several hosts, or a name with several addresses. */
-    if (options && conninfo_set(options, "host", PQhost(postgres)) &&
-        conninfo_set(options, "hostaddr", PQhostaddr(postgres)) &&
-        conninfo_set(options, "port", PQport(postgres)))
-        probe = connect_server(options, timeout);
-
-    const bool answered = PQstatus(probe) == CONNECTION_OK || PQstatus(probe) == CONNECTION_BAD;
-
-    PQfinish(probe);
-    PQconninfoFree(options);
-    return answered || connection_has_input(connection);
+    schedule_read(exchange);
 }
 
 static void give_up_if_late(struct exchange *exchange, int64_t now)
 {
     exchange->timed_out = now >= exchange->deadline;
     if (!exchange->timed_out && now >= exchange->silence_limit) {
-        exchange->timed_out = !probe_server(
-            exchange->connection,
-            clock_earlier(exchange->deadline - now, exchange->connection->config->connect_timeout));
+        PGconn *postgres = exchange->connection->postgres;
+        const int64_t timeout =
+            clock_earlier(exchange->deadline - now, exchange->connection->config->connect_timeout);
+
+        exchange->timed_out = !connect_probe(postgres, timeout) && !input_is_waiting(postgres);
         restart_silence_limit(exchange);
     }
     if (exchange->timed_out)
@@ -71,6 +57,7 @@ void exchange_poll(struct exchange *const *exchanges, struct pollfd *sockets, si
         sockets[i].fd = PQsocket(exchange->connection->postgres);
         sockets[i].events = exchange->flushing ? POLLIN | POLLOUT : POLLIN;
         wake = clock_earlier(wake, clock_earlier(exchange->deadline, exchange->silence_limit));
+        wake = clock_earlier(wake, exchange->next_read);
     }
 
     const bool failed = poll(sockets, count, clock_remaining(wake)) < 0 && errno != EINTR;
@@ -81,12 +68,19 @@ void exchange_poll(struct exchange *const *exchanges, struct pollfd *sockets, si
 
         if (!exchange)
             continue;
+        if (failed) {
+            exchange_abandon(exchange);
+            continue;
+        }
         if (sockets[i].revents)
             restart_silence_limit(exchange);
+        if (sockets[i].revents || now >= exchange->next_read) {
+            schedule_read(exchange);
+            if (exchange_advance(exchange))
+                continue;
+        }
         /* While rows keep coming for a sink, a delay may be the sink's own. */
-        if (failed)
-            exchange_abandon(exchange);
-        else if (!sockets[i].revents || (!exchange_advance(exchange) && !exchange->sink))
+        if (!sockets[i].revents || !exchange->sink)
             give_up_if_late(exchange, now);
     }
 }

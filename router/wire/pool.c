@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "router/base/clock.h"
+#include "router/base/input.h"
 #include "router/login/connect.h"
 
 /* Milliseconds. A quicker failure than SLOW_FAILURE is cheap enough for each caller to have. */
@@ -210,7 +211,7 @@ struct connection *pool_acquire_for_map(struct pool *pool, int64_t timeout, bool
         return NULL;
     }
     /* Input on an idle connection means that the server closed it. A commit would be in doubt. */
-    if (connection && connection_has_input(connection)) {
+    if (connection && input_is_waiting(connection->postgres)) {
         discard(pool, connection);
         connection = NULL;
     }
