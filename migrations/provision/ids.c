@@ -1,9 +1,6 @@
 /*
- * Choosing the range that a shard gets, and recording each step in shardring.id_grants. A record
- * commits with its ALTER SEQUENCE, so that no step is done twice.
- *
- * A new shard's first range has the number of its change. The giver shortens its range, and then
- * the new shard restarts.
+ * Choosing the range of a refill, and recording each step in shardring.id_grants. A record commits
+ * with its ALTER SEQUENCE, so that no step is done twice.
  *
  * A refill has a negative number, and three steps. The receiver records the range that it will give
  * up, under the shard name "". Every other shard records the new range, and shortens its own. Then
@@ -36,20 +33,13 @@ struct division {
     struct cluster *cluster;
     struct arena *arena;
     const char *name;
-    int64_t number; /* of the change, or of the latest refill; 0 if there is neither */
+    int64_t number; /* of the latest refill; 0 if there is none */
     struct part *parts;
     size_t count;
     int64_t highest; /* of all ids that are known to have been in some shard's range */
     int64_t ceiling;
     struct refill **refills;
 };
-
-static const PGresult *read_records(const struct division *division, struct session *session,
-                                    shardring_error **error)
-{
-    return session_rows(session, division->arena, sql_provision_id_records, PARAMS(division->name),
-                        error);
-}
 
 static struct id_range range_in(const PGresult *records, int row)
 {
@@ -79,21 +69,14 @@ static bool find_record_anywhere(const struct division *division, const char *sh
     return false;
 }
 
-/*
- * Runs `statement`, which may be empty, and records a range, in one transaction. Only a refill
- * repeats steps that it has recorded.
- */
+/* Runs `statement`, which may be empty, and records a range, in one transaction. */
 static bool record(struct division *division, struct session *session, const char *statement,
                    const char *shard, struct id_range range, shardring_error **error)
 {
     struct arena *arena = division->arena;
     const char *sql =
-        format(arena,
-               "%s; INSERT INTO shardring.id_grants VALUES (%" PRId64 ", %s, %s, %" PRId64
-               ", %" PRId64 ")%s",
-               statement, division->number, session_literal(session, arena, division->name),
-               session_literal(session, arena, shard), range.first, range.last,
-               division->number < 0 ? " ON CONFLICT DO NOTHING" : "");
+        format(arena, "%s; %s ON CONFLICT DO NOTHING", statement,
+               sequence_record(arena, session, division->number, division->name, shard, range));
 
     return division->cluster->access == ACCESS_READ ||
            wait_and_run_ddl(session, sql, division->name, cluster_blocker_sink(division->cluster),
@@ -112,7 +95,9 @@ static bool read_parts(struct division *division, const struct sequences *all,
         if (!sequence)
             continue;
 
-        const PGresult *records = read_records(division, all[i].session, error);
+        const PGresult *records =
+            session_rows(all[i].session, division->arena, sql_provision_id_records,
+                         PARAMS(division->name), error);
         if (!records)
             return false;
 
@@ -125,92 +110,6 @@ static bool read_parts(struct division *division, const struct sequences *all,
     }
     return true;
 }
-
-/* A new shard's first ranges. */
-
-static bool give_first(struct division *division, const struct sequences *all,
-                       struct session *receiver, struct sequence *sequence, shardring_error **error)
-{
-    const struct sequences *giver =
-        sequences_most_room(all, division->cluster->map->shard_count, division->name);
-    const PGresult *own = read_records(division, receiver, error);
-    struct arena *arena = division->arena;
-    struct id_range range;
-
-    if (!own || !giver || find_record(division, own, receiver->shard, &range))
-        return own != NULL;
-    if (!read_parts(division, all, error))
-        return false;
-    if (!find_record_anywhere(division, receiver->shard, &range)) {
-        struct sequence *given = sequences_find(giver, division->name);
-        const int64_t room = sequence_room(given);
-
-        if (room < SEQUENCE_LEAST_ROOM)
-            return fail(error, SHARDRING_SQL, "sequence %s has no ids to spare", division->name);
-        range = sequence_top(given, room - room / 2);
-        if (!record(division, giver->session,
-                    sequence_shorten(arena, given, range.first - given->step), receiver->shard,
-                    range, error))
-            return false;
-    }
-    return record(division, receiver, sequence_restart(arena, sequence, range), receiver->shard,
-                  range, error);
-}
-
-/* A giver that has failed over may have its old range again, which reaches into the receiver's. */
-static bool shorten_again(struct cluster *cluster, int64_t change, const struct sequences *all,
-                          struct session *receiver, struct arena *arena, shardring_error **error)
-{
-    const PGresult *received =
-        session_rows(receiver, arena, sql_provision_ids_received,
-                     PARAMS(format_integer(arena, change), receiver->shard), error);
-
-    for (int row = 0; row < PQntuples(received); row++)
-        for (size_t i = 0; i < cluster->map->shard_count; i++) {
-            struct sequence *given = sequences_find(&all[i], PQgetvalue(received, row, 0));
-            const int64_t first = result_integer(received, row, 1);
-
-            if (given && given->value < first && first <= given->range.last &&
-                !wait_and_run_ddl(all[i].session,
-                                  sequence_shorten(arena, given, first - given->step), given->name,
-                                  cluster_blocker_sink(cluster), error))
-                return false;
-        }
-    return received != NULL;
-}
-
-bool ids_give_first(struct cluster *cluster, int64_t change, shardring_error **error)
-{
-    const struct map *map = cluster->map;
-    SCOPED_ARENA arena = {0};
-    struct sequences *all = sequences_read_all(cluster, &arena, error);
-    bool done = all != NULL;
-
-    for (size_t i = 0; done && i < map->shard_count; i++) {
-        if (map->shards[i].weight > 0)
-            continue;
-
-        struct session *receiver = cluster_session(cluster, map->shards[i].name, error);
-        done = receiver && shorten_again(cluster, change, all, receiver, &arena, error);
-        if (!shard_is_new(map, &map->shards[i]))
-            continue;
-
-        struct sequences own = {0};
-        done = done && sequences_read(receiver, &arena, map, &own, error);
-        for (size_t s = 0; done && s < own.count; s++) {
-            struct division division = {
-                .cluster = cluster, .arena = &arena, .name = own.items[s].name, .number = change};
-
-            done = give_first(&division, all, receiver, &own.items[s], error);
-        }
-
-        /* It can give to the next new shard. */
-        done = done && sequences_read(receiver, &arena, map, &all[i], error);
-    }
-    return done;
-}
-
-/* Refills. */
 
 /* Every shard's type must hold the range, since any of them may be cloned for a new shard. */
 static const char *wider_type(struct division *division, struct session *session,

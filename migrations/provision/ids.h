@@ -7,7 +7,7 @@
 /* The columns of schema/provision/id_columns.sql. */
 enum { ID_SEQUENCE, ID_COLUMN, ID_IS_NARROW, ID_IS_LISTED };
 
-/* Of each sequence, gives every new shard half of the most room that any shard has. */
+/* first_ids.c: of each sequence, gives every new shard half of the most room that any has. */
 MUST_CHECK bool ids_give_first(struct cluster *cluster, int64_t change, shardring_error **error);
 
 /* A new range for one shard's part of a sequence, as the application will see it. */

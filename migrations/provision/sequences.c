@@ -2,6 +2,7 @@
 #include "migrations/provision/sequences.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "migrations/cluster/each_shard.h"
@@ -11,7 +12,7 @@
 #define EXACT_IN_JSON ((INT64_C(1) << 53) - 1)
 
 /* The columns of schema/provision/sequences.sql. */
-enum { COLUMN_NAME, COLUMN_INCREMENT, COLUMN_MIN, COLUMN_MAX, COLUMN_CEILING };
+enum { COLUMN_NAME, COLUMN_INCREMENT, COLUMN_MIN, COLUMN_MAX, COLUMN_START, COLUMN_CEILING };
 
 static int64_t with_sign(int sign, int64_t value)
 {
@@ -27,6 +28,7 @@ static struct sequence read_sequence(const PGresult *rows, int row, int64_t valu
         .step = with_sign(sign, result_integer(rows, row, COLUMN_INCREMENT)),
         .range = {with_sign(sign, result_integer(rows, row, sign > 0 ? COLUMN_MIN : COLUMN_MAX)),
                   with_sign(sign, result_integer(rows, row, sign > 0 ? COLUMN_MAX : COLUMN_MIN))},
+        .start = with_sign(sign, result_integer(rows, row, COLUMN_START)),
         .value = with_sign(sign, value),
         .ceiling = result_integer(rows, row, COLUMN_CEILING),
     };
@@ -42,17 +44,20 @@ bool sequences_read(struct session *session, struct arena *arena, const struct m
                     struct sequences *sequences, shardring_error **error)
 {
     const PGresult *rows = inspect(session, arena, map, sql_provision_sequences, NULL, error);
+    struct lines query = {.separator = ", "};
 
     *sequences = (struct sequences){
         session, arena_array(arena, (size_t)PQntuples(rows), sizeof *sequences->items), 0};
-    for (int row = 0; row < PQntuples(rows); row++) {
-        if (!session_runf(session, error, "SELECT last_value FROM %s",
-                          PQgetvalue(rows, row, COLUMN_NAME)))
-            return false;
+    if (PQntuples(rows) == 0)
+        return rows != NULL;
+    for (int row = 0; row < PQntuples(rows); row++)
+        lines_add(&query, "((SELECT last_value FROM %s))", PQgetvalue(rows, row, COLUMN_NAME));
+    if (!session_runf(session, error, "VALUES %s", lines_finish(&query, arena)))
+        return false;
+    for (int row = 0; row < PQntuples(rows); row++)
         sequences->items[sequences->count++] =
-            read_sequence(rows, row, result_integer(session->result, 0, 0));
-    }
-    return rows != NULL;
+            read_sequence(rows, row, result_integer(session->result, row, 0));
+    return true;
 }
 
 struct reading {
@@ -81,12 +86,17 @@ struct sequences *sequences_read_all(struct cluster *cluster, struct arena *aren
     return done ? all : NULL;
 }
 
+static int compare_name(const void *name, const void *sequence)
+{
+    return strcmp(name, ((const struct sequence *)sequence)->name);
+}
+
 struct sequence *sequences_find(const struct sequences *sequences, const char *name)
 {
-    for (size_t i = 0; i < sequences->count; i++)
-        if (strcmp(sequences->items[i].name, name) == 0)
-            return &sequences->items[i];
-    return NULL;
+    if (sequences->count == 0)
+        return NULL;
+    return bsearch(name, sequences->items, sequences->count, sizeof *sequences->items,
+                   compare_name);
 }
 
 const char *const *sequences_names(struct arena *arena, const struct sequences *all, size_t count)
@@ -174,21 +184,36 @@ struct id_range sequence_top(const struct sequence *sequence, int64_t count)
     return (struct id_range){sequence->value + (kept + 1) * sequence->step, sequence_end(sequence)};
 }
 
-/* Both bounds are named: one that is left out would follow a change of type, into another range. */
+/*
+ * Both bounds are named: one that is left out would follow a change of type, into another range.
+ * START must lie between them.
+ */
 const char *sequence_shorten(struct arena *arena, struct sequence *sequence, int64_t last)
 {
     const bool ascends = sequence->sign > 0;
 
     sequence->range.last = last;
-    return format(arena, "ALTER SEQUENCE %s MINVALUE %" PRId64 " MAXVALUE %" PRId64, sequence->name,
-                  sequence_actual(sequence, ascends ? sequence->range.first : last),
-                  sequence_actual(sequence, ascends ? last : sequence->range.first));
+    if (sequence->start > last)
+        sequence->start = sequence->range.first;
+    return format(arena,
+                  "ALTER SEQUENCE %s MINVALUE %" PRId64 " MAXVALUE %" PRId64 " START %" PRId64,
+                  sequence->name, sequence_actual(sequence, ascends ? sequence->range.first : last),
+                  sequence_actual(sequence, ascends ? last : sequence->range.first),
+                  sequence_actual(sequence, sequence->start));
 }
 
 const char *sequence_restart(struct arena *arena, struct sequence *sequence, struct id_range range)
 {
-    sequence->range.first = sequence->value = range.first;
-    return format(arena, "%s START %" PRId64 " RESTART",
-                  sequence_shorten(arena, sequence, range.last),
-                  sequence_actual(sequence, range.first));
+    sequence->range.first = sequence->start = sequence->value = range.first;
+    return format(arena, "%s RESTART", sequence_shorten(arena, sequence, range.last));
+}
+
+const char *sequence_record(struct arena *arena, const struct session *session, int64_t number,
+                            const char *name, const char *shard, struct id_range range)
+{
+    return format(arena,
+                  "INSERT INTO shardring.id_grants VALUES (%" PRId64 ", %s, %s, %" PRId64
+                  ", %" PRId64 ")",
+                  number, session_literal(session, arena, name),
+                  session_literal(session, arena, shard), range.first, range.last);
 }

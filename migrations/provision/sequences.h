@@ -16,11 +16,12 @@ struct sequence {
     int sign;
     int64_t step;
     struct id_range range;
+    int64_t start;   /* where a plain RESTART takes it */
     int64_t value;   /* the id that it gave last, or will give first */
     int64_t ceiling; /* the highest id that every column and every JSON reader can hold */
 };
 
-/* Those of one shard. */
+/* Those of one shard that give ids. One that is meant to repeat its values is not among them. */
 struct sequences {
     struct session *session;
     struct sequence *items; /* by name */
@@ -64,3 +65,6 @@ struct id_range sequence_top(const struct sequence *sequence, int64_t count);
 const char *sequence_shorten(struct arena *arena, struct sequence *sequence, int64_t last);
 /* If the statement runs twice, the same ids are given twice. */
 const char *sequence_restart(struct arena *arena, struct sequence *sequence, struct id_range range);
+/* The INSERT that records a shard's range. It must commit with the statement that it records. */
+const char *sequence_record(struct arena *arena, const struct session *session, int64_t number,
+                            const char *name, const char *shard, struct id_range range);

@@ -2,6 +2,7 @@
 #include "migrations/shard/install.h"
 
 #include "migrations/base/map_json.h"
+#include "migrations/shard/batch.h"
 #include "migrations/shard/dumped.h"
 #include "migrations/shard/formats.h"
 #include "migrations/shard/inspect.h"
@@ -36,11 +37,12 @@ bool install_guards_now(struct session *session, const struct map *map, bool fun
     SCOPED_ARENA arena = {0};
     const PGresult *needed =
         inspect(session, &arena, map, sql_shard_guards, PARAMS(functions_only ? "t" : "f"), error);
+    struct lines script = {.separator = "; "};
 
     for (int i = 0; i < PQntuples(needed); i++)
-        if (!session_run(session, PQgetvalue(needed, i, GUARD_STATEMENT), NULL, error))
-            return false;
-    return needed != NULL;
+        lines_add(&script, "%s", PQgetvalue(needed, i, GUARD_STATEMENT));
+    return needed &&
+           (script.count == 0 || session_run(session, lines_finish(&script, &arena), NULL, error));
 }
 
 bool install_schema(struct session *session, const struct map *map, shardring_error **error)
@@ -55,12 +57,10 @@ bool install_guards(struct session *session, const struct map *map, struct block
 {
     SCOPED_ARENA arena = {0};
     const PGresult *needed = inspect(session, &arena, map, sql_shard_guards, PARAMS("f"), error);
-    bool done = needed != NULL;
+    struct batch batch = {0};
 
-    /* One to a transaction: locks on two tables could deadlock with the application. */
-    for (int i = 0; done && i < PQntuples(needed); i++)
-        done = wait_and_run_ddl(session, PQgetvalue(needed, i, GUARD_STATEMENT),
-                                PQgetvalue(needed, i, GUARD_RELATION), sink, error);
-
-    return done;
+    for (int i = 0; i < PQntuples(needed); i++)
+        batch_add(&batch, &arena, PQgetvalue(needed, i, GUARD_STATEMENT),
+                  PQgetvalue(needed, i, GUARD_RELATION));
+    return needed && batch_run(&batch, session, sink, error);
 }

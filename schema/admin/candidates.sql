@@ -45,6 +45,7 @@ SELECT c.oid::regclass::text COLLATE "C" AS name, t.role, quote_ident(t.key_colu
   LEFT JOIN registered t ON t.oid = c.oid
  WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition
    AND n.nspname !~ '^(pg_|information_schema$|shardring$)'
+   AND n.oid NOT IN (SELECT oid FROM provider_schema)
    AND NOT EXISTS (SELECT FROM pg_depend
                     WHERE classid = c.tableoid AND objid = c.oid AND deptype = 'e')
  ORDER BY name

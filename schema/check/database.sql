@@ -53,5 +53,9 @@ SELECT 'move', format('role %I does not own sequence %s', current_user, c.oid::r
   FROM pg_class c JOIN pg_roles r ON r.oid = c.relowner
   LEFT JOIN pg_depend d ON d.classid = c.tableoid AND d.objid = c.oid AND d.refobjsubid > 0
  WHERE c.relkind = 'S' AND c.relpersistence <> 't' AND NOT pg_has_role(c.relowner, 'USAGE')
+   AND (c.relnamespace NOT IN (SELECT oid FROM provider_schema)
+        OR c.oid IN (SELECT u.refobjid FROM part p JOIN pg_attrdef a ON a.adrelid = p.oid
+                       JOIN pg_depend u ON (u.classid, u.objid) = (a.tableoid, a.oid)
+                      WHERE u.refclassid = 'pg_class'::regclass))
    AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid
                                            AND deptype = 'e')

@@ -16,9 +16,15 @@ published AS (
       JOIN part p ON c.oid = p.oid OR c.oid IN (SELECT relid FROM pg_partition_ancestors(p.oid))
 )
 SELECT 'warning', format('materialized view %s holds one shard''s rows', oid::regclass),
-       'It arrives unfilled on a new shard, and keeps moved rows on an old one.',
-       format('After a change, on each shard: REFRESH MATERIALIZED VIEW %s;', oid::regclass), NULL
-  FROM reader JOIN pg_class USING (oid) WHERE relkind = 'm'
+       'A change refreshes it on each shard whose rows have changed.',
+       'At other times, run its REFRESH through `shardctl sql --all`.', NULL
+  FROM reader JOIN pg_class USING (oid) WHERE relkind = 'm' AND pg_has_role(relowner, 'USAGE')
+UNION ALL
+SELECT 'move', format('role %I may not refresh materialized view %s', current_user, oid::regclass),
+       'It would keep the rows that have moved away, and lack those that have come.',
+       format('As a superuser: ALTER MATERIALIZED VIEW %s OWNER TO %I;', oid::regclass,
+              current_user), NULL
+  FROM reader JOIN pg_class USING (oid) WHERE relkind = 'm' AND NOT pg_has_role(relowner, 'USAGE')
 UNION ALL
 SELECT DISTINCT 'warning',
        format('the subscribers of publication %I will see moved rows as DELETEs', pubname),

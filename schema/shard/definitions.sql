@@ -41,10 +41,14 @@ WITH line(vital, exact, text) AS (
     UNION ALL
     SELECT false, true, format('enum %s (%s)', enumtypid::regtype,
                                string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder))
-      FROM pg_enum GROUP BY enumtypid
+      FROM pg_enum JOIN pg_type y ON y.oid = enumtypid
+     WHERE y.typnamespace NOT IN (SELECT oid FROM provider_schema)
+        OR y.oid IN (SELECT base FROM field) OR y.typarray IN (SELECT base FROM field)
+     GROUP BY enumtypid
     UNION ALL
     SELECT false, true, format('sequence %s', seqrelid::regclass)
-      FROM pg_sequence s JOIN pg_class c ON c.oid = s.seqrelid WHERE c.relpersistence <> 't'
+      FROM pg_sequence s JOIN pg_class c ON c.oid = s.seqrelid
+     WHERE c.relpersistence <> 't' AND c.relnamespace NOT IN (SELECT oid FROM provider_schema)
 )
 SELECT DISTINCT ON (short_form)
        CASE WHEN exact THEN text
