@@ -1,92 +1,107 @@
 /* The copy: every row that has not been written since the mark, a chunk at a time. */
 #include "migrations/move/internal.h"
 
-static double fraction_copied(const struct move *move)
-{
-    double copied = 0, all = 0;
-
-    for (size_t i = 0; i < move->partition_count; i++) {
-        copied += move->partitions[i].next_block > 0 ? (double)move->partitions[i].next_block : 0;
-        all += (double)move->partitions[i].end_block;
-    }
-    return all > 0 ? copied / all : 1;
-}
-
-/* Commits the target's transaction together with the position that it has reached. */
-static bool commit_position(struct move *move, struct partition *partition, int64_t next_block,
-                            int64_t rows, struct arena *arena, shardring_error **error)
-{
-    if (!session_runf(move->target, error,
-                      "UPDATE shardring.copies SET next_block = %" PRId64 ", rows = rows + %" PRId64
-                      " WHERE move = '%s' AND relation = %s; COMMIT",
-                      next_block, rows, move->plan->name,
-                      session_literal(move->target, arena, partition->name)))
-        return false;
-    partition->next_block = next_block;
-    partition->rows += rows;
-    move->cluster->advances++;
-    return true;
-}
-
 /*
  * A row that the log names is left to the catch-up. An UPDATE may have carried it from a block
  * already copied into this one, and it would come twice.
  */
-static bool copy_chunk(struct move *move, struct partition *partition, const struct chunks *chunks,
-                       struct arena *arena, shardring_error **error)
+static const char *unlogged_rows(const struct piece *piece, struct arena *arena)
 {
-    const struct shape *shape = partition->shape;
-    const int64_t before = move->meter.rows;
-    const char *query =
-        format(arena,
-               "SELECT %s FROM ONLY %s t WHERE %s AND %s <@ '%s'::int8multirange"
-               "   AND NOT EXISTS (SELECT FROM %s l WHERE (%s) = (%s))",
-               shape->columns, partition->name, chunks->condition, shape->token, move->plan->tokens,
-               shape->log, shape->identity.in_log, shape->identity.in_table);
+    const struct shape *shape = piece->partition->shape;
 
-    /* The planner knows nothing of the log, and would scan it for every row. */
-    return session_run(move->source, "BEGIN; SET LOCAL enable_seqscan = off", NULL, error) &&
-           sessions_begin_target(move, error) &&
-           copy_pipe_rows(move->source, query, move->target, partition->name, shape, &move->meter,
-                          error) &&
-           session_run(move->source, "COMMIT", NULL, error) &&
-           commit_position(move, partition, chunks->next, move->meter.rows - before, arena, error);
+    return format(arena, "SELECT %s FROM %s AND NOT EXISTS (SELECT FROM %s l WHERE (%s) = (%s))",
+                  shape->columns, chunks_rows(piece, arena), shape->log, shape->identity.in_log,
+                  shape->identity.in_table);
 }
 
-bool copy_partition(struct move *move, struct partition *partition, shardring_error **error)
+/* Each COPY costs a round trip, so a table's partitions share one, through their parent. */
+static void add_copies(struct copy_pipe *pipe, const struct chunks *chunks, struct arena *arena)
+{
+    for (size_t first = 0, end = 0; first < chunks->piece_count; first = end) {
+        const struct partition *partition = chunks->pieces[first].partition;
+        const struct shape *shape = partition->shape;
+        struct lines rows = {.separator = " UNION ALL "};
+
+        while (end < chunks->piece_count && chunks->pieces[end].partition->shape == shape)
+            lines_add(&rows, "%s", unlogged_rows(&chunks->pieces[end++], arena));
+        copy_pipe_add(pipe, lines_finish(&rows, arena),
+                      end - first == 1 ? partition->name : shape->table->name, shape);
+    }
+}
+
+static bool copy_chunk(struct move *move, const struct chunks *chunks, shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
-    bool done = true;
+    struct copy_pipe pipe = copy_pipe_new(move->source, move->target, &move->meter, &arena);
 
-    if (partition->next_block < 0)
-        done = purge_target_partition(move, partition, error) &&
-               sessions_begin_target(move, error) &&
-               commit_position(move, partition, 0, 0, &arena, error);
+    /* The planner knows nothing of the log, and would scan it for every row. */
+    script_add(&pipe.source, NULL, "SET LOCAL enable_seqscan = off; " SET_MOVING_TOKENS,
+               move->plan->tokens);
+    script_add(&pipe.target, NULL, "%s", sessions_fenced_begin(move, &arena));
+    add_copies(&pipe, chunks, &arena);
 
-    struct chunks chunks = {.next = partition->next_block, .end = partition->end_block};
-    while (done && chunks_next(&chunks)) {
-        done = copy_chunk(move, partition, &chunks, &arena, error);
-        progress_update(move, fraction_copied(move));
-        arena_free(&arena);
+    /* The rows commit together with the position that they have reached. */
+    for (size_t i = 0; i < chunks->piece_count; i++) {
+        const struct partition *partition = chunks->pieces[i].partition;
+
+        script_add(&pipe.target, NULL,
+                   "UPDATE shardring.copies SET next_block = %" PRId64
+                   " WHERE move = '%s' AND relation = %s",
+                   partition->next_block, move->plan->name,
+                   session_literal(move->target, &arena, partition->name));
     }
-    return done;
+    script_add(&pipe.target, NULL, "COMMIT");
+    if (!copy_pipe_stream(&pipe, error) || !copy_pipe_finish(&pipe, error))
+        return false;
+    move->cluster->advances++;
+    return true;
+}
+
+/* Deletes what an earlier copy has left in the partitions whose copy is still to start. */
+static bool empty_target(struct move *move, struct arena *arena, shardring_error **error)
+{
+    struct partition *new = arena_array(arena, move->partition_count, sizeof *new);
+    size_t count = 0;
+
+    for (size_t i = 0; i < move->partition_count; i++)
+        if (move->partitions[i].next_block < 0) {
+            move->partitions[i].next_block = 0;
+            new[count++] = move->partitions[i];
+        }
+    return count == 0 || (purge_target(move, new, count, error) &&
+                          session_runf(move->target, error,
+                                       "%s; UPDATE shardring.copies SET next_block = 0"
+                                       " WHERE move = '%s' AND next_block IS NULL; COMMIT",
+                                       sessions_fenced_begin(move, arena), move->plan->name));
+}
+
+bool copy_partitions(struct move *move, shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+    struct chunks chunks = {.partitions = move->partitions, .count = move->partition_count};
+
+    if (!empty_target(move, &arena, error) || !chunks_begin(&chunks, move, move->target, error) ||
+        !chunks_measure(&chunks, move->source, &arena, error))
+        return false;
+    while (chunks_next(&chunks)) {
+        if (!copy_chunk(move, &chunks, error) || !chunks_end(&chunks, error))
+            return false;
+        progress_update(move, chunks_fraction(move->partitions, move->partition_count));
+    }
+    return true;
 }
 
 bool copy_step(struct move *move, shardring_error **error)
 {
-    const double begun = fraction_copied(move);
+    const double begun = chunks_fraction(move->partitions, move->partition_count);
 
     if (begun > 0 && begun < 1)
         cluster_notice(move->cluster, "going on from %.0f%% of the copy", 100 * begun);
     move->fraction_before = begun;
-    for (size_t i = 0; i < move->partition_count; i++)
-        if (!copy_partition(move, &move->partitions[i], error))
-            return false;
+    if (!copy_partitions(move, error))
+        return false;
 
     /* The catch-up's queries and the application's first ones both need statistics. */
-    for (size_t i = 0; move->meter.rows > 0 && i < move->shapes.count; i++)
-        if (!session_maintain(move->target, "ANALYZE (SKIP_LOCKED)",
-                              move->shapes.items[i].table->name, error))
-            return false;
-    return true;
+    return move->meter.rows == 0 ||
+           script_maintain(move->target, "analyze", "ANALYZE (SKIP_LOCKED)", &move->shapes, error);
 }

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "migrations/base/reason.h"
+#include "migrations/cluster/standbys.h"
 #include "migrations/move/move.h"
 #include "migrations/shard/copy_pipe.h"
 
@@ -46,7 +47,7 @@ struct partition {
     const char *source_fingerprint, *target_fingerprint;
     int64_t next_block; /* -1 until the target has been emptied */
     int64_t end_block;
-    int64_t rows, bytes; /* copied so far; after the checksum, as that counted them */
+    int64_t rows, bytes; /* as the checksum counted them */
     bool proven;         /* the checksums agree */
 };
 
@@ -119,6 +120,8 @@ MUST_CHECK bool sessions_check_tenure(struct move *move, struct session *session
 MUST_CHECK bool sessions_raise_fence(struct move *move, shardring_error **error);
 /* Begins a transaction on the target, as the mover that holds the fence. */
 MUST_CHECK bool sessions_begin_target(struct move *move, shardring_error **error);
+/* The statements of that, to send with others. They fail if the fence is another mover's. */
+const char *sessions_fenced_begin(const struct move *move, struct arena *arena);
 
 /* progress.c */
 
@@ -168,18 +171,47 @@ MUST_CHECK bool partitions_require_same(struct move *move, shardring_error **err
 
 /* chunks.c */
 
-/* Starts with `next` and `end` set, and the rest 0. */
+/* A move's tokens can be a long text, so a transaction gets them once, in a setting. */
+#define SET_MOVING_TOKENS "SET LOCAL shardring.moving = '%s'"
+#define MOVING_TOKENS "current_setting('shardring.moving')::int8multirange"
+
+/* The columns of schema/move/sizes.sql. */
+enum { SIZE_FILE, SIZE_BLOCKS, SIZE_WEIGHT };
+/* The partitions that one transaction may lock. */
+enum { MOST_PIECES = 64 };
+
+/* Takes each partition's next_block up to its end_block. Starts with the first two set. */
 struct chunks {
-    int64_t next, end; /* the blocks that are left after the current chunk */
-    int64_t size, began;
-    char condition[96]; /* on "t", for the rows of the current chunk */
+    struct partition *partitions;
+    size_t count;
+
+    const PGresult *sizes; /* a row for each partition */
+    size_t at;             /* the first partition that has blocks left */
+    int64_t size, room;    /* in blocks: of a chunk, and what the current one has not used */
+    int64_t latency, began;
+    struct pace pace;
+
+    /* The current chunk. Each piece ends before its partition's next_block. */
+    struct piece {
+        const struct partition *partition;
+        int64_t first_block;
+    } pieces[MOST_PIECES];
+    size_t piece_count;
 };
 
+MUST_CHECK bool chunks_begin(struct chunks *chunks, struct move *move, struct session *written,
+                             shardring_error **error);
+/* Reads the sizes on the shard that has the rows, and goes to the first partition. */
+MUST_CHECK bool chunks_measure(struct chunks *chunks, struct session *session, struct arena *arena,
+                               shardring_error **error);
 /* Goes on to the next chunk. False after the last. */
 bool chunks_next(struct chunks *chunks);
-/* The partition's size in blocks; -1 on failure. */
-int64_t chunks_count_blocks(struct session *session, const char *partition,
-                            shardring_error **error);
+/* After a chunk's commit: chooses the size of the next, and lets the standbys catch up. */
+MUST_CHECK bool chunks_end(struct chunks *chunks, shardring_error **error);
+/* What follows FROM for the piece's moving rows, as "t". It needs SET_MOVING_TOKENS. */
+const char *chunks_rows(const struct piece *piece, struct arena *arena);
+/* How much of the partitions is done, from 0 to 1. */
+double chunks_fraction(const struct partition *partitions, size_t count);
 
 /* The steps' files. */
 
@@ -189,9 +221,8 @@ MUST_CHECK bool row_log_create(struct move *move, shardring_error **error);
 /* Stores the fence and forgets any earlier copy, in a transaction on the target that stays open. */
 MUST_CHECK bool mark_target(struct move *move, shardring_error **error);
 
-/* Copies it from where it has got to, first emptying the target if it has yet to start. */
-MUST_CHECK bool copy_partition(struct move *move, struct partition *partition,
-                               shardring_error **error);
+/* Copies each from where it has got to, first emptying the target if it has yet to start. */
+MUST_CHECK bool copy_partitions(struct move *move, shardring_error **error);
 
 /* Makes the target equal to a new snapshot of the source, which stays open until the round ends. */
 MUST_CHECK bool catch_up_begin_round(struct move *move, shardring_error **error);
@@ -216,9 +247,9 @@ MUST_CHECK bool settle_publish(struct move *move, struct map *next, shardring_er
 /* Makes an armed target the plain owner of the ranges. */
 MUST_CHECK bool settle_target(struct move *move, shardring_error **error);
 
-/* Deletes the move's rows from one partition of the target, which must not own them. */
-MUST_CHECK bool purge_target_partition(struct move *move, const struct partition *partition,
-                                       shardring_error **error);
+/* Deletes the move's rows from a target that does not own them. Overwrites the blocks' numbers. */
+MUST_CHECK bool purge_target(struct move *move, struct partition *partitions, size_t count,
+                             shardring_error **error);
 /* The same for all partitions of either shard; then forgets the move on that shard. */
 MUST_CHECK bool purge_shard(struct move *move, struct session *session, shardring_error **error);
 

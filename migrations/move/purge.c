@@ -1,88 +1,138 @@
 /* The purge: deleting a move's rows from a shard that does not own them. */
 #include "migrations/move/internal.h"
 
+#include <string.h>
+
 #include "schema/sql.h"
 
 struct purge {
     struct move *move;
     struct session *session;
     bool reports; /* its progress */
-    int64_t blocks_done, blocks;
+    struct chunks chunks;
 };
 
-static bool purge_chunk(struct purge *purge, const struct partition *partition,
-                        const struct chunks *chunks, shardring_error **error)
+static bool run_deletes(struct script *script, int64_t *deleted, shardring_error **error)
 {
-    struct move *move = purge->move;
-    struct session *session = purge->session;
+    const struct session *session = script->session;
+    bool done = script_send(script, error);
 
-    /*
-     * On the target, a mover that has lost the fence would be deleting its successor's copy. On the
-     * source, the purge stops as soon as the server that showed the receipt is gone.
-     */
-    const bool begun = session == move->target
-                           ? sessions_begin_target(move, error)
-                           : session_run(move->target, "SELECT", NULL, error) &&
-                                 session_run(session, "BEGIN; " AS_MOVER, NULL, error);
+    while (done && (done = script_next(script, error)) && session->result)
+        if (strncmp(PQcmdStatus(session->result), "DELETE", strlen("DELETE")) == 0)
+            *deleted += session_affected(session);
+    return done;
+}
+
+static bool purge_chunk(struct purge *purge, shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+    struct move *move = purge->move;
+    const struct chunks *chunks = &purge->chunks;
+    const bool on_target = purge->session == move->target;
+    struct script script = {.session = purge->session, .arena = &arena, .verb = "delete from"};
+    int64_t deleted = 0;
+
+    /* On the source, the purge stops as soon as the server that showed the receipt is gone. */
+    if (!on_target && !session_run(move->target, "SELECT", NULL, error))
+        return false;
+
+    /* On the target, a mover that has lost the fence would be deleting its successor's copy. */
+    script_add(&script, NULL, "%s",
+               on_target ? sessions_fenced_begin(move, &arena) : "BEGIN; " AS_MOVER);
 
     /* The assertion takes a lock, so the shard cannot get the tokens before the commit. */
-    if (!begun || !session_runf(session, error,
-                                "CALL shardring.assert_disowned('%s');"
-                                "DELETE FROM ONLY %s t WHERE %s AND %s <@ '%s'::int8multirange",
-                                move->plan->tokens, partition->name, chunks->condition,
-                                partition->shape->token, move->plan->tokens))
-        return false;
-    const int64_t deleted = session_affected(session);
+    script_add(&script, NULL,
+               SET_MOVING_TOKENS "; CALL shardring.assert_disowned(" MOVING_TOKENS ")",
+               move->plan->tokens);
+    for (size_t i = 0; i < chunks->piece_count; i++)
+        script_add(&script, chunks->pieces[i].partition->name, "DELETE FROM %s",
+                   chunks_rows(&chunks->pieces[i], &arena));
 
     /* Commit first: reporting waits for other moves, and one may be waiting for that lock. */
-    if (!session_run(session, "COMMIT", NULL, error))
+    script_add(&script, NULL, "COMMIT");
+    if (!run_deletes(&script, &deleted, error))
         return false;
     if (purge->reports) {
         move->meter.rows += deleted;
-        progress_update(move,
-                        (double)(purge->blocks_done + chunks->next) / (double)(purge->blocks + 1));
+        progress_update(move, chunks_fraction(chunks->partitions, chunks->count));
     }
     return true;
+}
+
+/* Rewinds each partition whose file is not the one in `before`, which may be NULL. */
+static bool rewind_new_files(struct chunks *chunks, const PGresult *before)
+{
+    bool any = false;
+
+    for (int i = 0; i < (int)chunks->count; i++)
+        if (!before ||
+            result_integer(before, i, SIZE_FILE) != result_integer(chunks->sizes, i, SIZE_FILE)) {
+            chunks->partitions[i].next_block = 0;
+            chunks->partitions[i].end_block = result_integer(chunks->sizes, i, SIZE_BLOCKS);
+            any = true;
+        }
+    return any;
 }
 
 /*
  * No one can update these rows, so only a rewrite can put one into a block that is already done. A
  * rewrite gives the partition a new file, and then it is purged again.
  */
-static bool purge_partition(struct purge *purge, const struct partition *partition,
-                            shardring_error **error)
+static bool purge_partitions(struct purge *purge, shardring_error **error)
 {
-    struct session *session = purge->session;
-    int64_t file = -1;
+    SCOPED_ARENA arena = {0};
+    struct chunks *chunks = &purge->chunks;
 
-    while (
-        session_run(session, "SELECT pg_relation_filenode($1)", PARAMS(partition->name), error)) {
-        if (file == result_integer(session->result, 0, 0))
+    if (!chunks_begin(chunks, purge->move, purge->session, error))
+        return false;
+    for (const PGresult *before = NULL; chunks_measure(chunks, purge->session, &arena, error);
+         before = chunks->sizes) {
+        if (!rewind_new_files(chunks, before))
             return true;
-        file = result_integer(session->result, 0, 0);
-
-        struct chunks chunks = {.end = chunks_count_blocks(session, partition->name, error)};
-        if (chunks.end < 0)
-            return false;
-        while (chunks_next(&chunks))
-            if (!purge_chunk(purge, partition, &chunks, error))
+        while (chunks_next(chunks))
+            if (!purge_chunk(purge, error) || !chunks_end(chunks, error))
                 return false;
-        purge->blocks_done += chunks.end;
     }
     return false;
 }
 
-bool purge_target_partition(struct move *move, const struct partition *partition,
-                            shardring_error **error)
+bool purge_target(struct move *move, struct partition *partitions, size_t count,
+                  shardring_error **error)
 {
-    return purge_partition(&(struct purge){.move = move, .session = move->target}, partition,
-                           error);
+    struct purge purge = {move, move->target, false, {.partitions = partitions, .count = count}};
+
+    return purge_partitions(&purge, error);
+}
+
+/* Giving pages back to the file system locks a table, so only a shard without keys does that. */
+static bool vacuum(struct move *move, struct session *session, const struct shapes *shapes,
+                   shardring_error **error)
+{
+    const PGresult *unused = session_query(
+        session, "SELECT isempty(shardring.settled() + shardring.leaving() + shardring.arriving())",
+        NULL, error);
+    shardring_error *failure = NULL;
+
+    if (!unused)
+        return false;
+    if (script_maintain(session, "vacuum",
+                        result_bool(unused, 0, 0) ? "VACUUM (ANALYZE, SKIP_LOCKED)"
+                                                  : "VACUUM (ANALYZE, SKIP_LOCKED, TRUNCATE false)",
+                        shapes, &failure))
+        return true;
+
+    /* VACUUM needs some disk itself. The rows are gone, so the change can end without it. */
+    if (!error_has_sqlstate(failure, "53100"))
+        return error_pass(error, failure);
+    cluster_notice(move->cluster, "%s; run VACUUM there when the disk has room",
+                   shardring_error_message(failure));
+    error_clear(&failure);
+    return true;
 }
 
 bool purge_shard(struct move *move, struct session *session, shardring_error **error)
 {
     const struct map *map = move->cluster->map;
-    struct purge purge = {.move = move, .session = session, .reports = true};
     struct shapes shapes;
 
     /* The partitions as they are now, since some may be newer than the mark. */
@@ -90,39 +140,31 @@ bool purge_shard(struct move *move, struct session *session, shardring_error **e
     if (!rows || !inspect_shapes(session, &move->arena, map, TABLE_SHARDED, "", &shapes, error))
         return false;
 
-    for (int i = 0; i < PQntuples(rows); i++) {
-        const int64_t blocks =
-            chunks_count_blocks(session, PQgetvalue(rows, i, PARTITION_NAME), error);
-
-        if (blocks < 0)
-            return false;
-        purge.blocks += blocks;
-    }
-    for (int i = 0; i < PQntuples(rows); i++) {
-        const struct partition partition = {
+    const size_t count = (size_t)PQntuples(rows);
+    struct partition *partitions = arena_array(&move->arena, count, sizeof *partitions);
+    for (int i = 0; i < PQntuples(rows); i++)
+        partitions[i] = (struct partition){
             .name = PQgetvalue(rows, i, PARTITION_NAME),
             .shape = inspect_find_shape(&shapes, result_integer(rows, i, PARTITION_TABLE))};
 
-        if (!purge_partition(&purge, &partition, error))
-            return false;
-    }
-    progress_update(move, 1);
+    struct purge purge = {move, session, true, {.partitions = partitions, .count = count}};
+    if (!purge_partitions(&purge, error))
+        return false;
 
     /* Only now: while the shard lists the strays, fan-outs leave them out and `resume` purges. */
-    bool done = ownership_forget(move, session, error);
+    if (!ownership_forget(move, session, error))
+        return false;
 
-    /* Giving pages back to the file system would lock the application out of the table. */
-    for (size_t i = 0; done && move->meter.rows > 0 && i < shapes.count; i++)
-        done = session_maintain(session, "VACUUM (ANALYZE, SKIP_LOCKED, TRUNCATE false)",
-                                shapes.items[i].table->name, error);
-    return done;
+    /* On a target, a chunk that failed has left dead rows even if none was deleted. */
+    return (move->meter.rows == 0 && session == move->source) ||
+           vacuum(move, session, &shapes, error);
 }
 
 bool purge_step(struct move *move, shardring_error **error)
 {
     /* A failover to a standby that has not seen the cutover would undo it, and need these rows. */
-    if (!wait_for_standbys(move->target, progress_sink(move), error) ||
-        !wait_for_standbys(move->source, progress_sink(move), error))
+    if (!standbys_await(move->cluster, move->target, progress_sink(move), error) ||
+        !standbys_await(move->cluster, move->source, progress_sink(move), error))
         return false;
 
     /* Before the first delete, so that a later mover knows that the source may lack rows. */

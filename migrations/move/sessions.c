@@ -157,16 +157,20 @@ bool sessions_raise_fence(struct move *move, shardring_error **error)
     return row != NULL;
 }
 
-bool sessions_begin_target(struct move *move, shardring_error **error)
+const char *sessions_fenced_begin(const struct move *move, struct arena *arena)
 {
     /* The row's lock also orders this transaction after one whose COMMIT is still in flight. */
-    if (!session_runf(move->target, error,
-                      "BEGIN; " AS_MOVER "; UPDATE shardring.arrivals SET fence = fence"
-                      " WHERE move = '%s' AND fence = '%s'",
-                      move->plan->name, move->fence))
-        return false;
-    if (session_affected(move->target) == 1)
-        return true;
-    return fail(error, SHARDRING_MISUSE, "another operator has taken over the move to shard \"%s\"",
-                move->plan->target);
+    return format(arena,
+                  "BEGIN; " AS_MOVER "; DO $$ BEGIN"
+                  " UPDATE shardring.arrivals SET fence = fence WHERE move = '%s' AND fence = '%s';"
+                  " IF NOT FOUND THEN RAISE 'another operator has taken over the move'; END IF;"
+                  " END $$",
+                  move->plan->name, move->fence);
+}
+
+bool sessions_begin_target(struct move *move, shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+
+    return session_run(move->target, sessions_fenced_begin(move, &arena), NULL, error);
 }

@@ -34,10 +34,17 @@ static void mover_gives_way_to_the_applications_alter_table(void **state)
     (void)state;
     const struct split split = split_begin(NULL, plain_notes, "copy");
     const char *notes = moving_notes(&split, split.a);
-    PGconn *stall = stall_copy(&split);
+    PGconn *stall = database_connect(split.a, AS_SUPERUSER);
 
+    /* The copy locks the table, and then waits for the log. */
+    run_sql(stall, "BEGIN; LOCK %s",
+            query_text(stall,
+                       "SELECT oid::regclass FROM pg_class WHERE relkind = 'r'"
+                       " AND relnamespace = 'shardring'::regnamespace AND relname ~ '^log_'"));
     mover_release(split.mover, NULL);
-    await_stalled_copy(&split);
+    await_true(as_superuser(split.a),
+               "SELECT count(*) > 0 FROM pg_stat_activity"
+               " WHERE datname = current_database() AND wait_event = 'relation'");
     run_sql(as_operator(split.a), "ALTER TABLE notes ADD CONSTRAINT brief CHECK (id > 0);"
                                   "ALTER TABLE notes DROP CONSTRAINT brief");
     test_release(stall);

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-/* The copy's first chunk has 32 blocks, and its second at most 64. */
+/* The copy's first chunk has 32 blocks, and its second at most 128. */
 enum { IN_SECOND_CHUNK = 33 };
 
 const char plain_notes[] =
