@@ -1,11 +1,8 @@
 /*
- * The sweep: under writers, kills the mover or one of its servers at each step and at seeded
- * instants, ends the change one way or the other, and checks every acknowledged write.
- * $SOAK asks for all of it, with $COUNT instants for each victim, drawn from $SEED.
+ * The sweep: under writers, kills the mover or one of its servers exactly between two steps, ends
+ * the change one way or the other, and checks every acknowledged write. $SOAK asks for every step.
  */
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "tests/support/cluster/mover.h"
 #include "tests/support/cluster/workload.h"
@@ -22,36 +19,22 @@ static const char *const steps[] = {"schema", "reference", "mark",   "copy",  "c
 enum { FIRST_OF_MOVE = 2, CUT_OVER = 7, SETTLE = 8, CLOSE = 10, STEPS = 11 };
 
 /* Every new shard halves a range of ids, so one cluster cannot take newcomers for ever. */
-enum { TRIALS_PER_CLUSTER = 20, LONGEST_DELAY_BITS = 18 };
+enum { TRIALS_PER_CLUSTER = 20 };
 
 struct trial {
     int step;
     bool second_move;
-    int microseconds; /* from the start of the step; 0 for just before it */
     enum ending ending;
 };
 
 /* Shards a and b share a server. Shard c has another, and comes and goes, by two moves. */
 struct sweep {
     enum victim victim;
-    unsigned seed, random;
     int trials;
     struct testbed *bed;
     struct workload *workload;
     bool has_c, aborted;
 };
-
-static int setting(const char *name, int otherwise)
-{
-    const char *value = getenv(name);
-
-    return value && *value ? (int)strtol(value, NULL, 10) : otherwise;
-}
-
-static int draw(struct sweep *sweep, int count)
-{
-    return (rand_r(&sweep->random) >> 4) % count;
-}
 
 static void build_cluster(struct sweep *sweep)
 {
@@ -67,11 +50,10 @@ static void build_cluster(struct sweep *sweep)
     testbed_add(bed, "b");
     sweep->has_c = sweep->aborted = false;
     sweep->workload = workload_start(
-        bed, (struct workload_options){
-                 .entries = 40, .seed = sweep->seed, .stale = true, .outages = first != NULL});
+        bed, (struct workload_options){.entries = 40, .stale = true, .outages = first != NULL});
 }
 
-static struct mover *bring_to_instant(struct sweep *sweep, struct trial trial)
+static struct mover *bring_to_step(struct sweep *sweep, struct trial trial)
 {
     const char *step = steps[trial.step];
 
@@ -86,10 +68,6 @@ static struct mover *bring_to_instant(struct sweep *sweep, struct trial trial)
     if (trial.second_move && trial.step >= FIRST_OF_MOVE && trial.step < CLOSE)
         mover_run_to(mover, step);
     workload_await(sweep->workload, 3);
-    if (trial.microseconds > 0) {
-        mover_release(mover, NULL);
-        usleep((useconds_t)trial.microseconds);
-    }
     return mover;
 }
 
@@ -97,13 +75,11 @@ static void run_trial(struct sweep *sweep, struct trial trial)
 {
     if (sweep->trials++ % TRIALS_PER_CLUSTER == 0)
         build_cluster(sweep);
-    if (setting("SOAK", 0))
-        print_message("seed %u, trial %d: %d us into %s of move %d, then %s\n", sweep->seed,
-                      sweep->trials, trial.microseconds, steps[trial.step], 1 + trial.second_move,
-                      ending_names[trial.ending]);
+    print_message("before %s of move %d, then %s\n", steps[trial.step], 1 + trial.second_move,
+                  ending_names[trial.ending]);
 
     struct testbed *bed = sweep->bed;
-    struct mover *mover = bring_to_instant(sweep, trial);
+    struct mover *mover = bring_to_step(sweep, trial);
     const char *shard = (sweep->victim == SOURCE) == sweep->has_c ? "c" : "a";
     struct server *server = sweep->victim == MOVER ? NULL : testbed_shard(bed, shard)->server;
 
@@ -139,30 +115,18 @@ static void run_trial(struct sweep *sweep, struct trial trial)
 static void no_write_is_lost(void **state)
 {
     const enum victim *victim = *state;
-    const unsigned seed = (unsigned)setting("SEED", 1);
-    struct sweep sweep = {.victim = *victim, .seed = seed, .random = seed * 3 + *victim};
+    struct sweep sweep = {.victim = *victim};
     const int endings = *victim == MOVER ? 2 : 3;
-    const bool soak = setting("SOAK", 0);
-
-    for (int step = 0; soak && step < STEPS; step++)
-        for (int ending = 0; ending < endings; ending++)
-            run_trial(&sweep, (struct trial){step, draw(&sweep, 2), 0, (enum ending)ending});
 
     /* The quick part keeps to the two sides of the commit point. */
-    if (!soak && *victim == TARGET)
-        run_trial(&sweep, (struct trial){CUT_OVER, false, 0, CARRY_ON});
-    else if (!soak)
-        run_trial(&sweep, (struct trial){SETTLE, false, 0, *victim == MOVER ? ABORT : RESUME});
-
-    for (int left = soak ? setting("COUNT", 100) : *victim == MOVER; left > 0; left--) {
-        struct trial trial = {.step = draw(&sweep, STEPS)};
-
-        trial.second_move = draw(&sweep, 2);
-        /* Steps take from a millisecond to a good part of a second, so the scale is drawn too. */
-        trial.microseconds = 1 + draw(&sweep, 1 << (LONGEST_DELAY_BITS - draw(&sweep, 7)));
-        trial.ending = (enum ending)draw(&sweep, endings);
-        run_trial(&sweep, trial);
-    }
+    if (getenv("SOAK"))
+        for (int n = 0; n < STEPS * endings; n++)
+            run_trial(&sweep, (struct trial){n / endings, (n / endings + n % endings) % 2,
+                                             (enum ending)(n % endings)});
+    else if (*victim == TARGET)
+        run_trial(&sweep, (struct trial){CUT_OVER, false, CARRY_ON});
+    else
+        run_trial(&sweep, (struct trial){SETTLE, false, *victim == MOVER ? ABORT : RESUME});
 }
 
 int main(void)

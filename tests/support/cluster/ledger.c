@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { BALANCE, NUMBER, VERSION, ID };
 
@@ -22,6 +23,11 @@ struct entry *account_append(struct account *account)
     }
     account->entries[account->count] = (struct entry){.version = ABSENT, .alternative = ABSENT};
     return &account->entries[account->count++];
+}
+
+struct account *ledger_account(const struct ledger *ledger, int64_t key)
+{
+    return &ledger->accounts[key - ledger->accounts[0].key];
 }
 
 static int64_t value_at(const PGresult *rows, int row, int column)
@@ -128,4 +134,91 @@ void ledger_check_routed(const struct ledger *ledger, shardring *router)
         check_account(account, test_defer(clear_rows, rows));
     }
     check_ids(ledger);
+}
+
+/* A table's rows, each as "(account,number,version)". */
+static const char *list_entries(struct database *database, const char *table)
+{
+    return query_text(as_superuser(database), "SELECT (account_id, number, version) FROM %s",
+                      table);
+}
+
+static bool lists(const char *list, const struct account *account, int number, int version)
+{
+    return strstr(list, text_of("(%" PRId64 ",%d,%d)", account->key, number, version)) != NULL;
+}
+
+/*
+ * Of the lost server's writes, only an insert counts as safe on another shard. A copy of an update
+ * is overwritten if the standby's log still names the row for an earlier write.
+ */
+void ledger_lose_server(const struct ledger *ledger, struct testbed *bed,
+                        const struct server *server)
+{
+    const char *elsewhere = "";
+
+    for (size_t i = 0; i < bed->count; i++)
+        if (testbed_has_table(bed, i, "entries"))
+            elsewhere = text_of("%s%s", elsewhere, list_entries(bed->databases[i], "entries"));
+
+    for (int i = 0; i < ledger->count; i++) {
+        const struct account *account = &ledger->accounts[i];
+
+        for (int number = 0; number < account->count; number++) {
+            struct entry *entry = &account->entries[number];
+
+            if (entry->port == server->port &&
+                !(entry->alternative == ABSENT && lists(elsewhere, account, number, 0)))
+                entry->port = 0;
+        }
+    }
+}
+
+static const char *list_kept(struct database *database, const char *report)
+{
+    const PGresult *tables = query_rows(
+        as_superuser(database), "SELECT oid::regclass FROM pg_class WHERE relname ~ '^salvage_'"
+                                "   AND obj_description(oid, 'pg_class') ~ ' of public.entries '");
+    const char *kept = "";
+
+    for (int row = 0; row < PQntuples(tables); row++)
+        if (strstr(report, PQgetvalue(tables, row, 0)))
+            kept = text_of("%s%s", kept, list_entries(database, PQgetvalue(tables, row, 0)));
+    return kept;
+}
+
+int ledger_end_lag(const struct ledger *ledger, struct testbed *bed, const char *report)
+{
+    const char *served = "", *kept = "";
+    int count = 0;
+
+    for (size_t i = 0; i < bed->count; i++) {
+        if (testbed_has_table(bed, i, "entries"))
+            served = text_of("%s%s", served, list_entries(bed->databases[i], "entries"));
+        kept = text_of("%s%s", kept, list_kept(bed->databases[i], report));
+    }
+    for (int i = 0; i < ledger->count; i++) {
+        const struct account *account = &ledger->accounts[i];
+
+        for (int number = 0; number < account->count; number++) {
+            struct entry *entry = &account->entries[number];
+            /* A delete that is not served shows as the row that only one shard had. */
+            const bool deleted = entry->version == ABSENT;
+            const int version = deleted ? entry->alternative : entry->version;
+
+            if (entry->port == 0)
+                continue;
+            if (lists(served, account, number, version) == deleted) {
+                if (!lists(kept, account, number, version))
+                    test_fail("the write that took entry %d of account %" PRId64
+                              " to version %d, on port %d, is neither served nor kept and reported",
+                              number, account->key, entry->version, entry->port);
+                entry->version = entry->alternative;
+                count++;
+            }
+            entry->alternative = entry->version;
+            entry->port = 0;
+        }
+    }
+    return count;
 }

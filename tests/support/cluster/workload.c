@@ -1,17 +1,12 @@
-/* The workload's writers. Their threads never call cmocka: they leave a complaint, and stop. */
+/* Starts, stops and checks the workload's writers. */
 #include "tests/support/cluster/workload.h"
 
 #include <inttypes.h>
-#include <pthread.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
-#include "tests/support/cluster/ledger.h"
+#include "tests/support/cluster/writer.h"
 
-enum { REST_MICROSECONDS = 3000, WARM_UP_OPERATIONS = 5 };
+enum { WARM_UP_OPERATIONS = 5 };
 
 /* Nothing makes (account_id, number) unique, so that a doubled write shows as two rows. */
 const char workload_schema[] =
@@ -25,216 +20,15 @@ static const char open_account[] =
     "INSERT INTO entries (account_id, number) "
     "SELECT account_id, generate_series(0, $2::int - 1) FROM account RETURNING id";
 
-/* An operation's statement takes an account and an entry's number, and returns that entry. */
-#define THE_ENTRY " WHERE account_id = $1 AND number = $2"
-#define INSERT_ENTRY \
-    "INSERT INTO entries (account_id, number) VALUES ($1, $2) RETURNING id, version"
-
-enum effect { READS, INSERTS, UPDATES, DELETES };
-
-static const struct operation {
-    enum effect effect;
-    bool counted; /* raises the balance in the same transaction */
-    const char *sql;
-} operations[] = {
-    {INSERTS, false, INSERT_ENTRY},
-    {INSERTS, true, INSERT_ENTRY},
-    {UPDATES, false, "UPDATE entries SET version = version + 1" THE_ENTRY " RETURNING id, version"},
-    {DELETES, false, "DELETE FROM entries" THE_ENTRY " RETURNING id, version"},
-    {READS, false, "SELECT id, version FROM entries" THE_ENTRY},
-};
-
-struct writer {
-    struct workload *workload;
-    pthread_t thread;
-    int index; /* it has the accounts at index, index + writers, ... */
-    unsigned random;
-    atomic_int acknowledged;
-    _Atomic(char *) complaint;
-};
-
 struct workload {
     struct testbed *bed;
-    struct workload_options options;
     shardring *router;
-    struct ledger ledger;
+    struct writing shared;
     struct writer *writers;
     size_t databases; /* the testbed's first so many are older than this, and so outlive it */
     int running;      /* threads */
-    atomic_bool stopping;
+    int kept;
 };
-
-/* One try at an operation. */
-struct attempt {
-    const struct operation *operation;
-    shardring_key key;
-    char account[24], number[12];
-
-    PGresult *result; /* the entry, or the server's refusal */
-    shardring_error *error;
-};
-
-static FORMAT_AT(2) void complain(struct writer *writer, const char *pattern, ...)
-{
-    va_list arguments;
-    char *complaint = NULL;
-
-    va_start(arguments, pattern);
-    if (vasprintf(&complaint, pattern, arguments) < 0)
-        abort();
-    va_end(arguments);
-    writer->complaint = complaint;
-}
-
-static int pick(struct writer *writer, int count)
-{
-    return rand_r(&writer->random) % count;
-}
-
-static bool run_alone(const struct workload *workload, struct attempt *attempt)
-{
-    attempt->result = shardring_exec(workload->router, attempt->key, attempt->operation->sql, 2,
-                                     LIST(attempt->account, attempt->number), &attempt->error);
-    return attempt->result != NULL;
-}
-
-static bool run_statement(PGconn *connection, const char *sql, int count, struct attempt *attempt)
-{
-    PQclear(attempt->result);
-    attempt->result = PQexecParams(connection, sql, count, NULL,
-                                   LIST(attempt->account, attempt->number), NULL, NULL, 0);
-    return PQresultStatus(attempt->result) == PGRES_TUPLES_OK;
-}
-
-static bool run_in_transaction(const struct workload *workload, struct attempt *attempt)
-{
-    static const char raise_balance[] =
-        "UPDATE accounts SET balance = balance + 1 WHERE account_id = $1 RETURNING balance";
-    PGconn *connection = shardring_begin(workload->router, attempt->key,
-                                         workload->options.isolation, &attempt->error);
-
-    if (!connection)
-        return false;
-    if ((!attempt->operation->counted || run_statement(connection, raise_balance, 1, attempt)) &&
-        run_statement(connection, attempt->operation->sql, 2, attempt))
-        return shardring_commit(workload->router, connection, &attempt->error);
-    shardring_rollback(workload->router, connection);
-    return false;
-}
-
-static const char *sqlstate_of(const struct attempt *attempt)
-{
-    const char *sqlstate = attempt->error ? shardring_error_sqlstate(attempt->error)
-                                          : PQresultErrorField(attempt->result, PG_DIAG_SQLSTATE);
-    return sqlstate ? sqlstate : "";
-}
-
-/* Whether the test has said to expect this failure. A move alone excuses none. */
-static bool is_excused(const struct workload_options *options, const struct attempt *attempt)
-{
-    const char *sqlstate = sqlstate_of(attempt);
-
-    /* Predicate locks cover whole pages, so even writers of different rows can conflict. */
-    if (strcmp(sqlstate, "40001") == 0)
-        return options->isolation == SHARDRING_SERIALIZABLE;
-    if (!options->outages)
-        return false;
-    if (!attempt->error) /* the connection broke, or the server said that it was going */
-        return !*sqlstate || strncmp(sqlstate, "57P", 3) == 0;
-
-    shardring_code code = shardring_error_code(attempt->error);
-    return code == SHARDRING_UNAVAILABLE || code == SHARDRING_TIMEOUT || code == SHARDRING_IN_DOUBT;
-}
-
-static int version_after(enum effect effect, int version)
-{
-    if (effect == DELETES)
-        return ABSENT;
-    return effect == READS ? version : version + 1;
-}
-
-static void record_success(struct writer *writer, const struct attempt *attempt,
-                           struct entry *entry)
-{
-    enum effect effect = attempt->operation->effect;
-    int after = version_after(effect, entry->version);
-    int expected = effect == DELETES ? entry->version : after;
-    int rows = PQntuples(attempt->result);
-    const char *version = rows > 0 ? PQgetvalue(attempt->result, 0, 1) : "";
-
-    if (rows != 1 || strtol(version, NULL, 10) != expected) {
-        complain(writer, "%s (%s, %s)\nfound %d rows, of version \"%s\", not one of version %d",
-                 attempt->operation->sql, attempt->account, attempt->number, rows, version,
-                 expected);
-        return;
-    }
-    if (effect == INSERTS)
-        entry->id = strtoll(PQgetvalue(attempt->result, 0, 0), NULL, 10);
-    entry->version = entry->alternative = after;
-    writer->acknowledged++;
-}
-
-static void record_failure(struct writer *writer, const struct attempt *attempt,
-                           struct entry *entry)
-{
-    const shardring_error *error = attempt->error;
-
-    if (!is_excused(&writer->workload->options, attempt))
-        complain(writer, "%s (%s, %s)\nfailed: %s %s\n%s", attempt->operation->sql,
-                 attempt->account, attempt->number, sqlstate_of(attempt),
-                 error ? shardring_error_message(error) : PQresultErrorMessage(attempt->result),
-                 error ? shardring_error_detail(error) : "");
-    else if (error && shardring_error_code(error) == SHARDRING_IN_DOUBT)
-        entry->alternative = version_after(attempt->operation->effect, entry->version);
-}
-
-static bool is_eligible(const struct entry *entry, enum effect effect)
-{
-    return entry->version != ABSENT && entry->version == entry->alternative &&
-           !(effect == DELETES && entry->counted);
-}
-
-static void operate(struct writer *writer, struct account *account)
-{
-    const struct operation *operation =
-        &operations[pick(writer, sizeof operations / sizeof *operations)];
-    struct entry *entry = &account->entries[pick(writer, account->count)];
-
-    if (!is_eligible(entry, operation->effect) && operation->effect != INSERTS)
-        operation = &operations[0];
-    if (operation->effect == INSERTS) {
-        entry = account_append(account);
-        entry->counted = operation->counted;
-    }
-
-    struct attempt attempt = {.operation = operation, .key = shardring_key_int(account->key)};
-    snprintf(attempt.account, sizeof attempt.account, "%" PRId64, account->key);
-    snprintf(attempt.number, sizeof attempt.number, "%d", (int)(entry - account->entries));
-
-    bool alone = !operation->counted && pick(writer, 2) == 0;
-    if ((alone ? run_alone : run_in_transaction)(writer->workload, &attempt))
-        record_success(writer, &attempt, entry);
-    else
-        record_failure(writer, &attempt, entry);
-    PQclear(attempt.result);
-    shardring_error_free(attempt.error);
-}
-
-static void *write_until_stopped(void *argument)
-{
-    struct writer *writer = argument;
-    struct workload *workload = writer->workload;
-    int writers = workload->options.writers;
-    int own_accounts = (workload->ledger.count - writer->index + writers - 1) / writers;
-
-    while (!workload->stopping && !writer->complaint) {
-        operate(writer,
-                &workload->ledger.accounts[writer->index + writers * pick(writer, own_accounts)]);
-        if (!workload->options.flat_out)
-            usleep(REST_MICROSECONDS);
-    }
-    return NULL;
-}
 
 void workload_found(struct testbed *bed)
 {
@@ -244,10 +38,10 @@ void workload_found(struct testbed *bed)
 
 static void open_accounts(struct workload *workload)
 {
-    const char *entries = text_of("%d", workload->options.entries);
+    const char *entries = text_of("%d", workload->shared.options.entries);
 
-    for (int i = 0; i < workload->ledger.count; i++) {
-        struct account *account = &workload->ledger.accounts[i];
+    for (int i = 0; i < workload->shared.ledger.count; i++) {
+        struct account *account = &workload->shared.ledger.accounts[i];
         shardring_error *error = NULL;
 
         account->key = ++workload->bed->last_account;
@@ -263,9 +57,20 @@ static void open_accounts(struct workload *workload)
     }
 }
 
+static void open_tallies(struct workload *workload)
+{
+    shardctl_ok(workload->bed, "ddl",
+                "CREATE TABLE tallies (writer int PRIMARY KEY, total int NOT NULL);"
+                "GRANT SELECT, UPDATE ON tallies TO " APPLICATION_USER);
+    shardctl_ok(workload->bed, "table", "add", "tallies", "--reference");
+    shardctl_ok(workload->bed, "sql", "--reference",
+                text_of("INSERT INTO tallies SELECT generate_series(0, %d), 0",
+                        workload->shared.options.writers - 1));
+}
+
 static void join_writers(struct workload *workload)
 {
-    workload->stopping = true;
+    workload->shared.stopping = true;
     while (workload->running > 0)
         pthread_join(workload->writers[--workload->running].thread, NULL);
 }
@@ -275,7 +80,7 @@ static void destroy_workload(void *thing)
     struct workload *workload = thing;
 
     /* A failed test may have left the writers waiting for a lock. */
-    workload->stopping = true;
+    workload->shared.stopping = true;
     for (size_t i = 0; workload->running > 0 && i < workload->databases; i++) {
         const struct server *server = workload->bed->databases[i]->server;
         if (server->pid != 0)
@@ -283,10 +88,10 @@ static void destroy_workload(void *thing)
                                             " WHERE usename <> current_user");
     }
     join_writers(workload);
-    for (int i = 0; i < workload->options.writers; i++)
+    for (int i = 0; i < workload->shared.options.writers; i++)
         free(workload->writers[i].complaint);
-    for (int i = 0; i < workload->ledger.count; i++)
-        free(workload->ledger.accounts[i].entries);
+    for (int i = 0; i < workload->shared.ledger.count; i++)
+        free(workload->shared.ledger.accounts[i].entries);
 }
 
 struct workload *workload_start(struct testbed *bed, struct workload_options options)
@@ -296,40 +101,46 @@ struct workload *workload_start(struct testbed *bed, struct workload_options opt
     options.writers = options.writers ? options.writers : 2;
     options.accounts = options.accounts ? options.accounts : 64;
     options.entries = options.entries ? options.entries : 8;
+    options.rest_ms = options.rest_ms ? options.rest_ms : 3;
     assert_in_range(options.writers, 1, options.accounts);
 
     workload->bed = bed;
     workload->databases = bed->count;
-    workload->options = options;
+    workload->shared.options = options;
     workload->router = testbed_router(bed, options.stale ? testbed_copy_catalog(bed) : NULL);
-    workload->ledger.count = options.accounts;
-    workload->ledger.accounts = test_memory((size_t)options.accounts * sizeof(struct account));
+    workload_use_routers(workload, NULL, NULL);
+    workload->shared.outage = options.outages;
+    workload->shared.ledger.count = options.accounts;
+    workload->shared.ledger.accounts =
+        test_memory((size_t)options.accounts * sizeof(struct account));
     workload->writers = test_memory((size_t)options.writers * sizeof(struct writer));
     for (int i = 0; i < options.writers; i++) {
-        workload->writers[i].workload = workload;
+        workload->writers[i].shared = &workload->shared;
         workload->writers[i].index = i;
         workload->writers[i].random = options.seed * 1000 + (unsigned)i;
     }
     test_defer(destroy_workload, workload);
 
     open_accounts(workload);
+    if (options.all_shards)
+        open_tallies(workload);
     workload_continue(workload);
     return workload;
 }
 
 void workload_continue(struct workload *workload)
 {
-    workload->stopping = false;
-    for (; workload->running < workload->options.writers; workload->running++) {
+    workload->shared.stopping = false;
+    for (; workload->running < workload->shared.options.writers; workload->running++) {
         struct writer *writer = &workload->writers[workload->running];
-        assert_int_equal(pthread_create(&writer->thread, NULL, write_until_stopped, writer), 0);
+        assert_int_equal(pthread_create(&writer->thread, NULL, writer_run, writer), 0);
     }
     workload_await(workload, WARM_UP_OPERATIONS);
 }
 
 static void assert_no_complaint(const struct workload *workload)
 {
-    for (int i = 0; i < workload->options.writers; i++)
+    for (int i = 0; i < workload->shared.options.writers; i++)
         if (workload->writers[i].complaint)
             test_fail("a writer complains: %s", (const char *)workload->writers[i].complaint);
 }
@@ -356,17 +167,104 @@ void workload_stop(struct workload *workload)
     assert_no_complaint(workload);
 }
 
+void workload_use_routers(struct workload *workload, shardring *one, shardring *other)
+{
+    assert_int_equal(workload->running, 0);
+    workload->shared.routers[0] = one ? one : workload->router;
+    workload->shared.routers[1] = other ? other : workload->router;
+}
+
+void workload_begin_outage(struct workload *workload)
+{
+    workload->shared.outage = true;
+}
+
+/* For a moment after a slow login has failed, a router repeats that failure. */
+static void await_service(const struct ledger *ledger, shardring *router)
+{
+    for (int i = 0; i < ledger->count; i++) {
+        const shardring_key key = shardring_key_int(ledger->accounts[i].key);
+        PGresult *result = NULL;
+
+        for (int64_t deadline = test_deadline();
+             !(result = shardring_exec(router, key, "SELECT", 0, NULL, NULL));)
+            test_wait(deadline, "a router to serve every key again");
+        PQclear(result);
+    }
+}
+
+void workload_end_outage(struct workload *workload)
+{
+    workload_stop(workload);
+    for (int i = 0; workload->shared.outage && i < 2; i++)
+        await_service(&workload->shared.ledger, workload->shared.routers[i]);
+    workload->shared.outage = false;
+}
+
+void workload_begin_lag(struct workload *workload)
+{
+    workload_stop(workload);
+    workload->shared.lagging = true;
+}
+
+void workload_lose_server(struct workload *workload, const struct server *server)
+{
+    workload_stop(workload);
+    ledger_lose_server(&workload->shared.ledger, workload->bed, server);
+}
+
+void workload_end_lag(struct workload *workload, const char *report)
+{
+    workload_stop(workload);
+    workload->shared.lagging = false;
+    workload->kept += ledger_end_lag(&workload->shared.ledger, workload->bed, report);
+}
+
 void workload_check(struct workload *workload)
 {
     workload_stop(workload);
-    ledger_check_shards(&workload->ledger, workload->bed);
+    ledger_check_shards(&workload->shared.ledger, workload->bed);
 }
 
 void workload_check_routed(struct workload *workload)
 {
-    workload_stop(workload);
-
     shardring *router = testbed_router(workload->bed, testbed_copy_catalog(workload->bed));
-    ledger_check_routed(&workload->ledger, router);
+
+    workload_check_through(workload, router);
     test_release(router);
+}
+
+void workload_check_through(struct workload *workload, shardring *router)
+{
+    workload_stop(workload);
+    ledger_check_routed(&workload->shared.ledger, router);
+}
+
+void workload_check_tallies(struct workload *workload, struct database *shard)
+{
+    workload_stop(workload);
+    for (int i = 0; i < workload->shared.options.writers; i++) {
+        const struct writer *writer = &workload->writers[i];
+        const int64_t total =
+            query_integer(as_superuser(shard), "SELECT total FROM tallies WHERE writer = %d", i);
+
+        if (total < writer->least_tally || total > writer->most_tally)
+            test_fail("a shard has %" PRId64 " reference writes of writer %d, not %d to %d", total,
+                      i, writer->least_tally, writer->most_tally);
+    }
+}
+
+void workload_count(struct workload *workload, struct workload_counts *sum)
+{
+    workload_stop(workload);
+    sum->kept += workload->kept;
+    for (int i = 0; i < workload->shared.options.writers; i++) {
+        const struct workload_counts *counts = &workload->writers[i].counts;
+
+        sum->writes += counts->writes;
+        sum->reads += counts->reads;
+        sum->fanouts += counts->fanouts;
+        sum->reference_writes += counts->reference_writes;
+        sum->failures += counts->failures;
+    }
 }

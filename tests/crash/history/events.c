@@ -1,0 +1,296 @@
+/* The kinds of event that the history checker lets happen while shardctl runs. */
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/crash/history/history.h"
+
+enum { STEP_LIMIT_MS = 300, STOPS_AFTER_A_FAILOVER = 3 };
+
+static int draw(struct history *history, int count)
+{
+    return history_draw(&history->event_random, count);
+}
+
+/* Lets things run for a random time, of which the scale is drawn too. */
+static void let_time_pass(struct history *history, int most_ms)
+{
+    usleep((useconds_t)draw(history, 1000 * most_ms >> draw(history, 5)));
+}
+
+/* Lets the run begin up to so many more steps. */
+static void let_steps_pass(struct history *history, int most)
+{
+    for (int left = draw(history, most + 1); left > 0; left--)
+        if (!runs_await_step(history, STEP_LIMIT_MS) ||
+            strcmp(history->change.run->step, "purge") == 0)
+            break;
+    let_time_pass(history, 30);
+}
+
+/* Suspends the run. False if it has ended. */
+static bool suspend(const struct run *run)
+{
+    siginfo_t state = {0};
+
+    process_signal(run->process, SIGSTOP);
+    return run->process->pid != 0 &&
+           waitid(P_PID, (id_t)run->process->pid, &state, WSTOPPED | WEXITED | WNOWAIT) == 0 &&
+           state.si_code == CLD_STOPPED;
+}
+
+static void begin_outage(struct history *history)
+{
+    history->change.had_outage = history->change.run->disturbed = true;
+    workload_begin_outage(history->workload);
+}
+
+static void run_on_server(const struct server *server, const char *sql)
+{
+    PGconn *connection = server_connect(server);
+
+    run_sql(connection, "%s", sql);
+    test_release(connection);
+}
+
+static bool kill_run(struct history *history)
+{
+    struct run *run = history->change.run;
+
+    process_signal(run->process, SIGKILL);
+    if (process_wait(run->process)->status != 128 + SIGKILL)
+        return false;
+    while (runs_await_step(history, 0))
+        continue;
+    history_note(history, "  killed in %s", run->step);
+    ++*history_count(&history->totals->kills, run->step);
+    history->totals->kill_count++;
+    return true;
+}
+
+static void maybe_kill_run(struct history *history)
+{
+    if (draw(history, 2) == 0)
+        kill_run(history);
+}
+
+static bool interrupt(struct history *history)
+{
+    struct run *run = history->change.run;
+
+    run->disturbed = true;
+    process_signal(run->process, SIGTERM);
+    return process_wait(run->process)->status != 0;
+}
+
+static bool crash(struct history *history)
+{
+    struct server *server = history->servers[draw(history, SERVERS)];
+
+    history_note(history, "  port %d crashes", server->port);
+    begin_outage(history);
+    server_crash(server);
+    maybe_kill_run(history);
+    server_start(server);
+    return true;
+}
+
+static bool cut(struct history *history)
+{
+    const int index = draw(history, SERVERS);
+
+    history_note(history, "  the link to port %d is cut", history->servers[index]->port);
+    begin_outage(history);
+    link_cut(history->links[index]);
+    return true;
+}
+
+/* What was on its way arrives late, perhaps from a shardctl that is dead by then, or never. */
+static bool freeze(struct history *history)
+{
+    const int index = draw(history, SERVERS);
+    struct link *link = history->links[index];
+
+    history_note(history, "  the link to port %d freezes", history->servers[index]->port);
+    begin_outage(history);
+    (draw(history, 2) == 0 ? link_freeze : link_freeze_open)(link);
+    let_time_pass(history, 1500);
+    maybe_kill_run(history);
+    if (draw(history, 3) == 0) {
+        history_note(history, "  it is cut");
+        link_cut(link);
+    }
+    link_thaw(link);
+    return true;
+}
+
+const char *events_old_catalog(struct history *history)
+{
+    const char *copy = text_of("%s/catalog.db", scratch_directory());
+
+    file_copy(history->old_catalogs[draw(history, history->changes + 1)], copy);
+    return copy;
+}
+
+static bool wake_stale_router(struct history *history)
+{
+    if (history->change.failed_over)
+        return false;
+    workload_stop(history->workload);
+    if (history->stale_router)
+        test_release(history->stale_router);
+    history->stale_router = testbed_router(history->bed, events_old_catalog(history));
+    workload_use_routers(history->workload, NULL, history->stale_router);
+    workload_continue(history->workload);
+    return true;
+}
+
+/* The run goes on as the rival, and one on the other catalog takes its place. */
+static void start_rival(struct history *history)
+{
+    struct change *change = &history->change;
+
+    change->rival = change->run;
+    change->rival->disturbed = true;
+    runs_take_up(history, history->rival_catalog);
+}
+
+static bool compete(struct history *history)
+{
+    if (history->change.rival)
+        return false;
+    start_rival(history);
+    return true;
+}
+
+/* An operator loses its sessions, and comes back when another has got some way. */
+static bool take_over(struct history *history)
+{
+    struct run *away = history->change.run;
+
+    if (history->change.rival || !suspend(away))
+        return false;
+    for (int i = 0; i < SERVERS; i++)
+        run_on_server(history->servers[i], "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+                                           " WHERE usename = '" OPERATOR_USER "'");
+    start_rival(history);
+    let_steps_pass(history, 8);
+    maybe_kill_run(history);
+    process_signal(away->process, SIGCONT);
+    return true;
+}
+
+static void close_router(void *router)
+{
+    shardring_close(router);
+}
+
+/* After a failover some keys may have no owner, and the writers should go on to the others. */
+static shardring *impatient_router(const char *catalog)
+{
+    return test_defer(close_router,
+                      shardring_open(catalog,
+                                     LIST("user", APPLICATION_USER, "password",
+                                          APPLICATION_PASSWORD, "wait_timeout", "20ms"),
+                                     NULL));
+}
+
+/* As the manual asks after a failover. */
+static void advance_sequences(struct history *history, const struct server *server)
+{
+    struct testbed *bed = history->bed;
+
+    for (size_t i = 0; i < bed->count; i++)
+        if (bed->databases[i]->server == server && testbed_has_table(bed, i, "entries"))
+            run_sql(as_superuser(bed->databases[i]),
+                    "SELECT setval('entries_id_seq', nextval('entries_id_seq') + 100000)");
+}
+
+static void promote(struct history *history, struct server *server, const char *standby)
+{
+    struct change *change = &history->change;
+
+    history_note(history, "  it takes over, in %s", change->run->step);
+    begin_outage(history);
+    server_crash(server);
+    workload_lose_server(history->workload, server);
+    maybe_kill_run(history);
+    server_fail_over(server, standby);
+    advance_sequences(history, server);
+    change->failed_over = true;
+    change->stops = STOPS_AFTER_A_FAILOVER;
+
+    workload_use_routers(history->workload, impatient_router(events_old_catalog(history)),
+                         impatient_router(events_old_catalog(history)));
+    workload_continue(history->workload);
+}
+
+static bool is_closing(const struct change *change)
+{
+    return runs_announced(change->said, "close") ||
+           runs_announced(file_read(change->run->process->err_path, NULL), "close");
+}
+
+/*
+ * A standby with a slot falls behind, and takes over a few steps later. It has every earlier change
+ * and the new shards' schemas, and the change is still open: the promises cover no other failover.
+ */
+static bool fail_over(struct history *history)
+{
+    struct change *change = &history->change;
+    struct run *run = change->run;
+    struct server *server = history->servers[draw(history, SERVERS)];
+
+    if (!change->moving || change->lagging || change->rival || !suspend(run))
+        return false;
+    if (is_closing(change)) {
+        process_signal(run->process, SIGCONT);
+        return false;
+    }
+
+    history_note(history, "  the standby of port %d falls behind, in %s", server->port, run->step);
+    change->lagging = run->disturbed = true;
+    workload_begin_lag(history->workload);
+    run_on_server(server, "SELECT pg_create_physical_replication_slot('standby', true)");
+    const char *standby = server_lagging_standby(server);
+    workload_continue(history->workload);
+    process_signal(run->process, SIGCONT);
+    let_steps_pass(history, 8);
+
+    if (suspend(run) && !is_closing(change))
+        promote(history, server, standby);
+    else
+        run_on_server(server, "SELECT pg_drop_replication_slot('standby')");
+    process_signal(run->process, SIGCONT);
+    test_release((void *)standby);
+    return change->failed_over;
+}
+
+static const struct event_kind {
+    const char *name;
+    int weight;
+    bool (*happen)(struct history *history); /* false if it could not, this time */
+} kinds[] = {
+    {"kill alone", 100, kill_run},
+    {"interrupt", 3, interrupt},
+    {"crash", 8, crash},
+    {"failover", 14, fail_over},
+    {"cut", 8, cut},
+    {"freeze", 5, freeze},
+    {"rival", 2, compete},
+    {"takeover", 4, take_over},
+    {"stale router", 6, wake_stale_router},
+};
+
+void events_happen(struct history *history)
+{
+    const struct event_kind *kind = NULL;
+
+    do
+        kind = &kinds[draw(history, COUNT_OF(kinds))];
+    while (draw(history, HEAVIEST) >= kind->weight);
+
+    history_note(history, "  next, in %s: %s", history->change.run->step, kind->name);
+    if (kind->happen(history))
+        ++*history_count(&history->totals->events, kind->name);
+}

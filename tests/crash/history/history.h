@@ -1,0 +1,131 @@
+/* What the parts of the history checker share. tests/crash/test_history.c says what it does. */
+#pragma once
+
+#include <stdio.h>
+
+#include "tests/support/cluster/workload.h"
+
+enum { SERVERS = 3, ACCOUNTS = 24, MOST_CHANGES = 24, MOST_NAMES = 24, LONGEST_NAME = 23 };
+
+/* Kinds of change and of event are drawn by weights from 1 to this. */
+enum { HEAVIEST = 100 };
+
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
+
+/* Counts by name, in the order in which the names came up. */
+struct tally {
+    int names;
+    struct count {
+        char name[LONGEST_NAME + 1];
+        int64_t value;
+    } counts[MOST_NAMES];
+};
+
+/* Of the whole run, which may use many clusters. */
+struct totals {
+    struct tally changes, outcomes, events;
+    struct tally kills, milliseconds; /* by step; how long it last took */
+    int kill_count, kills_wanted;
+    struct workload_counts work;
+};
+
+/* One shardctl. */
+struct run {
+    struct process *process;
+    FILE *output; /* its stderr, as far as it has been read */
+    char step[LONGEST_NAME + 1];
+    int64_t step_began;
+    bool aborts;
+    bool disturbed; /* something has happened that may make it fail */
+};
+
+/* The change under way. */
+struct change {
+    const struct change_kind *kind;
+    const char *shard, *value; /* what it is about */
+    const char *said;          /* by those of its runs that have ended */
+    struct run *run;           /* the one that the events aim at */
+    struct run *rival;         /* another, or NULL */
+    int stops;                 /* how often a failover may still stop a run */
+    bool moving;               /* a move has begun, so new shards are filled */
+    bool may_abort, must_abort, had_outage, lagging, failed_over;
+};
+
+/* One cluster, and all that has happened to it. */
+struct history {
+    struct totals *totals;
+    unsigned seed;
+    unsigned change_random, event_random; /* apart, so that timing alters few of the changes */
+    int64_t began;
+    const char *log_path, *said_path; /* what a failure prints */
+    bool passed;
+
+    struct testbed *bed;
+    struct server *servers[SERVERS];
+    struct link *links[SERVERS];
+    const char *rival_catalog;
+    const char *old_catalogs[MOST_CHANGES]; /* as it was before each change */
+    struct workload *workload;
+    shardring *stale_router; /* the writers' second, or NULL */
+
+    /* As of the last rest. */
+    json_t *status;
+    int64_t last_id;
+    int changes, backfills, loads;
+    bool has_column, has_index;
+
+    struct change change;
+};
+
+/* history.c: drawing, noting and counting. */
+
+/* A number from 0 to `count` - 1. */
+int history_draw(unsigned *random, int count);
+/* Adds a line to what a failure prints. */
+void history_note(struct history *history, const char *pattern, ...) FORMAT_AT(2);
+int64_t *history_count(struct tally *tally, const char *name);
+void history_print(const struct totals *totals);
+
+/* runs.c: the shardctl processes of a change. */
+
+/* Starts shardctl as the change's run, on the testbed's catalog if `catalog` is NULL. */
+void runs_start(struct history *history, const char *catalog, const char *const *arguments);
+/* The same with `resume` or, less often, `abort`. */
+void runs_take_up(struct history *history, const char *catalog);
+/* Waits until the run begins a step. False if it ends, or `limit_ms` pass, first. */
+bool runs_await_step(struct history *history, int limit_ms);
+/* Waits for a random instant of the run. False if it ends first. */
+bool runs_await_instant(struct history *history);
+/* Whether this output of shardctl announces the step. */
+bool runs_announced(const char *output, const char *step);
+/* Waits for the run's end, and fails if it has failed without a reason. True if it succeeded. */
+bool runs_end(struct history *history, struct run *run);
+
+/* changes.c: the kinds of change. */
+
+struct change_kind {
+    const char *name;
+    int weight;
+    bool moves;
+    /* shardctl's arguments, or NULL if the cluster allows no such change now. */
+    const char *const *(*propose)(struct history *history);
+    /* After it has been done: asserts its effect, or notes it for changes_check_data. */
+    void (*done)(struct history *history);
+};
+
+/* Draws a change, and starts it. */
+void changes_start(struct history *history);
+/* Asserts that each shard has the backfills, loads and schema changes that were done, once. */
+void changes_check_data(struct history *history);
+/* The shards of the cluster, as of the last rest. */
+int changes_shard_count(const struct history *history);
+const char *changes_shard(const struct history *history, int index);
+/* Makes the database for a new shard on that server, and returns the shard's name. */
+const char *changes_new_shard(struct history *history, int server);
+
+/* events.c: what happens to a change. */
+
+/* Draws an event, and lets it happen now. */
+void events_happen(struct history *history);
+/* A catalog of this cluster from before some earlier change, for one router to keep. */
+const char *events_old_catalog(struct history *history);
