@@ -104,8 +104,10 @@ static void abandon_queue(struct batch *batch, struct queue *queue)
 /* Between passes, a request holds no connection. */
 static void drop_request(struct queue *queue)
 {
-    if (queue->request)
+    if (queue->request) {
         shardring_error_free(queue->request->error);
+        request_end(queue->request);
+    }
     free(queue->request);
     queue->request = NULL;
 }
@@ -118,6 +120,7 @@ static void free_queues(struct batch *batch)
     free(batch->awaited);
     free(batch->sockets);
     error_clear(&batch->no_owner);
+    view_release(batch->router, batch->view);
 }
 
 static bool may_share_pipeline(const struct batch *batch, const shardring_statement *statement)
@@ -130,7 +133,7 @@ static bool may_share_pipeline(const struct batch *batch, const shardring_statem
 /* Puts the unfinished statements in queues, by the newest view. */
 static bool make_queues(struct batch *batch)
 {
-    const struct view *view = router_view(batch->router);
+    const struct view *view = view_hold(batch->router);
     const size_t shards = view->map->shard_count;
 
     free_queues(batch);
@@ -159,7 +162,7 @@ static bool make_queues(struct batch *batch)
 
 static bool view_has_changed(const struct batch *batch)
 {
-    return router_view(batch->router) != batch->view;
+    return view_is_stale(batch->router, batch->view);
 }
 
 static bool can_send(const struct queue *queue)
@@ -195,7 +198,7 @@ static void start_request(struct batch *batch, struct queue *queue, enum request
                          .flags = statement->flags,
                          .statement = statement,
                          .error = error,
-                         .view = batch->view,
+                         .view = view_share(batch->view),
                          .pool = queue->pool,
                          .connection = queue->pipeline ? queue->pipeline->connection : NULL};
     request_report(queue->request, outcome);

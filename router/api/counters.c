@@ -13,14 +13,22 @@ int shardring_version(void)
     return (int)(major * 10000 + minor * 100 + strtol(end + 1, NULL, 10));
 }
 
-const char *shardring_shard(shardring *router, size_t index)
+const char *shardring_locate(shardring *router, shardring_key key)
 {
-    const struct view *view = router_view(router);
-
-    return index < view->map->shard_count ? view->shards[index].name : NULL;
+    return locator_find(&router->locator, key.token);
 }
 
-/* A shard has had a pool for each of its addresses. */
+const char *shardring_shard(shardring *router, size_t index)
+{
+    router_claim(router);
+
+    const struct view *view = view_hold(router);
+    const char *name = index < view->map->shard_count ? view->pools[index]->record->name : NULL;
+
+    view_release(router, view);
+    return name;
+}
+
 uint64_t shardring_count(shardring *router, const char *shard, shardring_counter counter)
 {
     uint64_t count = 0;
@@ -29,9 +37,9 @@ uint64_t shardring_count(shardring *router, const char *shard, shardring_counter
         return 0;
     router_claim(router);
     pthread_mutex_lock(&router->lock);
-    for (struct pool *pool = router->pools; pool; pool = pool->next)
-        if (!shard || strcmp(pool->shard->name, shard) == 0)
-            count += atomic_load_explicit(&pool->counts[counter], memory_order_relaxed);
+    for (struct shard_record *record = router->records; record; record = record->next)
+        if (!shard || strcmp(record->name, shard) == 0)
+            count += atomic_load_explicit(&record->counts[counter], memory_order_relaxed);
     pthread_mutex_unlock(&router->lock);
     return count;
 }

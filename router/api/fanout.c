@@ -288,7 +288,10 @@ bool fanout_run(shardring *router, const shardring_statement *statement, struct 
     }
     free(fanout.types);
     free(fanout.settings);
-    return driver_finish(&fanout.request, error);
+
+    const bool served = driver_finish(&fanout.request, error);
+    request_end(&fanout.request);
+    return served;
 }
 
 bool shardring_fanout(shardring *router, const shardring_statement *statement,

@@ -121,7 +121,7 @@ static enum request_outcome lock_all(struct writer *writer)
         struct part *part = &writer->parts[writer->count++];
         part->shard = map->shards[i].name;
         if (!lock_part(writer, part))
-            return router_view(writer->router) == writer->view ? ATTEMPT_FAILED : ATTEMPT_OLD_MAP;
+            return view_is_stale(writer->router, writer->view) ? ATTEMPT_OLD_MAP : ATTEMPT_FAILED;
         if (state_number(part->state, REFERENCE_REVISION) > map->revision)
             return ATTEMPT_OLD_MAP;
     }
@@ -216,12 +216,10 @@ static enum request_outcome finish_last_write(struct writer *writer)
 }
 
 /* Ends with every shard locked and up to date, by a map that none of them knows to be old. */
-static bool prepare(struct writer *writer)
+static bool prepare(struct writer *writer, struct request *request)
 {
-    struct request request = {.router = writer->router, .target = TARGET_ALL};
-
-    while (driver_run(&request) == REQUEST_ATTEMPT) {
-        writer->view = request.view;
+    while (driver_run(request) == REQUEST_ATTEMPT) {
+        writer->view = request->view;
 
         enum request_outcome outcome = lock_all(writer);
         if (outcome == ATTEMPT_SERVED)
@@ -231,9 +229,9 @@ static bool prepare(struct writer *writer)
 
         unlock_all(writer); /* which fetches a newer map that a shard has reported */
         error_clear(&writer->error);
-        request_report(&request, outcome);
+        request_report(request, outcome);
     }
-    return driver_finish(&request, &writer->error);
+    return driver_finish(request, &writer->error);
 }
 
 /* Runs the work on the first shard, and returns the signed write. */
@@ -284,11 +282,13 @@ bool reference_write(shardring *router, reference_work *work, void *context,
                      shardring_error **error)
 {
     struct writer writer = {.router = router};
-    PGresult *write = prepare(&writer) ? capture(&writer, work, context) : NULL;
+    struct request request = {.router = router, .target = TARGET_ALL};
+    PGresult *write = prepare(&writer, &request) ? capture(&writer, work, context) : NULL;
     const bool done = write && commit_all(&writer, write);
 
     PQclear(write);
     unlock_all(&writer);
+    request_end(&request);
     if (error_has_sqlstate(writer.error, "55P03") &&
         shardring_error_code(writer.error) == SHARDRING_SQL)
         error_recode(&writer.error, SHARDRING_TIMEOUT);

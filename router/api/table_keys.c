@@ -10,18 +10,23 @@
 #define SQLSTATE_SEQUENCE_EXHAUSTED "2200H"
 #define SQLSTATE_NO_PRIVILEGE "42501"
 
-/* The table may have been registered since the map was read, so ask the shards before failing. */
+/*
+ * The table may have been registered since the map was read, so ask the shards before failing. Sets
+ * `view`, which the table is part of, for the caller to release.
+ */
 static const struct table *sharded_table(shardring *router, const char *name,
-                                         shardring_error **error)
+                                         const struct view **view, shardring_error **error)
 {
-    const struct view *view = router_view(router);
-    const struct table *table = table_named(view->map, name, NULL);
+    router_claim(router);
+    *view = view_hold(router);
 
+    const struct table *table = table_named((*view)->map, name, NULL);
     if (table && table->role == TABLE_SHARDED)
         return table;
-    router_claim(router);
-    refresh_by_survey(router, view, NULL);
-    table = table_named(router_view(router)->map, name, error);
+    refresh_by_survey(router, *view, NULL);
+    view_release(router, *view);
+    *view = view_hold(router);
+    table = table_named((*view)->map, name, error);
     if (!table || table->role == TABLE_SHARDED)
         return table;
     fail(error, SHARDRING_MISUSE, "table %s is not sharded, so it has no key", table->name);
@@ -34,8 +39,12 @@ bool shardring_key_parse(shardring *router, const char *table, const char *text,
     if (!router || !table || !text || !key)
         return fail(error, SHARDRING_MISUSE, "the router, table, text or key is NULL");
 
-    const struct table *found = sharded_table(router, table, error);
-    return found && key_parse(found->kind, text, strlen(text), key, error);
+    const struct view *view = NULL;
+    const struct table *found = sharded_table(router, table, &view, error);
+    const bool parsed = found && key_parse(found->kind, text, strlen(text), key, error);
+
+    view_release(router, view);
+    return parsed;
 }
 
 static bool fail_next_value(shardring_error **error, shardring_error *cause)
@@ -57,20 +66,15 @@ static bool fail_no_sequence(shardring_error **error, const struct table *table)
                              "plain nextval() as its default.");
 }
 
-bool shardring_next_id(shardring *router, const char *table, int64_t *id, shardring_error **error)
+static bool next_id(shardring *router, const struct table *table, int64_t *id,
+                    shardring_error **error)
 {
-    if (!router || !table || !id)
-        return fail(error, SHARDRING_MISUSE, "the router, table or id is NULL");
-
-    const struct table *found = sharded_table(router, table, error);
-    if (!found)
-        return false;
-    if (found->kind != SHARDRING_KEY_INT)
-        return fail_no_sequence(error, found);
+    if (table->kind != SHARDRING_KEY_INT)
+        return fail_no_sequence(error, table);
 
     /* Every shard that owns tokens has a range of ids of its own, and a wasted id does no harm. */
     const shardring_statement statement = {
-        .sql = sql_router_next_id, .count = 2, .values = (const char *[]){found->name, found->key}};
+        .sql = sql_router_next_id, .count = 2, .values = (const char *[]){table->name, table->key}};
     struct request request = {.router = router,
                               .target = TARGET_ANY,
                               .skip_sqlstate = SQLSTATE_SEQUENCE_EXHAUSTED,
@@ -84,5 +88,18 @@ bool shardring_next_id(shardring *router, const char *table, int64_t *id, shardr
     if (has_value)
         *id = strtoll(PQgetvalue(result, 0, 0), NULL, 10);
     PQclear(result);
-    return has_value || fail_no_sequence(error, found);
+    return has_value || fail_no_sequence(error, table);
+}
+
+bool shardring_next_id(shardring *router, const char *table, int64_t *id, shardring_error **error)
+{
+    if (!router || !table || !id)
+        return fail(error, SHARDRING_MISUSE, "the router, table or id is NULL");
+
+    const struct view *view = NULL;
+    const struct table *found = sharded_table(router, table, &view, error);
+    const bool taken = found && next_id(router, found, id, error);
+
+    view_release(router, view);
+    return taken;
 }

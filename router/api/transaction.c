@@ -19,7 +19,7 @@ static int note_listen(PGEventId event, void *information, void *connection)
     return true;
 }
 
-static PGconn *lend(struct request *request, shardring_error **error)
+static PGconn *start_loan(struct request *request, shardring_error **error)
 {
     shardring *router = request->router;
 
@@ -36,6 +36,7 @@ static PGconn *lend(struct request *request, shardring_error **error)
     PQregisterEventProc(connection->postgres, note_listen, "shardring", connection);
     connection->sent_listen = false;
     connection->dirty = true;
+    connection->view = view_share(request->view);
 
     pthread_mutex_lock(&router->lock);
     connection->read_only = is_read_only(request->flags);
@@ -43,6 +44,14 @@ static PGconn *lend(struct request *request, shardring_error **error)
     router->loans = connection;
     pthread_mutex_unlock(&router->lock);
     return connection->postgres;
+}
+
+static PGconn *lend(struct request *request, shardring_error **error)
+{
+    PGconn *postgres = start_loan(request, error);
+
+    request_end(request);
+    return postgres;
 }
 
 PGconn *shardring_begin(shardring *router, shardring_key key, unsigned flags,
@@ -153,6 +162,14 @@ static bool commit(struct connection *connection, shardring_error **error)
     return ok;
 }
 
+static void give_back(shardring *router, struct connection *loan)
+{
+    const struct view *view = loan->view;
+
+    refresh_release(router, loan);
+    view_release(router, view);
+}
+
 bool shardring_commit(shardring *router, PGconn *connection, shardring_error **error)
 {
     struct connection *loan = end_loan(router, connection);
@@ -170,7 +187,7 @@ bool shardring_commit(shardring *router, PGconn *connection, shardring_error **e
         error_shard(error, loan->shard->name);
         pool_count(loan->pool, SHARDRING_ERRORS);
     }
-    refresh_release(router, loan);
+    give_back(router, loan);
     return ok;
 }
 
@@ -181,5 +198,5 @@ void shardring_rollback(shardring *router, PGconn *connection)
     if (!loan)
         return;
     reclaim(loan, NULL);
-    refresh_release(router, loan);
+    give_back(router, loan);
 }

@@ -63,5 +63,6 @@ PGresult *driver_result(struct request *request, shardring_error **error)
 {
     if (driver_finish(request, error))
         refresh_release(request->router, request->connection);
+    request_end(request);
     return request->result;
 }

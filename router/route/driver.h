@@ -9,5 +9,5 @@ void driver_step(struct request *request);
 enum request_state driver_run(struct request *request);
 /* Runs a request that needs no more attempts by its caller. A failure moves to `error`. */
 MUST_CHECK bool driver_finish(struct request *request, shardring_error **error);
-/* The same for one with a statement. It releases the connection, and is NULL on failure. */
+/* The same for one with a statement. It also ends the request, and is NULL on failure. */
 PGresult *driver_result(struct request *request, shardring_error **error);

@@ -31,8 +31,10 @@ static void save_view(shardring *router)
     if (router->catalog_unsafe)
         return;
     pthread_mutex_lock(&router->catalog_lock);
-    catalog_offer_map(router->catalog, router_view(router)->map);
+    const struct view *view = view_hold(router);
+    catalog_offer_map(router->catalog, view->map);
     pthread_mutex_unlock(&router->catalog_lock);
+    view_release(router, view);
 }
 
 static bool has_new_shard(const struct map *map, const struct map *known)
@@ -65,13 +67,15 @@ void refresh_fetch_and_release(shardring *router, struct connection *connection)
     pool_release(connection);
 
     struct map *map = rows ? map_from_result(rows, NULL) : NULL;
-    const struct map *known = router_view(router)->map;
+    const struct view *known = view_hold(router);
 
     PQclear(rows);
-    if (!map || map->revision <= known->revision || !find_users(router, map, known, sender))
+    if (!map || map->revision <= known->map->revision ||
+        !find_users(router, map, known->map, sender))
         map_free(map);
-    else if (router_adopt(router, map))
+    else if (view_adopt(router, map))
         save_view(router);
+    view_release(router, known);
 }
 
 /* One thread fetches each revision, once. If that fails, the next refusal fetches it. */
@@ -79,7 +83,7 @@ void refresh_release(shardring *router, struct connection *connection)
 {
     const int64_t revision = connection->revision;
 
-    if (revision > router_view(router)->map->revision && !connection->broken &&
+    if (revision > atomic_load(&router->revision) && !connection->broken &&
         atomic_exchange(&router->revision_sought, revision) != revision)
         refresh_fetch_and_release(router, connection);
     else
@@ -111,7 +115,8 @@ static void survey(shardring *router, const struct view *stale, const struct poo
     const size_t count = stale->map->shard_count;
     int answers = 0;
 
-    for (size_t i = 0; i < count && answers < ENOUGH_ANSWERS && router_view(router) == stale; i++) {
+    for (size_t i = 0; i < count && answers < ENOUGH_ANSWERS && !view_is_stale(router, stale);
+         i++) {
         struct pool *pool = stale->pools[router->survey_start++ % count];
 
         /* A shard that was removed before an upgrade stays outdated, but has a newer map. */
@@ -120,9 +125,9 @@ static void survey(shardring *router, const struct view *stale, const struct poo
     }
     router->survey_answered = answers > 0;
 
-    struct map *stored = router_view(router) == stale ? read_catalog(router) : NULL;
+    struct map *stored = view_is_stale(router, stale) ? NULL : read_catalog(router);
     if (stored)
-        router_adopt(router, stored);
+        view_adopt(router, stored);
 }
 
 /* Another thread's survey will serve this one too, but it may be stuck on a frozen server. */
@@ -141,12 +146,12 @@ bool refresh_by_survey(shardring *router, const struct view *stale, const struct
         return true;
 
     const int64_t start = clock_now();
-    if (router_view(router) == stale && (!failed || start >= router->next_survey)) {
+    if (!view_is_stale(router, stale) && (!failed || start >= router->next_survey)) {
         survey(router, stale, failed);
 
         /* However many calls fail on a dead shard, the live ones are asked a tenth of the time. */
         const int64_t now = clock_now(),
-                      interval = router_view(router) == stale ? 9 * (now - start) : 0;
+                      interval = view_is_stale(router, stale) ? 0 : 9 * (now - start);
         router->next_survey = now + clock_earlier(interval, LONGEST_INTERVAL);
     }
     const bool answered = router->survey_answered;

@@ -1,4 +1,4 @@
-/* Finding a newer map. All of it is best effort: router_view() shows whether one was found. */
+/* Finding a newer map. All of it is best effort: view_is_stale() shows whether one was found. */
 #pragma once
 
 #include "router/route/router.h"

@@ -30,7 +30,7 @@ static bool once(bool *done)
 
 static bool view_has_changed(const struct request *request)
 {
-    return router_view(request->router) != request->view;
+    return view_is_stale(request->router, request->view);
 }
 
 /* Choosing a shard */
@@ -38,7 +38,9 @@ static bool view_has_changed(const struct request *request)
 /* Finds the pool by the router's present view. Returns false if that view has none. */
 static bool look_up(struct request *request)
 {
-    const struct view *view = request->view = router_view(request->router);
+    view_release(request->router, request->view);
+
+    const struct view *view = request->view = view_hold(request->router);
 
     request->pool = NULL;
     if (request->target == TARGET_SHARD) {
@@ -74,7 +76,9 @@ static enum request_state begin_attempt(struct request *request)
 
 static struct vnode nth_vnode(const struct request *request, size_t n)
 {
-    return request->ring->vnodes[(request->first_vnode + n) % request->ring->count];
+    const struct ring *ring = &request->first_view->ring;
+
+    return ring->vnodes[(request->first_vnode + n) % ring->count];
 }
 
 /*
@@ -83,7 +87,7 @@ static struct vnode nth_vnode(const struct request *request, size_t n)
  */
 static bool choose_another_token(struct request *request)
 {
-    while (request->vnodes_passed < request->ring->count) {
+    while (request->vnodes_passed < request->first_view->ring.count) {
         const struct vnode vnode = nth_vnode(request, request->vnodes_passed++);
         size_t first_of_shard = 0;
 
@@ -106,8 +110,9 @@ static enum request_state start(struct request *request)
         return REQUEST_FAILED;
     }
     if (request->target == TARGET_ANY) {
-        request->ring = &router_view(request->router)->ring;
-        request->first_vnode = (size_t)clock_now() % request->ring->count; /* spreads the load */
+        request->first_view = view_hold(request->router);
+        request->first_vnode =
+            (size_t)clock_now() % request->first_view->ring.count; /* spreads the load */
         choose_another_token(request);
     }
     return begin_attempt(request);
@@ -376,4 +381,11 @@ static enum request_state next_state(struct request *request)
 void request_advance(struct request *request)
 {
     request->state = next_state(request);
+}
+
+void request_end(struct request *request)
+{
+    view_release(request->router, request->view);
+    view_release(request->router, request->first_view);
+    request->view = request->first_view = NULL;
 }

@@ -64,8 +64,8 @@ struct request {
     shardring_error *error;
 
     /* The present attempt. */
-    const struct view *view;
-    struct pool *pool; /* the primary's */
+    const struct view *view; /* held */
+    struct pool *pool;       /* the primary's */
     struct connection *connection;
     struct exchange exchange;
     int64_t until;
@@ -79,13 +79,16 @@ struct request {
         bool replica, prepare, connect, password; /* each is tried once */
     } retries;
 
-    /* With TARGET_ANY: the ring whose tokens are tried, from where, and how many are behind. */
-    const struct ring *ring;
+    /* With TARGET_ANY: the held view whose tokens are tried, from where, and how many are behind.
+     */
+    const struct view *first_view;
     size_t first_vnode, vnodes_passed;
 };
 
 /* Moves to the next state, once the driver has done what the present one asks. */
 void request_advance(struct request *request);
+/* Lets go of its views. It comes last, when the connections of its attempt have been given back. */
+void request_end(struct request *request);
 
 /*
  * Moves on from an attempt that the caller made by `view`. After a failure, the caller first sets

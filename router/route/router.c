@@ -1,110 +1,12 @@
-/* Opening and closing a router, replacing its view, and taking it over after a fork. */
+/* Opening and closing a router, and taking it over after a fork. */
 #include "router/route/router.h"
 
-#include <inttypes.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "router/base/text.h"
 #include "router/host/catalog.h"
-
-static bool same_login(const struct shard *one, const struct shard *other)
-{
-    bool same = strcmp(one->name, other->name) == 0 && strcmp(one->address, other->address) == 0 &&
-                text_equal(one->user, other->user) && one->replica_count == other->replica_count;
-
-    for (size_t i = 0; same && i < one->replica_count; i++)
-        same = strcmp(one->replicas[i], other->replicas[i]) == 0;
-    return same;
-}
-
-static struct pool *find_pool(const struct view *view, const struct shard *shard)
-{
-    for (size_t i = 0; view && i < view->map->shard_count; i++)
-        if (same_login(&view->shards[i], shard))
-            return view->pools[i];
-    return NULL;
-}
-
-static bool supersedes(const struct map *map, const struct view *view)
-{
-    if (!view)
-        return true;
-    if (!map->ring || strcmp(map->cluster, view->map->cluster) != 0)
-        return false;
-    if (map->revision != view->map->revision)
-        return map->revision > view->map->revision;
-    for (size_t i = 0; i < map->shard_count; i++)
-        if (!find_pool(view, &map->shards[i]))
-            return true;
-    return false;
-}
-
-/* A pool is kept from view to view for as long as its shard's addresses and user do. */
-static struct view *view_new(shardring *router, struct map *map, struct view *previous)
-{
-    struct view *view = calloc(1, sizeof *view + map->shard_count * sizeof(struct pool *));
-    struct pool *pools = router->pools;
-
-    if (!view)
-        return NULL;
-    *view =
-        (struct view){.ring = *map->ring, .shards = map->shards, .map = map, .previous = previous};
-    for (size_t i = 0; i < map->table_count; i++)
-        if (map->tables[i].role == TABLE_SHARDED)
-            view->kinds |= UINT32_C(1) << map->tables[i].kind;
-
-    size_t count = 0;
-    for (; count < map->shard_count; count++) {
-        if ((view->pools[count] = find_pool(previous, &map->shards[count])))
-            continue;
-        if (!(view->pools[count] = pool_new(&router->connector, &map->shards[count])))
-            break;
-        view->pools[count]->next = pools;
-        pools = view->pools[count];
-    }
-    if (count == map->shard_count) {
-        router->pools = pools;
-        return view;
-    }
-    for (struct pool *next; pools != router->pools; pools = next) {
-        next = pools->next;
-        pool_free(pools);
-    }
-    free(view);
-    return NULL;
-}
-
-bool router_adopt(shardring *router, struct map *map)
-{
-    pthread_mutex_lock(&router->lock);
-    struct view *old = atomic_load(&router->view);
-    struct view *view = supersedes(map, old) ? view_new(router, map, old) : NULL;
-    if (view)
-        atomic_store(&router->view, view);
-    pthread_mutex_unlock(&router->lock);
-
-    if (!view) {
-        map_free(map);
-        return false;
-    }
-    for (size_t i = 0; old && i < old->map->shard_count; i++)
-        if (!find_pool(view, &old->shards[i]))
-            pool_retire(old->pools[i]);
-    connector_log(&router->connector, SHARDRING_LOG_INFO, NULL,
-                  "routing by revision %" PRId64 " of the map, at epoch %" PRId64, map->revision,
-                  map->epoch);
-    return true;
-}
-
-const char *shardring_locate(shardring *router, shardring_key key)
-{
-    const struct view *view = router_view(router);
-
-    return view->shards[ring_lookup(&view->ring, key.token)].name;
-}
 
 /* Returns whether the mutex was held, by a thread that this process does not have. */
 static bool reset_mutex(pthread_mutex_t *mutex)
@@ -134,10 +36,14 @@ static void take_over(shardring *router)
     reset_mutex(&router->survey_lock);
     router->catalog_unsafe |= reset_mutex(&router->catalog_lock) || sqlite_is_locked();
     router->loans = NULL;
+    router->arriving = 0;
     router->revision_sought = 0;
     keyring_after_fork(router->connector.keyring);
     for (struct pool *pool = router->pools; pool; pool = pool->next)
         pool_after_fork(pool);
+    for (struct shard_record *record = router->records; record; record = record->next)
+        for (size_t i = 0; i < COUNTERS; i++)
+            record->counts[i] = 0;
 }
 
 void router_claim(shardring *router)
@@ -192,10 +98,8 @@ static bool read_catalog(shardring *router, shardring_error **error)
         fail(error, SHARDRING_MISUSE, "catalog \"%s\" has no shard yet", router->catalog);
         return error_hint(error, "Add the first one: shardctl add NAME DSN");
     }
-    if (!router_adopt(router, map))
-        return fail_no_memory(error);
-    router->connector.cluster = map->cluster;
-    return true;
+    router->connector.cluster = memcpy(router->cluster, map->cluster, sizeof router->cluster);
+    return view_adopt(router, map) || fail_no_memory(error);
 }
 
 shardring *shardring_open(const char *catalog, const char *const *options, shardring_error **error)
@@ -227,15 +131,7 @@ void shardring_close(shardring *router)
     if (!router)
         return;
     router_claim(router);
-    for (struct pool *pool = router->pools, *next; pool; pool = next) {
-        next = pool->next;
-        pool_free(pool);
-    }
-    for (struct view *view = router->view, *previous; view; view = previous) {
-        previous = view->previous;
-        map_free(view->map);
-        free(view);
-    }
+    view_free_all(router);
     keyring_close(router->connector.keyring);
     config_free(router->connector.config);
     pthread_mutex_destroy(&router->lock);

@@ -2,28 +2,36 @@
 #pragma once
 
 #include "router/map/token.h"
+#include "router/route/locator.h"
 #include "router/wire/pool.h"
 
-/* A map, and the pool of each of its shards. Immutable, and kept until the router is closed. */
+/* A map, and the pool of each of its shards. Immutable, and freed when its last holder lets go. */
 struct view {
     struct ring ring; /* a copy of the map's, which saves two loads in each lookup */
     const struct shard *shards;
     struct map *map;
-    uint32_t kinds; /* bit k is set if some table has keys of kind k */
-    struct view *previous;
+    uint32_t kinds;         /* bit k is set if some table has keys of kind k */
+    _Atomic size_t holders; /* the router is one, until it has a newer view */
+    struct view *next;      /* in the router's list */
     struct pool *pools[];
 };
 
 struct shardring {
+    struct locator locator;
     _Atomic(struct view *) view;
+    _Atomic int64_t revision; /* of that view's map */
     struct connector connector;
+    char cluster[CLUSTER_ID_LENGTH + 1];
     char *catalog;
     _Atomic pid_t process; /* whose connections these are; negative while a child takes over */
 
     pthread_mutex_t lock; /* over these lists and the changing of `view`; never held during I/O */
-    struct pool *pools;   /* retired ones too */
+    struct view *views;   /* old ones too, while they are held */
+    struct pool *pools;   /* of those views */
+    struct shard_record *records;
     struct connection *loans;
 
+    _Atomic size_t arriving; /* threads that have read `view`, and are not yet its holders */
     _Atomic int64_t revision_sought; /* the highest that a thread has started to fetch */
 
     pthread_mutex_t catalog_lock; /* held while in SQLite */
@@ -35,22 +43,34 @@ struct shardring {
     bool survey_answered; /* some shard did, last time */
 };
 
-static inline const struct view *router_view(shardring *router)
-{
-    return atomic_load_explicit(&router->view, memory_order_acquire);
-}
-
 /* Whether the key's kind is known, and some table has it or no table is sharded yet. */
 static inline bool router_accepts_key(const struct view *view, shardring_key key)
 {
     return key_kind_name(key.kind) && (!view->kinds || view->kinds & UINT32_C(1) << key.kind);
 }
 
-/* Comes before any use of the pools: in a forked child, it drops the parent's connections. */
+/* Comes before any use of views or pools: in a forked child, it drops the parent's connections. */
 void router_claim(shardring *router);
+
+/* views.c */
+
+/* The newest view. It stays valid, and its pools do, until view_release(). */
+const struct view *view_hold(shardring *router);
+/* Another hold on a view that the caller holds. */
+const struct view *view_share(const struct view *view);
+/* `view` may be NULL. No connection of its pools may be in use under this hold any more. */
+void view_release(shardring *router, const struct view *view);
+
+/* Whether the router has a newer one than this view, which the caller holds. */
+static inline bool view_is_stale(shardring *router, const struct view *view)
+{
+    return atomic_load(&router->view) != view;
+}
 
 /*
  * Takes `map`, and routes by it from now on if it is of this cluster and newer, or as new with
  * other users. Returns whether it does.
  */
-bool router_adopt(shardring *router, struct map *map);
+bool view_adopt(shardring *router, struct map *map);
+/* Frees all views and pools, held or not, and what they have left behind. */
+void view_free_all(shardring *router);

@@ -40,6 +40,7 @@ struct connection {
     struct pool *pool;
     struct connection *next, *next_idle; /* under the pool's lock */
     struct connection *next_loan;        /* under the router's */
+    const struct view *view;             /* held during a loan, for the sake of the pool */
 };
 
 /*

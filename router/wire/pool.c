@@ -6,6 +6,7 @@
 
 #include "router/base/clock.h"
 #include "router/base/input.h"
+#include "router/base/text.h"
 #include "router/login/connect.h"
 
 /* Milliseconds. A quicker failure than SLOW_FAILURE is cheap enough for each caller to have. */
@@ -24,23 +25,60 @@ static size_t replica_count(const struct pool *pool)
     return pool->replica ? 0 : pool->shard->replica_count;
 }
 
-struct pool *pool_new(const struct connector *connector, const struct shard *shard)
+static void shard_free(struct shard *shard)
 {
-    struct pool *pool = calloc(1, sizeof *pool + shard->replica_count * sizeof(struct pool *));
+    if (!shard)
+        return;
+    for (size_t i = 0; i < shard->replica_count; i++)
+        free(shard->replicas[i]);
+    free(shard->replicas);
+    free(shard->address);
+    free(shard->user);
+    free(shard);
+}
 
-    if (!pool)
+static struct shard *shard_copy(const struct shard *shard, struct shard_record *record)
+{
+    struct shard *copy = calloc(1, sizeof *copy);
+    bool ok =
+        copy && text_set(&copy->address, shard->address) && text_set(&copy->user, shard->user);
+
+    for (size_t i = 0; ok && i < shard->replica_count; i++)
+        ok = map_add_replica(copy, shard->replicas[i]);
+    if (!ok) {
+        shard_free(copy);
         return NULL;
-    *pool = (struct pool){
-        .connector = connector, .shard = shard, .primary = pool, .lock = PTHREAD_MUTEX_INITIALIZER};
-    for (size_t i = 0; i < shard->replica_count; i++) {
+    }
+    copy->name = record->name;
+    return copy;
+}
+
+struct pool *pool_new(const struct connector *connector, const struct shard *shard,
+                      struct shard_record *record)
+{
+    struct shard *copy = shard_copy(shard, record);
+    struct pool *pool =
+        copy ? calloc(1, sizeof *pool + shard->replica_count * sizeof(struct pool *)) : NULL;
+
+    if (!pool) {
+        shard_free(copy);
+        return NULL;
+    }
+    *pool = (struct pool){.connector = connector,
+                          .shard = copy,
+                          .record = record,
+                          .primary = pool,
+                          .lock = PTHREAD_MUTEX_INITIALIZER};
+    for (size_t i = 0; i < copy->replica_count; i++) {
         if (!(pool->replicas[i] = malloc(sizeof *pool))) {
             pool_free(pool);
             return NULL;
         }
         *pool->replicas[i] = (struct pool){.connector = connector,
-                                           .shard = shard,
+                                           .shard = copy,
+                                           .record = record,
                                            .primary = pool,
-                                           .replica = shard->replicas[i],
+                                           .replica = copy->replicas[i],
                                            .lock = PTHREAD_MUTEX_INITIALIZER};
     }
     return pool;
@@ -61,6 +99,8 @@ void pool_free(struct pool *pool)
     }
     shardring_error_free(pool->outage);
     pthread_mutex_destroy(&pool->lock);
+    if (!pool->replica)
+        shard_free(pool->shard);
     free(pool);
 }
 
@@ -298,6 +338,8 @@ void pool_after_fork(struct pool *pool)
     }
     *pool = (struct pool){.connector = pool->connector,
                           .shard = pool->shard,
+                          .record = pool->record,
+                          .views = pool->views,
                           .next = pool->next,
                           .primary = pool->primary,
                           .replica = pool->replica,

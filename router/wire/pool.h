@@ -19,16 +19,24 @@ struct lag {
     int64_t goal_time;
 };
 
+/* What a router keeps of a shard until it is closed, whatever becomes of its pools. */
+struct shard_record {
+    struct shard_record *next;
+    _Atomic uint64_t counts[COUNTERS];
+    char name[];
+};
+
 struct pool {
     const struct connector *connector;
-    const struct shard *shard;
+    struct shard *shard; /* the primary's pool owns this copy, whose name is the record's */
+    struct shard_record *record;
+    size_t views;         /* how many have this pool; under the router's lock */
     struct pool *next;    /* in the router's list, which has primaries only */
     struct pool *primary; /* itself, unless it is a replica's */
     const char *replica;  /* that one's address */
     struct lag lag;
     _Atomic size_t next_replica;
     _Atomic bool outdated; /* a caller has been refused because the shard needs an upgrade */
-    _Atomic uint64_t counts[COUNTERS];
 
     pthread_mutex_t lock; /* over the rest; never held during I/O */
     int64_t places_taken; /* by connections, and by threads that are opening one */
@@ -45,11 +53,12 @@ struct pool {
 
 static inline void pool_count(struct pool *pool, shardring_counter counter)
 {
-    atomic_fetch_add_explicit(&pool->primary->counts[counter], 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&pool->record->counts[counter], 1, memory_order_relaxed);
 }
 
-/* A primary's pool and its replicas'. Both arguments must outlive it. NULL without memory. */
-struct pool *pool_new(const struct connector *connector, const struct shard *shard);
+/* A primary's pool and its replicas'. It copies `shard`. NULL without memory. */
+struct pool *pool_new(const struct connector *connector, const struct shard *shard,
+                      struct shard_record *record);
 void pool_free(struct pool *pool);
 
 /*

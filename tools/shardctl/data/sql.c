@@ -74,8 +74,10 @@ static int run_by_key(struct sql_job *job)
     shardring_error **error = &job->invocation->error;
     shardring_key key;
 
-    const int status = read_key(job->invocation, router_view(job->router)->map,
-                                option(job->invocation, OPTION_KEY), &key);
+    const struct view *view = view_hold(job->router);
+    const int status =
+        read_key(job->invocation, view->map, option(job->invocation, OPTION_KEY), &key);
+    view_release(job->router, view);
     if (status != EXIT_DONE)
         return status;
 
