@@ -12,7 +12,7 @@
 #include "tests/crash/history/history.h"
 #include "tests/support/cluster/mover.h"
 
-enum { QUICK_KILLS = 6, SOAK_KILLS = 100, MOST_EVENTS_IN_A_MOVE = 20, MOST_EVENTS_IN_A_WRITE = 5 };
+enum { QUICK_KILLS = 6, SOAK_KILLS = 100, MOST_EVENTS_IN_A_MOVE = 50, MOST_EVENTS_IN_A_WRITE = 10 };
 
 static int setting(const char *name, int otherwise)
 {
@@ -47,7 +47,7 @@ static void build_cluster(struct history *history)
                                workload_schema));
     shardctl_ok(bed, "table", "add", "accounts", "entries", "deliveries", "--key", "account_id");
     history->workload = workload_start(bed, (struct workload_options){.accounts = ACCOUNTS,
-                                                                      .rest_ms = 6,
+                                                                      .rest_ms = 10,
                                                                       .seed = history->seed,
                                                                       .stale = true,
                                                                       .all_shards = true});
@@ -63,12 +63,17 @@ static void check_served(struct history *history)
     if (history->change.failed_over)
         return;
 
-    const bool old = history_draw(&history->event_random, 3) > 0;
-    shardring *router = testbed_router(history->bed, old ? events_old_catalog(history) : NULL);
-
+    /* New sessions cost more than all the rest, so a router serves for several checks. */
+    if (history->checking_router && history_draw(&history->event_random, 6) == 0) {
+        test_release(history->checking_router);
+        history->checking_router = NULL;
+    }
+    if (!history->checking_router)
+        history->checking_router = testbed_router(
+            history->bed,
+            history_draw(&history->event_random, 3) > 0 ? events_old_catalog(history) : NULL);
     workload_end_outage(history->workload);
-    workload_check_through(history->workload, router);
-    test_release(router);
+    workload_check_through(history->workload, history->checking_router);
     workload_continue(history->workload);
 }
 
@@ -93,6 +98,22 @@ static bool end_run(struct history *history)
     return !(change->may_abort && run->disturbed);
 }
 
+/* The id and the state of the newest change that the shard at `index` has recorded. */
+static const PGresult *newest_change(const struct history *history, int index)
+{
+    return query_rows(
+        as_superuser(testbed_shard(history->bed, changes_shard(history, index))),
+        "SELECT id, entry ->> 'state' FROM shardring.journal ORDER BY id DESC LIMIT 1");
+}
+
+static bool has_begun(const struct history *history)
+{
+    for (int i = 0; i < changes_shard_count(history); i++)
+        if (strcmp(PQgetvalue(newest_change(history, i), 0, 0), history->last_id) != 0)
+            return true;
+    return false;
+}
+
 static void run_change(struct history *history)
 {
     struct change *change = &history->change;
@@ -109,7 +130,10 @@ static void run_change(struct history *history)
         if (end_run(history))
             return;
         check_served(history);
-        runs_take_up(history, NULL);
+        if (change->rival || has_begun(history) || history_draw(&history->event_random, 16) == 0)
+            runs_take_up(history, NULL);
+        else
+            runs_start(history, NULL, change->arguments);
     }
 }
 
@@ -127,16 +151,16 @@ static const char *layout(const struct history *history)
                    (char *)test_defer(free, json_dumps(json_at(history->status, "pins"), 0)));
 }
 
-/* Reads the status, and returns the state of the newest change if it is new. */
+/* Asserts that the cluster is at rest, and returns the state of the newest change if it is new. */
 static const char *read_outcome(struct history *history)
 {
-    json_t *changes = json_at(shardctl_json(history->bed, "history"), "changes");
-    json_t *newest = json_array_get(changes, json_array_size(changes) - 1);
-    const int64_t last_id = history->last_id;
+    history->status = assert_at_rest(history->bed);
 
-    history->status = shardctl_json(history->bed, "status");
-    history->last_id = json_integer_at(newest, "id");
-    return history->last_id > last_id ? json_text_at(newest, "state") : "not begun";
+    const PGresult *newest = newest_change(history, 0);
+    const bool begun = !history->last_id || has_begun(history);
+
+    history->last_id = PQgetvalue(newest, 0, 0);
+    return begun ? PQgetvalue(newest, 0, 1) : "not begun";
 }
 
 static void check_outcome(struct history *history, const char *layout_before)
@@ -175,7 +199,6 @@ static void check_at_rest(struct history *history, const char *layout_before)
     workload_stop(history->workload);
     workload_use_routers(history->workload, NULL, history->stale_router);
     workload_end_outage(history->workload);
-    assert_at_rest(bed);
     check_outcome(history, layout_before);
 
     /* An outage may have left a reference write unfinished. */

@@ -215,17 +215,17 @@ static const struct change_kind kinds[] = {
 
 void changes_start(struct history *history)
 {
-    const char *const *arguments = NULL;
+    struct change *change = &history->change;
 
-    while (!arguments) {
+    do {
         const struct change_kind *kind = &kinds[draw(history, COUNT_OF(kinds))];
 
-        history->change = (struct change){.kind = kind, .said = ""};
+        *change = (struct change){.kind = kind, .said = ""};
         if (draw(history, HEAVIEST) < kind->weight)
-            arguments = kind->propose(history);
-    }
-    ++*history_count(&history->totals->changes, history->change.kind->name);
-    runs_start(history, NULL, arguments);
+            change->arguments = kind->propose(history);
+    } while (!change->arguments);
+    ++*history_count(&history->totals->changes, change->kind->name);
+    runs_start(history, NULL, change->arguments);
 }
 
 void changes_check_data(struct history *history)

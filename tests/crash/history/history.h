@@ -42,6 +42,7 @@ struct run {
 /* The change under way. */
 struct change {
     const struct change_kind *kind;
+    const char *const *arguments;
     const char *shard, *value; /* what it is about */
     const char *said;          /* by those of its runs that have ended */
     struct run *run;           /* the one that the events aim at */
@@ -66,11 +67,12 @@ struct history {
     const char *rival_catalog;
     const char *old_catalogs[MOST_CHANGES]; /* as it was before each change */
     struct workload *workload;
-    shardring *stale_router; /* the writers' second, or NULL */
+    shardring *stale_router;    /* the writers' second, or NULL */
+    shardring *checking_router; /* reads every key after a kill, and sleeps in between */
 
     /* As of the last rest. */
     json_t *status;
-    int64_t last_id;
+    const char *last_id; /* of the newest change */
     int changes, backfills, loads;
     bool has_column, has_index;
 

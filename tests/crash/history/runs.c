@@ -5,7 +5,7 @@
 #include "router/base/clock.h"
 #include "tests/crash/history/history.h"
 
-enum { POLL_MICROSECONDS = 500, FIRST_GUESS_MS = 30, LONGEST_DELAY_MS = 400, PATIENCE_MS = 60000 };
+enum { POLL_MICROSECONDS = 500, FIRST_GUESS_MS = 100, LONGEST_DELAY_MS = 400, PATIENCE_MS = 60000 };
 
 static void close_file(void *file)
 {
@@ -30,7 +30,7 @@ void runs_start(struct history *history, const char *catalog, const char *const 
 {
     struct change *change = &history->change;
     struct run *run = test_memory(sizeof *run);
-    const bool first = !change->run;
+    const bool first = arguments == change->arguments;
 
     run->process = shardctl_launch(
         history->bed,
@@ -41,10 +41,12 @@ void runs_start(struct history *history, const char *catalog, const char *const 
     run->aborts = strcmp(arguments[0], "abort") == 0;
     run->disturbed = change->rival && process_running(change->rival->process);
     change->may_abort |= run->aborts;
-    change->run = run;
-    history_note(history, "%sshardctl%s%s", first ? "" : "  ",
+
+    history_note(history, "%sshardctl%s%s", change->run ? "  " : "",
                  run->process->command + strlen(build_path("shardctl")),
                  catalog ? ", on the other catalog" : "");
+
+    change->run = run;
 
     /* These name the time before it announces a step. */
     if (change->kind->moves)
@@ -110,7 +112,7 @@ static int chance_in(struct history *history, const char *step)
 
     if (!history->change.kind->moves)
         return 90;
-    return own * kills->names <= history->totals->kill_count ? 50 : 6;
+    return own * kills->names <= history->totals->kill_count ? 80 : 15;
 }
 
 bool runs_await_instant(struct history *history)
@@ -155,6 +157,9 @@ bool runs_end(struct history *history, struct run *run)
         return false;
     history_note(history, "  %s ends with %d", run == change->rival ? "the rival" : "it",
                  process->status);
+
+    /* The last commit of a run that was killed may have opened the change after all. */
+    run->disturbed |= strstr(process->err, "\" is still open") != NULL;
     if (process->status > 1 || (process->status == 1 && !run->disturbed && change->stops-- <= 0))
         test_fail("shardctl has failed, and nothing had happened that would explain it");
 

@@ -210,7 +210,7 @@ void mover_cut_off(struct mover *mover)
     process_await(mover->process, "cut off\n");
 }
 
-void assert_at_rest(struct testbed *bed)
+json_t *assert_at_rest(struct testbed *bed)
 {
     static const char leftovers[] =
         "SELECT 'strays of ' || move FROM shardring.strays UNION ALL "
@@ -234,4 +234,5 @@ void assert_at_rest(struct testbed *bed)
         assert_int_equal(query_integer(shard, "SELECT epoch FROM shardring.map"),
                          json_integer_at(status, "epoch"));
     }
+    return status;
 }

@@ -44,5 +44,5 @@ void mover_kill(struct mover *mover);
 /* Breaks all its connections, as a failing network would. It can make new ones. */
 void mover_cut_off(struct mover *mover);
 
-/* Asserts that no change is open, and that no shard of the cluster keeps anything of a move. */
-void assert_at_rest(struct testbed *bed);
+/* Asserts that no change is open, and that no shard keeps anything of a move. Gives the status. */
+json_t *assert_at_rest(struct testbed *bed);

@@ -9,7 +9,7 @@
 
 /* Of so many turns, a writer that works on all shards gives one to a fan-out, and one to a tally.
  */
-enum { TURNS = 16 };
+enum { TURNS = 32 };
 
 /* An operation's statement takes an account and an entry's number, and returns that entry. */
 #define THE_ENTRY " WHERE account_id = $1 AND number = $2"
