@@ -9,6 +9,8 @@
 #include "migrations/journal/entry.h"
 #include "schema/sql.h"
 
+enum { EVERY_ENTRY = INT32_MAX };
+
 void history_free(struct history *history)
 {
     for (size_t i = 0; i < history->count; i++)
@@ -96,15 +98,15 @@ static bool merge_rows(struct history *history, const PGresult *rows, const char
     return true;
 }
 
-/* Sets `all` if every shard that owns tokens has answered. */
-static bool merge_shards(struct cluster *cluster, struct history *history, bool *all,
-                         shardring_error **error)
+/* Takes the `newest` entries of each shard. Sets `all` if every shard that owns tokens answers. */
+static bool merge_shards(struct cluster *cluster, int64_t newest, struct history *history,
+                         bool *all, shardring_error **error)
 {
     const struct map *map = cluster->map;
     SCOPED_ARENA arena = {0};
     const PGresult **rows =
         each_shard_query(cluster, SHARDS_CONNECTED_MEMBERS, DEADLINE_NONE, &arena,
-                         "SELECT entry, id FROM shardring.history ORDER BY id", NULL, error);
+                         sql_journal_newest, PARAMS(format_integer(&arena, newest)), error);
     bool done = rows != NULL;
 
     *all = true;
@@ -153,13 +155,16 @@ static bool merge_catalog_row(struct catalog *catalog, struct history *history, 
     return !flaw.member;
 }
 
-/* Adds the catalog's entries to those of some shards, or with `all` of every shard. */
-static bool merge_catalog(struct catalog *catalog, struct history *history, bool all,
-                          shardring_error **error)
+/* Adds the catalog's `newest` entries to those of some shards, or with `all` of every shard. */
+static bool merge_catalog(struct catalog *catalog, int64_t newest, struct history *history,
+                          bool all, shardring_error **error)
 {
-    sqlite3_stmt *query =
-        catalog_prepare(catalog, "SELECT id, entry FROM changes ORDER BY id", error);
-    bool done = query != NULL;
+    sqlite3_stmt *query = catalog_prepare(
+        catalog,
+        "SELECT * FROM (SELECT id, entry FROM changes ORDER BY id DESC LIMIT ?) ORDER BY id",
+        error);
+    bool done = query &&
+                (sqlite3_bind_int64(query, 1, newest) == SQLITE_OK || catalog_fail(catalog, error));
 
     for (int step; done && (step = sqlite3_step(query)) != SQLITE_DONE;)
         done = step == SQLITE_ROW ? merge_catalog_row(catalog, history, all, query, error)
@@ -168,20 +173,38 @@ static bool merge_catalog(struct catalog *catalog, struct history *history, bool
     return done;
 }
 
-bool history_read(struct cluster *cluster, struct history *history, shardring_error **error)
+static void forget_oldest(struct history *history, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        change_free(history->changes[i]);
+    history->count -= count;
+    memmove(history->changes, history->changes + count, history->count * sizeof(struct change *));
+}
+
+bool history_read_newest(struct cluster *cluster, int64_t count, struct history *history,
+                         shardring_error **error)
 {
     bool all = false;
 
-    if (!merge_shards(cluster, history, &all, error) ||
-        !merge_catalog(cluster->catalog, history, all, error)) {
+    /* The catalog's last entry may be void, so one more is read there. */
+    if (!merge_shards(cluster, count, history, &all, error) ||
+        !merge_catalog(cluster->catalog, count + 1, history, all, error)) {
         history_free(history);
         return false;
     }
+    /* Of older changes we may have missed the best copy. */
+    if (history->count > (size_t)count)
+        forget_oldest(history, history->count - (size_t)count);
     /* Only giving up a lost shard starts a change while one is open, and that aborts it. */
     for (size_t i = 0; i + 1 < history->count; i++)
         if (change_is_open(history->changes[i]))
             history->changes[i]->state = CHANGE_ABORTED;
     return true;
+}
+
+bool history_read(struct cluster *cluster, struct history *history, shardring_error **error)
+{
+    return history_read_newest(cluster, EVERY_ENTRY, history, error);
 }
 
 bool history_keep(struct catalog *catalog, struct change *change, shardring_error **error)
@@ -207,7 +230,8 @@ static bool rewrite_catalog(struct catalog *catalog, const char *first, struct h
 {
     bool done =
         catalog_run(catalog, "BEGIN IMMEDIATE; UPDATE pins SET key = '" PIN_HIDDEN "'", error) &&
-        catalog_run(catalog, first, error) && merge_catalog(catalog, history, all, error) &&
+        catalog_run(catalog, first, error) &&
+        merge_catalog(catalog, EVERY_ENTRY, history, all, error) &&
         catalog_run(catalog, "DELETE FROM changes", error);
 
     for (size_t i = 0; done && i < history->count; i++)
@@ -225,7 +249,7 @@ bool history_fetch(struct cluster *cluster, const PGresult *more, bool rewind,
     SCOPED(history_free) struct history history = {0};
     bool all = false;
 
-    if (!merge_shards(cluster, &history, &all, error) ||
+    if (!merge_shards(cluster, EVERY_ENTRY, &history, &all, error) ||
         !merge_rows(&history, more, "of the DSN", error))
         return false;
     const char *forget = format(&arena, "DELETE FROM changes WHERE id >= %" PRId64,
@@ -234,13 +258,33 @@ bool history_fetch(struct cluster *cluster, const PGresult *more, bool rewind,
     return rewrite_catalog(cluster->catalog, rewind ? forget : "", &history, all, error);
 }
 
+/* Sets `gaps` if this role may write the shard's journal, and that lacks some past change. */
+static bool find_gaps(struct session *session, bool *gaps, shardring_error **error)
+{
+    if (!session_run(session, sql_journal_may_write, NULL, error))
+        return false;
+    if (!result_bool(session->result, 0, 0))
+        return true;
+    if (!session_run(session, "SELECT count(*) < max(id) FROM shardring.journal", NULL, error))
+        return false;
+    *gaps |= result_bool(session->result, 0, 0);
+    return true;
+}
+
+static bool note_gaps(void *gaps, struct session *session, uint32_t index, shardring_error **error)
+{
+    (void)index;
+    return find_gaps(session, gaps, error);
+}
+
 static bool share_with_shard(void *entries, struct session *session, uint32_t index,
                              shardring_error **error)
 {
+    bool gaps = false;
+
     (void)index;
-    return session_run(session, sql_journal_may_write, NULL, error) &&
-           (!result_bool(session->result, 0, 0) ||
-            session_run(session, sql_journal_store_history, PARAMS(entries), error));
+    return find_gaps(session, &gaps, error) &&
+           (!gaps || session_run(session, sql_journal_store_history, PARAMS(entries), error));
 }
 
 /* Gives the whole, closed entries to the connected shards whose journal we may write. */
@@ -261,14 +305,19 @@ static bool share(struct cluster *cluster, const struct history *history, shardr
 bool history_share(void *cluster, shardring_error **error)
 {
     SCOPED(history_free) struct history history = {0};
+    bool gaps = false;
 
-    return history_read(cluster, &history, error) && share(cluster, &history, error);
+    return each_shard_work(cluster, SHARDS_CONNECTED_MEMBERS, DEADLINE_NONE, note_gaps, &gaps,
+                           error) &&
+           (!gaps || (history_read(cluster, &history, error) && share(cluster, &history, error)));
 }
 
+/* An older shardctl has written all of a catalog's entries, or its last ones. */
 bool history_catalog_is_old(struct catalog *catalog)
 {
+    enum { ENOUGH = 16 };
     SCOPED(history_free) struct history kept = {0};
-    const bool sound = merge_catalog(catalog, &kept, false, NULL);
+    const bool sound = merge_catalog(catalog, ENOUGH, &kept, false, NULL);
     bool old = false;
 
     for (size_t i = 0; i < kept.count; i++)
@@ -282,6 +331,7 @@ bool history_upgrade_catalog(struct cluster *cluster, shardring_error **error)
     SCOPED(history_free) struct history kept = {0};
     SCOPED(history_free) struct history rewritten = {0};
 
-    return merge_catalog(cluster->catalog, &kept, false, error) && share(cluster, &kept, error) &&
+    return merge_catalog(cluster->catalog, EVERY_ENTRY, &kept, false, error) &&
+           share(cluster, &kept, error) &&
            rewrite_catalog(cluster->catalog, "", &rewritten, false, error);
 }

@@ -13,6 +13,9 @@ struct history {
 /* What the connected shards and the catalog know. After a failure, `history` is empty. */
 MUST_CHECK bool history_read(struct cluster *cluster, struct history *history,
                              shardring_error **error);
+/* The same for the last `count` changes, at a cost that the older ones do not add to. */
+MUST_CHECK bool history_read_newest(struct cluster *cluster, int64_t count, struct history *history,
+                                    shardring_error **error);
 void history_free(struct history *history);
 
 /* Stores the change's summary in the catalog. */

@@ -92,7 +92,7 @@ bool journal_read(struct cluster *cluster, struct change **change, shardring_err
 {
     SCOPED(history_free) struct history history = {0};
     const bool done =
-        history_read(cluster, &history, error) &&
+        history_read_newest(cluster, 1, &history, error) &&
         (history.count == 0 || read_plan(cluster, history.changes[history.count - 1], error)) &&
         read_pinned_keys(cluster, error);
 

@@ -1,6 +1,7 @@
 /* Finding the line of the row that a server has refused, by reading the file again. */
 #include "migrations/load/internal.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,16 +16,23 @@ struct search {
     int64_t line;
 };
 
-/* The context ends "COPY table, line 7, column c: ...", in the server's language. */
-static int64_t place_in_context(const struct load *load, const char *context)
+/*
+ * A line of the context is "COPY table, line 7, column c: ...". In other languages the table may
+ * come first, but it always comes before the number. Returns what follows the table's name.
+ */
+static const char *copy_context(const struct load *load, const char *context)
 {
-    const char *opening = format(load->write.arena, "COPY %s,", load->bare_name);
-    const char *rest = context ? strstr(context, opening) : NULL;
+    const size_t length = strlen(load->bare_name);
 
-    if (!rest)
-        return 0;
-    rest += strlen(opening);
-    return strtoll(rest + strcspn(rest, "0123456789"), NULL, 10);
+    for (const char *line = context; line;
+         line = strchr(line, '\n') ? strchr(line, '\n') + 1 : NULL) {
+        const char *name =
+            strncmp(line, "COPY ", strlen("COPY ")) == 0 ? line + strlen("COPY ") : line;
+
+        if (strncmp(name, load->bare_name, length) == 0 && !isalnum((unsigned char)name[length]))
+            return name + length;
+    }
+    return "";
 }
 
 /* Passes `item` and the ", " or ")" after it. NULL if the list goes on otherwise. */
@@ -76,9 +84,11 @@ static bool look_at(void *context, const struct record *row, uint32_t shard,
 void error_line_add(struct load *load, uint32_t shard, const PGresult *failure,
                     shardring_error **error)
 {
-    const char *context = PQresultErrorField(failure, PG_DIAG_CONTEXT);
+    const char *context = copy_context(load, PQresultErrorField(failure, PG_DIAG_CONTEXT));
+    char *rest = NULL;
     const char *detail = PQresultErrorField(failure, PG_DIAG_MESSAGE_DETAIL);
-    struct search search = {load, shard, .place = place_in_context(load, context)};
+    struct search search = {load, shard,
+                            .place = strtoll(context + strcspn(context, "0123456789"), &rest, 10)};
 
     /* Foreign keys and deferred constraints are checked after the last row: "Key (a)=(1) ...". */
     if (search.place == 0 && detail && strstr(detail, ")=(") && strchr(detail, '(')) {
@@ -87,6 +97,6 @@ void error_line_add(struct load *load, uint32_t shard, const PGresult *failure,
     }
     if ((search.place || search.names) && !scan_rows(load, look_at, &search, NULL) && search.line)
         error_context(error, "line %" PRId64, search.line);
-    if (context && !detail && strstr(context, ", column "))
-        error_detail(error, "In%s", strstr(context, ", column ") + 1);
+    if (!detail && strncmp(rest, ", ", 2) == 0)
+        error_detail(error, "In %s", rest + 2); /* the column, and its value */
 }

@@ -141,16 +141,24 @@ PGconn *connect_server(PQconninfoOption *options, int64_t timeout)
     return connection;
 }
 
-bool connect_probe(PGconn *connection, int64_t timeout)
+PQconninfoOption *connect_options_of(PGconn *connection)
 {
     PQconninfoOption *options = PQconninfo(connection);
-    PGconn *probe = NULL;
 
     /* Its address may list several hosts, or a name with several addresses. */
     if (options && conninfo_set(options, "host", PQhost(connection)) &&
         conninfo_set(options, "hostaddr", PQhostaddr(connection)) &&
         conninfo_set(options, "port", PQport(connection)))
-        probe = start(options);
+        return options;
+    PQconninfoFree(options);
+    return NULL;
+}
+
+bool connect_probe(PGconn *connection, int64_t timeout)
+{
+    PQconninfoOption *options = connect_options_of(connection);
+    PGconn *probe = options ? start(options) : NULL;
+
     complete(probe, timeout);
 
     const bool answered = !timed_out(probe);

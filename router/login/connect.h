@@ -15,6 +15,8 @@
  */
 PGconn *connect_server(PQconninfoOption *options, int64_t timeout);
 
+/* The options that lead to the very server of `connection`; NULL if memory runs out. */
+PQconninfoOption *connect_options_of(PGconn *connection);
 /*
  * Asks with another login whether the server of `connection` is still there. Anything but silence
  * for `timeout` milliseconds counts as yes. A refused login is an answer, a failure on our side

@@ -20,6 +20,19 @@ struct connector {
 void connector_log(const struct connector *connector, shardring_log_level level, const char *shard,
                    const char *format, ...) PRINTF_LIKE(4, 5);
 
+/* How far a primary was at some time. */
+struct goal {
+    enum goal_kind { GOAL_POSITION, GOAL_TRANSACTIONS } kind;
+    int64_t time;
+    char text[sizeof "{18446744073709551615,18446744073709551615}"]; /* or "" */
+};
+
+/* What is known of the standby at the other end of a connection. */
+struct lag {
+    int64_t fresh_until, next_check;
+    struct goal goal; /* that it has yet to pass */
+};
+
 struct connection {
     PGconn *postgres;
     const struct config *config;
@@ -36,6 +49,7 @@ struct connection {
     char *kept;         /* the settings that cleaning restores, as an SQL array; or NULL */
     int64_t revision;   /* of the shard's map, when last entered */
     struct statement_cache statements;
+    struct lag lag; /* if it leads to a replica */
 
     struct pool *pool;
     struct connection *next, *next_idle; /* under the pool's lock */

@@ -9,14 +9,6 @@
 enum {
     COUNTERS = SHARDRING_REPLICA_READS + 1,
     POOL_SHORT_WAIT = 250, /* milliseconds to wait for a connection that we can do without */
-    POSITION_SIZE = sizeof "FFFFFFFF/FFFFFFFF",
-};
-
-/* How far behind a replica is. The goal belongs to the thread that has claimed `next_check`. */
-struct lag {
-    _Atomic int64_t fresh_until, next_check;
-    char goal[POSITION_SIZE]; /* the primary's position at `goal_time`, or "" */
-    int64_t goal_time;
 };
 
 /* What a router keeps of a shard until it is closed, whatever becomes of its pools. */
@@ -34,15 +26,21 @@ struct pool {
     struct pool *next;    /* in the router's list, which has primaries only */
     struct pool *primary; /* itself, unless it is a replica's */
     const char *replica;  /* that one's address */
-    struct lag lag;
     _Atomic size_t next_replica;
     _Atomic bool outdated; /* a caller has been refused because the shard needs an upgrade */
+
+    /* Of a replica's pool. */
+    _Atomic int64_t next_try;  /* after a connection has failed */
+    _Atomic int64_t next_goal; /* NO_DEADLINE while a thread is asking the primary */
+    _Atomic enum goal_kind goal_kind;
+    _Atomic bool unused; /* the log has been told so */
 
     pthread_mutex_t lock; /* over the rest; never held during I/O */
     int64_t places_taken; /* by connections, and by threads that are opening one */
     struct connection *connections, *idle;
     struct waiter *waiters; /* oldest first */
     bool retired;
+    struct goal goal; /* the latest, for the connections to a replica */
 
     /* Set while connecting fails slowly. One caller at a time tries again; the others get this. */
     shardring_error *outage;
@@ -87,3 +85,5 @@ void pool_after_fork(struct pool *pool);
  * NULL if there is none; the primary serves then.
  */
 struct connection *replica_acquire(struct pool *primary);
+/* Fails with the reason if that replica would not serve. It may wait some seconds to see. */
+MUST_CHECK bool replica_check(struct pool *replica, shardring_error **error);

@@ -9,6 +9,6 @@ SELECT NOT isempty($3::int8multirange - tokens - $4::int8multirange) AS lacks_to
        NOT isempty(tokens - $3 - $4) AS claims_tokens,
        NOT isempty((SELECT coalesce(range_agg(s.tokens), '{}') FROM shardring.strays s)
                    + shardring.leaving() + shardring.arriving() - $4) AS in_mid_move,
-       (SELECT max(id) FROM shardring.history) AS newest_change
+       (SELECT id FROM shardring.history ORDER BY id DESC LIMIT 1) AS newest_change
   FROM claim
  WHERE shardring.revision() <= $1::int8;

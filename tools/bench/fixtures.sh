@@ -27,7 +27,8 @@ found_cluster() {
         echo 'VACUUM ANALYZE'
     } | sql db1
     rm -f shardring.db*
-    shardctl init
+    # shellcheck disable=SC2086 # a list of words
+    shardctl init ${init_options:-}
     shardctl add a service=db1
     # shellcheck disable=SC2086 # a list of words
     shardctl table add accounts $others --key aid

@@ -3,12 +3,14 @@
 CALL shardring.seal('shardring.journal', 'CURRENT_USER');
 CALL shardring.seal('shardring.pinned_keys', 'CURRENT_USER');
 
--- The whole entries for the operator, and their summaries for other roles.
-CREATE OR REPLACE VIEW shardring.history WITH (security_barrier) AS
+-- The whole entries for the operator, and their summaries for other roles. It hides no row, so it
+-- needs no security barrier, which would make a query for the newest read them all.
+CREATE OR REPLACE VIEW shardring.history AS
 SELECT id,
        CASE WHEN allowed THEN entry ELSE summary END AS entry,
        CASE WHEN allowed THEN plan END AS plan
-  FROM shardring.journal, has_table_privilege('shardring.journal'::regclass, 'SELECT') AS allowed;
+  FROM shardring.journal,
+       LATERAL (SELECT has_table_privilege('shardring.journal'::regclass, 'SELECT')) AS role(allowed);
 CALL shardring.seal('shardring.history', 'PUBLIC');
 
 -- Empty for other roles. shardring.pins hides the keys even from the operator, because routers

@@ -4,6 +4,7 @@
 #include "migrations/check/audit.h"
 #include "migrations/check/preflight.h"
 #include "migrations/journal/behind.h"
+#include "router/route/router.h"
 #include "tools/shardctl/output/output.h"
 
 /* The findings are these commands' result, so they go to stdout. */
@@ -21,6 +22,32 @@ static int print_result(struct invocation *invocation, bool checked, const char 
     return clean ? EXIT_DONE : EXIT_FAILED;
 }
 
+/* Asks as a router of this host would, but as the operator. */
+static bool check_replicas(struct invocation *invocation)
+{
+    shardring *router = open_router(invocation);
+
+    if (!router)
+        return false;
+    view_adopt(router, must(map_copy(invocation->cluster->map)));
+
+    const struct view *view = view_hold(router);
+    for (size_t i = 0; i < view->map->shard_count; i++) {
+        for (size_t r = 0; r < view->shards[i].replica_count; r++) {
+            SCOPED(error_clear) shardring_error *reason = NULL;
+
+            if (replica_check(view->pools[i]->replicas[r], &reason))
+                continue;
+            error_context(&reason, "replica \"%s\" is not used", view->shards[i].replicas[r]);
+            findings_add_error(&invocation->findings, SEVERITY_WARNING, reason,
+                               view->shards[i].name);
+        }
+    }
+    view_release(router, view);
+    shardring_close(router);
+    return true;
+}
+
 int run_check(struct invocation *invocation)
 {
     struct cluster *cluster = open_synced(invocation);
@@ -28,7 +55,8 @@ int run_check(struct invocation *invocation)
         cluster && cluster_require_all(cluster, &invocation->error) &&
         cluster_follow_renames(cluster, &invocation->error) &&
         behind_find(cluster, &invocation->findings, &invocation->error) &&
-        preflight_cluster(cluster, SEVERITY_PROBLEM, &invocation->findings, &invocation->error);
+        preflight_cluster(cluster, SEVERITY_PROBLEM, &invocation->findings, &invocation->error) &&
+        (cluster->map->shard_count == 0 || check_replicas(invocation));
 
     if (checked && cluster->map->shard_count == 1)
         preflight_explain(&invocation->findings);
