@@ -6,6 +6,7 @@
 #include "migrations/change/kinds.h"
 #include "migrations/close/close.h"
 #include "migrations/cluster/reference.h"
+#include "migrations/cluster/reserve.h"
 #include "migrations/journal/behind.h"
 #include "migrations/plan/duration.h"
 #include "migrations/shard/install.h"
@@ -169,8 +170,10 @@ bool engine_resume(struct cluster *cluster, struct resume_options options, struc
         (*change)->resumed = true;
         (*change)->keep_source = options.keep_source;
         (*change)->leave_unregistered |= options.leave_unregistered;
-        if (options.abort)
+        if (options.abort) {
+            reserve_release(cluster, RESERVE_TO_ABORT);
             change_set_state(*change, CHANGE_ABORTING);
+        }
         done = go_on(cluster, *change, options, error);
     } else {
         done = done && clean_up(cluster, search.newest, error);

@@ -67,7 +67,8 @@ static bool check_tables(const struct map *map, struct session *session, enum ta
     if (!inspect_shapes(session, &arena, map, role, "", &shapes, error))
         return false;
     for (int row = 0; row < PQntuples(sums); row++) {
-        const struct shape *shape = inspect_find_shape(&shapes, result_integer(sums, row, TABLE_ID));
+        const struct shape *shape =
+            inspect_find_shape(&shapes, result_integer(sums, row, TABLE_ID));
 
         if (shape && !check_table(session, shape->table->name,
                                   search_for(shape, sums, row, tokens, &arena), findings, error))

@@ -1,6 +1,7 @@
 /* One script on each shard copies all whole tables of a role. */
 #include "migrations/cluster/whole_tables.h"
 
+#include "migrations/cluster/reserve.h"
 #include "migrations/cluster/standbys.h"
 #include "migrations/shard/copy_pipe.h"
 
@@ -116,7 +117,8 @@ bool whole_tables_copy(struct cluster *cluster, struct session *source, struct s
                               .target = target,
                               .meter.max_rate = cluster->config->max_rate,
                               .pace.cluster = cluster};
-    const bool done = copy_role(&copying, tables, TABLE_REFERENCE, error) &&
+    const bool done = reserve_make(target, error) &&
+                      copy_role(&copying, tables, TABLE_REFERENCE, error) &&
                       copy_role(&copying, tables, TABLE_LOCAL, error);
 
     session_close(copying.pace.session);

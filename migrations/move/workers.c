@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "migrations/cluster/each_shard.h"
+#include "migrations/cluster/reserve.h"
 #include "migrations/provision/clone.h"
 
 struct attempt {
@@ -107,6 +108,24 @@ static bool check_servers(void *context, shardring_error **error)
            fill_confirm(workers->cluster, workers->change->id, error);
 }
 
+static bool make_reserves(void *context, shardring_error **error)
+{
+    const struct workers *workers = context;
+    const struct change *change = workers->change;
+    struct shard_walk walk = each_shard(workers->cluster, SHARDS_MEMBERS);
+
+    while (each_shard_next(&walk, error)) {
+        bool involved = false;
+
+        for (size_t i = 0; i < change->move_count; i++)
+            involved |= strcmp(change->moves[i].source, walk.session->shard) == 0 ||
+                        strcmp(change->moves[i].target, walk.session->shard) == 0;
+        if (involved && !reserve_make(walk.session, error))
+            return false;
+    }
+    return !walk.failed;
+}
+
 static int64_t count_workers(const struct cluster *cluster, const struct change *change)
 {
     int64_t sources = 0;
@@ -133,7 +152,8 @@ static shardring_error *run_moves(struct cluster *cluster, struct change *change
     int64_t started = 0;
 
     if (cluster_retry(cluster, check_servers, &workers, &workers.failure) &&
-        (!recover || work_on_each(&workers, move_recover, &workers.failure))) {
+        (!recover || work_on_each(&workers, move_recover, &workers.failure)) &&
+        cluster_retry(cluster, make_reserves, &workers, &workers.failure)) {
         while (started + 1 < count &&
                pthread_create(&threads[started], NULL, run_worker, &workers) == 0)
             started++;
@@ -158,17 +178,21 @@ bool workers_run(struct cluster *cluster, struct change *change, shardring_error
         shardring_error_free(failure);
         failure = run_moves(cluster, change, true);
     }
-    return !failure || error_pass(error, failure);
+    if (failure)
+        return error_pass(error, failure);
+    reserve_release(cluster, RESERVE_TO_CLOSE);
+    return true;
 }
 
 bool workers_undo(struct cluster *cluster, struct change *change, shardring_error **error)
 {
     struct workers workers = {.cluster = cluster, .change = change, .end = STEP_COUNT};
 
-    if (change->filled)
-        return work_on_each(&workers, undo_move, error);
-    for (size_t i = 0; i < change->move_count; i++)
+    if (change->filled && !work_on_each(&workers, undo_move, error))
+        return false;
+    for (size_t i = 0; !change->filled && i < change->move_count; i++)
         change->moves[i].outcome = MOVE_UNDONE;
+    reserve_release(cluster, RESERVE_TO_CLOSE);
     return true;
 }
 
@@ -176,5 +200,6 @@ bool workers_wind_down(struct cluster *cluster, struct change *change, shardring
 {
     struct workers workers = {.cluster = cluster, .change = change, .end = STEP_COUNT};
 
+    reserve_release(cluster, RESERVE_TO_CLOSE);
     return work_on_each(&workers, undo_wind_down, error);
 }

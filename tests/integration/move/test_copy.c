@@ -11,7 +11,8 @@ static const char notes_and_replies[] =
     "INSERT INTO notes SELECT n, n, 'raw' FROM generate_series(1, 200) AS n;"
     "INSERT INTO replies SELECT n, n FROM generate_series(1, 200) AS n;";
 
-/* The messages in a server's log that name a table of the user's, and the COPYs that it waited in. */
+/* The messages in a server's log that name a table of the user's, and the COPYs that it waited in.
+ */
 static int count_waits(const char *log)
 {
     int count = 0;
@@ -75,7 +76,8 @@ static void servers_errors_name_their_table(void **state)
 
     mover = mover_start(split.bed, LIST("resume"), "purge");
     refuse(split.a, "DELETE");
-    assert_contains(mover_fails(mover), "cannot delete from public.replies: shard \"a\": not today");
+    assert_contains(mover_fails(mover),
+                    "cannot delete from public.replies: shard \"a\": not today");
     run_sql(as_superuser(split.a), "DROP FUNCTION refuse CASCADE");
 
     shardctl_ok(split.bed, "resume");

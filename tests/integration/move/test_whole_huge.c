@@ -1,4 +1,5 @@
-/* Rows near the most that a server can send. These take gigabytes of memory, so only $SOAK runs them. */
+/* Rows near the most that a server can send. These take gigabytes of memory, so only $SOAK runs
+ * them. */
 #include <stdlib.h>
 
 #include "tests/support/stages/timing_stage.h"
@@ -11,12 +12,13 @@ static struct split found_tables(void)
     if (!getenv("SOAK"))
         test_skip("only under SOAK");
 
-    const struct split split = split_begin(
-        NULL,
-        "CREATE TABLE notes (id int, owner int NOT NULL, a bytea COMPRESSION lz4,"
-        "                    b text COMPRESSION lz4);"
-        "CREATE TABLE replies (LIKE notes INCLUDING ALL, span interval, list bytea[] COMPRESSION lz4)",
-        "mark");
+    const struct split split =
+        split_begin(NULL,
+                    "CREATE TABLE notes (id int, owner int NOT NULL, a bytea COMPRESSION lz4,"
+                    "                    b text COMPRESSION lz4);"
+                    "CREATE TABLE replies (LIKE notes INCLUDING ALL, span interval, list bytea[] "
+                    "COMPRESSION lz4)",
+                    "mark");
 
     mover_kill(split.mover);
     shardctl_ok(split.bed, "abort");
@@ -33,8 +35,9 @@ static void huge_rows_move(void **state)
     run_sql(as_operator(split.a),
             "INSERT INTO replies VALUES (1, %d, 'a', repeat(repeat('x', 1000000), 540))", key);
     assert_lacks(testbed_add(split.bed, "b")->err, "again");
-    assert_string_equal(query_text(as_superuser(split.b), "SELECT octet_length(n.a), octet_length(r.b)"
-                                                          "  FROM notes n, replies r"),
+    assert_string_equal(query_text(as_superuser(split.b),
+                                   "SELECT octet_length(n.a), octet_length(r.b)"
+                                   "  FROM notes n, replies r"),
                         "540000000|540000000");
 }
 
