@@ -1,59 +1,63 @@
 /* Storing a load's rows on their shards, and copying them from there into their table. */
 #include "migrations/load/staged.h"
 
+#include <endian.h>
 #include <inttypes.h>
 
 #include "migrations/data/attempt.h"
 #include "schema/sql.h"
 
-enum { TEXT = 0, BINARY = 1 };
-
 /* Only one load is open at a time, so no other rows are there that anyone needs. */
 static const char discard[] = "DELETE FROM shardring.staged";
 
-/* $1 and $2 name a chunk, and $3 is `bytes`, if any. Both that and the result are binary. */
-static bool send_for_chunk(const struct write *write, struct stage *stage, const char *sql,
-                           const char *bytes, size_t size, shardring_error **error)
-{
-    SCOPED_ARENA arena = {0};
-    const char *const values[] = {write->id_text, format_integer(&arena, stage->chunks++), bytes};
-    const bool sent = PQsendQueryParams(stage->session->connection, sql, bytes ? 3 : 2, NULL,
-                                        values, (const int[]){0, 0, (int)size},
-                                        (const int[]){TEXT, TEXT, BINARY}, BINARY);
-
-    return sent ? session_flush(stage->session, error) : session_lose(stage->session, error);
-}
-
+/* Chunks are stored and read as streams, so that none waits for a round trip. */
 struct stage *staged_begin(struct write *write, shardring_error **error)
 {
+    static const char header[19] = "PGCOPY\n\377\r\n"; /* of COPY's binary format */
     struct stage *stages = arena_array(write->arena, write->count, sizeof *stages);
 
     for (size_t i = 0; i < write->count; i++) {
         stages[i].session = cluster_session(write->cluster, write->parts[i].shard, error);
-        if (!stages[i].session || !session_runf(stages[i].session, error, "BEGIN; %s", discard))
+        if (!stages[i].session ||
+            !session_runf(stages[i].session, error,
+                          "BEGIN; %s; COPY shardring.staged (change, position, chunk)"
+                          " FROM STDIN (FORMAT binary)",
+                          discard) ||
+            !session_put(stages[i].session, header, sizeof header, error))
             return NULL;
     }
     return stages;
 }
 
-/* The server stores a chunk while the caller makes the next. */
-static bool await_chunk(const struct stage *stage, shardring_error **error)
+static bool put_integer(struct session *session, int64_t value, size_t size,
+                        shardring_error **error)
 {
-    return stage->chunks == 0 || session_receive(stage->session, error);
+    const uint64_t bytes = htobe64((uint64_t)value);
+
+    return session_put(session, (const char *)&bytes + sizeof bytes - size, size, error);
 }
 
+/* A row of that format: the number of its fields, and then the length and the bytes of each. */
 bool staged_add(const struct write *write, struct stage *stage, const char *bytes, size_t size,
                 shardring_error **error)
 {
-    return await_chunk(stage, error) &&
-           send_for_chunk(write, stage, "INSERT INTO shardring.staged VALUES ($1, $2, $3)", bytes,
-                          size, error);
+    struct session *session = stage->session;
+
+    return put_integer(session, 3, 2, error) && put_integer(session, 8, 4, error) &&
+           put_integer(session, write->id, 8, error) && put_integer(session, 8, 4, error) &&
+           put_integer(session, stage->chunks++, 8, error) &&
+           put_integer(session, (int64_t)size, 4, error) &&
+           session_put(session, bytes, size, error) && session_flush(session, error);
 }
 
 bool staged_commit(const struct write *write, struct stage *stages, shardring_error **error)
 {
     for (size_t i = 0; i < write->count; i++)
-        if (!await_chunk(&stages[i], error) ||
+        if (!put_integer(stages[i].session, -1, 2, error) ||
+            !session_end_copy(stages[i].session, error))
+            return false;
+    for (size_t i = 0; i < write->count; i++)
+        if (!session_receive(stages[i].session, error) ||
             !session_run(stages[i].session, "COMMIT", NULL, error))
             return false;
     return true;
@@ -68,26 +72,32 @@ const char *staged_columns(struct arena *arena, const struct name_list *columns,
     return lines_finish(&list, arena);
 }
 
-static bool ask_for_chunk(const struct write *write, struct stage *reader, shardring_error **error)
+/* They come one by one, in binary. */
+static bool ask_for_chunks(const struct write *write, struct session *reader,
+                           shardring_error **error)
 {
-    return send_for_chunk(write, reader, sql_load_chunk, NULL, 0, error);
+    const bool sent = PQsendQueryParams(reader->connection, sql_load_chunks, 1, NULL,
+                                        PARAMS(write->id_text), NULL, NULL, 1) &&
+                      PQsetSingleRowMode(reader->connection);
+
+    return sent ? session_flush(reader, error) : session_lose(reader, error);
 }
 
-/* The next chunk is fetched while this one is written. Closes the reader at its end. */
-static bool pass_chunk(const struct write *write, struct stage *reader, struct session *writer,
-                       shardring_error **error)
+/* Closes the reader at its end. */
+static bool pass_chunk(struct stage *reader, struct session *writer, shardring_error **error)
 {
-    const PGresult *chunk = session_receive(reader->session, error);
-
-    if (!chunk)
+    if (!session_next(reader->session, error))
         return false;
+
+    const PGresult *chunk = reader->session->result;
     if (PQntuples(chunk) == 0) {
         session_close(reader->session);
-        *reader = (struct stage){NULL, reader->chunks - 1};
+        reader->session = NULL;
         return true;
     }
+    reader->chunks++;
     return session_put(writer, PQgetvalue(chunk, 0, 0), (size_t)PQgetlength(chunk, 0, 0), error) &&
-           ask_for_chunk(write, reader, error) && session_flush(writer, error);
+           session_flush(writer, error);
 }
 
 /* A chunk to each shard in turn, so that all are busy. */
@@ -98,7 +108,7 @@ static bool pass_all_chunks(struct write *write, struct stage *readers, shardrin
         FOR_EACH_PART(part, write) {
             struct stage *reader = &readers[part - write->parts];
 
-            if (reader->session && !pass_chunk(write, reader, part->session, error))
+            if (reader->session && !pass_chunk(reader, part->session, error))
                 return false;
             more |= reader->session != NULL;
         }
@@ -120,7 +130,7 @@ static bool copy_into(struct write *write, const char *table, struct stage *read
         struct stage *reader = &readers[part - write->parts];
 
         reader->session = cluster_connect(cluster, part->shard, cluster_stop_check(cluster), error);
-        if (!reader->session || !ask_for_chunk(write, reader, error))
+        if (!reader->session || !ask_for_chunks(write, reader->session, error))
             return false;
         if (!session_runf(part->session, error, "%s; COPY %s (%s) FROM STDIN (ENCODING 'UTF8')",
                           discard, table, columns))
