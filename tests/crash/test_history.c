@@ -38,7 +38,8 @@ static void build_cluster(struct history *history)
     struct testbed *bed = history->bed = testbed_new();
 
     for (int i = 0; i < SERVERS; i++) {
-        history->servers[i] = server_new(NULL, "shared_buffers = 8MB");
+        history->servers[i] =
+            server_new(NULL, "shared_buffers = 8MB\nshared_preload_libraries = plpgsql");
         history->links[i] = link_new(history->servers[i], 0);
     }
     changes_new_shard(history, 0);
@@ -50,7 +51,8 @@ static void build_cluster(struct history *history)
                                                                       .rest_ms = 10,
                                                                       .seed = history->seed,
                                                                       .stale = true,
-                                                                      .all_shards = true});
+                                                                      .all_shards = true,
+                                                                      .lingering = true});
     testbed_add(bed, changes_new_shard(history, 1));
     history->rival_catalog = text_of("%s/catalog.db", scratch_directory());
     shardctl_ok(bed, "--catalog", history->rival_catalog, "join", testbed_dsn(bed, "a"));
@@ -74,6 +76,7 @@ static void check_served(struct history *history)
             history_draw(&history->event_random, 3) > 0 ? events_old_catalog(history) : NULL);
     workload_end_outage(history->workload);
     workload_check_through(history->workload, history->checking_router);
+    history->totals->served++;
     workload_continue(history->workload);
 }
 
@@ -122,10 +125,9 @@ static void run_change(struct history *history)
     changes_start(history);
 
     const int most = change->kind->moves ? MOST_EVENTS_IN_A_MOVE : MOST_EVENTS_IN_A_WRITE;
-    for (int events = 1 + history_draw(&history->change_random, most);;) {
-        for (; events > 0 && totals->kill_count < totals->kills_wanted &&
-               process_running(change->run->process) && runs_await_instant(history);
-             events--)
+    for (change->events = 1 + history_draw(&history->change_random, most);;) {
+        while (change->events > 0 && totals->kill_count < totals->kills_wanted &&
+               process_running(change->run->process) && runs_await_instant(history))
             events_happen(history);
         if (end_run(history))
             return;

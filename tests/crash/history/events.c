@@ -5,7 +5,7 @@
 
 #include "tests/crash/history/history.h"
 
-enum { STEP_LIMIT_MS = 300, STOPS_AFTER_A_FAILOVER = 3 };
+enum { STEP_LIMIT_MS = 1000, STOPS_AFTER_A_FAILOVER = 3, EVENTS_AFTER_A_FAILOVER = 4 };
 
 static int draw(struct history *history, int count)
 {
@@ -219,10 +219,12 @@ static void promote(struct history *history, struct server *server, const char *
     advance_sequences(history, server);
     change->failed_over = true;
     change->stops = STOPS_AFTER_A_FAILOVER;
+    change->events = draw(history, EVENTS_AFTER_A_FAILOVER + 1);
 
     workload_use_routers(history->workload, impatient_router(events_old_catalog(history)),
                          impatient_router(events_old_catalog(history)));
     workload_continue(history->workload);
+    workload_await(history->workload, 1 + draw(history, 20));
 }
 
 static bool is_closing(const struct change *change)
@@ -255,7 +257,7 @@ static bool fail_over(struct history *history)
     const char *standby = server_lagging_standby(server);
     workload_continue(history->workload);
     process_signal(run->process, SIGCONT);
-    let_steps_pass(history, 8);
+    let_steps_pass(history, 12);
 
     if (suspend(run) && !is_closing(change))
         promote(history, server, standby);
@@ -290,6 +292,7 @@ void events_happen(struct history *history)
         kind = &kinds[draw(history, COUNT_OF(kinds))];
     while (draw(history, HEAVIEST) >= kind->weight);
 
+    history->change.events--;
     history_note(history, "  next, in %s: %s", history->change.run->step, kind->name);
     if (kind->happen(history))
         ++*history_count(&history->totals->events, kind->name);

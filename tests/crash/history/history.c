@@ -51,6 +51,7 @@ void history_print(const struct totals *totals)
     print_tally("outcomes", &totals->outcomes);
     print_tally("events", &totals->events);
     print_tally(text_of("%d kills, by step", totals->kill_count), &totals->kills);
+    print_message("%d times every key was read after a shardctl had stopped\n", totals->served);
     print_message("acknowledged: %d writes, %d reads, %d fan-outs, %d reference writes\n"
                   "%d operations failed in outages, and failovers left %d writes as salvage\n",
                   work->writes, work->reads, work->fanouts, work->reference_writes, work->failures,

@@ -26,6 +26,7 @@ struct totals {
     struct tally changes, outcomes, events;
     struct tally kills, milliseconds; /* by step; how long it last took */
     int kill_count, kills_wanted;
+    int served; /* how often every key was read after a run had stopped */
     struct workload_counts work;
 };
 
@@ -47,6 +48,7 @@ struct change {
     const char *said;          /* by those of its runs that have ended */
     struct run *run;           /* the one that the events aim at */
     struct run *rival;         /* another, or NULL */
+    int events;                /* how many more will happen to it */
     int stops;                 /* how often a failover may still stop a run */
     bool moving;               /* a move has begun, so new shards are filled */
     bool may_abort, must_abort, had_outage, lagging, failed_over;

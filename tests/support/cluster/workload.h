@@ -29,6 +29,7 @@ struct workload_options {
     bool stale;      /* on a private copy of the catalog */
     bool outages;    /* servers will go down, so a write may be unavailable or in doubt */
     bool flat_out;   /* with no rest between writes */
+    bool lingering;  /* some transactions stay open for a while after their write */
     bool all_shards; /* with fan-outs, and writes to a reference table `tallies` that it makes */
 };
 

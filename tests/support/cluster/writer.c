@@ -10,6 +10,8 @@
 /* Of so many turns, a writer that works on all shards gives one to a fan-out, and one to a tally.
  */
 enum { TURNS = 32 };
+/* One in so many transactions lingers, for up to so long. */
+enum { LINGER_ONE_IN = 16, LINGER_MS = 200 };
 
 /* An operation's statement takes an account and an entry's number, and returns that entry. */
 #define THE_ENTRY " WHERE account_id = $1 AND number = $2"
@@ -74,17 +76,22 @@ static bool run_statement(PGconn *connection, const char *sql, int count, struct
     return PQresultStatus(attempt->result) == PGRES_TUPLES_OK;
 }
 
-static bool run_in_transaction(struct attempt *attempt, unsigned isolation)
+static bool run_in_transaction(struct writer *writer, struct attempt *attempt)
 {
+    const struct workload_options *options = &writer->shared->options;
     static const char raise_balance[] =
         "UPDATE accounts SET balance = balance + 1 WHERE account_id = $1 RETURNING balance";
-    PGconn *connection = shardring_begin(attempt->router, attempt->key, isolation, &attempt->error);
+    PGconn *connection =
+        shardring_begin(attempt->router, attempt->key, options->isolation, &attempt->error);
 
     if (!connection)
         return false;
     if ((!attempt->operation->counted || run_statement(connection, raise_balance, 1, attempt)) &&
-        run_statement(connection, attempt->operation->sql, 2, attempt))
+        run_statement(connection, attempt->operation->sql, 2, attempt)) {
+        if (options->lingering && pick(writer, LINGER_ONE_IN) == 0)
+            usleep((useconds_t)pick(writer, LINGER_MS) * 1000);
         return shardring_commit(attempt->router, connection, &attempt->error);
+    }
     shardring_rollback(attempt->router, connection);
     return false;
 }
@@ -195,7 +202,7 @@ static void work_on_one_key(struct writer *writer, struct attempt *attempt)
     snprintf(attempt->number, sizeof attempt->number, "%d", (int)(entry - account->entries));
 
     const bool alone = !operation->counted && pick(writer, 2) == 0;
-    if (alone ? run_alone(attempt) : run_in_transaction(attempt, shared->options.isolation))
+    if (alone ? run_alone(attempt) : run_in_transaction(writer, attempt))
         record_success(writer, attempt, entry);
     else if (note_failure(writer, attempt))
         entry->alternative = version_after(operation->effect, entry->version);
