@@ -276,11 +276,11 @@ static const struct event_kind {
     {"kill alone", 100, kill_run},
     {"interrupt", 3, interrupt},
     {"crash", 8, crash},
-    {"failover", 14, fail_over},
+    {"failover", 8, fail_over},
     {"cut", 8, cut},
     {"freeze", 5, freeze},
     {"rival", 2, compete},
-    {"takeover", 4, take_over},
+    {"takeover", 3, take_over},
     {"stale router", 6, wake_stale_router},
 };
 

@@ -110,9 +110,9 @@ static int chance_in(struct history *history, const char *step)
     struct tally *kills = &history->totals->kills;
     const int64_t own = *history_count(kills, step);
 
-    if (!history->change.kind->moves)
-        return 90;
-    return own * kills->names <= history->totals->kill_count ? 80 : 15;
+    if (!history->change.kind->moves || own * kills->names <= history->totals->kill_count)
+        return 100;
+    return own * kills->names <= 2 * (int64_t)history->totals->kill_count ? 60 : 15;
 }
 
 bool runs_await_instant(struct history *history)
