@@ -1,7 +1,11 @@
-/* A change that moves rows, as a table of phases: open it, fill the new shards, move, close. */
+/* A change that moves rows, as a table of phases: open, fill the new shards, move, refresh, close.
+ */
 #include "migrations/change/phases.h"
 
+#include <string.h>
+
 #include "migrations/close/close.h"
+#include "migrations/cluster/each_shard.h"
 #include "migrations/move/move.h"
 #include "migrations/provision/clone.h"
 
@@ -28,6 +32,40 @@ static bool fill(struct cluster *cluster, struct change *change, shardring_error
     return false;
 }
 
+static bool has_changed_rows(const struct change *change, const char *shard)
+{
+    if (change->state != CHANGE_ABORTING && change_weight(change, shard) == 0)
+        return false; /* it leaves */
+    for (size_t i = 0; i < change->move_count; i++)
+        if (strcmp(change->moves[i].source, shard) == 0 ||
+            strcmp(change->moves[i].target, shard) == 0)
+            return true;
+    return false;
+}
+
+/* An abort does not wait for a shard that is down. */
+static bool try_to_refresh(void *context, shardring_error **error)
+{
+    const struct journal_work *work = context;
+    struct cluster *cluster = work->cluster;
+    const bool aborting = work->change->state == CHANGE_ABORTING;
+    struct shard_walk walk =
+        each_shard(cluster, aborting ? SHARDS_CONNECTED_OWNERS : SHARDS_OWNERS);
+
+    while (each_shard_next(&walk, error))
+        if (has_changed_rows(work->change, walk.session->shard) &&
+            !views_refresh(cluster, walk.session, clone_model(cluster, error), STALE_SHARDED,
+                           error))
+            return false;
+    return !walk.failed;
+}
+
+static bool refresh(struct cluster *cluster, struct change *change, shardring_error **error)
+{
+    return !change->filled || change->move_count == 0 ||
+           cluster_retry(cluster, try_to_refresh, &(struct journal_work){cluster, change}, error);
+}
+
 /* While the sources keep their old rows, the change stays open. */
 static bool close_done(struct cluster *cluster, struct change *change, shardring_error **error)
 {
@@ -47,14 +85,13 @@ static bool close_aborted(struct cluster *cluster, struct change *change, shardr
     return close_and_publish(cluster, change, CHANGE_ABORTED, error);
 }
 
-enum phase { PHASE_OPEN, PHASE_FILL, PHASE_MOVES, PHASE_CLOSE, PHASE_COUNT };
+enum phase { PHASE_OPEN, PHASE_FILL, PHASE_MOVES, PHASE_VIEWS, PHASE_CLOSE, PHASE_COUNT };
 
 static const struct {
     change_work *running, *aborting; /* NULL if there is nothing to do */
 } phases[PHASE_COUNT] = {
-    [PHASE_OPEN] = {journal_record, record_abort},
-    [PHASE_FILL] = {fill, NULL},
-    [PHASE_MOVES] = {workers_run, workers_undo},
+    [PHASE_OPEN] = {journal_record, record_abort}, [PHASE_FILL] = {fill, NULL},
+    [PHASE_MOVES] = {workers_run, workers_undo},   [PHASE_VIEWS] = {refresh, refresh},
     [PHASE_CLOSE] = {close_done, close_aborted},
 };
 

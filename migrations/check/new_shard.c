@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "migrations/base/reason.h"
 #include "migrations/cluster/each_shard.h"
 #include "migrations/provision/clone.h"
 #include "migrations/provision/grants.h"
@@ -92,12 +93,15 @@ static bool check_past(struct cluster *cluster, struct session *session, enum pa
 }
 
 static bool check_needs(struct cluster *cluster, struct session *model, struct session *session,
-                        bool cloning, struct findings *findings, shardring_error **error)
+                        const struct schema_match *match, struct findings *findings,
+                        shardring_error **error)
 {
     const struct map *map = cluster->map;
-    const PGresult *needs = inspect(model, &findings->arena, map, sql_check_needs, NULL, error);
+    const PGresult *needs =
+        inspect(model, &findings->arena, map, sql_check_needs, PARAMS(match->facts), error);
     const PGresult *has =
-        needs ? inspect(session, &findings->arena, map, sql_check_needs, NULL, error) : NULL;
+        needs ? inspect(session, &findings->arena, map, sql_check_needs, PARAMS("{}"), error)
+              : NULL;
 
     if (!has)
         return false;
@@ -105,18 +109,31 @@ static bool check_needs(struct cluster *cluster, struct session *model, struct s
     const struct check_input input = {.map = map,
                                       .values = {[VALUE_MODEL_NEEDS] = PQgetvalue(needs, 0, 0),
                                                  [VALUE_OWN_NEEDS] = PQgetvalue(has, 0, 0),
-                                                 [VALUE_CLONING] = cloning ? "t" : "f"}};
+                                                 [VALUE_CLONING] = match->has_schema ? "f" : "t"}};
     return checks_run(ON_NEW_SHARD, session, &input, findings, error);
 }
 
-static bool check_clone(struct cluster *cluster, struct session *model, struct session *session,
-                        struct findings *findings, shardring_error **error)
+/* A trial would only stumble over a problem that has been found already. */
+static bool check_clone(struct cluster *cluster, struct session *model, const char *shard,
+                        const struct schema_match *match, struct findings *findings,
+                        shardring_error **error)
 {
-    SCOPED(error_clear) shardring_error *failure = NULL;
+    if (findings_count(findings, SEVERITY_PROBLEM) > 0)
+        return true;
 
-    if (!pg_dump_find(&findings->arena, model, session, &failure))
-        findings_add_error(findings, SEVERITY_PROBLEM, failure, session->shard);
-    return checks_run(ON_MODEL, model, &(struct check_input){.map = cluster->map}, findings, error);
+    SCOPED(error_clear) shardring_error *failure = NULL;
+    struct session *trial = clone_try(cluster, model, shard, match, &failure);
+    if (!trial) {
+        if (!model->connection || reason_of(failure) != REASON_NONE ||
+            shardring_error_code(failure) == SHARDRING_UNAVAILABLE)
+            return error_repeat(error, failure);
+        findings_add_error(findings, SEVERITY_PROBLEM, failure, shard);
+        return true;
+    }
+
+    session_rollback(trial);
+    session_close(trial);
+    return true;
 }
 
 /*
@@ -245,9 +262,10 @@ bool new_shard_check(struct cluster *cluster, const struct shard *shard, struct 
     if (match.has_schema)
         warn_of_list(findings, "the schema that the new shard already has lacks some objects",
                      match.missing, "Create them there if the application needs them.");
-    return check_needs(cluster, model, session, !match.has_schema, findings, error) &&
+    return check_needs(cluster, model, session, &match, findings, error) &&
            check_access(model, session, past, !match.has_schema, findings, error) &&
            check_ids(cluster, findings, error) &&
-           (match.has_schema ? check_ready_schema(cluster, model, session, past, findings, error)
-                             : check_clone(cluster, model, session, findings, error));
+           (!match.has_schema ||
+            check_ready_schema(cluster, model, session, past, findings, error)) &&
+           check_clone(cluster, model, shard->name, &match, findings, error);
 }

@@ -1,10 +1,9 @@
 /* A new shard's schema, and its reference and local tables. */
 #include "migrations/provision/clone.h"
 
-#include <string.h>
-
 #include "migrations/cluster/each_shard.h"
 #include "migrations/cluster/reference.h"
+#include "migrations/cluster/whole_tables.h"
 #include "migrations/provision/grants.h"
 #include "migrations/shard/copy_pipe.h"
 #include "migrations/shard/dumped.h"
@@ -24,32 +23,59 @@ struct session *clone_model(struct cluster *cluster, shardring_error **error)
     return model;
 }
 
+/* The columns of schema/provision/objects.sql. */
+enum { OBJECTS_NAMES, OBJECTS_SHARED, OBJECTS_MISSING, OBJECTS_UNREGISTERED, OBJECTS_FACTS };
+
 bool clone_compare(struct session *model, struct session *new_shard, struct arena *arena,
                    const struct map *map, struct schema_match *match, shardring_error **error)
 {
-    const PGresult *wanted = inspect(model, arena, map, sql_provision_objects, NULL, error);
     const PGresult *present =
-        wanted ? inspect(new_shard, arena, map, sql_provision_objects, NULL, error) : NULL;
-    if (!present)
-        return false;
+        inspect(new_shard, arena, map, sql_provision_objects, PARAMS("[]"), error);
+    const PGresult *row = present ? inspect(model, arena, map, sql_provision_objects,
+                                            PARAMS(PQgetvalue(present, 0, OBJECTS_NAMES)), error)
+                                  : NULL;
 
-    struct lines missing = {.separator = ", "}, unregistered = {.separator = ", "};
-    match->has_schema = false;
-    for (int i = 0, j = 0; i < PQntuples(wanted); i++) {
-        const char *name = PQgetvalue(wanted, i, 0);
+    if (row)
+        *match = (struct schema_match){
+            result_bool(row, 0, OBJECTS_SHARED), PQgetvalue(row, 0, OBJECTS_MISSING),
+            PQgetvalue(row, 0, OBJECTS_UNREGISTERED), PQgetvalue(row, 0, OBJECTS_FACTS)};
+    return row != NULL;
+}
 
-        while (j < PQntuples(present) && strcmp(PQgetvalue(present, j, 0), name) < 0)
-            j++;
-        if (j < PQntuples(present) && strcmp(PQgetvalue(present, j, 0), name) == 0)
-            match->has_schema = true;
-        else
-            lines_add(&missing, "%s", name);
-        if (!PQgetisnull(wanted, i, 1))
-            lines_add(&unregistered, "%s", PQgetvalue(wanted, i, 1));
-    }
-    match->missing = lines_finish(&missing, arena);
-    match->unregistered = lines_finish(&unregistered, arena);
-    return true;
+/* The grants come in the same transaction as the schema, and so before any row arrives. */
+static bool make_schema(const struct map *map, struct session *model, struct session *session,
+                        const struct schema_match *match, shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+    const char *dump =
+        match->has_schema ? "" : pg_dump_schema(&arena, model, session, match, error);
+
+    /* The dump has the guard triggers, so shardring's schema goes before it, owning no token. */
+    return dump && grants_prepare(model, session, error) && install_schema(session, map, error) &&
+           (match->has_schema || restore_dump(session, dump, match, error)) &&
+           grants_copy(model, session, error);
+}
+
+/* It waits for any earlier operator's transaction that makes this schema. */
+static bool begin(struct session *session, shardring_error **error)
+{
+    return session_run(session,
+                       "BEGIN READ WRITE; SELECT pg_advisory_xact_lock(" LOCK_NEW_SCHEMA ")", NULL,
+                       error);
+}
+
+/* The tables of a schema that is there already may be in use, so a trial locks none of them. */
+struct session *clone_try(struct cluster *cluster, struct session *model, const char *shard,
+                          const struct schema_match *match, shardring_error **error)
+{
+    struct session *session = cluster_connect(cluster, shard, cluster_stop_check(cluster), error);
+
+    if (session && begin(session, error) &&
+        (match->has_schema || make_schema(cluster->map, model, session, match, error)) &&
+        restore_contents(model, session, match, CLONE_TRIAL, error))
+        return session;
+    session_close(session);
+    return NULL;
 }
 
 static bool restore(struct cluster *cluster, struct session *model, struct session *session,
@@ -64,19 +90,11 @@ static bool restore(struct cluster *cluster, struct session *model, struct sessi
         return false;
 
     /* Lock before comparing: an earlier operator's COMMIT of this schema may be on its way. */
-    if (!session_run(session, "BEGIN; SELECT pg_advisory_xact_lock(" LOCK_NEW_SCHEMA ")", NULL,
-                     error) ||
-        !clone_compare(model, session, arena, cluster->map, &match, error))
-        return false;
-
-    /* The dump has the guard triggers, so shardring's schema goes before it, owning no token. */
-    const char *dump = match.has_schema ? "" : pg_dump_schema(arena, model, session, error);
-    if (!dump || !grants_prepare(model, session, error) ||
-        !install_schema(session, cluster->map, error) || !session_run(session, dump, NULL, error))
-        return false;
-
-    /* The grants commit with the schema, and so before any row arrives. */
-    return grants_copy(model, session, error) && session_run(session, "COMMIT", NULL, error);
+    return begin(session, error) &&
+           clone_compare(model, session, arena, cluster->map, &match, error) &&
+           make_schema(cluster->map, model, session, &match, error) &&
+           restore_contents(model, session, &match, CLONE_FOR_REAL, error) &&
+           session_run(session, "COMMIT", NULL, error);
 }
 
 bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **error)
@@ -89,58 +107,21 @@ bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **
         model ? cluster_connect(cluster, shard, cluster_stop_check(cluster), error) : NULL;
     const bool restored = session && restore(cluster, model, session, &arena, error);
 
-    /* If pg_dump failed because the model is down, report that, so that the caller tries again. */
-    if (session && !restored && shardring_error_code(*error) == SHARDRING_SQL)
-        (void)!session_run(model, "SELECT", NULL, error);
     session_close(session);
     return restored && (session = cluster_session(cluster, shard, error)) &&
            cluster_admit(cluster, shard, error) &&
            install_guards(session, cluster->map, cluster_blocker_sink(cluster), error);
 }
 
-static bool copy_table(struct session *source, struct session *target, const struct shape *shape,
-                       struct meter *meter, struct arena *arena, shardring_error **error)
-{
-    const char *name = shape->table->name;
-
-    if (shape->table->role == TABLE_LOCAL) {
-        const char *filled =
-            session_value(target, format(arena, "SELECT true FROM %s LIMIT 1", name), NULL, error);
-
-        if (!filled || *filled)
-            return filled != NULL;
-    }
-
-    const char *checksum = inspect_checksum_query(arena, shape, NULL);
-    if (!session_runf(target, error, "DELETE FROM %s", name) ||
-        !copy_pipe_rows(source, format(arena, "SELECT %s FROM %s", shape->columns, name), target,
-                        name, shape, meter, error) ||
-        !session_run(source, checksum, NULL, error) || !session_run(target, checksum, NULL, error))
-        return false;
-    if (!inspect_checksums_agree(source->result, target->result))
-        return fail(error, SHARDRING_SQL, "the copy of %s on shard \"%s\" differs from its source",
-                    name, target->shard);
-    return session_maintain(target, "ANALYZE (SKIP_LOCKED)", name, error);
-}
-
 static bool copy_tables(struct cluster *cluster, struct session *source, struct session *target,
                         const struct map *tables, shardring_error **error)
 {
-    static const enum table_role roles[] = {TABLE_REFERENCE, TABLE_LOCAL};
-    SCOPED_ARENA arena = {0};
-    struct meter meter = {.max_rate = cluster->config->max_rate};
-    bool done = session_run(source, "BEGIN ISOLATION LEVEL REPEATABLE READ", NULL, error) &&
-                session_run(target, "BEGIN; " AS_MOVER "; " REFERENCE_ENTER, NULL, error) &&
-                reference_copy_standing(source, target, error);
+    const bool done = session_run(source, "BEGIN ISOLATION LEVEL REPEATABLE READ", NULL, error) &&
+                      session_run(target, "BEGIN; " AS_MOVER "; " REFERENCE_ENTER, NULL, error) &&
+                      reference_copy_standing(source, target, error) &&
+                      whole_tables_copy(cluster, source, target, tables, error) &&
+                      session_run(target, "COMMIT", NULL, error);
 
-    for (size_t r = 0; done && r < LENGTH(roles); r++) {
-        struct shapes shapes;
-
-        done = inspect_shapes(source, &arena, tables, roles[r], "", &shapes, error);
-        for (size_t i = 0; done && i < shapes.count; i++)
-            done = copy_table(source, target, &shapes.items[i], &meter, &arena, error);
-    }
-    done = done && session_run(target, "COMMIT", NULL, error);
     session_rollback(source);
     session_rollback(target);
     return done;

@@ -8,18 +8,28 @@
 struct session *clone_model(struct cluster *cluster, shardring_error **error);
 
 struct schema_match {
-    bool has_schema;          /* the new shard has some of the model's objects, so is not cloned */
+    bool has_schema;          /* the new shard has some of the model's tables, so is not cloned */
     const char *missing;      /* the model's objects that it lacks */
     const char *unregistered; /* the model's tables whose rows nothing copies */
+    const char *facts;        /* the JSON that ends schema/provision/objects.sql */
 };
 
 MUST_CHECK bool clone_compare(struct session *model, struct session *new_shard, struct arena *arena,
                               const struct map *map, struct schema_match *match,
                               shardring_error **error);
 
+enum clone_run { CLONE_TRIAL, CLONE_FOR_REAL };
+
 /*
- * Gives a new shard the shardring schema, the model's schema unless it has one, and the model's
- * grants. Repeatable.
+ * Tries what clone_schema would do, as far as `match` calls for, on a session of its own. The
+ * caller may look at the result, and then closes the session, which undoes all of it.
+ */
+struct session *clone_try(struct cluster *cluster, struct session *model, const char *shard,
+                          const struct schema_match *match, shardring_error **error);
+
+/*
+ * Gives a new shard the shardring schema, the model's schema unless it has one, the model's grants,
+ * and its extensions' configuration rows. Repeatable.
  */
 MUST_CHECK bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **error);
 
@@ -34,13 +44,27 @@ MUST_CHECK bool clone_tables(struct cluster *cluster, struct session *source,
 
 /* pg_dump.c: getting a shard's schema from pg_dump. */
 
-/* A pg_dump that can read `source` and write for `target`: its version lies between theirs. */
-const char *pg_dump_find(struct arena *arena, const struct session *source,
-                         const struct session *target, shardring_error **error);
-
-/* The schema of `source`, without shardring's own, as plain SQL for `target`. */
+/* The schema of `source`, without shardring's own or a provider's, as a script for `target`. */
 const char *pg_dump_schema(struct arena *arena, struct session *source, struct session *target,
-                           shardring_error **error);
+                           const struct schema_match *match, shardring_error **error);
+
+/* restore.c: making the schema, in the caller's transaction. An error names the object. */
+
+MUST_CHECK bool restore_dump(struct session *session, const char *dump,
+                             const struct schema_match *match, shardring_error **error);
+/* Copies extensions' configuration rows, and the positions of sequences that are not divided. */
+MUST_CHECK bool restore_contents(struct session *model, struct session *session,
+                                 const struct schema_match *match, enum clone_run run,
+                                 shardring_error **error);
+
+/* views.c: materialized views. */
+
+enum views_stale { STALE_SHARDED /* those that may read a sharded table */, STALE_ALL };
+
+/* Refreshes the stale ones, and those that have rows only on `model`. */
+MUST_CHECK bool views_refresh(struct cluster *cluster, struct session *session,
+                              struct session *model, enum views_stale stale,
+                              shardring_error **error);
 
 /* fill.c: what a change does for its new shards before any move. Both calls can be repeated. */
 

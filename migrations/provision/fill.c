@@ -33,7 +33,8 @@ static bool give_tables(struct cluster *cluster, const char *shard, shardring_er
     cluster_announce(cluster, "reference", "copying reference and local tables to shard \"%s\"",
                      shard);
     return target && wait_for_writers(model, cluster_blocker_sink(cluster), error) &&
-           clone_tables(cluster, model, target, cluster->map, error);
+           clone_tables(cluster, model, target, cluster->map, error) &&
+           views_refresh(cluster, target, model, STALE_ALL, error);
 }
 
 /*

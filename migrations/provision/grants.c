@@ -1,6 +1,7 @@
 /* Comparing two shards' owners, grants and protections, and copying the grants. */
 #include "migrations/provision/grants.h"
 
+#include "migrations/shard/inspect.h"
 #include "schema/sql.h"
 
 /* The columns of grant_differences.sql and protection_differences.sql in schema/provision. */
@@ -13,13 +14,14 @@ enum {
     IS_EARLY     /* it is a GRANT that making the schema may need */
 };
 
-enum { MOST_SHOWN = 10, MOST_ROUNDS = 4, FIRST_WITH_MAINTAIN = 17 };
+enum { MOST_SHOWN = 10, MOST_FIXES = 200, MOST_ROUNDS = 4, FIRST_WITH_MAINTAIN = 17 };
 
 struct comparison {
     struct session *model, *other;
     struct arena arena;
     const char *operators, *other_operator; /* an array of both shards', and a name */
     const char *roles;                      /* those that matter on the model */
+    const char *left_alone;                 /* the provider's schemas, of either shard */
 };
 
 static int version_of(const struct session *session)
@@ -30,16 +32,19 @@ static int version_of(const struct session *session)
 static bool read_roles(struct comparison *comparison, shardring_error **error)
 {
     struct arena *arena = &comparison->arena;
-    const PGresult *model =
-        session_rows(comparison->model, arena, sql_provision_roles, PARAMS("{}"), error);
-    const PGresult *other = model ? session_rows(comparison->other, arena, sql_provision_roles,
-                                                 PARAMS(PQgetvalue(model, 0, 1)), error)
-                                  : NULL;
+    const struct map no_tables = {0};
+    const PGresult *model = inspect(comparison->model, arena, &no_tables, sql_provision_roles,
+                                    PARAMS("{}", "{}"), error);
+    const PGresult *other =
+        model ? inspect(comparison->other, arena, &no_tables, sql_provision_roles,
+                        PARAMS(PQgetvalue(model, 0, 1), PQgetvalue(model, 0, 3)), error)
+              : NULL;
     if (!other)
         return false;
     comparison->other_operator = PQgetvalue(other, 0, 0);
     comparison->operators = PQgetvalue(other, 0, 1);
     comparison->roles = PQgetvalue(model, 0, 2);
+    comparison->left_alone = PQgetvalue(other, 0, 3);
     return true;
 }
 
@@ -67,7 +72,8 @@ static const PGresult *compare_grants(struct comparison *comparison, bool clonin
     const char *answers[2];
 
     if (!ask_both(comparison, sql_provision_grants,
-                  PARAMS(comparison->operators, maintain ? "t" : "f"), answers, error))
+                  PARAMS(comparison->operators, maintain ? "t" : "f", comparison->left_alone),
+                  answers, error))
         return NULL;
     return session_rows(
         comparison->other, &comparison->arena, sql_provision_grant_differences,
@@ -81,7 +87,7 @@ static const PGresult *compare_protections(struct comparison *comparison, shardr
 
     if (!ask_both(comparison, sql_provision_protections,
                   PARAMS(comparison->operators, comparison->other_operator, comparison->roles,
-                         alike ? "t" : "f"),
+                         alike ? "t" : "f", comparison->left_alone),
                   answers, error))
         return NULL;
     return session_rows(comparison->other, &comparison->arena, sql_provision_protection_differences,
@@ -104,10 +110,11 @@ static void list_differences(const struct comparison *comparison, const PGresult
             result_bool(rows, row, IS_LACKING) ? comparison->model : comparison->other;
 
         if ((result_bool(rows, row, IS_SETTABLE) && coming >= needed) ||
-            ++listing->count > MOST_SHOWN)
+            ++listing->count > MOST_FIXES)
             continue;
-        lines_add(&listing->texts, "Only on \"%s\": %s", only_on->shard,
-                  PQgetvalue(rows, row, TEXT));
+        if (listing->count <= MOST_SHOWN)
+            lines_add(&listing->texts, "Only on \"%s\": %s", only_on->shard,
+                      PQgetvalue(rows, row, TEXT));
         lines_add(&listing->fixes, "%s", PQgetvalue(rows, row, FIX));
     }
 }
@@ -126,8 +133,8 @@ bool grants_compare(struct session *model, struct session *other, enum grants_co
     list_differences(&comparison, protections, coming, &listing);
     list_differences(&comparison, grants, coming, &listing);
     if (listing.count > MOST_SHOWN)
-        lines_add(&listing.texts, "... and %zu more, which the next run lists.",
-                  listing.count - MOST_SHOWN);
+        lines_add(&listing.texts, "... and %zu more%s.", listing.count - MOST_SHOWN,
+                  listing.count > MOST_FIXES ? ", of which the next run lists the last" : "");
     if (listing.count > 0)
         findings_put(
             findings, severity,

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +12,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "migrations/base/map_json.h"
+#include "router/base/clock.h"
 #include "router/base/conninfo.h"
+
+#define BY_HAND "make the schema on the new shard yourself, with no rows."
+
+enum { POLL_MS = 2, PROBE_MS = 1000 };
 
 static char *contents(struct arena *arena, FILE *file)
 {
@@ -26,9 +33,28 @@ static char *contents(struct arena *arena, FILE *file)
     return arena_keep(arena, text);
 }
 
-/* Returns what the program prints. Its stderr becomes the error's detail. */
+/* Waits for the child's end. It is killed if the shard stops answering, or the operator stops. */
+static bool await_child(pid_t pid, int *status, struct session *source, shardring_error **error)
+{
+    for (int64_t probed = clock_now();
+         TEMP_FAILURE_RETRY(waitpid(pid, status, source ? WNOHANG : 0)) == 0 && source;) {
+        const bool probe = clock_now() - probed >= PROBE_MS;
+
+        if (!session_sleep(source->stop_check, POLL_MS, error) ||
+            (probe && !session_run(source, "SELECT", NULL, error))) {
+            kill(pid, SIGKILL);
+            waitpid(pid, status, 0);
+            return false;
+        }
+        if (probe)
+            probed = clock_now();
+    }
+    return true;
+}
+
+/* Returns what the program prints. `source` is the shard that it reads, if any. */
 static char *run(struct arena *arena, const char *const *arguments, char *const *environment,
-                 shardring_error **error)
+                 struct session *source, shardring_error **error)
 {
     FILE *output = tmpfile(), *errors = tmpfile();
     char *text = NULL;
@@ -48,11 +74,16 @@ static char *run(struct arena *arena, const char *const *arguments, char *const 
     }
     if (!output || !errors || status != 0) {
         fail(error, SHARDRING_MISUSE, "cannot run %s: %s", arguments[0], strerror(status));
-    } else if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid && status == 0) {
-        text = contents(arena, output);
-    } else {
-        fail(error, SHARDRING_SQL, "%s failed", arguments[0]);
-        error_detail(error, "%s", contents(arena, errors));
+    } else if (await_child(pid, &status, source, error)) {
+        /* If it failed because the shard is down, report that, so that the caller tries again. */
+        if (status == 0) {
+            text = contents(arena, output);
+        } else if (source && session_run(source, "SELECT", NULL, error)) {
+            fail(error, SHARDRING_SQL, "%s failed on shard \"%s\"", arguments[0], source->shard);
+            error_detail(error, "%s", contents(arena, errors));
+            error_hint(error,
+                       "Mend that, or name another pg_dump's directory in PG_BIN; or " BY_HAND);
+        }
     }
     if (output)
         fclose(output);
@@ -63,43 +94,48 @@ static char *run(struct arena *arena, const char *const *arguments, char *const 
 
 static bool has_version(struct arena *arena, const char *program, int oldest, int newest)
 {
-    const char *printed = run(arena, PARAMS(program, "--version"), environ, NULL);
+    const char *printed = run(arena, PARAMS(program, "--version"), environ, NULL, NULL);
     const char *number = printed ? strstr(printed, ") ") : NULL;
     const long version = number ? strtol(number + 2, NULL, 10) : 0;
 
     return version >= oldest && version <= newest;
 }
 
-const char *pg_dump_find(struct arena *arena, const struct session *source,
-                         const struct session *target, shardring_error **error)
+/* A pg_dump that can read `source` and write for `target`: its version lies between theirs. */
+static const char *find_program(struct arena *arena, const struct session *source,
+                                const struct session *target, shardring_error **error)
 {
-    static const char by_hand[] = "make the schema on the new shard yourself, with no rows";
+    static const char *const places[] = {"/usr/lib/postgresql/*/bin/pg_dump",
+                                         "/usr/pgsql-*/bin/pg_dump",
+                                         "/usr/local/pgsql/bin/pg_dump"};
     const int oldest = PQserverVersion(source->connection) / 10000;
     const int newest = PQserverVersion(target->connection) / 10000;
     const char *chosen = getenv("PG_BIN");
-    SCOPED(globfree) glob_t installed = {0};
 
     if (chosen && has_version(arena, format(arena, "%s/pg_dump", chosen), oldest, newest))
         return format(arena, "%s/pg_dump", chosen);
     if (has_version(arena, "pg_dump", oldest, newest))
         return "pg_dump";
-    if (glob("/usr/{lib/postgresql/*,pgsql-*,local/pgsql}/bin/pg_dump", GLOB_BRACE, NULL,
-             &installed) == 0)
-        for (size_t i = 0; i < installed.gl_pathc; i++)
-            if (has_version(arena, installed.gl_pathv[i], oldest, newest))
-                return format(arena, "%s", installed.gl_pathv[i]);
+    for (size_t place = 0; place < LENGTH(places); place++) {
+        SCOPED(globfree) glob_t installed = {0};
+
+        if (glob(places[place], 0, NULL, &installed) == 0)
+            for (size_t i = 0; i < installed.gl_pathc; i++)
+                if (has_version(arena, installed.gl_pathv[i], oldest, newest))
+                    return format(arena, "%s", installed.gl_pathv[i]);
+    }
 
     fail(error, SHARDRING_MISUSE, "no pg_dump here can clone the schema from PostgreSQL %d to %d",
          oldest, newest);
     error_detail(error,
                  "Its version must be at least the oldest shard's, and at most the new shard's.");
     if (oldest > newest)
-        error_hint(error, "Use a newer server, or %s.", by_hand);
+        error_hint(error, "Use a newer server, or " BY_HAND);
     else
         error_hint(error,
                    "Install the PostgreSQL %d client programs, and name their directory in "
-                   "PG_BIN; or %s.",
-                   oldest, by_hand);
+                   "PG_BIN; or " BY_HAND,
+                   oldest);
     return NULL;
 }
 
@@ -142,14 +178,63 @@ static bool write_service(PQconninfoOption *options, FILE **service, shardring_e
     return true;
 }
 
-/* It connects as `source` did. No secret is among its arguments, which any user can read. */
-static char *run_dump(struct arena *arena, const char *program, const struct session *source,
-                      bool publications, shardring_error **error)
+/* pg_dump may have an older libpq, which refuses an option that it does not know. */
+static void drop_defaults(PQconninfoOption *options)
 {
+    for (const PQconninfoOption *option = options; option->keyword; option++) {
+        /* libpq fills this one in while it connects. */
+        const char *usual =
+            strcmp(option->keyword, "sslcertmode") == 0 ? "allow" : option->compiled;
+
+        if (option->val && usual && strcmp(option->val, usual) == 0 &&
+            !(option->envvar && getenv(option->envvar)))
+            must_succeed(conninfo_set(options, option->keyword, NULL));
+    }
+}
+
+static const char *const *list_arguments(struct arena *arena, const char *program, const char *dsn,
+                                         const struct session *target,
+                                         const struct schema_match *match)
+{
+    const char *const usual[] = {program,
+                                 "--schema-only",
+                                 "--no-subscriptions",
+                                 "--no-password",
+                                 "--no-privileges",
+                                 "--exclude-schema=shardring",
+                                 "--quote-all-identifiers",
+                                 "--encoding=UTF8",
+                                 "--dbname",
+                                 dsn};
+    json_auto_t *facts = json_loads(match->facts, 0, NULL);
+    const json_t *exclusions = json_object_get(facts, "exclusions");
+    const char **arguments =
+        arena_array(arena, LENGTH(usual) + json_array_size(exclusions) + 2, sizeof *arguments);
+    size_t count = LENGTH(usual);
+
+    memcpy(arguments, usual, sizeof usual);
+    for (size_t i = 0; i < json_array_size(exclusions); i++)
+        arguments[count++] = format(arena, "%s", json_string_value(json_array_get(exclusions, i)));
+
+    /* Some publications only a superuser can make. */
+    if (strcmp(PQparameterStatus(target->connection, "is_superuser"), "on") != 0)
+        arguments[count] = "--no-publications";
+    return arguments;
+}
+
+/* It connects as `source` did. No secret is among its arguments, which any user can read. */
+const char *pg_dump_schema(struct arena *arena, struct session *source, struct session *target,
+                           const struct schema_match *match, shardring_error **error)
+{
+    const char *program = find_program(arena, source, target, error);
+    if (!program)
+        return NULL;
+
     PQconninfoOption *options = must(PQconninfo(source->connection));
     FILE *service = NULL;
     char *dump = NULL;
 
+    drop_defaults(options);
     if (write_service(options, &service, error)) {
         const char *dsn =
             arena_keep(arena, conninfo_format(options, CONNINFO_ALL - CONNINFO_SECRETS));
@@ -157,66 +242,11 @@ static char *run_dump(struct arena *arena, const char *program, const struct ses
             PARAMS(format(arena, "PGPASSWORD=%s", PQpass(source->connection)),
                    service ? format(arena, "PGSERVICEFILE=/dev/fd/%d", fileno(service)) : NULL);
 
-        dump = run(arena,
-                   PARAMS(program, "--schema-only", "--no-subscriptions", "--no-password",
-                          "--no-privileges", "--exclude-schema=shardring",
-                          "--quote-all-identifiers", "--encoding=UTF8", "--dbname", dsn,
-                          publications ? NULL : "--no-publications"),
-                   environment_with(arena, settings), error);
+        dump = run(arena, list_arguments(arena, program, dsn, target, match),
+                   environment_with(arena, settings), source, error);
     }
     if (service)
         fclose(service);
     PQconninfoFree(options);
     return dump;
-}
-
-/* Turns the line after `newline` into a comment. */
-static void comment_out(char *newline)
-{
-    if (newline)
-        newline[1] = newline[2] = '-';
-}
-
-/*
- * The dump is meant for psql, whose two commands are its first and last. Only an extension's owner
- * may comment on it, and the extension brings its own comment.
- */
-static void make_plain(char *dump)
-{
-    char *first = strstr(dump, "\n\\restrict "), *last = NULL;
-
-    for (char *at = first; at && (at = strstr(at + 1, "\n\\unrestrict "));)
-        last = at;
-    comment_out(first);
-    comment_out(last);
-    for (char *at = dump; (at = strstr(at, "\n--\n\nCOMMENT ON EXTENSION ")); at++)
-        comment_out(at + strlen("\n--\n"));
-}
-
-/* A schema may have been made beforehand, to hold an extension. */
-static const char *keep_existing_schemas(struct arena *arena, const char *dump)
-{
-    static const char create[] = "\n--\n\nCREATE SCHEMA ";
-    struct lines pieces = {.separator = "IF NOT EXISTS "};
-
-    for (const char *at; (at = strstr(dump, create)); dump = at + strlen(create))
-        lines_add(&pieces, "%.*s%s", (int)(at - dump), dump, create);
-    lines_add(&pieces, "%s", dump);
-    return lines_finish(&pieces, arena);
-}
-
-const char *pg_dump_schema(struct arena *arena, struct session *source, struct session *target,
-                           shardring_error **error)
-{
-    const char *program = pg_dump_find(arena, source, target, error);
-    if (!program)
-        return NULL;
-
-    /* Some publications only a superuser can make. */
-    const bool superuser = strcmp(PQparameterStatus(target->connection, "is_superuser"), "on") == 0;
-    char *dump = run_dump(arena, program, source, superuser, error);
-    if (!dump)
-        return NULL;
-    make_plain(dump);
-    return keep_existing_schemas(arena, dump);
 }

@@ -1,53 +1,36 @@
 -- What a copy of this database's schema needs of its server, and what a dump does not carry, as
--- JSON for schema/check/new_shard.sql.
-WITH tie(role, class, oid, owns) AS (
-    SELECT refobjid, classid, objid, deptype = 'o'
+-- JSON for schema/check/new_shard.sql. $2 is the last column of schema/provision/objects.sql.
+WITH tie(role, class, oid) AS (
+    SELECT refobjid, classid, objid
       FROM pg_shdepend JOIN pg_database d ON d.oid = dbid AND d.datname = current_database()
-     WHERE refclassid = 'pg_authid'::regclass AND classid <> 'pg_extension'::regclass
+     WHERE refclassid = 'pg_authid'::regclass
+       AND (deptype <> 'o' OR classid IN ('pg_default_acl'::regclass, 'pg_user_mapping'::regclass,
+                                          'pg_namespace'::regclass))
     UNION
-    SELECT grantee, d.tableoid, d.oid, false FROM pg_database d, aclexplode(datacl)
+    SELECT grantee, d.tableoid, d.oid FROM pg_database d, aclexplode(datacl)
      WHERE datname = current_database() AND grantee NOT IN (0, datdba)
        AND NOT EXISTS (SELECT FROM pg_roles WHERE oid = grantee AND rolsuper)
-    UNION
-    -- Nothing is recorded of what the first superuser owns.
-    SELECT *, true
-      FROM (SELECT relowner, tableoid, oid FROM pg_class
-             WHERE relkind IN ('r', 'p', 'f', 'v', 'm', 'S') AND relpersistence <> 't'
-            UNION ALL SELECT proowner, tableoid, oid FROM pg_proc
-            UNION ALL SELECT typowner, tableoid, oid FROM pg_type
-            UNION ALL SELECT nspowner, tableoid, oid FROM pg_namespace
-                       WHERE nspname !~ '^(pg_|public$)'
-                         AND oid NOT IN (SELECT extnamespace FROM pg_extension)) AS owned
-     WHERE oid >= 16384
+),
+role(name, owns, example) AS (
+    SELECT name, true, example FROM jsonb_to_recordset($2::jsonb -> 'owners') AS o(name name, example text)
+    UNION ALL
+    SELECT pg_get_userbyid(role), false,
+           pg_describe_object((array_agg(class ORDER BY oid))[1], min(oid), 0)
+      FROM tie, pg_identify_object(class, oid, 0) AS i
+     WHERE NOT EXISTS (SELECT FROM pg_depend
+                        WHERE (classid, objid, objsubid) = (class, oid, 0)
+                          AND deptype IN ('e', 'i') AND refobjid <> objid)
+       AND coalesce(i.schema, i.name, '') NOT IN (
+               SELECT quote_ident(jsonb_array_elements_text($2::jsonb -> 'kept_schemas')))
+     GROUP BY role
 )
-SELECT json_build_object(
-    'roles', (SELECT json_agg(r) FROM (
-                  SELECT pg_get_userbyid(role) AS name, bool_or(owns) AS owns,
-                         pg_describe_object((array_agg(class ORDER BY NOT owns, oid))[1],
-                                            (array_agg(oid ORDER BY NOT owns, oid))[1], 0)
-                             AS example
-                    FROM tie
-                   WHERE NOT EXISTS (SELECT FROM pg_depend
-                                      WHERE (classid, objid, objsubid) = (class, oid, 0)
-                                        AND deptype IN ('e', 'i') AND refobjid <> objid)
-                   GROUP BY 1) AS r),
+SELECT $2::jsonb || jsonb_build_object(
+    'roles', (SELECT json_agg(r)
+                FROM (SELECT DISTINCT ON (name) * FROM role ORDER BY name, owns DESC) AS r),
     'operator', (SELECT pg_get_userbyid(nspowner) FROM pg_namespace WHERE nspname = 'shardring'),
     'extensions', (SELECT json_object_agg(extname, json_build_object(
                               'schema', nspname, 'owner', pg_get_userbyid(nspowner)))
                      FROM pg_extension e JOIN pg_namespace n ON n.oid = e.extnamespace),
-    -- What only a superuser can create.
-    'privileged', (SELECT string_agg(pg_describe_object(class, oid, 0), ', ' ORDER BY class, oid)
-                     FROM (SELECT tableoid, oid FROM pg_event_trigger
-                           UNION ALL SELECT tableoid, oid FROM pg_foreign_data_wrapper
-                           UNION ALL SELECT tableoid, oid FROM pg_opfamily
-                           UNION ALL SELECT p.tableoid, p.oid
-                                       FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang
-                                      WHERE p.proleakproof OR NOT l.lanpltrusted AND prokind <> 'a'
-                          ) AS object(class, oid)
-                    WHERE oid >= 16384
-                      AND NOT EXISTS (SELECT FROM pg_depend
-                                       WHERE (classid, objid) = (class, oid)
-                                         AND deptype IN ('e', 'i'))),
     'tablespaces', (SELECT json_agg(DISTINCT t.spcname)
                       FROM pg_class c JOIN pg_tablespace t ON t.oid = c.reltablespace
                      WHERE NOT c.relisshared),

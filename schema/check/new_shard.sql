@@ -1,6 +1,12 @@
 -- Whether this database has what its model's schema needs. $2 is the model's result of
 -- schema/check/needs.sql, and $3 this database's own; $4 says whether to clone the schema.
 WITH need AS (SELECT jsonb_strip_nulls($2::jsonb) AS model, jsonb_strip_nulls($3::jsonb) AS own),
+-- From 16 on, a member of a role may lack its privileges, or the right to become it.
+version AS (
+    SELECT CASE WHEN is_new THEN 'SET' ELSE 'MEMBER' END AS may_set_role,
+           CASE WHEN is_new THEN ' WITH INHERIT TRUE, SET TRUE' END AS grant_options
+      FROM (SELECT current_setting('server_version_num')::int >= 160000) AS server(is_new)
+),
 role AS (
     SELECT r.*, a.oid, a.rolsuper
       FROM need, jsonb_to_recordset(model -> 'roles') AS r(name text, owns bool, example text)
@@ -13,7 +19,9 @@ extension AS (
            own -> 'extensions' -> name ->> 'schema' AS schema_here,
            EXISTS (SELECT FROM pg_available_extensions a WHERE a.name = e.name) AS available,
            (SELECT bool_or(trusted OR NOT superuser) FROM pg_available_extension_versions v
-             WHERE v.name = e.name) OR current_setting('is_superuser')::bool AS permitted
+             WHERE v.name = e.name) OR current_setting('is_superuser')::bool AS permitted,
+           NOT model -> 'kept_roles' ? (home ->> 'owner')
+           OR EXISTS (SELECT FROM pg_namespace WHERE nspname = home ->> 'schema') AS has_home
       FROM need, jsonb_each(model -> 'extensions') AS e(name, home)
 ),
 setting AS (
@@ -35,14 +43,25 @@ UNION ALL
 SELECT 'problem',
        format('role %I cannot give the cloned objects to their owner %I', current_user, name),
        format('It owns %s, for one.', example),
-       CASE WHEN rolsuper THEN 'Give them a plain owner, or make the schema there yourself.'
-            ELSE format('There: GRANT %I TO %I;', name, current_user) END, NULL
-  FROM role WHERE $4 AND owns AND NOT pg_has_role(oid, 'USAGE')
+       CASE WHEN rolsuper THEN 'Give them a plain owner, or make them there yourself.'
+            ELSE format('There: GRANT %I TO %I%s;', name, current_user, grant_options) END, NULL
+  FROM role, version
+ WHERE $4 AND owns AND NOT (pg_has_role(oid, 'USAGE') AND pg_has_role(oid, may_set_role))
 UNION ALL
-SELECT 'problem', 'only a superuser can clone this schema',
-       format('It has %s.', model ->> 'privileged'),
-       'Make the schema on the new shard yourself, with no rows.', NULL
-  FROM need WHERE $4 AND model ? 'privileged' AND NOT current_setting('is_superuser')::bool
+SELECT 'problem', format('role %I may not read table %s', current_user, name),
+       'pg_dump needs that to clone the schema.',
+       format('On the existing shards: GRANT SELECT ON %s TO %I;', name, current_user), NULL
+  FROM need, jsonb_array_elements_text(model -> 'unreadable') AS name WHERE $4
+UNION ALL
+SELECT 'problem', format('cannot clone the %s', name),
+       'Its options, such as a password, are hidden from this role, or its server is another role''s.',
+       format('Make its server on the new shard, and then: CREATE %s OPTIONS (...);', name), NULL
+  FROM need, jsonb_array_elements_text(model -> 'mappings') AS name WHERE $4
+UNION ALL
+SELECT 'note', 'schemas that every database has are left alone',
+       format('Other roles own %s. Nothing in them is cloned, compared or moved.',
+              string_agg(quote_ident(name), ', ')), '', NULL
+  FROM need, jsonb_array_elements_text(model -> 'kept_schemas') AS name HAVING count(*) > 0
 UNION ALL
 SELECT 'problem', format('extension %I is missing on the new shard', name),
        CASE WHEN NOT available THEN 'The server does not have its files.' ELSE '' END,
@@ -52,7 +71,7 @@ SELECT 'problem', format('extension %I is missing on the new shard', name),
               CASE WHEN NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = schema)
                    THEN format('CREATE SCHEMA IF NOT EXISTS %I AUTHORIZATION %I; ', schema, owner)
               END, name, schema), NULL
-  FROM extension WHERE schema_here IS NULL AND NOT ($4 AND available AND permitted)
+  FROM extension WHERE schema_here IS NULL AND NOT ($4 AND available AND permitted AND has_home)
 UNION ALL
 SELECT 'problem', format('extension %I is in another schema on the new shard', name),
        format('It is in %I there, and in %I on the existing shards.', schema_here, schema),

@@ -1,5 +1,6 @@
 -- Who owns this database's objects and who may use them, as JSON for grant_differences.sql.
 -- The operators $1 count as one role, whose canonical name is ''. $2 says whether MAINTAIN counts.
+-- The schemas $3 are left out, but for the grants on one that holds an extension.
 --
 -- A privilege is listed only where it differs from what the object started with, so the order of
 -- an ACL plays no part, nor whether it is spelt out.
@@ -39,13 +40,15 @@ object AS (
     SELECT s.*, CASE WHEN kind = 'DATABASE' OR (kind, name) = ('SCHEMA', 'public') THEN 'common'
                      WHEN s.oid < 16384 THEN 'system'
                      WHEN d.deptype = 'e' THEN 'extension' ELSE 'user' END AS origin,
-           d.deptype IS NOT NULL AS follows_another
+           d.deptype IS NOT NULL OR nspname = ANY ($3::name[]) IS TRUE AS follows_another
       FROM stored s LEFT JOIN pg_namespace n ON n.oid = s.namespace
       LEFT JOIN LATERAL (SELECT deptype FROM pg_depend
                           WHERE (classid, objid, objsubid) = (s.class, s.oid, 0)
                             AND (deptype = 'e' OR kind = 'SEQUENCE' AND refobjsubid > 0)
                           ORDER BY deptype <> 'e' LIMIT 1) AS d ON true
      WHERE coalesce(nspname, '') !~ '^(shardring$|information_schema$|pg_(toast|temp))'
+       AND (coalesce(nspname, '') <> ALL ($3)
+            OR kind = 'SCHEMA' AND s.oid IN (SELECT extnamespace FROM pg_extension))
 ),
 list(kind, name, origin, owner, columns, acl, start) AS (
     SELECT kind, name, origin, owner, '', coalesce(acl, usual),
@@ -67,7 +70,7 @@ list(kind, name, origin, owner, columns, acl, start) AS (
            CASE WHEN defaclnamespace = 0
                 THEN acldefault(translate(defaclobjtype::text, 'S', 's')::"char", defaclrole) END
       FROM pg_default_acl LEFT JOIN pg_namespace n ON n.oid = defaclnamespace
-     WHERE nspname IS DISTINCT FROM 'shardring'
+     WHERE coalesce(nspname, '') <> ALL ($3 || 'shardring'::name)
 ),
 entry AS (
     SELECT l.kind, l.name, l.origin, l.owner, e.grantee, e.privilege_type || columns AS privilege,

@@ -1,13 +1,14 @@
 -- What decides which rows a role can reach, apart from grants, as JSON for
 -- protection_differences.sql. The operators $1 count as one role, which is named $2 in statements.
 -- $3 lists the roles that matter, and $4 says whether both servers print a query alike.
+-- The schemas $5 are left out.
 --
 -- Each fact has its object, a canonical form to compare, and the SQL that makes and unmakes it.
 WITH relation AS (
     SELECT c.*, c.oid::regclass::text AS name
       FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
      WHERE c.relkind IN ('r', 'p', 'v', 'm')
-       AND n.nspname !~ '^(pg_|information_schema$|shardring$)'
+       AND n.nspname !~ '^(pg_|information_schema$|shardring$)' AND n.nspname <> ALL ($5::name[])
        AND NOT EXISTS (SELECT FROM pg_depend
                         WHERE (classid, objid, deptype) = (c.tableoid, c.oid, 'e')
                           AND c.relkind IN ('v', 'm'))
@@ -15,7 +16,8 @@ WITH relation AS (
 routine AS (
     SELECT p.*, p.oid::regprocedure::text AS name
       FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
-     WHERE n.nspname !~ '^(pg_|information_schema$|shardring$)' AND p.prokind <> 'a'
+     WHERE n.nspname !~ '^(pg_|information_schema$|shardring$)' AND n.nspname <> ALL ($5)
+       AND p.prokind <> 'a'
        AND NOT EXISTS (SELECT FROM pg_depend
                         WHERE (classid, objid, deptype) = (p.tableoid, p.oid, 'e'))
 ),

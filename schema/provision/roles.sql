@@ -1,5 +1,6 @@
--- This shard's operator; the array $1 with that name added; and the roles whose attributes matter
+-- This shard's operator; the array $2 with that name added; and the roles whose attributes matter
 -- here: those that own something or are named in a grant or a policy, and their plain members.
+-- Last, the array $3 with the provider's schemas added.
 WITH RECURSIVE operator(name) AS (
     SELECT coalesce((SELECT pg_get_userbyid(nspowner) FROM pg_namespace
                       WHERE nspname = 'shardring'), current_user)
@@ -12,4 +13,6 @@ named(oid) AS (
       JOIN pg_roles r ON r.oid = m.member AND NOT r.rolsuper AND NOT r.rolcreaterole
      WHERE NOT pg_has_role((TABLE operator), named.oid, 'MEMBER')
 )
-SELECT name, $1::name[] || name, ARRAY(SELECT pg_get_userbyid(oid) FROM named) FROM operator;
+SELECT name, $2::name[] || name AS operators, ARRAY(SELECT pg_get_userbyid(oid) FROM named),
+       $3::name[] || ARRAY(SELECT nspname FROM provider_schema)
+  FROM operator

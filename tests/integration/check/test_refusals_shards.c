@@ -169,8 +169,7 @@ static void schema_that_the_operator_cannot_clone_is_refused(void **state)
                              "CREATE EVENT TRIGGER audit ON sql_drop EXECUTE FUNCTION watch()");
     run_sql(as_operator(testbed_shard(bed, "b")), "CREATE EXTENSION citext");
     expect_problems(refused_add(bed, "b", testbed_dsn(bed, "b")),
-                    CAUSES({"only a superuser", "event trigger audit", "yourself"},
-                           {"may not read table public.private", NULL, "GRANT SELECT"},
+                    CAUSES({"may not read table public.private", NULL, "GRANT SELECT"},
                            {"their owner " SUPERUSER, "public.private", "a plain owner"},
                            {"citext is in another schema", NULL, "SET SCHEMA extras"}));
 }

@@ -3,14 +3,18 @@
 
 #include "tests/support/cluster/workload.h"
 
-/* Without autovacuum, only shardctl could use up a transaction id. */
+/*
+ * Without autovacuum, only shardctl could use up a transaction id. It does on a new shard's server,
+ * where it tries the schema.
+ */
 static struct testbed *quiet_testbed(void)
 {
     struct server *server = server_new(NULL, "autovacuum = off");
     struct testbed *bed = testbed_new();
 
-    for (const char *const *name = LIST("a", "b", "c"); *name; name++)
-        testbed_use(bed, *name, database_new(server));
+    testbed_use(bed, "a", database_new(server));
+    testbed_shard(bed, "b");
+    testbed_shard(bed, "c");
     return bed;
 }
 

@@ -89,11 +89,14 @@ static void failed_clone_closes_the_change_and_reopens_reference_tables(void **s
     struct testbed *bed = shop();
     struct database *b = testbed_shard(bed, "b");
 
+    /* The trial has passed by now. */
+    struct mover *mover = mover_add(bed, "b", "schema");
     run_sql(as_superuser(b), "CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql"
                              "    AS $$BEGIN RAISE 'no sequences here'; END$$;"
                              "CREATE EVENT TRIGGER refuse ON ddl_command_start"
                              "    WHEN TAG IN ('CREATE SEQUENCE') EXECUTE FUNCTION refuse()");
-    assert_contains(shardctl_fails(bed, "add", "b", b->dsn)->err, "no sequences here");
+    assert_contains(mover_fails(mover),
+                    "sequence \"orders_id_seq\" in schema \"public\": no sequences here");
 
     assert_true(query_bool(as_operator(b), "SELECT to_regnamespace('shardring') IS NULL"));
     assert_int_equal(json_array_size(json_at(shardctl_json(bed, "status"), "shards")), 1);
