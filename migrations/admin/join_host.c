@@ -24,15 +24,10 @@ struct join {
     struct map *known;       /* what the catalog held, or NULL if there was none */
 };
 
-static const PGresult *ask(struct join *join, PGconn *connection, const char *sql,
+static const PGresult *ask(struct join *join, struct session *session, const char *sql,
                            shardring_error **error)
 {
-    const PGresult *result = arena_keep_result(&join->arena, must(PQexec(connection, sql)));
-
-    if (PQresultStatus(result) == PGRES_TUPLES_OK)
-        return result;
-    fail_postgres(error, connection, result);
-    return NULL;
+    return session_rows(session, &join->arena, sql, NULL, error);
 }
 
 static bool fail_no_shard(PGconn *connection, shardring_error **error)
@@ -42,31 +37,30 @@ static bool fail_no_shard(PGconn *connection, shardring_error **error)
                              "start a cluster: shardctl init, then shardctl add NAME DSN");
 }
 
-static bool read_named_shard(struct join *join, PGconn *connection, shardring_error **error)
+static bool read_named_shard(struct join *join, struct session *session, shardring_error **error)
 {
-    const PGresult *table = ask(join, connection, sql_admin_find_tables, error);
+    const PGresult *table = ask(join, session, sql_admin_find_tables, error);
     if (!table)
         return false;
     if (PQgetisnull(table, 0, 0))
-        return fail_no_shard(connection, error);
+        return fail_no_shard(session->connection, error);
 
-    const PGresult *is = ask(join, connection, IDENTITY_QUERY, error);
+    const PGresult *is = ask(join, session, IDENTITY_QUERY, error);
     if (!is)
         return false;
     if (PQntuples(is) != 1)
-        return fail_no_shard(connection, error);
+        return fail_no_shard(session->connection, error);
     if (!shard_format_check(PQgetvalue(is, 0, IDENTITY_FORMAT), error))
         return false;
     join->named_shard = PQgetvalue(is, 0, IDENTITY_SHARD);
 
-    const PGresult *map = ask(join, connection, map_query, error);
+    const PGresult *map = ask(join, session, map_query, error);
     return map && (join->cluster->map = map_from_result(map, error)) &&
            (PQgetisnull(table, 0, 1) ||
-            (join->entries =
-                 ask(join, connection, "SELECT entry, id FROM shardring.history", error)));
+            (join->entries = ask(join, session, "SELECT entry, id FROM shardring.history", error)));
 }
 
-/* No session, since that needs the name of a shard, which only this connection can tell. */
+/* Only this connection can tell the shard's name, so the database's stands for it. */
 static bool ask_named_shard(struct join *join, const char *dsn, shardring_error **error)
 {
     struct keyring *keyring = join->cluster->keyring;
@@ -91,8 +85,15 @@ static bool ask_named_shard(struct join *join, const char *dsn, shardring_error 
     } else if (!join->login.user && conninfo_get(options, "service")) {
         join->login.user = must(strdup(PQuser(connection))); /* the service names only this shard */
     }
-    done = done && read_named_shard(join, connection, error);
-    PQfinish(connection);
+
+    struct session *session = NULL;
+    if (done)
+        session = session_start(connection, PQdb(connection), join->cluster->watches,
+                                cluster_stop_check(join->cluster), error);
+    else
+        PQfinish(connection);
+    done = session && read_named_shard(join, session, error);
+    session_close(session);
     PQconninfoFree(options);
     return done;
 }

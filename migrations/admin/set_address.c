@@ -36,8 +36,7 @@ static char *keep(struct work *work, const char *text)
 static struct session *connect_at(struct cluster *cluster, const struct shard *shard,
                                   shardring_error **error)
 {
-    return login_open(cluster->keyring, cluster->map, shard, false, cluster->access,
-                      cluster_stop_check(cluster), error);
+    return login_open(cluster, shard, false, cluster_stop_check(cluster), error);
 }
 
 /* What the DSN leaves out of the login stays as it was. */

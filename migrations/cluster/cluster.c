@@ -10,6 +10,7 @@
 #include "migrations/shard/inspect.h"
 #include "router/base/clock.h"
 #include "router/base/text.h"
+#include "router/login/connect.h"
 #include "router/map/map_rows.h"
 
 /* The cluster's own session on one shard, or why there is none. */
@@ -18,7 +19,8 @@ struct own_session {
     char *shard, *address;
     struct session *session;
     shardring_error *failure;
-    bool listed; /* a stored map has the shard, and not just a proposal */
+    bool listed;      /* a stored map has the shard, and not just a proposal */
+    int64_t revision; /* of its map, if this sync has asked already; otherwise -1 */
 };
 
 struct cluster *cluster_new(const struct config *config, enum access access,
@@ -30,6 +32,7 @@ struct cluster *cluster_new(const struct config *config, enum access access,
     cluster->config = config;
     cluster->access = access;
     cluster->observer = observer;
+    cluster->watches = watches_new(config, access == ACCESS_OPERATE);
     pthread_mutexattr_init(&recursive);
     pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
     pthread_mutex_init(&cluster->mutex, &recursive);
@@ -64,6 +67,7 @@ void cluster_close(struct cluster *cluster)
         free(own->address);
         free(own);
     }
+    watches_free(cluster->watches);
     keyring_close(cluster->keyring);
     map_free(cluster->map);
     catalog_close(cluster->catalog);
@@ -91,17 +95,6 @@ void cluster_announce(struct cluster *cluster, const char *step, const char *pat
     event.text = format_list(&arena, pattern, arguments);
     va_end(arguments);
     cluster_report(cluster, &event);
-}
-
-static void notice_blocker(void *context, const char *who)
-{
-    if (who)
-        cluster_notice(context, "waiting for %s", who);
-}
-
-struct blocker_sink cluster_blocker_sink(struct cluster *cluster)
-{
-    return (struct blocker_sink){notice_blocker, cluster};
 }
 
 static bool check_stop(void *context, shardring_error **error)
@@ -169,6 +162,7 @@ static void forget(struct own_session *own)
 {
     session_close(own->session);
     own->session = NULL;
+    own->revision = -1;
     error_clear(&own->failure);
 }
 
@@ -180,6 +174,17 @@ static const struct shard *locate(const struct cluster *cluster, const char *nam
                : map_shard(cluster->map, name);
 }
 
+static void notice_blocker(void *context, const char *who)
+{
+    if (who)
+        cluster_notice(context, "waiting for %s", who);
+}
+
+struct blocker_sink cluster_blocker_sink(struct cluster *cluster)
+{
+    return (struct blocker_sink){notice_blocker, cluster};
+}
+
 /* Makes the entry if there is none, and empties one that is for another address. */
 static struct own_session *own_of(struct cluster *cluster, const struct shard *shard)
 {
@@ -188,6 +193,7 @@ static struct own_session *own_of(struct cluster *cluster, const struct shard *s
     if (!own) {
         own = must(calloc(1, sizeof *own));
         own->shard = must(strdup(shard->name));
+        own->revision = -1;
         own->next = cluster->sessions;
         cluster->sessions = own;
     }
@@ -274,8 +280,9 @@ static bool open_own(struct cluster *cluster, struct own_session *own, const str
 {
     const bool is_new = shard != cluster->new_address && shard_is_new(cluster->map, shard);
 
-    own->session = login_open(cluster->keyring, cluster->map, shard, is_new, cluster->access,
-                              cluster_stop_check(cluster), error);
+    own->session = login_open(cluster, shard, is_new, cluster_stop_check(cluster), error);
+    if (own->session)
+        watch_always(own->session->watch);
     if (!own->session || !own->session->is_member)
         return own->session != NULL;
 
@@ -365,8 +372,7 @@ struct session *cluster_connect(struct cluster *cluster, const char *name,
     const bool lacks_schema = is_new && !cluster_member(cluster, name);
     pthread_mutex_unlock(&cluster->mutex);
 
-    struct session *session = login_open(cluster->keyring, cluster->map, shard, is_new,
-                                         cluster->access, stop_check, error);
+    struct session *session = login_open(cluster, shard, is_new, stop_check, error);
     struct installed installed;
 
     if (session && (lacks_schema || (formats_read(session, &installed, error) &&
@@ -378,6 +384,61 @@ struct session *cluster_connect(struct cluster *cluster, const char *name,
 
 /* The map */
 
+static bool ask_revision(struct own_session *own, shardring_error **error)
+{
+    if (!session_run(own->session, "SELECT shardring.revision()", NULL, error))
+        return false;
+    own->revision = result_integer(own->session->result, 0, 0);
+    return true;
+}
+
+struct greeting {
+    struct cluster *cluster;
+    struct own_session *own;
+    pthread_t thread;
+};
+
+/* It changes nothing but its own entry. Any failure is met again when the shard's turn comes. */
+static void *greet(void *argument)
+{
+    const struct greeting *greeting = argument;
+    struct own_session *own = greeting->own;
+
+    if (cluster_session(greeting->cluster, own->shard, NULL) && own->session->is_member)
+        ask_revision(own, NULL);
+    return NULL;
+}
+
+/*
+ * Connects to all shards but the first at once. Two operators have met at the first shard's lock
+ * already, unless it is down; then each may be refused by a lock that the other has.
+ */
+static void greet_the_rest(struct cluster *cluster)
+{
+    SCOPED_ARENA arena = {0};
+    const struct map *map = cluster->map;
+    struct greeting *greetings = arena_array(&arena, map->shard_count, sizeof *greetings);
+    size_t count = 0;
+
+    for (size_t i = 1; i < map->shard_count; i++) {
+        const struct shard *shard = locate(cluster, map->shards[i].name);
+        struct own_session *own = own_of(cluster, shard);
+
+        own->listed = true;
+        /* A new address may need an upgrade, which uses the other sessions. */
+        if (!own->failure && own->revision < 0 && shard != cluster->new_address)
+            greetings[count++] = (struct greeting){cluster, .own = own};
+    }
+    for (size_t i = 0; i < count; i++)
+        must_succeed(pthread_create(&greetings[i].thread, NULL, greet, &greetings[i]) == 0);
+    for (size_t i = 0; i < count; i++) {
+        pthread_join(greetings[i].thread, NULL);
+        /* The keyring may since have learned a password from another shard. */
+        if (error_has_sqlstate(greetings[i].own->failure, SQLSTATE_LOGIN_REFUSED))
+            error_clear(&greetings[i].own->failure);
+    }
+}
+
 /* Takes the shard's map if it is the `highest` so far, and no older than the catalog's. */
 static bool take_newer_map(struct cluster *cluster, const struct shard *shard, int64_t *highest,
                            shardring_error **error)
@@ -385,11 +446,11 @@ static bool take_newer_map(struct cluster *cluster, const struct shard *shard, i
     struct session *session = cluster_member(cluster, shard->name);
     if (!session)
         return true;
-    if (!session_run(session, "SELECT shardring.revision()", NULL, error))
-        return false;
 
-    const int64_t revision = result_integer(session->result, 0, 0);
-    if (revision <= *highest || revision < cluster->map->revision)
+    struct own_session *own = find_own(cluster, shard->name);
+    if (own->revision < 0 && !ask_revision(own, error))
+        return false;
+    if (own->revision <= *highest || own->revision < cluster->map->revision)
         return true;
 
     const PGresult *rows = session_query(session, map_query, NULL, error);
@@ -426,8 +487,10 @@ bool cluster_sync(struct cluster *cluster, shardring_error **error)
     /* An upgrade keeps the catalog's map, unless a shard has a newer one. */
     int64_t highest = cluster->any_format ? cluster->map->revision : 0;
 
-    for (struct own_session *own = cluster->sessions; own; own = own->next)
+    for (struct own_session *own = cluster->sessions; own; own = own->next) {
         error_clear(&own->failure);
+        own->revision = -1;
+    }
     for (size_t i = 0; i < cluster->map->shard_count;) {
         const struct shard *shard = &cluster->map->shards[i++];
         const int64_t before = highest;
@@ -437,6 +500,8 @@ bool cluster_sync(struct cluster *cluster, shardring_error **error)
             return false;
         if (highest != before)
             i = 0; /* the new map may list other shards */
+        else if (i == 1)
+            greet_the_rest(cluster);
     }
     return check_catalog_not_ahead(cluster, highest, error);
 }

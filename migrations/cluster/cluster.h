@@ -15,6 +15,7 @@ struct cluster {
     struct keyring *keyring;
     struct map *map;
     struct own_session *sessions;
+    struct watches *watches;
 
     /* For `shard set`: the shard of this name is reached at this address, whatever the map says. */
     const struct shard *new_address;

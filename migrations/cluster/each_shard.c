@@ -1,8 +1,6 @@
 /* Choosing shards by one rule, and working on them with a thread for each. */
 #include "migrations/cluster/each_shard.h"
 
-#include "router/base/clock.h"
-
 struct shard_walk each_shard(struct cluster *cluster, enum shard_set set)
 {
     return (struct shard_walk){.cluster = cluster, .set = set};
@@ -58,6 +56,8 @@ bool each_shard_work(struct cluster *cluster, enum shard_set set, enum deadline 
     pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
     size_t count = 0;
 
+    (void)deadline;
+
     while (each_shard_next(&walk, error))
         parts[count++] = (struct part){work, context, walk.session, .index = walk.index};
 
@@ -67,8 +67,6 @@ bool each_shard_work(struct cluster *cluster, enum shard_set set, enum deadline 
     /* This thread takes the last part, and any for which there is no other thread. */
     for (struct part *part = parts; part < end; part++) {
         part->session->turn = &turn;
-        part->session->deadline =
-            clock_deadline(deadline == DEADLINE_BRIEF ? cluster->config->connect_timeout : 0);
         part->has_thread =
             part + 1 < end && pthread_create(&part->thread, NULL, run_part, part) == 0;
         if (!part->has_thread)
@@ -78,7 +76,6 @@ bool each_shard_work(struct cluster *cluster, enum shard_set set, enum deadline 
         if (part->has_thread)
             pthread_join(part->thread, NULL);
         part->session->turn = NULL;
-        part->session->deadline = 0;
         if (!part->done)
             done = error_pass(done ? error : NULL, part->failure);
     }

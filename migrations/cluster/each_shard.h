@@ -1,8 +1,5 @@
 /*
  * Working on the shards of the cluster's map: all at once, or in the map's order.
- *
- * Connections are always made in the map's order, so that two operators take their locks in the
- * same order. Each has the deadline connect_timeout.
  */
 #pragma once
 

@@ -103,19 +103,20 @@ static bool says_it_is_missing(struct inquiry *inquiry, const char *dsn, bool ow
     PGconn *connection = (own ? keyring_connect_own : keyring_connect_at)(
         cluster->keyring, inquiry->shard, dsn, "shardctl", &failure);
     bool missing = error_has_sqlstate(failure, SQLSTATE_NO_DATABASE);
+    struct session *session = session_start(connection, inquiry->shard->name, cluster->watches,
+                                            cluster_stop_check(cluster), &failure);
 
-    if (connection) {
-        PGresult *is = PQexec(connection, IDENTITY_QUERY);
+    if (session) {
         const enum identity identity =
-            identity_compare(is, cluster->map->cluster, inquiry->shard->name);
+            identity_compare(session_query(session, IDENTITY_QUERY, NULL, &failure),
+                             cluster->map->cluster, inquiry->shard->name);
 
-        missing = text_equal(PQresultErrorField(is, PG_DIAG_SQLSTATE), "42P01") ||
-                  identity == IS_OTHER_CLUSTER || identity == IS_OTHER_SHARD;
-        PQclear(is);
+        missing = error_has_sqlstate(failure, "42P01") || identity == IS_OTHER_CLUSTER ||
+                  identity == IS_OTHER_SHARD;
     } else if (!missing) {
         lines_add(&inquiry->facts, "%s", shardring_error_message(failure));
     }
-    PQfinish(connection);
+    session_close(session);
     return missing;
 }
 

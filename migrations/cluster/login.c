@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "migrations/cluster/cluster.h"
 #include "migrations/shard/formats.h"
 #include "migrations/shard/locks.h"
 #include "router/base/clock.h"
@@ -12,17 +13,99 @@
 
 /* Long enough for the backend of an operator that was killed to notice. */
 enum { LOCK_WAIT_MS = 3000 };
+enum { POOLER_TRIALS = 4 };
 
-static bool identify(struct session *session, const struct map *map, const struct shard *shard,
-                     bool is_new, shardring_error **error)
+struct login {
+    const struct cluster *cluster;
+    const struct shard *shard;
+    struct stop_check stop_check;
+    bool at_own_address; /* the one in this host's INI file, if it has one */
+};
+
+static struct session *log_in(const struct login *login, shardring_error **error)
 {
-    const char *schema = session_value(session, "SELECT to_regnamespace('shardring')", NULL, error);
+    SCOPED_ARENA arena = {0};
+    struct keyring *keyring = login->cluster->keyring;
+    const struct shard *shard = login->shard;
+    char host[256] = "";
+
+    gethostname(host, sizeof host - 1);
+    const char *application = format(&arena, "shardctl, pid %d on %s", (int)getpid(), host);
+    PGconn *connection = login->at_own_address ? keyring_connect(keyring, shard, application, error)
+                                               : keyring_connect_at(keyring, shard, shard->address,
+                                                                    application, error);
+
+    if (!connection && !login->at_own_address) {
+        error_context(error, "cannot connect to shard \"%s\"", shard->name);
+        error_shard(error, shard->name);
+    }
+    return session_start(connection, shard->name, login->cluster->watches, login->stop_check,
+                         error);
+}
+
+/*
+ * Finds out whether the session shares its server process. A pooler gives a transaction either the
+ * process that was used last, which a second client then gets too, or the one that has rested
+ * longest, which is then not the same twice in a row. Other clients may disturb one such trial.
+ */
+static bool try_for_pooler(const struct login *login, struct session *session, bool *pooled,
+                           shardring_error **error)
+{
+    struct session *other = log_in(login, error);
+    bool done = other != NULL;
+
+    *pooled = other && other->pid == session->pid;
+    for (int i = 0; done && !*pooled && i < 3 * POOLER_TRIALS; i++) {
+        struct session *asked = i % 3 == 2 ? other : session;
+
+        done = session_run(asked, "SELECT pg_catalog.pg_backend_pid()", NULL, error);
+        *pooled = done && result_integer(asked->result, 0, 0) != asked->pid;
+    }
+    session_close(other);
+    return done;
+}
+
+/* A session that has a server process to itself. Nothing is set on one that does not. */
+static struct session *log_in_alone(const struct login *login, bool *pooled,
+                                    shardring_error **error)
+{
+    struct session *session = log_in(login, error);
+
+    *pooled = false;
+    if (!session || session_is_direct(session))
+        return session;
+    if (try_for_pooler(login, session, pooled, error) && !*pooled) {
+        watch_identify(session->watch, session->pid, true);
+        return session;
+    }
+    session_close(session);
+    return NULL;
+}
+
+static void fail_pooled(const struct shard *shard, shardring_error **error)
+{
+    fail(error, SHARDRING_MISUSE, "shard \"%s\" is reached through a pooler", shard->name);
+    error_detail(error, "shardctl's locks and settings belong to one server session.");
+    error_hint(error, "Give shardctl the server's own address. Routers can take the pooler's from "
+                      "a [shard NAME] section of their INI file.");
+}
+
+/* Pins the session's settings, and asks which shard it has reached. */
+static bool identify(struct session *session, const struct cluster *cluster,
+                     const struct shard *shard, bool is_new, shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+    const char *first =
+        format(&arena, "%s %s; %s SELECT to_regnamespace('shardring')", sql_shard_settings,
+               watch_mark(session->watch),
+               cluster->access == ACCESS_READ ? "SET default_transaction_read_only = on;" : "");
+    const char *schema = session_value(session, first, NULL, error);
     const PGresult *answer = NULL;
 
     if (!schema || (*schema && !(answer = session_query(session, IDENTITY_QUERY, NULL, error))))
         return false;
 
-    const enum identity identity = identity_compare(answer, map->cluster, shard->name);
+    const enum identity identity = identity_compare(answer, cluster->map->cluster, shard->name);
     session->is_member = identity == IS_THAT_SHARD;
     if ((session->is_member || identity == IS_OTHER_SHARD) &&
         result_integer(answer, 0, IDENTITY_FORMAT) > SHARD_FORMAT)
@@ -42,22 +125,21 @@ static bool identify(struct session *session, const struct map *map, const struc
     return error_hint(error, "Correct the address, or restore the shard's database there.");
 }
 
-struct session *login_open(struct keyring *keyring, const struct map *map,
-                           const struct shard *shard, bool is_new, enum access access,
+struct session *login_open(const struct cluster *cluster, const struct shard *shard, bool is_new,
                            struct stop_check stop_check, shardring_error **error)
 {
-    SCOPED_ARENA arena = {0};
-    char host[256] = "";
+    const struct shard_config *own = config_shard(cluster->config, shard->name);
+    struct login login = {cluster, shard, stop_check, .at_own_address = true};
+    bool pooled;
+    struct session *session = log_in_alone(&login, &pooled, error);
 
-    gethostname(host, sizeof host - 1);
-    const char *application = format(&arena, "shardctl, pid %d on %s", (int)getpid(), host);
-    struct session *session = session_start(keyring_connect(keyring, shard, application, error),
-                                            shard->name, stop_check, error);
-
-    if (session &&
-        (access == ACCESS_OPERATE ||
-         session_run(session, "SET default_transaction_read_only = on", NULL, error)) &&
-        identify(session, map, shard, is_new, error))
+    if (pooled && own && own->dsn && !own->dsn_unused) {
+        login.at_own_address = false;
+        session = log_in_alone(&login, &pooled, error);
+    }
+    if (pooled)
+        fail_pooled(shard, error);
+    if (session && identify(session, cluster, shard, is_new, error))
         return session;
     session_close(session);
     return NULL;
@@ -81,8 +163,11 @@ bool login_lock(struct session *session, shardring_error **error)
             fail(error, SHARDRING_MISUSE, "another operator holds the cluster");
             error_detail(error, "On shard \"%s\": %s.", session->shard,
                          holder ? holder : "unknown");
-            return error_hint(error,
-                              "Wait for it to finish; `shardctl status` shows how far it is.");
+            return error_hint(
+                error,
+                "Wait for it to finish; `shardctl status` shows how far it is. If it has died, "
+                "try again: its lock is taken once it has been silent for four times "
+                "connect_timeout.");
         }
         if (!session_sleep(session->stop_check, 50, error))
             break;

@@ -4,12 +4,13 @@
 #include "migrations/shard/session.h"
 #include "router/login/keyring.h"
 
+struct cluster;
+
 /*
  * Opens a session at the address in `shard`, and asks which shard of which cluster that database
- * is. It must be `shard` of `map`, unless `is_new`; then the session's `is_member` says if it is.
+ * is. It must be `shard` of the map, unless `is_new`; then the session's `is_member` says if it is.
  */
-struct session *login_open(struct keyring *keyring, const struct map *map,
-                           const struct shard *shard, bool is_new, enum access access,
+struct session *login_open(const struct cluster *cluster, const struct shard *shard, bool is_new,
                            struct stop_check stop_check, shardring_error **error);
 
 /* Takes the operator's lock, until the session ends. Waits a few seconds for another operator. */

@@ -8,7 +8,12 @@
 
 bool reference_hold(struct session *session, shardring_error **error)
 {
-    return session_run(session, "SELECT pg_advisory_lock(" LOCK_REFERENCE_WRITE ")", NULL, error);
+    if (!session_hold(&session, 1, error))
+        return false;
+    if (session_run(session, "SELECT pg_advisory_lock(" LOCK_REFERENCE_WRITE ")", NULL, error))
+        return true;
+    session_release(session);
+    return false;
 }
 
 void reference_release(struct session *session)
@@ -17,6 +22,7 @@ void reference_release(struct session *session)
     if (session->connection)
         (void)!session_run(session, "SELECT pg_advisory_unlock(" LOCK_REFERENCE_WRITE ")", NULL,
                            NULL);
+    session_release(session);
 }
 
 /* A new shard counts once the others list it. One that is down is left to a later writer. */

@@ -84,8 +84,8 @@ bool attempt_apply_settings(const struct write *write, struct session *session,
 
 bool attempt_restore_settings(struct session *session, shardring_error **error)
 {
-    return session_run(session, "RESET ROLE; RESET ALL; DISCARD TEMP", NULL, error) &&
-           session_run(session, sql_shard_settings, NULL, error);
+    return session_runf(session, error, "RESET ROLE; RESET ALL; %s DISCARD TEMP",
+                        sql_shard_settings);
 }
 
 /* The record comes before the work, which may leave the session with any role and search path. */
@@ -98,11 +98,9 @@ bool attempt_enter(const struct write *write, struct write_part *part, shardring
 
 bool attempt_begin(struct write *write, struct write_part *part, shardring_error **error)
 {
-    /* Work that can only be finished must not fail for being slow. */
-    const char *begin = write->decided ? "BEGIN; SET LOCAL statement_timeout = 0" : "BEGIN";
-
-    return session_run(part->session, sql_data_begin, NULL, error) &&
-           session_run(part->session, begin, NULL, error) && attempt_enter(write, part, error);
+    return session_runf(part->session, error, "RESET ALL; %s %s", sql_data_limits,
+                        sql_data_begin) &&
+           session_run(part->session, "BEGIN", NULL, error) && attempt_enter(write, part, error);
 }
 
 static bool open_part(struct write *write, struct write_part *part, shardring_error **error)
@@ -168,13 +166,24 @@ static void close_parts(struct write *write)
 
 bool attempt_transact(struct write *write, shardring_error **error)
 {
-    bool done = true;
+    SCOPED_ARENA arena = {0};
+    struct session **held = (struct session **)arena_array(&arena, write->count, sizeof *held);
+    size_t count = 0;
 
+    for (size_t i = 0; i < write->count; i++)
+        if (!*write->parts[i].record)
+            held[count++] = write->parts[i].session;
+    if (!session_hold(held, count, error))
+        return false;
+
+    bool done = true;
     for (size_t i = 0; done && i < write->count; i++)
         done = *write->parts[i].record || open_part(write, &write->parts[i], error);
     done = done && write->work->run(write, error) && check_constraints(write, error) &&
            (write->dry_run || commit_parts(write, error));
     close_parts(write);
+    while (count > 0)
+        session_release(held[--count]);
     return done;
 }
 

@@ -1,6 +1,7 @@
 /* A write to every shard as a change in the journal: opening it, and finishing or undoing it. */
 #include "migrations/data/write.h"
 
+#include "migrations/base/reason.h"
 #include "migrations/close/close.h"
 #include "migrations/cluster/each_shard.h"
 #include "migrations/cluster/reference.h"
@@ -188,13 +189,31 @@ static bool recover(struct write *write, shardring_error *failure, shardring_err
     return true;
 }
 
-/* The write is not decided yet, and gets one attempt to become so. */
+struct first_attempt {
+    struct write *write;
+    shardring_error *failure;
+};
+
+/* Fails only if its locks were let go during a silence, which says nothing against the write. */
+static bool attempt_first(void *context, shardring_error **error)
+{
+    struct first_attempt *first = context;
+
+    error_clear(&first->failure);
+    if (attempt_run(first->write, &first->failure) || first->write->committing ||
+        error_reason(first->failure) != REASON_TRY_AGAIN)
+        return true;
+    return error_repeat(error, first->failure);
+}
+
+/* The write is not decided yet, and gets one whole attempt to become so. */
 static bool try_once(struct write *write, shardring_error **error)
 {
-    shardring_error *failure = NULL;
+    struct first_attempt first = {write, NULL};
 
-    return attempt_run(write, &failure) ||
-           (recover(write, failure, error) && finish_rest(write, false, error));
+    return (cluster_retry(write->cluster, attempt_first, &first, &first.failure) &&
+            !first.failure) ||
+           (recover(write, first.failure, error) && finish_rest(write, false, error));
 }
 
 static bool keep_trying(struct write *write, shardring_error **error)
@@ -291,14 +310,17 @@ static bool work_on_first_shard(void *context, PGconn *connection, shardring_err
 {
     const struct reference_call *call = context;
     struct write *write = call->write;
-    struct session session = {write->cluster->map->shards[0].name, connection,
-                              .stop_check = cluster_stop_check(write->cluster), .borrowed = true};
-    struct write_part part = {.shard = session.shard, .session = &session, .record = ""};
+    struct session *session =
+        session_borrow(connection, write->cluster->map->shards[0].name, write->cluster->watches,
+                       cluster_stop_check(write->cluster), error);
+    if (!session)
+        return false;
 
+    struct write_part part = {.shard = session->shard, .session = session, .record = ""};
     write->committing = attempt_enter(write, &part, error) &&
-                        session_run(&session, "SET LOCAL synchronous_commit = on", NULL, error) &&
-                        call->work(call->context, &session, error);
-    PQclear(session.result);
+                        session_run(session, "SET LOCAL synchronous_commit = on", NULL, error) &&
+                        call->work(call->context, session, error);
+    session_close(session);
     if (write->committing)
         write->cluster->observer.stop = NULL;
     return write->committing;

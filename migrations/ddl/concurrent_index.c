@@ -40,11 +40,14 @@ bool concurrent_index_plan(struct write *write, shardring_error **error)
                                  "anything else on each shard with psql.");
 
     /* The server parses only a single statement in this way. */
-    PGresult *parsed =
-        PQprepare(write->parts[0].session->connection, "", write->change->sql, 0, NULL);
-    const bool alone = PQresultStatus(parsed) == PGRES_COMMAND_OK;
-    PQclear(parsed);
-    if (!alone) {
+    struct session *session = write->parts[0].session;
+    if (!PQsendPrepare(session->connection, "", write->change->sql, 0, NULL))
+        return session_lose(session, error);
+    if (!session_flush(session, error))
+        return false;
+    if (!session_receive(session, NULL)) {
+        if (!session->connection)
+            return session_lose(session, error);
         fail(error, SHARDRING_SQL, "%s cannot share a change with other statements", *kind);
         return error_hint(error, "Give it a `shardctl ddl` of its own.");
     }

@@ -4,14 +4,22 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
 
+#include "migrations/base/server_error.h"
 #include "router/base/clock.h"
-#include "schema/sql.h"
+#include "router/base/input.h"
 
 enum { CHECK_INTERVAL_MS = 5 };
 
-static void disconnect(struct session *session)
+/* A session that ends in the middle of something, or is lost, may live on at the server. */
+static void disconnect(struct session *session, bool abandoned)
 {
+    watch_stop(session->watch, abandoned && session->connection);
+    /* Otherwise what is still queued would be sent first, which may take for ever. */
+    if (abandoned && PQtransactionStatus(session->connection) == PQTRANS_ACTIVE)
+        shutdown(PQsocket(session->connection), SHUT_RDWR);
     if (!session->borrowed)
         PQfinish(session->connection);
     session->connection = NULL;
@@ -20,7 +28,7 @@ static void disconnect(struct session *session)
 static bool fail_on_shard(const struct session *session, const PGresult *result,
                           shardring_error **error)
 {
-    fail_postgres(error, session->connection, result);
+    server_error_fail(error, session->connection, result);
     error_shard(error, session->shard);
     return error_context(error, "shard \"%s\"", session->shard);
 }
@@ -31,49 +39,82 @@ bool session_lose(struct session *session, shardring_error **error)
         fail_on_shard(session, NULL, error);
     else
         fail(error, SHARDRING_UNAVAILABLE, "lost the connection to shard \"%s\"", session->shard);
-    disconnect(session);
+    watch_explain(session->watch, error);
+    disconnect(session, true);
     return false;
 }
 
-/* At login, a pooler reports a process id that is not the server's. */
-static bool check_direct(struct session *session, shardring_error **error)
+static struct session *start(struct session given, const char *shard, struct watches *watches,
+                             shardring_error **error)
 {
-    const PGresult *result =
-        session_query(session, "SELECT pg_catalog.pg_backend_pid()", NULL, error);
-
-    if (!result || result_integer(result, 0, 0) == PQbackendPID(session->connection))
-        return result != NULL;
-    fail(error, SHARDRING_MISUSE, "shard \"%s\" is reached through a pooler", session->shard);
-    error_detail(error, "shardctl's locks and settings belong to one server session.");
-    return error_hint(error, "Give shardctl the server's own address. Routers can take the "
-                             "pooler's from a [shard NAME] section of their INI file.");
-}
-
-struct session *session_start(PGconn *connection, const char *shard, struct stop_check stop_check,
-                              shardring_error **error)
-{
-    if (!connection)
+    if (!given.connection)
         return NULL;
 
-    struct session *session = must(calloc(1, sizeof *session));
-    *session = (struct session){must(strdup(shard)), connection, .stop_check = stop_check};
-    PQsetnonblocking(connection, 1);
-    if (check_direct(session, error) && session_run(session, sql_shard_settings, NULL, error))
-        return session;
-    session_close(session);
-    return NULL;
+    struct session *session = must(malloc(sizeof *session));
+    *session = given;
+    session->shard = must(strdup(shard));
+    session->watch = watch_new(watches, session->connection, shard);
+    PQsetnonblocking(session->connection, 1);
+    if (!session_run(session, "SELECT pg_catalog.pg_backend_pid()", NULL, error)) {
+        session_close(session);
+        return NULL;
+    }
+    session->pid = (int)result_integer(session->result, 0, 0);
+    watch_identify(session->watch, session->pid, session_is_direct(session));
+    return session;
+}
+
+struct session *session_start(PGconn *connection, const char *shard, struct watches *watches,
+                              struct stop_check stop_check, shardring_error **error)
+{
+    return start((struct session){.connection = connection, .stop_check = stop_check}, shard,
+                 watches, error);
+}
+
+struct session *session_borrow(PGconn *connection, const char *shard, struct watches *watches,
+                               struct stop_check stop_check, shardring_error **error)
+{
+    return start(
+        (struct session){.connection = connection, .stop_check = stop_check, .borrowed = true},
+        shard, watches, error);
+}
+
+bool session_is_direct(const struct session *session)
+{
+    return session->pid == PQbackendPID(session->connection);
 }
 
 void session_close(struct session *session)
 {
     if (!session)
         return;
-    disconnect(session);
+    disconnect(session,
+               !session->borrowed && PQtransactionStatus(session->connection) != PQTRANS_IDLE);
     session_close(session->watchdog);
+    watch_free(session->watch);
     PQclear(session->result);
     free(session->row_path);
     free(session->shard);
     free(session);
+}
+
+bool session_hold(struct session *const *sessions, size_t count, shardring_error **error)
+{
+    for (size_t i = 0; i < count; i++)
+        watch_hold(sessions[i]->watch);
+    for (size_t i = 0; i < count; i++)
+        while (!watch_is_ready(sessions[i]->watch))
+            if (!session_sleep(sessions[i]->stop_check, 1, error)) {
+                while (count > 0)
+                    session_release(sessions[--count]);
+                return false;
+            }
+    return true;
+}
+
+void session_release(struct session *session)
+{
+    watch_release(session->watch);
 }
 
 bool session_sleep(struct stop_check stop_check, int64_t milliseconds, shardring_error **error)
@@ -89,27 +130,35 @@ bool session_sleep(struct stop_check stop_check, int64_t milliseconds, shardring
     return false;
 }
 
+/* On a slow link, the kernel may be sending for long while the socket shows nothing. */
+static bool is_sending(struct session *session)
+{
+    const int before = session->unsent;
+
+    return ioctl(PQsocket(session->connection), TIOCOUTQ, &session->unsent) == 0 &&
+           session->unsent != before;
+}
+
 static bool await(struct session *session, short events, shardring_error **error)
 {
     struct pollfd socket = {.fd = PQsocket(session->connection), .events = events};
 
     if (!session->stop_check.check(session->stop_check.context, error)) {
-        disconnect(session);
+        disconnect(session, true);
         return false;
     }
     if (session->turn)
         pthread_mutex_unlock(session->turn);
-    const bool silent = poll(&socket, 1, CHECK_INTERVAL_MS) == 0;
-    const bool late = silent && session->deadline && clock_now() >= session->deadline;
+    if (poll(&socket, 1, CHECK_INTERVAL_MS) > 0 || is_sending(session))
+        session->heard = clock_now();
+
+    const bool may_go_on = watch_check(session->watch, session->heard, error);
     if (session->turn)
         pthread_mutex_lock(session->turn);
-
-    if (late) {
-        disconnect(session);
-        fail(error, SHARDRING_UNAVAILABLE, "shard \"%s\" did not answer in time", session->shard);
-        return error_shard(error, session->shard);
-    }
-    return PQconsumeInput(session->connection) || session_lose(session, error);
+    if (may_go_on)
+        return input_read(session->connection) || session_lose(session, error);
+    disconnect(session, true);
+    return false;
 }
 
 bool session_read(struct session *session, shardring_error **error)
@@ -121,6 +170,7 @@ bool session_flush(struct session *session, shardring_error **error)
 {
     int pending;
 
+    session->heard = clock_now();
     while ((pending = PQflush(session->connection)) > 0)
         if (!await(session, POLLIN | POLLOUT, error))
             return false;
@@ -152,6 +202,14 @@ bool session_send(struct session *session, const char *sql, const char *const *p
     return sent ? session_flush(session, error) : session_lose(session, error);
 }
 
+bool session_has_answer(struct session *session)
+{
+    if (input_is_waiting(session->connection))
+        session->heard = clock_now();
+    return !input_read(session->connection) || !PQisBusy(session->connection) ||
+           !watch_check(session->watch, session->heard, NULL);
+}
+
 static bool read_result(struct session *session, PGresult **result, shardring_error **error)
 {
     while (PQisBusy(session->connection))
@@ -176,7 +234,7 @@ void session_rollback(struct session *session)
         return;
     if (PQtransactionStatus(session->connection) == PQTRANS_ACTIVE ||
         !session_send(session, "ROLLBACK", NULL, NULL) || !skip_results(session, NULL))
-        disconnect(session);
+        disconnect(session, true);
 }
 
 bool session_next(struct session *session, shardring_error **error)
@@ -255,14 +313,19 @@ bool session_runf(struct session *session, shardring_error **error, const char *
     return done;
 }
 
+const char *session_path(const struct session *session)
+{
+    return session->row_path ? session->row_path : PINNED_PATH;
+}
+
 bool session_maintain(struct session *session, const char *command, const char *table,
                       shardring_error **error)
 {
     const bool done = session_run(session, "RESET search_path", NULL, error) &&
                       session_runf(session, error, "%s %s", command, table);
 
-    return session_run(session, "SET search_path = pg_catalog, pg_temp", NULL,
-                       done ? error : NULL) &&
+    return session_runf(session, done ? error : NULL, "SET search_path = %s",
+                        session_path(session)) &&
            done;
 }
 

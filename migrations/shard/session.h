@@ -1,15 +1,22 @@
 /*
  * The operator's connection to one shard. Its settings are pinned, so that a value reads the same
  * on every server, and while it waits it keeps checking whether it should stop.
+ *
+ * Every wait here ends. It lasts for as long as the server says, on another connection, that it is
+ * working on the statement. After connect_timeout without that, the session counts as lost.
  */
 #pragma once
 
 #include <pthread.h>
 
 #include "migrations/base/arena.h"
+#include "migrations/watch/watch.h"
 
 /* A statement's parameters. With NULL instead, the SQL may hold several statements. */
 #define PARAMS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* The search path of our SQL, on which no other role can put an overload. */
+#define PINNED_PATH "pg_catalog, pg_temp"
 
 enum access {
     ACCESS_READ,   /* changes nothing, anywhere; the sessions are read-only */
@@ -29,17 +36,27 @@ struct session {
     struct stop_check stop_check;
     bool is_member; /* the database has the shardring schema, under this shard's name */
     bool borrowed;  /* the caller closes the connection, and not the session */
-    char *row_path; /* its search path, if users_code_widen has replaced the pinned one; or NULL */
+    char
+        *row_path; /* its search path, if inspect_widen_path has replaced the pinned one; or NULL */
     struct session *watchdog; /* see pause.h; NULL until it is needed */
 
-    /* While several shards are worked on at once; otherwise 0. */
+    int pid; /* of the server's process. Never use PQbackendPID, which a proxy may make up. */
+    struct watch *watch;
+    int64_t heard; /* when bytes last passed, either way */
+    int unsent;    /* how many the kernel then had */
+
+    /* While several shards are worked on at once; otherwise NULL. */
     pthread_mutex_t *turn; /* this thread holds it, except while it waits for the server */
-    int64_t deadline;      /* a server that is silent after it counts as lost */
 };
 
-/* Takes over `connection`, which may be NULL after a failure to connect. */
-struct session *session_start(PGconn *connection, const char *shard, struct stop_check stop_check,
-                              shardring_error **error);
+/* Takes over `connection`, which may be NULL after a failure to connect. It changes no setting. */
+struct session *session_start(PGconn *connection, const char *shard, struct watches *watches,
+                              struct stop_check stop_check, shardring_error **error);
+/* The same for a router's loan. If the session is lost, the loan can only be rolled back. */
+struct session *session_borrow(PGconn *connection, const char *shard, struct watches *watches,
+                               struct stop_check stop_check, shardring_error **error);
+/* Whether the login named the server's own process. Otherwise a pooler may be in between. */
+bool session_is_direct(const struct session *session);
 void session_close(struct session *session);
 
 /*
@@ -59,6 +76,8 @@ MUST_CHECK bool session_run(struct session *session, const char *sql, const char
                             shardring_error **error);
 MUST_CHECK bool session_runf(struct session *session, shardring_error **error, const char *pattern,
                              ...) PRINTF_LIKE(3, 4);
+/* The session's search path, to return to after another. */
+const char *session_path(const struct session *session);
 /* Runs ANALYZE or VACUUM on the database's own search path, which an index's function may need. */
 MUST_CHECK bool session_maintain(struct session *session, const char *command, const char *table,
                                  shardring_error **error);
@@ -69,7 +88,9 @@ void session_rollback(struct session *session);
 MUST_CHECK bool session_send(struct session *session, const char *sql, const char *const *params,
                              shardring_error **error);
 const PGresult *session_receive(struct session *session, shardring_error **error);
-/* The same for one statement of several. Its result is session->result, NULL after the last. */
+/* Whether receiving would begin without a wait, if only to report a lost connection. */
+bool session_has_answer(struct session *session);
+/* As session_receive, for one statement of several. Its result is session->result, NULL after the last. */
 MUST_CHECK bool session_next(struct session *session, shardring_error **error);
 
 /* For COPY: waits a moment for input, or until all output has gone. */
@@ -81,6 +102,18 @@ MUST_CHECK bool session_put(struct session *session, const char *bytes, size_t s
 MUST_CHECK bool session_end_copy(struct session *session, shardring_error **error);
 /* Reports the connection's own error, and closes it. Returns false. */
 bool session_lose(struct session *session, shardring_error **error);
+
+/*
+ * Puts the locks of these sessions under a lease, until session_release. Use it for locks that
+ * stall the application, and that honest work may need for long. Holds nest.
+ *
+ * The lease runs out if shardctl, or any shard on which it has its own session, is silent for
+ * max_pause. The server then ends the session as soon as anyone waits for it. The error of a
+ * session that ended so is UNAVAILABLE, with REASON_TRY_AGAIN as its error_reason.
+ */
+MUST_CHECK bool session_hold(struct session *const *sessions, size_t count,
+                             shardring_error **error);
+void session_release(struct session *session);
 
 /* Sleeps, unless `stop_check` fails first. It is called at least once. */
 MUST_CHECK bool session_sleep(struct stop_check stop_check, int64_t milliseconds,

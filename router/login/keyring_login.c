@@ -219,17 +219,6 @@ PGconn *keyring_connect_own(struct keyring *keyring, const struct shard *shard, 
     return connection;
 }
 
-/* A pooler makes up the process id that it reports at login. */
-static bool is_direct(PGconn *connection)
-{
-    PGresult *result = PQexec(connection, "SELECT pg_catalog.pg_backend_pid()");
-    const bool direct = PQntuples(result) == 1 &&
-                        strtol(PQgetvalue(result, 0, 0), NULL, 10) == PQbackendPID(connection);
-
-    PQclear(result);
-    return direct;
-}
-
 PGconn *keyring_connect(struct keyring *keyring, const struct shard *shard, const char *application,
                         shardring_error **error)
 {
@@ -239,10 +228,6 @@ PGconn *keyring_connect(struct keyring *keyring, const struct shard *shard, cons
         local ? keyring_connect_own(keyring, shard, local, application, error)
               : keyring_connect_at(keyring, shard, shard->address, application, error);
 
-    if (connection && local && keyring->holder == KEYRING_OPERATOR && !is_direct(connection)) {
-        PQfinish(connection);
-        connection = keyring_connect_at(keyring, shard, shard->address, application, error);
-    }
     if (!connection) {
         error_context(error, "cannot connect to shard \"%s\"", shard->name);
         error_shard(error, shard->name);

@@ -137,7 +137,7 @@ static void second_operator_is_refused_until_the_first_loses_its_lock(void **sta
 
     /* The first keeps the sessions that move rows, and still means to empty the target and copy. */
     run_sql(as_superuser(split.a),
-            "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory'");
+            "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE classid = 1397902919");
     struct mover *second = mover_start(split.bed, LIST("resume"), "arm");
     mover_release(split.mover, "catch-up");
     mover_await_notice(split.mover, "another operator has taken over");
