@@ -228,10 +228,21 @@ struct map *catalog_peek(const char *path)
     return map;
 }
 
+/* Most offers come second, and need neither the lock nor the ring to find that out. */
+static bool is_older(struct catalog *catalog, const struct map *map)
+{
+    sqlite3_stmt *row = select_row(catalog, "SELECT revision FROM cluster", NULL);
+    const bool older = row && sqlite3_column_int64(row, 0) < map->revision;
+
+    sqlite3_finalize(row);
+    return older;
+}
+
 void catalog_offer_map(const char *path, const struct map *map)
 {
     struct catalog *catalog = open_existing(path, HURRIED, NULL);
-    const bool locked = catalog && catalog_run(catalog, "BEGIN IMMEDIATE", NULL);
+    const bool locked =
+        catalog && is_older(catalog, map) && catalog_run(catalog, "BEGIN IMMEDIATE", NULL);
     struct map *stored = locked ? catalog_read_map(catalog, NULL) : NULL;
     struct map *copy = stored && stored->revision < map->revision ? map_copy(map) : NULL;
 

@@ -11,10 +11,9 @@ SELECT part.*, (SELECT format FROM shardring.cluster)
         SELECT 2, position, replica, NULL, NULL, pg_catalog.lpad(n::pg_catalog.text, 9)
           FROM shardring.shards, pg_catalog.unnest(replicas) WITH ORDINALITY AS r(replica, n)
         UNION ALL
-        SELECT 3, pg_catalog.count(*),
-               pg_catalog.string_agg(pg_catalog.concat_ws(' ', token, position), ' ' ORDER BY token),
-               NULL, NULL, NULL
-          FROM shardring.vnodes
+        SELECT 3, pg_catalog.jsonb_array_length(ring),
+               pg_catalog.translate(ring::pg_catalog.text, '[],', ''), NULL, NULL, NULL
+          FROM shardring.own, pg_catalog.jsonb_extract_path(map, 'ring') AS ring
         UNION ALL
         SELECT 4, id, name, role, key_column, key_kind
           FROM shardring.tables

@@ -1,4 +1,5 @@
 /* Reads on replicas and on any shard, transactions on a named one, and what the router tells. */
+#include <stdio.h>
 #include <string.h>
 
 #include "tests/support/stages/router_stage.h"
@@ -70,6 +71,49 @@ static void replica_serves_only_while_it_keeps_up(void **state)
     server_crash(replica->server);
     assert_string_equal(read_replica(router), "primary 1");
     assert_int_equal(shardring_count(router, "a", SHARDRING_ERRORS), 1);
+}
+
+static void keep_last_warning(void *kept, shardring_log_level level, const char *shard,
+                              const char *message)
+{
+    (void)shard;
+    if (level == SHARDRING_LOG_WARNING)
+        snprintf(kept, BUFSIZ, "%s", message);
+}
+
+static void await_warning(shardring *router, const char *warning, const char *expected)
+{
+    for (int64_t deadline = test_deadline(); !strstr(warning, expected); read_replica(router))
+        test_wait(deadline, expected);
+}
+
+/* As on Aurora, where the functions that tell a position in the WAL raise an error. */
+static void replica_serves_without_wal_positions_or_says_why_not(void **state)
+{
+    (void)state;
+    struct stage *stage = stage_new(server_new(NULL, NULL), NULL);
+    shardring *router = stage_router(stage, LIST("max_lag", "1s"));
+    PGconn *open = database_connect(stage->a, AS_OPERATOR);
+    char warning[BUFSIZ] = "";
+
+    shardring_set_log(router, keep_last_warning, warning);
+    run_sql(as_superuser(stage->a), "REVOKE ALL ON FUNCTION pg_current_wal_flush_lsn, "
+                                    "pg_last_wal_replay_lsn FROM PUBLIC");
+    struct database *replica = add_replica(stage);
+    await_read(router, "standby 0");
+
+    /* A transaction that stays open does not keep it from serving. */
+    run_sql(open, "BEGIN; INSERT INTO items VALUES (2, 1)");
+    run_sql(as_superuser(replica), "SELECT pg_wal_replay_pause()");
+    await_true(as_superuser(replica), "SELECT pg_get_wal_replay_pause_state() = 'paused'");
+    exec_ok(router, LOW, "INSERT INTO items VALUES (2, 0)");
+    await_read(router, "primary 1");
+    await_warning(router, warning, "is not used: it is more than 1000 ms behind");
+    run_sql(as_superuser(replica), "SELECT pg_wal_replay_resume()");
+    await_read(router, "standby 1");
+
+    run_sql(as_superuser(stage->a), "REVOKE ALL ON FUNCTION pg_current_snapshot FROM PUBLIC");
+    await_warning(router, warning, "pg_current_snapshot");
 }
 
 static void replica_leaves_a_leaving_key_to_the_primary(void **state)
@@ -183,6 +227,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(replica_serves_only_while_it_keeps_up),
+        TEST(replica_serves_without_wal_positions_or_says_why_not),
         TEST(replica_leaves_a_leaving_key_to_the_primary),
         TEST(reference_read_goes_to_any_member_that_answers),
         TEST(transaction_runs_on_the_shard_named_even_a_new_one),
