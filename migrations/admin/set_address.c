@@ -15,7 +15,9 @@
 #include "migrations/journal/history.h"
 #include "migrations/journal/journal.h"
 #include "migrations/shard/install.h"
+#include "router/base/conninfo.h"
 #include "router/base/text.h"
+#include "router/login/hosts.h"
 #include "schema/sql.h"
 
 struct work {
@@ -163,6 +165,19 @@ static void add_replica(struct shard *shard, char *address)
         shard->replicas[shard->replica_count++] = address;
 }
 
+/* Of several hosts, a login takes the primary unless the address says otherwise. */
+static void ask_for_standby(struct address *address)
+{
+    PQconninfoOption *options = must(conninfo_parse(address->place, NULL));
+
+    if (hosts_are_several(options)) {
+        must_succeed(conninfo_set(options, "target_session_attrs", "standby"));
+        free(address->place);
+        address->place = must(conninfo_format(options, CONNINFO_SHARED));
+    }
+    PQconninfoFree(options);
+}
+
 /* Logs in as a router will: with the shard's own user and credentials. */
 static bool check_replica(struct work *work, const char *dsn, shardring_error **error)
 {
@@ -176,6 +191,7 @@ static bool check_replica(struct work *work, const char *dsn, shardring_error **
             work->warnings, SEVERITY_WARNING,
             format(&work->arena, "the user \"%s\" in a replica's DSN is ignored", address.user),
             "A replica is logged in to as its shard is.", NULL);
+    ask_for_standby(&address);
     replica.address = address.place;
 
     struct keyring *keyring = work->cluster->keyring;

@@ -215,6 +215,8 @@ static const struct cause {
      "None of the hosts is a primary. Promote one, or correct the list."},
     {"does not match host name", SQLSTATE_NO_CONNECTION, SHARDRING_UNAVAILABLE,
      "Give the host by a name that the server's certificate has."},
+    {"alert unknown ca", SQLSTATE_NO_CONNECTION, SHARDRING_UNAVAILABLE,
+     "The server does not trust this host's sslcert. Get one from an authority that it does."},
     {"certificate", SQLSTATE_NO_CONNECTION, SHARDRING_UNAVAILABLE,
      "Check this host's sslrootcert: in the DSN of shardctl join, the INI file, or PGSSLROOTCERT."},
     {"SSL", SQLSTATE_NO_CONNECTION, SHARDRING_UNAVAILABLE,

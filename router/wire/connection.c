@@ -122,7 +122,7 @@ struct connection *connection_open(const struct connector *connector, const stru
     connection->config = connector->config;
     connection->shard = shard;
     connection->postgres =
-        replica ? keyring_connect_replica(connector->keyring, shard, replica, "shardring", error)
+        replica ? keyring_connect_at(connector->keyring, shard, replica, "shardring", error)
                 : keyring_connect(connector->keyring, shard, "shardring", error);
     if (connection->postgres) {
         if (fstat(PQsocket(connection->postgres), &socket) == 0)

@@ -33,8 +33,9 @@ static struct pooler *tls_pooler(const char *files)
     return pooler_new(server_shared(),
                       text_of("pool_mode = session\npkt_buf = 65536\nclient_tls_sslmode = require\n"
                               "client_tls_cert_file = %s/server.crt\n"
-                              "client_tls_key_file = %s/server.key\n",
-                              files, files));
+                              "client_tls_key_file = %s/server.key\n"
+                              "client_tls_ca_file = %s/client.crt\n",
+                              files, files, files));
 }
 
 static shardring *router_by(const struct stage *stage, const char *dsn)
@@ -153,7 +154,7 @@ static void speak_english(void *unused)
 /* With any locale but "C", gettext takes its language from LANGUAGE. */
 static void speak(const char *language)
 {
-    test_defer(speak_english, NULL);
+    test_defer(speak_english, test_memory(1));
     setenv("LANGUAGE", language, true);
     if (!setlocale(LC_ALL, "C.UTF-8"))
         test_skip("there is no locale C.UTF-8");

@@ -1,7 +1,7 @@
 /* shardctl init. */
 #include "tools/shardctl/commands/commands.h"
 
-#include <sys/random.h>
+#include <unistd.h>
 
 #include "migrations/placement/placement.h"
 #include "tools/shardctl/output/output.h"
