@@ -8,6 +8,7 @@
 #include "migrations/journal/idle.h"
 #include "migrations/placement/pins.h"
 #include "migrations/placement/placement.h"
+#include "migrations/plan/duration.h"
 #include "router/map/token.h"
 
 struct proposal *proposal_begin(struct cluster *cluster, struct proposal_options options,
@@ -224,8 +225,10 @@ bool proposal_examine(struct proposal *proposal, shardring_error **error)
         .parted = proposal->options.allow_parted_rows ? SEVERITY_WARNING : SEVERITY_PROBLEM,
         .left_behind = proposal->options.leave_unregistered ? SEVERITY_WARNING : SEVERITY_PROBLEM,
     };
-    if (!preflight_plan(proposal->cluster, &planned, &proposal->findings, error))
+    if (!duration_measure(proposal, error) ||
+        !preflight_plan(proposal->cluster, &planned, &proposal->findings, error))
         return false;
+    duration_check_pause(proposal);
     return findings_count(&proposal->findings, SEVERITY_PROBLEM) > 0 ||
            estimate_plan(proposal->cluster, proposal->target->ring, proposal->plan,
                          proposal->options.exact, &proposal->arena, &proposal->estimate, error);

@@ -23,6 +23,7 @@ struct proposal {
     struct map *target; /* the same shards, with the weights, ring and pins that they are to have */
     struct ring_diff *plan;
     struct estimate estimate;
+    double *round_trips; /* in milliseconds, by shard; NULL until they are measured */
     struct findings findings;
 };
 
@@ -58,5 +59,8 @@ MUST_CHECK bool proposal_place(struct proposal *proposal, const bool *partners,
 MUST_CHECK bool proposal_place_weights(struct proposal *proposal, const struct shard **contrary,
                                        shardring_error **error);
 
-/* Plans the way to the target ring, runs the preflight and, if that passes, counts the rows. */
+/*
+ * Plans the way to the target ring, measures the round trips, runs the preflight and, if that
+ * passes, counts the rows.
+ */
 MUST_CHECK bool proposal_examine(struct proposal *proposal, shardring_error **error);

@@ -104,6 +104,10 @@ static void print_figures(const struct html *html)
     else
         print_figure(html, "Estimated time", seconds_in(html, time, "seconds"),
                      report_time_basis(arena, time));
+    if (json_is_number(json_object_get(report, "pause_seconds")))
+        print_figure(html, "Expected pause",
+                     format(arena, "%.0f ms", 1000 * json_get_number(report, "pause_seconds")),
+                     format(arena, "at %s", report_pause_basis(arena, report)));
     fputs("</div>\n", html->to);
 }
 

@@ -38,18 +38,31 @@ static json_t *amounts_by_table(const struct proposal *proposal, size_t first, s
     return tables;
 }
 
+/* No round trip is measured where a shard is lost. */
+static json_t *pause_to_json(const struct proposal *proposal, size_t first, size_t end)
+{
+    double longest = 0;
+
+    if (!proposal->round_trips || first == end)
+        return json_null();
+    for (size_t move = first; move < end; move++)
+        longest = fmax(longest, duration_pause(proposal, &proposal->plan->moves[move]));
+    return json_real(ceil(longest) / 1000);
+}
+
 static json_t *move_to_json(const struct proposal *proposal, size_t index)
 {
     const struct map *map = proposal->target;
     const struct ring_diff_move *move = &proposal->plan->moves[index];
     const struct amount amount = amount_at(proposal->estimate.moves, index);
 
-    return must(json_pack("{ss ss sf sI sI so so}", "source", map->shards[move->source].name,
+    return must(json_pack("{ss ss sf sI sI so so so}", "source", map->shards[move->source].name,
                           "target", map->shards[move->target].name, "fraction",
                           (double)ranges_width(&move->ranges) / (double)TOKEN_COUNT, "rows",
                           (json_int_t)amount.rows, "bytes", (json_int_t)amount.bytes, "tables",
                           amounts_by_table(proposal, index, index + 1), "ranges",
-                          ranges_to_json(&move->ranges)));
+                          ranges_to_json(&move->ranges), "pause_seconds",
+                          pause_to_json(proposal, index, index + 1)));
 }
 
 static json_t *shard_to_json(const struct proposal *proposal, uint32_t index)
@@ -59,12 +72,14 @@ static json_t *shard_to_json(const struct proposal *proposal, uint32_t index)
     const struct amount after = amount_at(proposal->estimate.after, index);
     const json_int_t disk = proposal->estimate.disk ? proposal->estimate.disk[index] : 0;
 
-    return must(json_pack("{ss sf sf sI sI sI sI sI}", "name", proposal->target->shards[index].name,
-                          "share_before", ring ? ring_share(ring, index) : 0.0, "share_after",
-                          ring_share(proposal->target->ring, index), "rows_before",
-                          (json_int_t)before.rows, "rows_after", (json_int_t)after.rows,
-                          "bytes_before", (json_int_t)before.bytes, "bytes_after",
-                          (json_int_t)after.bytes, "disk_needed", disk));
+    return must(json_pack(
+        "{ss sf sf sI sI sI sI sI so}", "name", proposal->target->shards[index].name,
+        "share_before", ring ? ring_share(ring, index) : 0.0, "share_after",
+        ring_share(proposal->target->ring, index), "rows_before", (json_int_t)before.rows,
+        "rows_after", (json_int_t)after.rows, "bytes_before", (json_int_t)before.bytes,
+        "bytes_after", (json_int_t)after.bytes, "disk_needed", disk, "round_trip_seconds",
+        proposal->round_trips ? json_real(round(1000 * proposal->round_trips[index]) / 1e6)
+                              : json_null()));
 }
 
 static void add_totals(json_t *report)
@@ -133,6 +148,8 @@ json_t *report_of(const struct proposal *proposal, const char *command)
         proposal->estimate.moves != NULL, "sampled", proposal->estimate.sampled, "shards", shards,
         "moves", moves, "findings", findings_to_json(&proposal->findings), "tables",
         amounts_by_table(proposal, 0, proposal->plan->move_count), "time", time_to_json(proposal)));
+    json_object_set_new(report, "pause_seconds",
+                        pause_to_json(proposal, 0, proposal->plan->move_count));
     add_totals(report);
     add_comparisons(report);
     return report;

@@ -13,6 +13,8 @@ void report_add_outcome(json_t *report, struct change *change, int64_t milliseco
 void report_print(struct arena *arena, const json_t *report);
 /* What the time estimate rests on, such as "1 job at an assumed 10.0 MB/s". */
 const char *report_time_basis(struct arena *arena, const json_t *time);
+/* What the expected pause rests on, such as "round trips of up to 20.3 ms". */
+const char *report_pause_basis(struct arena *arena, const json_t *report);
 /* The members of an array, with the most bytes first. */
 const json_t **report_by_size(struct arena *arena, const json_t *items);
 

@@ -9,7 +9,7 @@
 #include "tools/shardctl/output/output.h"
 
 /* Of 24 lines, the sentences, headings and gaps leave this many to the three lists. */
-enum { LIST_LINES = 12, LEAST_LINES = 3, SCREEN_COLUMNS = 80, COMMAND_COLUMNS = 64 };
+enum { LIST_LINES = 11, LEAST_LINES = 3, SCREEN_COLUMNS = 80, COMMAND_COLUMNS = 64 };
 
 /* A list that is cut short needs a line to say so. */
 static size_t count_shown(const json_t *items, size_t lines)
@@ -173,6 +173,17 @@ const char *report_time_basis(struct arena *arena, const json_t *time)
                   format_some(arena, json_get_integer(time, "changes_measured"), "past change"));
 }
 
+const char *report_pause_basis(struct arena *arena, const json_t *report)
+{
+    const json_t *shards = json_object_get(report, "shards");
+    double longest = 0;
+
+    FOR_EACH_ITEM(shard, shards)
+        if (json_get_number(shard, "share_before") != json_get_number(shard, "share_after"))
+            longest = fmax(longest, json_get_number(shard, "round_trip_seconds"));
+    return format(arena, "round trips of up to %.1f ms", 1000 * longest);
+}
+
 /* A command that names many shards is cut between two words. */
 static const char *shorten(struct arena *arena, const char *command)
 {
@@ -216,4 +227,6 @@ void report_print(struct arena *arena, const json_t *report)
     printf("\nAbout %s: %s.\n",
            format_duration(arena, llround(1000 * json_get_number(time, "seconds"))),
            report_time_basis(arena, time));
+    printf("Moving keys pause for about %.0f ms, at %s.\n",
+           1000 * json_get_number(report, "pause_seconds"), report_pause_basis(arena, report));
 }
