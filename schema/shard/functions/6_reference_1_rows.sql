@@ -2,6 +2,48 @@
 
 DROP FUNCTION IF EXISTS shardring.spell_operator(oid);
 
+-- The search path for users' functions: that of the operator's sessions. A caller's own would let
+-- it choose what runs with the operator's rights.
+CREATE OR REPLACE FUNCTION shardring.users_path() RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    path text := (SELECT substr(entry, length('search_path=') + 1)
+                    FROM pg_db_role_setting, unnest(setconfig) AS entry
+                   WHERE entry ^@ 'search_path='
+                     AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = current_user))
+                     AND setdatabase IN (0, (SELECT oid FROM pg_database
+                                              WHERE datname = current_database()))
+                   ORDER BY setrole DESC, setdatabase DESC LIMIT 1);
+BEGIN
+    IF path IS NULL THEN
+        SET LOCAL search_path TO DEFAULT;
+        SELECT CASE WHEN source OPERATOR(pg_catalog.=) 'configuration file' THEN setting
+                    ELSE boot_val END
+          INTO path FROM pg_catalog.pg_settings WHERE name OPERATOR(pg_catalog.=) 'search_path';
+        SET LOCAL search_path = pg_catalog, pg_temp;
+    END IF;
+    RETURN concat_ws(', ', 'pg_catalog', nullif(btrim(path), ''), 'pg_temp');
+END $$;
+CALL shardring.permit('shardring.users_path()', 'CURRENT_USER');
+
+-- Runs a statement on users' rows, on that path, with one parameter. The statement must qualify
+-- every function and operator. If it is a query, gives its first value.
+CREATE OR REPLACE FUNCTION shardring.reference_run(statement text, argument anyelement,
+                                                   is_query bool = false) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    result text;
+BEGIN
+    PERFORM set_config('search_path', shardring.users_path(), true);
+    IF is_query THEN
+        EXECUTE statement INTO result USING argument;
+    ELSE
+        EXECUTE statement USING argument;
+    END IF;
+    RETURN result;
+END $$;
+CALL shardring.permit('shardring.reference_run(text, anyelement, bool)', 'CURRENT_USER');
+
 -- SQL that uses exactly this operator, or pg_catalog's "=" if there is none. Without the casts,
 -- another role's operator in the same schema could be a better match.
 CREATE OR REPLACE FUNCTION shardring.spell_comparison(one text, operator oid, other text)
@@ -10,13 +52,14 @@ RETURN coalesce((SELECT format('(%s)::%s OPERATOR(%s.%s) (%s)::%s', one, format_
                                oprnamespace::regnamespace, oprname, other,
                                format_type(oprright, -1))
                    FROM pg_operator o WHERE o.oid = operator),
-                format('%s = %s', one, other));
+                format('%s OPERATOR(pg_catalog.=) %s', one, other));
 CALL shardring.permit('shardring.spell_comparison(text, oid, text)', 'CURRENT_USER');
 
 -- SQL for the name and the text of a column of "t", as jsonb_object takes them.
 CREATE OR REPLACE FUNCTION shardring.spell_pair(name text) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
-RETURN format('%L, CASE WHEN num_nulls(t.%1$I) = 0 THEN concat(t.%1$I) END', name);
+RETURN format('%L, CASE WHEN pg_catalog.num_nulls(t.%1$I) OPERATOR(pg_catalog.=) 0'
+              ' THEN pg_catalog.concat(t.%1$I) END', name);
 CALL shardring.permit('shardring.spell_pair(text)', 'CURRENT_USER');
 
 -- The columns that travel. `equals` is NULL outside the primary key, and 0 if that is no btree.
@@ -47,8 +90,7 @@ CALL shardring.permit('shardring.reference_columns(regclass)', 'CURRENT_USER');
 CREATE OR REPLACE FUNCTION shardring.reference_collect(relation regclass, leaves regclass[])
 RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    shape  record;
-    change jsonb;
+    shape record;
 BEGIN
     SELECT string_agg(format('t.%I', name), ', ') FILTER (WHERE equals IS NOT NULL) AS key,
            string_agg(shardring.spell_comparison(format('t.%I', name), equals,
@@ -67,23 +109,23 @@ BEGIN
               HINT = format('Run this with `shardctl ddl`: ALTER TABLE %s ADD PRIMARY KEY (...)',
                             relation);
     END IF;
-    EXECUTE format(
+    RETURN shardring.reference_run(format(
         $sql$ WITH k AS (SELECT DISTINCT * FROM (%s) AS touched)
-              SELECT jsonb_build_object(
-                  'table', $1::text,
-                  'keys', (SELECT jsonb_agg(jsonb_object(ARRAY[%s])) FROM k t),
-                  'rows', (SELECT coalesce(jsonb_agg(jsonb_object(ARRAY[%s])), '[]') FROM %s t
-                            WHERE EXISTS (SELECT FROM k WHERE %s))) $sql$,
+              SELECT pg_catalog.jsonb_build_object(
+                  'table', $1,
+                  'keys', (SELECT pg_catalog.jsonb_agg(pg_catalog.jsonb_object(ARRAY[%s])) FROM k t),
+                  'rows', (SELECT coalesce(pg_catalog.jsonb_agg(pg_catalog.jsonb_object(ARRAY[%s])),
+                                           '[]')
+                             FROM %s t WHERE EXISTS (SELECT FROM k WHERE %s))) $sql$,
         (SELECT string_agg(format('SELECT %s FROM (SELECT image FROM shardring.captured,'
-                                  '     unnest(ARRAY[old_row, new_row]) AS image'
-                                  ' WHERE leaf = %s::oid AND image IS NOT NULL OFFSET 0) AS c,'
-                                  ' unnest(ARRAY[c.image::%s]) AS t',
+                                  '     pg_catalog.unnest(ARRAY[old_row, new_row]) AS image'
+                                  ' WHERE leaf::oid OPERATOR(pg_catalog.=) %s::oid'
+                                  '   AND image IS NOT NULL OFFSET 0) AS c,'
+                                  ' pg_catalog.unnest(ARRAY[c.image::%s]) AS t',
                                   shape.key, oid, reltype::regtype),
                            ' UNION ALL ')
            FROM pg_class WHERE oid = ANY (leaves::oid[])),
-        shape.key_pairs, shape.pairs, relation, shape.same_key)
-    INTO change USING relation;
-    RETURN change;
+        shape.key_pairs, shape.pairs, relation, shape.same_key), relation::text, true);
 END $$;
 CALL shardring.permit('shardring.reference_collect(regclass, regclass[])', 'CURRENT_USER');
 
@@ -91,6 +133,8 @@ CALL shardring.permit('shardring.reference_collect(regclass, regclass[])', 'CURR
 CREATE OR REPLACE FUNCTION shardring.reference_replace(change jsonb) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    elements CONSTANT text :=
+        '(SELECT %s FROM pg_catalog.jsonb_array_elements($1 OPERATOR(pg_catalog.->) %L) j)';
     relation regclass := change ->> 'table';
     shape    record;
     keys     text;
@@ -109,7 +153,7 @@ BEGIN
            bool_and(coalesce(change -> 'rows' -> 0 ? name, true)) AS complete
       INTO shape
       FROM shardring.reference_columns(relation),
-           format('(j.value ->> %L)::%s AS %1$I', name, type) AS value,
+           format('(j.value OPERATOR(pg_catalog.->>) %L)::%s AS %1$I', name, type) AS value,
            shardring.spell_comparison(format('t.%I', name), equals,
                                       format('n.%I', name)) AS same;
     IF shape.key IS NULL OR NOT shape.complete THEN
@@ -117,34 +161,39 @@ BEGIN
         USING MESSAGE = format('reference table %s is not defined alike on all shards', relation),
               HINT = '`shardctl verify` shows the difference.';
     END IF;
-    keys := format($sql$ (SELECT %s FROM jsonb_array_elements($1 -> 'keys') j) $sql$, shape.key);
+    keys := format(elements, shape.key, 'keys');
     touched := format('%s t WHERE EXISTS (SELECT FROM %s n WHERE %s)',
                       relation, keys, shape.same_key);
-    wanted := format($sql$ (SELECT %s FROM jsonb_array_elements($1 -> 'rows') j) n $sql$, shape.row);
+    wanted := format(elements, shape.row, 'rows') || ' n';
 
-    EXECUTE 'SELECT array_agg(t.*)::text FROM ' || touched INTO before USING change;
+    before := shardring.reference_run('SELECT pg_catalog.array_agg(t.*)::text FROM ' || touched,
+                                      change, true);
     -- The keys meet the rows first. The planner may expect one row of a join on several columns,
     -- and would then read all of the JSON for each.
-    EXECUTE format('WITH gone AS MATERIALIZED ('
-                   '    SELECT * FROM %s t WHERE NOT EXISTS (SELECT FROM %s WHERE %s))'
-                   ' DELETE FROM %s t USING gone n WHERE %3$s',
-                   keys, wanted, shape.same_key, relation) USING change;
+    PERFORM shardring.reference_run(
+        format('WITH gone AS MATERIALIZED ('
+               '    SELECT * FROM %s t WHERE NOT EXISTS (SELECT FROM %s WHERE %s))'
+               ' DELETE FROM %s t USING gone n WHERE %3$s',
+               keys, wanted, shape.same_key, relation), change);
     IF shape.same_identity IS NOT NULL THEN
-        EXECUTE format('DELETE FROM %s t USING %s WHERE %s AND NOT (%s)',
-                       relation, wanted, shape.same_key, shape.same_identity) USING change;
+        PERFORM shardring.reference_run(
+            format('DELETE FROM %s t USING %s WHERE %s AND NOT (%s)',
+                   relation, wanted, shape.same_key, shape.same_identity), change);
     END IF;
     -- In place, so that a child row that is being inserted still finds its parent.
     BEGIN
         IF shape.assignments IS NOT NULL THEN
-            EXECUTE format('UPDATE %s t SET %s FROM %s WHERE %s',
-                           relation, shape.assignments, wanted, shape.same_key) USING change;
+            PERFORM shardring.reference_run(
+                format('UPDATE %s t SET %s FROM %s WHERE %s',
+                       relation, shape.assignments, wanted, shape.same_key), change);
         END IF;
     EXCEPTION WHEN unique_violation OR exclusion_violation THEN -- the rows traded values
-        EXECUTE 'DELETE FROM ' || touched USING change;
+        PERFORM shardring.reference_run('DELETE FROM ' || touched, change);
     END;
-    EXECUTE format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %2$s FROM %s'
-                   ' WHERE NOT EXISTS (SELECT FROM %1$s t WHERE %4$s)',
-                   relation, shape.names, wanted, shape.same_key) USING change;
+    PERFORM shardring.reference_run(
+        format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %2$s FROM %s'
+               ' WHERE NOT EXISTS (SELECT FROM %1$s t WHERE %4$s)',
+               relation, shape.names, wanted, shape.same_key), change);
     RETURN before;
 END $$;
 CALL shardring.permit('shardring.reference_replace(jsonb)', 'CURRENT_USER');

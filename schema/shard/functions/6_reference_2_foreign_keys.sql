@@ -21,21 +21,22 @@ BEGIN
          WHERE c.oid = ANY (leaves::oid[])
          GROUP BY 1, 2
     LOOP
-        EXECUTE format(
-            $sql$ WITH c AS (SELECT *, count(old_row) OVER (PARTITION BY step) > 0 AS takes_keys
-                               FROM shardring.captured WHERE leaf = $1),
+        changes := shardring.reference_run(format(
+            $sql$ WITH c AS (SELECT *, pg_catalog.bool_or(old_row IS NOT NULL)
+                                           OVER (PARTITION BY step) AS takes_keys
+                               FROM shardring.captured WHERE leaf::oid OPERATOR(pg_catalog.=) $1),
                   change AS MATERIALIZED (
-                      SELECT leaf::text, step,
-                             (SELECT jsonb_object(ARRAY[%1$s])
-                                FROM unnest(ARRAY[c.old_row::%2$s]) t
+                      SELECT %3$L::text AS leaf, step,
+                             (SELECT pg_catalog.jsonb_object(ARRAY[%1$s])
+                                FROM pg_catalog.unnest(ARRAY[c.old_row::%2$s]) t
                                WHERE c.old_row IS NOT NULL) AS old,
-                             (SELECT jsonb_object(ARRAY[%1$s])
-                                FROM unnest(ARRAY[c.new_row::%2$s]) t
+                             (SELECT pg_catalog.jsonb_object(ARRAY[%1$s])
+                                FROM pg_catalog.unnest(ARRAY[c.new_row::%2$s]) t
                                WHERE c.new_row IS NOT NULL) AS new
                         FROM c WHERE takes_keys)
-                  SELECT coalesce(jsonb_agg(change), '[]') FROM change
-                   WHERE old IS DISTINCT FROM new $sql$, part.pairs, part.type)
-        INTO changes USING part.leaf;
+                  SELECT coalesce(pg_catalog.jsonb_agg(change), '[]') FROM change
+                   WHERE (old OPERATOR(pg_catalog.=) new) IS NOT TRUE $sql$,
+            part.pairs, part.type, part.leaf), part.leaf::oid, true);
         result := result || changes;
     END LOOP;
     RETURN result;
@@ -54,8 +55,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
            c.condeferred, array_agg(p.attname::text),
            string_agg(format('%I', p.attname), ', ' ORDER BY k.n),
            string_agg(alias, ', ' ORDER BY k.n),
-           string_agg(format('(v ->> %L)::%s', p.attname, format_type(p.atttypid, p.atttypmod)),
-                      ', ' ORDER BY k.n),
+           string_agg(format('(v OPERATOR(pg_catalog.->>) %L)::%s', p.attname,
+                             format_type(p.atttypid, p.atttypmod)), ', ' ORDER BY k.n),
            string_agg(shardring.spell_comparison(concat('o.', alias, parent_collation), k.among,
                                                  'p.' || alias), ' AND '),
            string_agg(shardring.spell_comparison(concat('o.', alias, child_collation), k.across,
@@ -88,7 +89,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     losses   text := format('(%s) AS o(step, %s)', lost, link.aliases);
     keepers  text := format('(%s) AS p(step, %s)', kept, link.aliases);
-    keeps_it text := 'p.step = o.step AND ' || link.is_parent;
+    keeps_it text := 'p.step OPERATOR(pg_catalog.=) o.step AND ' || link.is_parent;
     gone     text := format('SELECT * FROM %s WHERE NOT EXISTS (SELECT FROM %s WHERE %s)',
                             losses, keepers, keeps_it);
     needs_it text := link.is_child;
@@ -96,20 +97,20 @@ DECLARE
 BEGIN
     -- A period can be lost in part, and several rows can keep it together.
     IF link.period IS NOT NULL THEN
-        gone := format('SELECT o.*, range_agg(p.%s) AS covered FROM %s LEFT JOIN %s ON %s'
-                       ' GROUP BY o.step, o.%s',
+        gone := format('SELECT o.*, pg_catalog.range_agg(p.%s) AS covered'
+                       ' FROM %s LEFT JOIN %s ON %s GROUP BY o.step, o.%s',
                        link.period, losses, keepers, keeps_it, replace(link.aliases, ', ', ', o.'));
-        needs_it := format('%s AND (o.%s * c.%I <@ o.covered) IS NOT TRUE',
+        needs_it := format('%s AND ((o.%s OPERATOR(pg_catalog.*) c.%I)'
+                           ' OPERATOR(pg_catalog.<@) o.covered) IS NOT TRUE',
                            link.is_child, link.period, link.child_period);
     END IF;
-    EXECUTE format(
+    orphans := shardring.reference_run(format(
         $sql$ WITH gone AS MATERIALIZED (%s)
-              SELECT string_agg(DISTINCT key, ', ')
+              SELECT pg_catalog.string_agg(DISTINCT key, ', ')
                 FROM (SELECT ROW(%s)::text AS key FROM gone o
                        WHERE EXISTS (SELECT FROM gone)
                          AND EXISTS (SELECT FROM %s c WHERE %s) LIMIT 10) AS used $sql$,
-        gone, link.aliases, link.child, needs_it)
-    INTO orphans USING argument;
+        gone, link.aliases, link.child, needs_it), argument, true);
     IF orphans IS NOT NULL THEN
         RAISE foreign_key_violation
         USING MESSAGE = format('the write to %s violates foreign key %I of %s', link.parent,
@@ -128,8 +129,10 @@ CALL shardring.permit('shardring.reference_refuse_orphans(record, text, text, an
 CREATE OR REPLACE FUNCTION shardring.reference_check_key_changes(relation regclass, changes jsonb)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    keys CONSTANT text := 'SELECT step, %s FROM jsonb_path_query($1, ''$[*].%s'') AS side,'
-                          ' jsonb_to_record(side) AS (step int8, v jsonb) WHERE v IS NOT NULL';
+    keys CONSTANT text := 'SELECT step, %s'
+                          ' FROM pg_catalog.jsonb_path_query($1, ''$[*].%s'') AS side,'
+                          ' pg_catalog.jsonb_to_record(side) AS (step int8, v jsonb)'
+                          ' WHERE v IS NOT NULL';
     link record;
     own  jsonb;
     lost text;
@@ -160,9 +163,10 @@ BEGIN
         lost := format(keys, link.from_json, 'lost');
         kept := format(keys, link.from_json, 'kept');
         -- Whoever adds a referring row locks its parent, so this waits until that row can be seen.
-        EXECUTE format('SELECT FROM (SELECT %s FROM %s) AS p(%s) WHERE EXISTS ('
-                       'SELECT FROM (%s) AS o(step, %3$s) WHERE %5$s) FOR UPDATE',
-                       link.names, link.parent, link.aliases, lost, link.is_parent) USING own;
+        PERFORM shardring.reference_run(
+            format('SELECT FROM (SELECT %s FROM %s) AS p(%s) WHERE EXISTS ('
+                   'SELECT FROM (%s) AS o(step, %3$s) WHERE %5$s) FOR UPDATE',
+                   link.names, link.parent, link.aliases, lost, link.is_parent), own);
         PERFORM shardring.reference_refuse_orphans(link, lost, kept, own);
     END LOOP;
 END $$;
@@ -177,7 +181,8 @@ DECLARE
 BEGIN
     FOR link IN SELECT * FROM shardring.reference_links(relation) LOOP
         PERFORM shardring.reference_refuse_orphans(
-            link, format('SELECT 0, %s FROM unnest($1::%s[])', link.names, reltype::regtype),
+            link,
+            format('SELECT 0, %s FROM pg_catalog.unnest($1::%s[])', link.names, reltype::regtype),
             format('SELECT 0, %s FROM %s', link.names, link.parent), before)
            FROM pg_class WHERE oid = relation;
     END LOOP;

@@ -127,13 +127,14 @@ BEGIN
        FROM shardring.reference_changes(write) AS change
       WHERE change -> 'key_changes' <> '[]'; -- a write of format 1 has none
 
-    -- These would outlast the function, so it takes them back itself.
-    PERFORM set_config('session_replication_role', 'replica', true),
-            set_config('shardring.mover', 'on', true);
+    -- These would outlast the function, so it takes them back itself. Some services allow the role
+    -- to a SET statement, and not to set_config.
+    SET LOCAL session_replication_role = replica;
+    SET LOCAL shardring.mover = on;
     SELECT array_agg(change ->> 'table'), array_agg(shardring.reference_replace(change))
       INTO relations, befores FROM shardring.reference_changes(write) AS change;
-    PERFORM set_config('session_replication_role', old_role, true),
-            set_config('shardring.mover', '', true);
+    EXECUTE format('SET LOCAL session_replication_role = %L', old_role);
+    SET LOCAL shardring.mover = '';
 
     PERFORM shardring.reference_check_orphans(relation, before)
        FROM unnest(relations, befores) AS t(relation, before) WHERE before IS NOT NULL;
