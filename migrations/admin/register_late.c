@@ -94,6 +94,20 @@ static bool fill_copies(struct cluster *cluster, const struct map *one, bool cop
     return true;
 }
 
+struct filling {
+    struct cluster *cluster;
+    const struct map *one;
+    bool copy;
+    struct findings *findings;
+};
+
+static bool try_to_fill(void *context, shardring_error **error)
+{
+    const struct filling *filling = context;
+
+    return fill_copies(filling->cluster, filling->one, filling->copy, filling->findings, error);
+}
+
 static bool prepare_rows(struct cluster *cluster, const struct map *added, bool copy,
                          struct findings *findings, shardring_error **error)
 {
@@ -103,7 +117,8 @@ static bool prepare_rows(struct cluster *cluster, const struct map *added, bool 
         struct map *one = some_tables(added, i, i + 1);
 
         done = added->tables[i].role == TABLE_SHARDED ||
-               fill_copies(cluster, one, copy, findings, error);
+               cluster_retry(cluster, try_to_fill, &(struct filling){cluster, one, copy, findings},
+                             error);
         map_free(one);
     }
     return done;

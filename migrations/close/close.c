@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "migrations/check/checks.h"
+#include "migrations/cluster/each_shard.h"
+#include "migrations/cluster/exemptions.h"
 #include "migrations/cluster/reference.h"
 #include "migrations/journal/history.h"
 
@@ -89,6 +91,20 @@ static bool lock_reference_writes(void *context, shardring_error **error)
     return false;
 }
 
+/* A new shard that is not filled is not waited for, and neither is any beside a lost one. */
+static bool end_exemptions(void *context, shardring_error **error)
+{
+    const struct closing *closing = context;
+    const bool all = closing->change->kind == CHANGE_MOVES && closing->change->filled;
+    struct shard_walk walk =
+        each_shard(closing->cluster, all ? SHARDS_MEMBERS : SHARDS_CONNECTED_MEMBERS);
+
+    while (each_shard_next(&walk, error))
+        if (!exemptions_end(closing->cluster, walk.session, error))
+            return false;
+    return !walk.failed;
+}
+
 static bool check_leaving_shards(void *context, shardring_error **error)
 {
     const struct closing *closing = context;
@@ -145,6 +161,10 @@ static bool close_under_old_map(struct closing *closing, enum change_state state
 
     /* A new shard has only this change so far, and the older shards may be leaving. */
     if (change->move_count > 0 && !cluster_retry(cluster, history_share, cluster, error))
+        return false;
+
+    /* While the change is open, so that `resume` or `abort` does it after a kill. */
+    if (change->move_count > 0 && !cluster_retry(cluster, end_exemptions, closing, error))
         return false;
 
     /* Only a leaving shard may have the last reference write, which moved rows may refer to. */

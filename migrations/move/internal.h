@@ -57,7 +57,8 @@ struct move {
     struct change_move *plan;
     enum step step, furthest;
     bool has_turn;
-    int marks; /* how often this run has started the move */
+    int marks;      /* how often this run has started the move */
+    int exemptions; /* for exemptions_extend */
 
     struct session *source, *target;
     struct session *source_monitor, *target_monitor; /* see who waits for those two */

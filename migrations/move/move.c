@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "migrations/check/checks.h"
+#include "migrations/cluster/exemptions.h"
 
 struct move_step {
     const char *name, *activity;
@@ -95,7 +96,7 @@ static bool run_steps(struct move *move, enum step end, shardring_error **error)
     return true;
 }
 
-/* A statement may have failed because a table has changed, or because values conflict. */
+/* A statement may have failed because a table has changed, or for the values of a row. */
 static void diagnose(struct move *move, shardring_error **error)
 {
     enum tables tables;
@@ -113,6 +114,9 @@ static void diagnose(struct move *move, shardring_error **error)
     else if (error_has_sqlstate(*error, "23505"))
         unique_conflicts_explain(move->cluster->map, move->source, move->plan->tokens, move->target,
                                  error);
+    else
+        exemptions_extend(move->cluster, move->source, move->target, move->cluster->map,
+                          &move->exemptions, error);
 }
 
 bool move_run(struct move *move, shardring_error **error)

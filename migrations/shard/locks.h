@@ -15,3 +15,6 @@
  * schema/shard/functions/6_reference_4_writes.sql.
  */
 #define LOCK_REFERENCE_WRITE "1397902919, 3"
+
+/* Admits one change to a constraint, in schema/shard/functions/7_exemptions.sql. */
+#define LOCK_EXEMPTION "1397902919, 9"

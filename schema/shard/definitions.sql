@@ -8,7 +8,7 @@ WITH line(vital, exact, text) AS (
     UNION ALL
     SELECT true, true,
            format('column %s.%I %s%s%s', attrelid::regclass, attname,
-                  format_type(atttypid, atttypmod), CASE WHEN attnotnull THEN ' NOT NULL' END,
+                  format_type(atttypid, atttypmod), CASE WHEN never_null THEN ' NOT NULL' END,
                   CASE WHEN attgenerated <> '' THEN ' GENERATED' END)
       FROM field
     UNION ALL
@@ -22,9 +22,18 @@ WITH line(vital, exact, text) AS (
      WHERE NOT $2 AND (d.oid IS NOT NULL OR f.attidentity <> '')
     UNION ALL
     SELECT false, false,
-           format('constraint on %s: %s', p.oid::regclass, pg_get_constraintdef(c.oid))
-      FROM part p JOIN pg_constraint c ON c.conrelid = p.oid
-     WHERE NOT $2 AND c.contype NOT IN ('n', 't') AND c.conparentid = 0 AND c.conislocal
+           format('constraint on %s: %s', p.oid::regclass,
+                  -- A move may exempt the mover from a constraint, and leave it NOT VALID.
+                  CASE WHEN c.contype = 'n' OR strpos(text, 'shardring.is_exempt(''NOT NULL') > 0
+                       THEN (SELECT format('NOT NULL %I NOT VALID', attname) FROM pg_attribute
+                              WHERE (attrelid, attnum) = (p.oid, c.conkey[1]))
+                       WHEN c.contype = 'c'
+                       THEN regexp_replace(text, 'shardring\.is_exempt\(\S+\) OR | NOT VALID$', '',
+                                           'g')
+                       ELSE text END)
+      FROM part p JOIN pg_constraint c ON c.conrelid = p.oid, pg_get_constraintdef(c.oid) AS text
+     WHERE NOT $2 AND c.contype <> 't' AND NOT (c.contype = 'n' AND c.convalidated)
+       AND c.conparentid = 0 AND c.conislocal
     UNION ALL
     SELECT false, false,
            format('%sindex on %s %s', CASE WHEN i.indisunique THEN 'unique ' END, p.oid::regclass,
