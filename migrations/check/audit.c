@@ -28,13 +28,15 @@ static bool audit_sharded(void *context, struct session *session, uint32_t index
     if (!inspect_shapes(session, arena, audit->map, TABLE_SHARDED, "", &shapes, error))
         return false;
     for (const struct shape *shape = shapes.items; shape < shapes.items + shapes.count; shape++) {
-        const PGresult *count = session_query(
-            session,
-            format(arena,
-                   "WITH keys AS (SELECT %s AS token, %s::text AS key FROM %s t)"
-                   " SELECT * FROM (%s) AS counts",
-                   shape->token, shape->key, shape->table->name, sql_check_count_misplaced),
-            PARAMS(tokens), error);
+        const PGresult *count =
+            session_query(session,
+                          format(arena,
+                                 "%sWITH keys AS (SELECT %s AS token, %s::text AS key FROM %s t),"
+                                 "     owned AS (SELECT '%s'::int8multirange AS tokens)"
+                                 " SELECT * FROM (%s) AS counts",
+                                 sql_shard_row_path, shape->token, shape->key, shape->table->name,
+                                 tokens, sql_check_count_misplaced),
+                          NULL, error);
 
         if (!count)
             return false;

@@ -1,6 +1,8 @@
 /* The table of the checks that are one query, and what all checks share. */
 #include "migrations/check/checks.h"
 
+#include <string.h>
+
 #include "migrations/provision/grants.h"
 #include "migrations/shard/inspect.h"
 #include "schema/sql.h"
@@ -14,9 +16,13 @@ static const struct check {
     enum check_value parameters[MOST_PARAMETERS]; /* $2 and on; $1 lists the tables */
     bool needs_all_tables;                        /* even if only some are being registered */
     bool finds_parted_rows;                       /* which --allow-parted-rows allows */
+    bool tries;                                   /* its rows are attempts, for findings_try */
 } checks[] = {
     {sql_check_database, .places = ON_DATABASE},
+    {sql_check_try_server, .places = ON_DATABASE, .tries = true},
     {sql_check_tables, .places = ON_SHARD | ON_READY_SCHEMA},
+    {sql_check_try_tables, .places = ON_SHARD | ON_READY_SCHEMA | ON_TRIED_SCHEMA,
+     .parameters = {VALUE_IS_NEW}, .tries = true},
     {sql_check_keys, .places = ON_SHARD | ON_READY_SCHEMA | ON_DDL},
     {sql_check_views_and_publications, .places = ON_SHARD},
     {sql_check_row_identity, .places = ON_SHARD, .parameters = {VALUE_MAX_PAUSE}},
@@ -35,8 +41,11 @@ bool checks_run(unsigned places, struct session *session, const struct check_inp
                 struct findings *findings, shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
+    const char *values[VALUE_COUNT];
     bool done = true;
 
+    memcpy((void *)values, (const void *)input->values, sizeof values);
+    values[VALUE_IS_NEW] = places & ON_SHARD ? "f" : "t";
     for (const struct check *check = checks; done && check < checks + LENGTH(checks); check++) {
         const struct map *tables =
             input->new_tables && !check->needs_all_tables ? input->new_tables : input->map;
@@ -45,10 +54,10 @@ bool checks_run(unsigned places, struct session *session, const struct check_inp
         if (!(check->places & places))
             continue;
         for (size_t i = 0; i < MOST_PARAMETERS; i++)
-            params[i] = input->values[check->parameters[i]];
-        done = findings_collect(findings, session,
-                                inspect(session, &arena, tables, check->sql, params, error),
-                                check->finds_parted_rows ? input->parted : input->move, error);
+            params[i] = values[check->parameters[i]];
+        done = (check->tries ? findings_try : findings_collect)(
+            findings, session, inspect(session, &arena, tables, check->sql, params, error),
+            check->finds_parted_rows ? input->parted : input->move, error);
     }
     return done;
 }

@@ -2,7 +2,8 @@
  * The checks that are one query on one database. To add one:
  *
  * 1. Write schema/check/NAME.sql. It follows the prelude in schema/shard/registered.sql, and gives
- *    a row for each finding, with the columns that findings_collect describes.
+ *    a row for each finding, with the columns that findings_collect describes. Where an attempt
+ *    can answer, prefer one: findings_try describes those.
  * 2. Add a line to the table in checks.c, which says where it runs, and what $2 and later ones are.
  *
  * A check that needs two shards is C, in a file of this folder that preflight.c calls. Those files
@@ -20,12 +21,14 @@ enum check_place {
     ON_READY_SCHEMA = 1 << 3, /* a new shard that has the tables already */
     ON_MODEL = 1 << 4,        /* the shard whose schema pg_dump is to copy */
     ON_FIRST_SPLIT = 1 << 5,  /* the only shard, before its first move */
-    ON_DDL = 1 << 6           /* each shard, before a schema change commits there */
+    ON_DDL = 1 << 6,          /* each shard, before a schema change commits there */
+    ON_TRIED_SCHEMA = 1 << 7  /* a new shard, in a transaction that has cloned the schema */
 };
 
 /* What a check can take as a parameter. */
 enum check_value {
     VALUE_NONE,
+    VALUE_IS_NEW, /* whether the shard is; checks_run sets it */
 
     /* ON_SHARD */
     VALUE_FIRST_TABLE_ID, /* of the tables that are being registered, or 0 */

@@ -14,7 +14,8 @@ struct script {
 };
 
 /* It connects as the session did, but shows no secret. */
-static const char *psql(struct arena *arena, const struct session *session, const char *sql)
+static const char *psql(struct arena *arena, const struct session *session, const char *path,
+                        const char *sql)
 {
     PQconninfoOption *options = must(PQconninfo(session->connection));
 
@@ -22,9 +23,8 @@ static const char *psql(struct arena *arena, const struct session *session, cons
                  conninfo_set(options, "fallback_application_name", NULL));
     const char *dsn = arena_keep(arena, conninfo_format(options, CONNINFO_ALL - CONNINFO_SECRETS));
     PQconninfoFree(options);
-    return format(
-        arena, "psql -qX -d %s -c %s", shell_word(arena, dsn),
-        shell_word(arena, format(arena, "SET search_path = pg_catalog, pg_temp; %s", sql)));
+    return format(arena, "psql -qX -d %s -c %s", shell_word(arena, dsn),
+                  shell_word(arena, format(arena, "SET search_path = %s; %s", path, sql)));
 }
 
 /*
@@ -32,7 +32,7 @@ static const char *psql(struct arena *arena, const struct session *session, cons
  * that keeps them nor the file can be written twice, and no command deletes either.
  */
 static void add_commands(struct script *script, const struct session *session,
-                         const struct shape *shape, const char *name)
+                         const struct shape *shape, const char *name, const char *path)
 {
     struct arena *arena = script->arena;
     const char *table = shape->table->name;
@@ -50,28 +50,29 @@ static void add_commands(struct script *script, const struct session *session,
                "SET client_encoding = UTF8; COPY shardring.%s TO STDOUT CSV HEADER",
                name);
 
-    lines_add(&script->before, "  %s &&", psql(arena, session, set_aside));
+    lines_add(&script->before, "  %s &&", psql(arena, session, path, set_aside));
     lines_add(&script->after, "  (set -C; umask 77; %s >%s.csv) && shardctl load -- %s %s.csv",
-              psql(arena, session, export), name, shell_word(arena, table), name);
+              psql(arena, session, path, export), name, shell_word(arena, table), name);
 }
 
 static bool check_table(struct session *session, const struct shape *shape, const char *tokens,
                         struct script *script, struct findings *findings, shardring_error **error)
 {
-    enum { COUNT, EXAMPLE, NAME };
+    enum { COUNT, EXAMPLE, NAME, PATH };
     struct arena *arena = script->arena;
     const PGresult *found = session_rows(
         session, arena,
         format(
             arena,
-            "SELECT count(*), min(%s::text), 'salvage_' || left(md5(gen_random_uuid()::text), 12)"
-            "  FROM %s t WHERE NOT %s <@ $1::int8multirange",
-            shape->key, shape->table->name, shape->token),
-        PARAMS(tokens), error);
+            "%sSELECT count(*), min(%s::text), 'salvage_' || left(md5(gen_random_uuid()::text), "
+            "12),"
+            "       current_setting('search_path') FROM %s t WHERE NOT %s <@ '%s'::int8multirange",
+            sql_shard_row_path, shape->key, shape->table->name, shape->token, tokens),
+        NULL, error);
 
     if (!found || result_integer(found, 0, COUNT) == 0)
         return found != NULL;
-    add_commands(script, session, shape, PQgetvalue(found, 0, NAME));
+    add_commands(script, session, shape, PQgetvalue(found, 0, NAME), PQgetvalue(found, 0, PATH));
     findings_problem(findings, session->shard,
                      format(arena, "%s rows of %s are on the wrong shard",
                             PQgetvalue(found, 0, COUNT), shape->table->name),

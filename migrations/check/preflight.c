@@ -1,6 +1,7 @@
 /* Which checks run before a change, and in which order. */
 #include "migrations/check/preflight.h"
 
+#include "migrations/check/huge_rows.h"
 #include "migrations/cluster/each_shard.h"
 #include "migrations/shard/inspect.h"
 
@@ -143,7 +144,8 @@ bool preflight_plan(struct cluster *cluster, const struct preflight_plan *planne
     const struct check_input input = {
         .map = map, .parted = planned->parted, .values[VALUE_FIRST_TABLE_ID] = "0"};
 
-    if (!check_shards(cluster, input, planned->target->ring, findings, error))
+    if (!check_shards(cluster, input, planned->target->ring, findings, error) ||
+        !huge_rows_check(cluster, planned->plan, findings, error))
         return false;
 
     for (uint32_t i = 0; i < map->shard_count; i++) {

@@ -1,14 +1,26 @@
-/* Each shard sorts the hashes of its values, and a merge of those streams finds the equal ones. */
+/*
+ * Each shard sorts the hashes of its values, and a merge of those streams finds the equal ones.
+ * Equal hashes only nominate rows: a server then compares their values.
+ */
 #include "migrations/check/checks.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "migrations/shard/inspect.h"
 #include "schema/sql.h"
 
 /* The columns of schema/check/unique_indexes.sql. */
-enum { INDEX_NAME, INDEX_TABLE, INDEX_TOKEN, INDEX_HASH, INDEX_CONDITION, INDEX_DESCRIPTION };
-enum { MOST_NAMED = 5 };
+enum {
+    INDEX_NAME,
+    INDEX_TABLE,
+    INDEX_TOKEN,
+    INDEX_HASH,
+    INDEX_CONDITION,
+    INDEX_AS_JSON,
+    INDEX_FROM_JSON
+};
+enum { MOST_NAMED = 5, HASHES_AT_ONCE = 50000 };
 
 struct cursor {
     struct session *session;
@@ -20,16 +32,15 @@ struct cursor {
 };
 
 /*
- * Opens a cursor. Our query is parsed on the pinned search path, where no other role has overloads.
- * Its rows are computed on the database's own, which an index's functions may need.
+ * Opens a cursor. Our query is parsed on a search path where no other role has overloads. Its rows
+ * are computed on the database's own, which an index's functions may need.
  */
 static bool declare(struct session *session, const char *name, const char *query,
                     shardring_error **error)
 {
     return session_runf(session, error,
-                        "SET LOCAL search_path = pg_catalog, pg_temp; DECLARE %s CURSOR FOR %s;"
-                        "SET LOCAL search_path TO DEFAULT",
-                        name, query);
+                        "%sDECLARE %s CURSOR FOR %s; SET LOCAL search_path TO DEFAULT",
+                        sql_shard_row_path, name, query);
 }
 
 static bool advance(struct cursor *cursor, shardring_error **error)
@@ -59,40 +70,82 @@ static struct cursor *lowest(struct cursor *cursors, size_t count, struct cursor
     return low;
 }
 
-static const char *describe(const struct cursor *cursor, const PGresult *indexes, int index,
-                            struct arena *arena, shardring_error **error)
+/* The next hashes that several shards have, as an array; "{}" after the last. */
+static const char *nominate(struct cursor *cursors, size_t count, struct arena *arena,
+                            shardring_error **error)
+{
+    struct lines hashes = {.separator = ","};
+    struct cursor *low, *equal = NULL;
+    int64_t last = 0;
+    bool done = true;
+
+    while (done && hashes.count < HASHES_AT_ONCE && (low = lowest(cursors, count, &equal))) {
+        if (equal && (hashes.count == 0 || low->hash != last))
+            lines_add(&hashes, "%" PRId64, last = low->hash);
+        done = advance(low, error);
+    }
+
+    const char *array = format(arena, "{%s}", lines_finish(&hashes, arena));
+    return done ? array : NULL;
+}
+
+/* One shard's rows with those hashes, as a JSON array of its name and theirs. */
+static const char *fetch_nominated(const struct cursor *cursor, const PGresult *indexes, int index,
+                                   const char *hashes, struct arena *arena, shardring_error **error)
 {
     struct session *session = cursor->session;
-    const char *query = format(arena, "SELECT %s FROM %s AND %s = %" PRId64,
-                               PQgetvalue(indexes, index, INDEX_DESCRIPTION), cursor->rows,
-                               PQgetvalue(indexes, index, INDEX_HASH), cursor->hash);
-    const char *row = declare(session, "conflicting", query, error)
-                          ? session_value(session, "FETCH conflicting", NULL, error)
-                          : NULL;
-    const char *text = row ? format(arena, "%s on shard \"%s\"", row, session->shard) : NULL;
+    const char *query =
+        format(arena, "SELECT json_build_array('%s', json_agg(%s)) FROM %s AND %s = ANY ('%s')",
+               session->shard, PQgetvalue(indexes, index, INDEX_AS_JSON), cursor->rows,
+               PQgetvalue(indexes, index, INDEX_HASH), hashes);
+    const PGresult *rows = declare(session, "nominated", query, error)
+                               ? session_rows(session, arena, "FETCH nominated", NULL, error)
+                               : NULL;
 
-    return text && session_run(session, "CLOSE conflicting", NULL, error) ? text : NULL;
+    return rows && session_run(session, "CLOSE nominated; SET LOCAL search_path = " PINNED_PATH,
+                               NULL, error)
+               ? PQgetvalue(rows, 0, 0)
+               : NULL;
+}
+
+/* Adds a line for each value with one of those hashes that is on several shards. */
+static bool compare_values(const struct cursor *cursors, size_t count, const PGresult *indexes,
+                           int index, const char *hashes, struct lines *conflicts,
+                           shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+    struct lines parts = {.separator = ","};
+    const char *part = "";
+
+    for (size_t i = 0; part && i < count; i++)
+        if ((part = fetch_nominated(&cursors[i], indexes, index, hashes, &arena, error)))
+            lines_add(&parts, "%s", part);
+
+    const char *all = format(&arena, "[%s]", lines_finish(&parts, &arena));
+    const PGresult *equal =
+        part ? session_query(cursors[0].session,
+                             format(&arena, "%s GROUP BY %s HAVING count(DISTINCT n) > 1 LIMIT %d",
+                                    sql_check_unique_rows,
+                                    PQgetvalue(indexes, index, INDEX_FROM_JSON), MOST_NAMED + 1),
+                             PARAMS(all), error)
+             : NULL;
+
+    for (int row = 0; row < PQntuples(equal) && conflicts->count <= MOST_NAMED; row++)
+        lines_add(conflicts, "%s.",
+                  conflicts->count < MOST_NAMED ? PQgetvalue(equal, row, 0) : "There are more");
+    return equal != NULL;
 }
 
 static bool merge(struct cursor *cursors, size_t count, const PGresult *indexes, int index,
-                  struct lines *conflicts, struct arena *arena, shardring_error **error)
+                  struct lines *conflicts, shardring_error **error)
 {
-    struct cursor *low, *equal = NULL;
+    while (conflicts->count <= MOST_NAMED) {
+        SCOPED_ARENA arena = {0};
+        const char *hashes = nominate(cursors, count, &arena, error);
 
-    while ((low = lowest(cursors, count, &equal))) {
-        if (equal && conflicts->count == MOST_NAMED) {
-            lines_add(conflicts, "There are more.");
-            break;
-        }
-        if (equal) {
-            const char *one = describe(equal, indexes, index, arena, error);
-            const char *other = one ? describe(low, indexes, index, arena, error) : NULL;
-
-            if (!other)
-                return false;
-            lines_add(conflicts, "%s, and %s.", one, other);
-        }
-        if (!advance(low, error))
+        if (!hashes || strcmp(hashes, "{}") == 0)
+            return hashes != NULL;
+        if (!compare_values(cursors, count, indexes, index, hashes, conflicts, error))
             return false;
     }
     return true;
@@ -120,7 +173,7 @@ static bool check_index(const struct token_rows *parts, size_t count, const PGre
                     error) &&
             advance(&cursors[i], error);
     }
-    done = done && merge(cursors, count, indexes, index, &conflicts, &arena, error);
+    done = done && merge(cursors, count, indexes, index, &conflicts, error);
 
     const char *detail = lines_finish(&conflicts, &arena);
     if (*detail)

@@ -4,6 +4,7 @@
 #include "migrations/cluster/reserve.h"
 #include "migrations/cluster/standbys.h"
 #include "migrations/shard/copy_pipe.h"
+#include "schema/sql.h"
 
 enum { BYTES_BETWEEN_LOOKS = 4 << 20 };
 
@@ -36,6 +37,7 @@ static bool keep_empty_tables(struct session *target, struct shapes *shapes, str
     struct script script = {.session = target, .arena = arena, .verb = "read"};
     size_t kept = 0;
 
+    script_add(&script, NULL, "%s", sql_shard_row_path);
     for (size_t i = 0; i < shapes->count; i++)
         script_add(&script, shapes->items[i].table->name, "SELECT true FROM %s LIMIT 1",
                    shapes->items[i].table->name);
@@ -75,22 +77,26 @@ static bool copy_shapes(struct copying *copying, const struct shapes *shapes, st
     struct copy_pipe pipe = copy_pipe_new(copying->source, copying->target, &copying->meter, arena);
 
     pipe.between = (struct stop_check){keep_pace, copying};
+    script_add(&pipe.source, NULL, "%s", sql_shard_row_path);
     for (size_t i = 0; i < shapes->count; i++) {
         const struct shape *shape = &shapes->items[i];
         const char *name = shape->table->name;
 
-        script_add(&pipe.target, name, "DELETE FROM %s", name);
+        script_add(&pipe.target, name, "%sDELETE FROM %s", sql_shard_row_path, name);
         copy_pipe_add(&pipe, format(arena, "SELECT %s FROM %s", shape->columns, name), name, shape);
     }
     for (size_t i = 0; i < shapes->count; i++) {
         const char *name = shapes->items[i].table->name;
         const char *checksum = inspect_checksum_query(arena, &shapes->items[i], NULL);
+        /* As in script_maintain, a failure of this does not stop the copy. */
+        const char *analyze =
+            format(arena, "BEGIN ANALYZE (SKIP_LOCKED) %s; EXCEPTION WHEN OTHERS THEN END", name);
 
         script_add(&pipe.source, name, "%s", checksum);
         script_add(&pipe.target, name,
-                   "%s; SET LOCAL search_path TO DEFAULT; ANALYZE (SKIP_LOCKED) %s;"
-                   " SET LOCAL search_path = pg_catalog, pg_temp",
-                   checksum, name);
+                   "%s; SET LOCAL search_path TO DEFAULT; DO %s;"
+                   " SET LOCAL search_path = " PINNED_PATH,
+                   checksum, session_literal(copying->target, arena, analyze));
     }
     return copy_pipe_stream(&pipe, error) && compare_checksums(&pipe, shapes, error) &&
            copy_pipe_finish(&pipe, error);

@@ -112,7 +112,8 @@ static bool open_sessions(struct move *move, const char *shard, struct session *
     if (!held || !(*monitor = cluster_connect(cluster, shard, cluster_stop_check(cluster), error)))
         return false;
     *session = cluster_connect(cluster, shard, (struct stop_check){check_stop, move}, error);
-    return *session && check_same_server(move, *session, started, error) &&
+    return *session && inspect_widen_path(*session, error) &&
+           check_same_server(move, *session, started, error) &&
            sessions_check_tenure(move, *session, error);
 }
 

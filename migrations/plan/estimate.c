@@ -84,14 +84,12 @@ static bool count_shard(void *context, struct session *session, uint32_t source,
         const struct shape *shape = &shapes.items[i];
         struct sample sample;
 
-        done =
-            estimate_sample(session, &arena, shape->table, counting->exact, &sample, error) &&
-            session_run(session,
-                        format(&arena,
-                               "SELECT ($1::int[])[width_bucket(%s, $2::int8[])], count(*), sum(%s)"
-                               "  FROM %s WHERE %s <@ $3::int8multirange GROUP BY 1",
-                               shape->token, shape->size, sample.rows, shape->token),
-                        PARAMS(counting->after.owners, counting->after.firsts, owned), error);
+        done = estimate_sample(session, &arena, shape->table, counting->exact, &sample, error) &&
+               session_runf(session, error,
+                            "%sSELECT ('%s'::int[])[width_bucket(%s, '%s'::int8[])], count(*),"
+                            "       sum(%s) FROM %s WHERE %s <@ '%s'::int8multirange GROUP BY 1",
+                            sql_shard_row_path, counting->after.owners, shape->token,
+                            counting->after.firsts, shape->size, sample.rows, shape->token, owned);
         if (done)
             add_groups(counting, source, (size_t)(shape->table - counting->map->tables),
                        session->result, &sample);

@@ -114,7 +114,7 @@ static bool measure_shard(void *context, struct session *session, uint32_t shard
 
     if (!parts || !*parts)
         return parts != NULL;
-    measuring->results[shard] = session_rows(
+    measuring->results[shard] = inspect_rows(
         session, arena,
         format(arena, "WITH part (token, key, rows, bytes) AS (%s) SELECT * FROM (%s) AS found",
                parts, sql_plan_slices),

@@ -34,14 +34,15 @@ void copy_pipe_add(struct copy_pipe *pipe, const char *query, const char *table,
                    const struct shape *shape)
 {
     const char *form = shape->binary ? "binary" : "text";
+    const char *path = pipe->target.session->row_path;
 
     script_add(&pipe->source, table, "COPY (%s) TO STDOUT (FORMAT %s)", query, form);
 
     /* Functions in users' constraints and indexes may rely on the database's own search path. */
     script_add(&pipe->target, table,
                "SET LOCAL search_path TO DEFAULT; COPY %s (%s) FROM STDIN (FORMAT %s); "
-               "SET LOCAL search_path = pg_catalog, pg_temp",
-               table, shape->columns, form);
+               "SET LOCAL search_path = %s",
+               table, shape->columns, form, path ? path : PINNED_PATH);
     pipe->copies++;
 }
 

@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "migrations/base/map_json.h"
 #include "migrations/base/shell.h"
+#include "schema/sql.h"
 
 static const char *keep(struct findings *findings, const char *text)
 {
@@ -97,11 +99,19 @@ bool findings_collect(struct findings *findings, struct session *session, const 
 
         if (!PQgetisnull(rows, row, 4)) {
             SCOPED(error_clear) shardring_error *failure = NULL;
-            const char *found = session_value(session, PQgetvalue(rows, row, 4), NULL, &failure);
+            const char *found = session_value(
+                session,
+                format(&findings->arena, "%s%s", sql_shard_row_path, PQgetvalue(rows, row, 4)),
+                NULL, &failure);
 
             /* If this role may not run the query, the finding is kept as it is. */
-            if (!found && !error_has_sqlstate(failure, "42501"))
+            if (!found && !error_has_sqlstate(failure, "42501")) {
+                /* A table with a problem may not be readable, and that has been reported. */
+                if (error_has_sqlstate(failure, "42") &&
+                    findings_count(findings, SEVERITY_PROBLEM) > 0)
+                    continue;
                 return error_repeat(error, failure);
+            }
             if (found && !*found)
                 continue;
             if (found)
@@ -110,4 +120,33 @@ bool findings_collect(struct findings *findings, struct session *session, const 
         findings_add(findings, finding);
     }
     return rows != NULL;
+}
+
+bool findings_try(struct findings *findings, struct session *session, const PGresult *rows,
+                  enum severity move, shardring_error **error)
+{
+    enum { SEVERITY, MESSAGE, SUBJECT, HINT, STATEMENTS };
+    SCOPED_ARENA arena = {0};
+    json_auto_t *attempts = json_array();
+
+    if (PQntuples(rows) == 0)
+        return rows != NULL;
+    for (int row = 0; row < PQntuples(rows); row++)
+        json_array_append_new(attempts, must(json_pack("[ss]", PQgetvalue(rows, row, SUBJECT),
+                                                       PQgetvalue(rows, row, STATEMENTS))));
+    if (!session_runf(session, error, "%sSET LOCAL shardring.attempts = %s; %s", sql_shard_row_path,
+                      session_literal(session, &arena, json_text(&arena, json_incref(attempts))),
+                      sql_shard_try))
+        return false;
+
+    const PGresult *failures = session->result;
+    for (int i = 0; i < PQntuples(failures); i++) {
+        const int row = (int)result_integer(failures, i, 0);
+
+        findings_add(findings,
+                     (struct finding){severity_named(PQgetvalue(rows, row, SEVERITY), move),
+                                      PQgetvalue(rows, row, MESSAGE), PQgetvalue(failures, i, 1),
+                                      PQgetvalue(rows, row, HINT), session->shard});
+    }
+    return true;
 }

@@ -41,3 +41,11 @@ void findings_free(struct findings *findings);
  */
 MUST_CHECK bool findings_collect(struct findings *findings, struct session *session,
                                  const PGresult *rows, enum severity move, shardring_error **error);
+
+/*
+ * The same for attempts, whose rows are: severity, message, subject, hint, statements. All run in
+ * one round trip, and are rolled back. One that fails is a finding, with the server's error as its
+ * detail; of neighbours with one subject, only the first is.
+ */
+MUST_CHECK bool findings_try(struct findings *findings, struct session *session,
+                             const PGresult *rows, enum severity move, shardring_error **error);

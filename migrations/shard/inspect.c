@@ -20,9 +20,40 @@ const PGresult *inspect(struct session *session, struct arena *arena, const stru
     all[0] = json_text(arena, tables_to_json(map));
     for (size_t i = 0; i < count; i++)
         all[i + 1] = params[i];
-    return session_rows(session, arena,
-                        format(arena, "%sSELECT * FROM (%s) AS query", sql_shard_registered, query),
-                        all, error);
+
+    /* A name is printed without its schema if the path has that. */
+    const bool is_wide = session && session->row_path;
+    if (is_wide && !session_run(session, "SET search_path = " PINNED_PATH, NULL, error))
+        return NULL;
+    const PGresult *rows = session_rows(
+        session, arena, format(arena, "%sSELECT * FROM (%s) AS query", sql_shard_registered, query),
+        all, error);
+    if (is_wide &&
+        !session_runf(session, rows ? error : NULL, "SET search_path = %s", session->row_path))
+        return NULL;
+    return rows;
+}
+
+const PGresult *inspect_rows(struct session *session, struct arena *arena, const char *sql,
+                             const char *const *params, shardring_error **error)
+{
+    const PGresult *rows = session_runf(session, error, "BEGIN; %s", sql_shard_row_path)
+                               ? session_rows(session, arena, sql, params, error)
+                               : NULL;
+
+    return rows && session_run(session, "COMMIT", NULL, error) ? rows : NULL;
+}
+
+bool inspect_widen_path(struct session *session, shardring_error **error)
+{
+    if (!session_runf(session, error, "%sSHOW search_path", sql_shard_row_path))
+        return false;
+
+    const char *path = PQgetvalue(session->result, 0, 0);
+    if (strcmp(path, PINNED_PATH) == 0)
+        return true;
+    session->row_path = must(strdup(path));
+    return session_runf(session, error, "SET search_path = %s", session->row_path);
 }
 
 static struct shape read_shape(const struct table *table, const char *log, const PGresult *rows,
@@ -123,7 +154,8 @@ bool inspect_renames(struct session *session, struct map *map, shardring_error *
 
 const char *inspect_checksum_query(struct arena *arena, const struct shape *shape, const char *rows)
 {
-    return format(arena, "SELECT sum(%s), count(*), sum(%s) FROM %s", shape->hash, shape->size,
+    return format(arena, "%sSELECT sum(%s), count(*), sum(%s) FROM %s",
+                  rows ? "" : sql_shard_row_path, shape->hash, shape->size,
                   rows ? rows : format(arena, "%s t", shape->table->name));
 }
 

@@ -41,6 +41,19 @@ MUST_CHECK bool inspect_shapes(struct session *session, struct arena *arena, con
                                shardring_error **error);
 const struct shape *inspect_find_shape(const struct shapes *shapes, int64_t table_id);
 
+/*
+ * To plan a statement on users' rows, the server may need a wider search path than the pinned one:
+ * see schema/shard/row_path.sql. SQL with no parameters can simply follow sql_shard_row_path.
+ */
+
+#define PINNED_PATH "pg_catalog, pg_temp"
+
+/* As session_rows, on that path, and outside any transaction. */
+const PGresult *inspect_rows(struct session *session, struct arena *arena, const char *sql,
+                             const char *const *params, shardring_error **error);
+/* Gives that path for good to a session that works on rows. `inspect` still uses the pinned one. */
+MUST_CHECK bool inspect_widen_path(struct session *session, shardring_error **error);
+
 /* How two shards' definitions differ, a line for each; "" if they agree, NULL on failure. */
 const char *inspect_differences(struct session *one, struct session *other, struct arena *arena,
                                 const struct map *map, bool vital_only, shardring_error **error);
@@ -49,8 +62,8 @@ const char *inspect_differences(struct session *one, struct session *other, stru
 MUST_CHECK bool inspect_renames(struct session *session, struct map *map, shardring_error **error);
 
 /*
- * A query for the checksum of `rows`, such as "users t WHERE ...", or with NULL of the whole table;
- * and the columns of its result.
+ * A query for the checksum of `rows`, such as "users t WHERE ...", or with NULL of the whole table,
+ * after sql_shard_row_path; and the columns of its result.
  */
 enum { CHECKSUM_HASH, CHECKSUM_ROWS, CHECKSUM_BYTES };
 const char *inspect_checksum_query(struct arena *arena, const struct shape *shape,

@@ -65,25 +65,44 @@ bool script_finish(struct script *script, shardring_error **error)
     return false;
 }
 
-bool script_maintain(struct session *session, const char *verb, const char *command,
-                     const struct shapes *shapes, shardring_error **error)
+/* Sets `done` if the command succeeded. Fails only for a lost session or a full disk. */
+static bool try_to_maintain(struct session *session, const char *command, const char *tables,
+                            bool *done, shardring_error **error)
+{
+    SCOPED(error_clear) shardring_error *failure = NULL;
+
+    *done = session_maintain(session, command, tables, &failure);
+    return *done ||
+           (shardring_error_code(failure) == SHARDRING_SQL &&
+            !error_has_sqlstate(failure, "53100")) ||
+           error_repeat(error, failure);
+}
+
+bool script_maintain(struct session *session, const char *command, const struct shapes *shapes,
+                     shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
     struct lines names = {.separator = ", "};
-    shardring_error *failure = NULL;
+    bool all = true, one;
 
     for (size_t i = 0; i < shapes->count; i++)
         lines_add(&names, "%s", shapes->items[i].table->name);
-    if (shapes->count == 0 ||
-        session_maintain(session, command, lines_finish(&names, &arena), &failure))
-        return true;
-    if (shardring_error_code(failure) != SHARDRING_SQL)
-        return error_pass(error, failure);
-    error_clear(&failure);
+    if (shapes->count > 0 &&
+        !try_to_maintain(session, command, lines_finish(&names, &arena), &all, error))
+        return false;
 
-    /* These commands cannot share a script, so only trying each table shows which one fails. */
-    for (size_t i = 0; i < shapes->count; i++)
-        if (!session_maintain(session, command, shapes->items[i].table->name, error))
-            return name_table(verb, shapes->items[i].table->name, error);
-    return true;
+    /*
+     * From version 17 on, these commands hide the search path from an index's function. Given a
+     * list of columns, they take no statistics of indexed expressions.
+     */
+    for (size_t i = 0; !all && i < shapes->count; i++) {
+        const char *name = shapes->items[i].table->name;
+        const char *columns = format(&arena, "%s (%s)", name, shapes->items[i].columns);
+
+        if (!try_to_maintain(session, command, name, &one, error) ||
+            (!one && !try_to_maintain(session, command, columns, &one, error)))
+            return false;
+    }
+    return !session->row_path ||
+           session_runf(session, error, "SET search_path = %s", session->row_path);
 }

@@ -27,6 +27,9 @@ const PGresult *script_await(struct script *script, ExecStatusType status, shard
 /* Reads all results that are left. */
 MUST_CHECK bool script_finish(struct script *script, shardring_error **error);
 
-/* Runs ANALYZE or VACUUM on all the tables, outside any transaction. */
-MUST_CHECK bool script_maintain(struct session *session, const char *verb, const char *command,
+/*
+ * Runs ANALYZE or VACUUM on all the tables, outside any transaction. No row depends on them, so a
+ * table on which they fail is left as it is, unless the disk is full.
+ */
+MUST_CHECK bool script_maintain(struct session *session, const char *command,
                                 const struct shapes *shapes, shardring_error **error);

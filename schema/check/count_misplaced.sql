@@ -1,7 +1,7 @@
--- Of "keys" (token, key): how many are among this shard's tokens $1, how many are misplaced, and
+-- Of "keys" (token, key): how many are among the tokens in "owned", how many are misplaced, and
 -- one of those. The copies that a move has announced in shardring.strays are not misplaced.
-SELECT count(*) FILTER (WHERE token <@ $1::int8multirange) AS owned,
+SELECT count(*) FILTER (WHERE token <@ (TABLE owned)) AS owned,
        count(*) FILTER (WHERE misplaced) AS misplaced, min(key) FILTER (WHERE misplaced) AS example
   FROM keys,
-       LATERAL (SELECT NOT token <@ (SELECT $1 + coalesce(range_agg(tokens), '{}')
+       LATERAL (SELECT NOT token <@ (SELECT (TABLE owned) + coalesce(range_agg(tokens), '{}')
                                        FROM shardring.strays) AS misplaced) AS test

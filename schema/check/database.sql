@@ -17,12 +17,6 @@ SELECT severity, message, detail, hint, NULL
     (pg_is_in_recovery(), 'problem', 'the server is a standby',
      'A shard must take writes.', 'Give the address of the primary.'),
 
-    (NOT has_parameter_privilege('session_replication_role', 'SET'), 'move',
-     format('role %I may not set session_replication_role', current_user),
-     'Moved rows must arrive and leave without firing triggers or cascades.',
-     format('As a superuser: GRANT SET ON PARAMETER session_replication_role TO %I;',
-            current_user)),
-
     (to_regnamespace('shardring') IS NULL
      AND NOT has_database_privilege(current_database(), 'CREATE'), 'problem',
      format('role %I may not create a schema in database "%s"', current_user, current_database()),

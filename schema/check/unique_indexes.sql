@@ -1,6 +1,6 @@
--- The unique indexes of sharded tables that lack the key, each as its name, its table, and the
--- pieces of a query on "t": the row's token, a hash of the indexed values, the condition for
--- being in the index, and a description of the row.
+-- The unique indexes of sharded tables that lack the key, each as its name, its table, and pieces
+-- of SQL. On a row "t": its token, a hash of the indexed values, the condition for being in the
+-- index, and a JSON array of a description and those values. On such an array "v": the values.
 --
 -- An enum hashes by its oid, which differs between servers, and a few types do not hash at all;
 -- their text stands in.
@@ -9,28 +9,29 @@ SELECT format('%I', x.relname), p.oid::regclass::text,
        format('hash_record_extended(ROW(%s), 0)', indexed.hashable),
        concat_ws(' AND ', 'true', '(' || pg_get_expr(i.indpred, i.indrelid) || ')',
                  CASE WHEN NOT i.indnullsnotdistinct THEN indexed.present END),
-       format($$format('(%%s)=%%s with %%s %%s', %L, ROW(%1$s), %L, t.%2$I)$$,
-              indexed.list, t.key_column)
+       format($$to_json(ARRAY[format('(%%s)=%%s with %%s %%s', %L, ROW(%1$s), %L, t.%2$I), %3$s])$$,
+              indexed.list, t.key_column, indexed.as_text),
+       indexed.from_text
   FROM registered t JOIN part p USING (id)
   JOIN pg_index i ON i.indrelid = p.oid AND i.indisunique
   JOIN pg_class x ON x.oid = i.indexrelid AND NOT x.relispartition
   JOIN pg_attribute k ON k.attrelid = p.oid AND k.attname = t.key_column::name,
        LATERAL (
-           SELECT string_agg(term, ', ' ORDER BY a.attnum) AS list,
+           SELECT string_agg(term, ', ' ORDER BY n) AS list,
                   string_agg(format('num_nulls(%s) = 0', term), ' AND ') AS present,
-                  string_agg(CASE WHEN y.typcategory IN ('B', 'D', 'I', 'N', 'S', 'T')
-                                       AND b.typname <> 'money'
-                                       OR b.typname IN ('uuid', 'bytea', 'jsonb')
-                                  THEN format('(%s)%s', term, ' COLLATE '
-                                              || nullif(a.attcollation, 0)::regcollation)
-                                  ELSE format('(%s)::text COLLATE "C"', term) END,
-                             ', ' ORDER BY a.attnum) AS hashable
-             FROM pg_attribute a
-             LEFT JOIN pg_attribute c ON (c.attrelid, c.attnum) = (p.oid, i.indkey[a.attnum - 1])
-             JOIN pg_type y ON y.oid = coalesce(c.atttypid, a.atttypid)
-             LEFT JOIN domain_base d ON d.oid = y.oid
-             JOIN pg_type b ON b.oid = coalesce(d.base, y.oid),
-                  pg_get_indexdef(i.indexrelid, a.attnum, false) AS term
-            WHERE a.attrelid = i.indexrelid AND a.attnum <= i.indnkeyatts) AS indexed
+                  string_agg(format('(%s)::%s', term, type), ', ' ORDER BY n) AS hashable,
+                  string_agg(format('((%s)::%s)::text COLLATE "C"', term, type), ', ' ORDER BY n)
+                      AS as_text,
+                  string_agg(format('(v ->> %s)::%s', n, type), ', ' ORDER BY n) AS from_text
+             FROM generate_series(1, i.indnkeyatts) AS n
+             JOIN pg_opclass o ON o.oid = i.indclass[n - 1]
+             JOIN pg_type y ON y.oid = o.opcintype,
+                  pg_get_indexdef(i.indexrelid, n, false) AS term,
+                  coalesce(CASE WHEN y.typcategory IN ('B', 'D', 'I', 'N', 'S', 'T')
+                                     AND y.typname <> 'money'
+                                     OR y.typname IN ('uuid', 'bytea', 'jsonb')
+                                THEN concat(format_type(y.oid, -1), ' COLLATE '
+                                            || nullif(i.indcollation[n - 1], 0)::regcollation) END,
+                           'text COLLATE "C"') AS type) AS indexed
  WHERE t.hash IS NOT NULL AND k.attnum <> ALL ((i.indkey::int2[])[:i.indnkeyatts - 1])
  ORDER BY 2, 1

@@ -32,12 +32,3 @@ SELECT DISTINCT 'warning',
        'Publish on every shard and subscribe to all, or have the subscribers ignore the purge.',
        NULL
   FROM published WHERE role = 'sharded' AND pubdelete
-UNION ALL
-SELECT DISTINCT 'move', format('table %s is published, and has no replica identity', oid::regclass),
-       'PostgreSQL would refuse to delete its moved rows.',
-       format('ALTER TABLE %s REPLICA IDENTITY FULL;', oid::regclass), NULL
-  FROM published p JOIN pg_class c USING (oid)
- WHERE role = 'sharded' AND pubdelete AND relkind = 'r' AND relreplident <> 'f'
-   AND NOT EXISTS (SELECT FROM pg_index
-                    WHERE indrelid = p.oid AND indimmediate
-                      AND CASE relreplident WHEN 'd' THEN indisprimary ELSE indisreplident END)

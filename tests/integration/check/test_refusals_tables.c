@@ -105,7 +105,7 @@ static const struct cause spoilt[] = {
     {"does not own table public.taken", NULL, "OWNER TO"},
     {"does not own sequence public.taken_id_seq", NULL, "ALTER TABLE public.taken OWNER"},
     {"lacks privileges on table public.revoked", NULL, "GRANT INSERT, DELETE"},
-    {"published is published, and has no replica identity", NULL, NULL},
+    {"cannot be deleted from table public.published", "replica identity", NULL},
     {"cannot shard table public.loosened", "allows NULL", NULL},
     {"may not set session_replication_role", NULL, "GRANT SET ON PARAMETER"},
     {0},
@@ -199,7 +199,7 @@ static void weak_identity_is_refused_with_its_index(void **state)
     shardctl_ok(bed, "table", "add", "heap", "crowd", "--key", "k");
     shardctl_ok(bed, "check");
 
-    json_t *findings = findings_of(1, bed, "add", "b", testbed_dsn(bed, "b"), "--max-pause", "4ms");
+    json_t *findings = findings_of(1, bed, "check", "--max-pause", "4ms");
     expect_problems(findings, CAUSES({"heap has no index", "30000", "ON public.heap (k)"},
                                      {"crowd tells its rows apart", "3000", "(k, n)"}));
     follow_hints(as_operator(testbed_shard(bed, "a")), findings);

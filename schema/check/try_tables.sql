@@ -1,0 +1,54 @@
+-- Attempts at what a move does to each table and partition. $2 says that the shard is new, and so
+-- has its reference and local tables emptied too. tables.sql reports the missing privileges.
+WITH leaf AS (
+    SELECT p.*, p.oid::regclass AS name, c.relreplident
+      FROM part p JOIN pg_class c ON c.oid = p.oid AND c.relkind = 'r'
+     WHERE has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'DELETE')
+       AND has_schema_privilege(c.relnamespace, 'USAGE') AND NOT row_security_active(c.oid)
+),
+-- What the server computes for each row that arrives, and the condition under which it does.
+computed(oid, object, expression, condition) AS (
+    SELECT i.indrelid, format('index %s', i.indexrelid::regclass),
+           concat_ws(', ', 'NULL', pg_get_expr(i.indexprs, i.indrelid)),
+           pg_get_expr(i.indpred, i.indrelid)
+      FROM pg_index i JOIN leaf l ON l.oid = i.indrelid
+     WHERE i.indisready AND (i.indexprs IS NOT NULL OR i.indpred IS NOT NULL)
+    UNION ALL
+    SELECT a.attrelid, format('column %s.%I', l.name, a.attname), pg_get_expr(d.adbin, d.adrelid),
+           NULL
+      FROM leaf l JOIN pg_attribute a ON a.attrelid = l.oid AND a.attgenerated = 's'
+      JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
+),
+attempt(root, step, name, severity, message, hint, statements) AS (
+    SELECT root, 1, name, 'problem', format('role %I cannot query table %s', current_user, name),
+           E'A function in an index or a constraint may need the search path. Give it its own:\n'
+           '  ALTER FUNCTION ... SET search_path = ...;\n'
+           'shardctl uses no schema in which another role may create, or that has operators on '
+           'built-in types.',
+           format('EXPLAIN SELECT FROM ONLY %s', name)
+      FROM leaf
+    UNION ALL
+    -- Parsed on our search path, and computed on the database's own.
+    SELECT root, 2, name, 'move', format('role %I cannot compute %s', current_user, object),
+           E'Its functions must work in a new session of this role. They may need a grant, or:\n'
+           '  ALTER FUNCTION ... SET search_path = ...;',
+           format('DECLARE attempt CURSOR FOR SELECT %s FROM (SELECT * FROM ONLY %s LIMIT 10) t %s;'
+                  'SET LOCAL search_path TO DEFAULT; MOVE ALL attempt',
+                  expression, name, 'WHERE ' || condition)
+      FROM leaf JOIN computed USING (oid)
+    UNION ALL
+    -- EXPLAIN makes the checks of a DELETE, fires no trigger, and works in a read-only session.
+    SELECT root, 3, name, 'move', format('rows cannot be deleted from table %s', name),
+           CASE WHEN relreplident <> 'f'
+                THEN format('A move deletes rows on both shards. If a publication is the cause: '
+                            'ALTER TABLE %s REPLICA IDENTITY FULL; or take the table out of it.',
+                            name)
+                ELSE format('A move deletes rows on both shards. If a publication is the cause, '
+                            'let it publish every column, generated ones too; or: ALTER TABLE %s '
+                            'REPLICA IDENTITY USING INDEX ...;', name) END,
+           format('%sEXPLAIN DELETE FROM ONLY %s',
+                  CASE WHEN EXISTS (SELECT FROM pg_rewrite WHERE ev_class = leaf.oid)
+                       THEN 'SET LOCAL session_replication_role = replica; ' END, name)
+      FROM leaf WHERE role = 'sharded' OR $2::bool
+)
+SELECT severity, message, root::text, hint, statements FROM attempt ORDER BY root, step, name::text
