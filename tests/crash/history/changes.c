@@ -221,7 +221,7 @@ void changes_start(struct history *history)
         const struct change_kind *kind = &kinds[draw(history, COUNT_OF(kinds))];
 
         *change = (struct change){.kind = kind, .said = ""};
-        if (draw(history, HEAVIEST) < kind->weight)
+        if (history_take(&history->change_random, kind->name, kind->weight))
             change->arguments = kind->propose(history);
     } while (!change->arguments);
     ++*history_count(&history->totals->changes, change->kind->name);

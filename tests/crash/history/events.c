@@ -290,7 +290,7 @@ void events_happen(struct history *history)
 
     do
         kind = &kinds[draw(history, COUNT_OF(kinds))];
-    while (draw(history, HEAVIEST) >= kind->weight);
+    while (!history_take(&history->event_random, kind->name, kind->weight));
 
     history->change.events--;
     history_note(history, "  next, in %s: %s", history->change.run->step, kind->name);

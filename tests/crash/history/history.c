@@ -12,6 +12,13 @@ int history_draw(unsigned *random, int count)
     return (rand_r(random) >> 4) % count;
 }
 
+bool history_take(unsigned *random, const char *name, int weight)
+{
+    const char *favoured = getenv("FAVOUR");
+
+    return history_draw(random, 100) < weight || (favoured && strstr(favoured, name));
+}
+
 void history_note(struct history *history, const char *pattern, ...)
 {
     FORMATTED(line, pattern);

@@ -7,9 +7,6 @@
 
 enum { SERVERS = 3, ACCOUNTS = 24, MOST_CHANGES = 24, MOST_NAMES = 24, LONGEST_NAME = 23 };
 
-/* Kinds of change and of event are drawn by weights from 1 to this. */
-enum { HEAVIEST = 100 };
-
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 
 /* Counts by name, in the order in which the names came up. */
@@ -36,7 +33,7 @@ struct run {
     FILE *output; /* its stderr, as far as it has been read */
     char step[LONGEST_NAME + 1];
     int64_t step_began;
-    bool aborts;
+    bool aborts, judged;
     bool disturbed; /* something has happened that may make it fail */
 };
 
@@ -85,6 +82,8 @@ struct history {
 
 /* A number from 0 to `count` - 1. */
 int history_draw(unsigned *random, int count);
+/* Whether to take a kind that was drawn. `weight` is in per cent, and 100 if $FAVOUR names it. */
+bool history_take(unsigned *random, const char *name, int weight);
 /* Adds a line to what a failure prints. */
 void history_note(struct history *history, const char *pattern, ...) FORMAT_AT(2);
 int64_t *history_count(struct tally *tally, const char *name);

@@ -7,9 +7,14 @@
 
 enum { POLL_MICROSECONDS = 500, FIRST_GUESS_MS = 100, LONGEST_DELAY_MS = 400, PATIENCE_MS = 60000 };
 
-static void close_file(void *file)
+/* A run that a failure of the test has cut short is not in the history yet. */
+static void close_run(void *thing)
 {
-    fclose(file);
+    const struct run *run = thing;
+
+    if (!run->judged)
+        fprintf(stderr, "$ %s\n%s", run->process->command, file_read(run->process->err_path, NULL));
+    fclose(run->output);
 }
 
 static void begin_step(struct history *history, const char *step)
@@ -37,7 +42,9 @@ void runs_start(struct history *history, const char *catalog, const char *const 
         (struct launch){.arguments = arguments,
                         .environment =
                             catalog ? LIST(text_of("SHARDRING_CATALOG=%s", catalog)) : NULL});
-    run->output = test_defer(close_file, fopen(run->process->err_path, "re"));
+    run->output = fopen(run->process->err_path, "re");
+    assert_non_null(run->output);
+    test_defer(close_run, run);
     run->aborts = strcmp(arguments[0], "abort") == 0;
     run->disturbed = change->rival && process_running(change->rival->process);
     change->may_abort |= run->aborts;
@@ -150,6 +157,7 @@ bool runs_end(struct history *history, struct run *run)
     struct change *change = &history->change;
     const struct process *process = process_wait(run->process);
 
+    run->judged = true;
     change->said = text_of("%s$ %s\n%s%s", change->said, process->command, process->err,
                            process->status == 0 ? "" : process->out);
     file_write(history->said_path, change->said);
