@@ -33,7 +33,6 @@ static const struct check {
      .needs_all_tables = true, .finds_parted_rows = true},
     {sql_check_new_shard, .places = ON_NEW_SHARD,
      .parameters = {VALUE_MODEL_NEEDS, VALUE_OWN_NEEDS, VALUE_CLONING}},
-    {sql_check_dump_access, .places = ON_MODEL},
     {sql_check_unrouted_sessions, .places = ON_FIRST_SPLIT},
 };
 

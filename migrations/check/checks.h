@@ -19,10 +19,9 @@ enum check_place {
     ON_SHARD = 1 << 1,        /* each shard that owns tokens */
     ON_NEW_SHARD = 1 << 2,    /* a new shard, unless it is the cluster's first */
     ON_READY_SCHEMA = 1 << 3, /* a new shard that has the tables already */
-    ON_MODEL = 1 << 4,        /* the shard whose schema pg_dump is to copy */
+    ON_TRIED_SCHEMA = 1 << 4, /* a new shard, in a transaction that has cloned the schema */
     ON_FIRST_SPLIT = 1 << 5,  /* the only shard, before its first move */
-    ON_DDL = 1 << 6,          /* each shard, before a schema change commits there */
-    ON_TRIED_SCHEMA = 1 << 7  /* a new shard, in a transaction that has cloned the schema */
+    ON_DDL = 1 << 6           /* each shard, before a schema change commits there */
 };
 
 /* What a check can take as a parameter. */

@@ -34,7 +34,6 @@ void copy_pipe_add(struct copy_pipe *pipe, const char *query, const char *table,
                    const struct shape *shape)
 {
     const char *form = shape->binary ? "binary" : "text";
-    const char *path = pipe->target.session->row_path;
 
     script_add(&pipe->source, table, "COPY (%s) TO STDOUT (FORMAT %s)", query, form);
 
@@ -42,7 +41,7 @@ void copy_pipe_add(struct copy_pipe *pipe, const char *query, const char *table,
     script_add(&pipe->target, table,
                "SET LOCAL search_path TO DEFAULT; COPY %s (%s) FROM STDIN (FORMAT %s); "
                "SET LOCAL search_path = %s",
-               table, shape->columns, form, path ? path : PINNED_PATH);
+               table, shape->columns, form, session_path(pipe->target.session));
     pipe->copies++;
 }
 

@@ -46,8 +46,6 @@ const struct shape *inspect_find_shape(const struct shapes *shapes, int64_t tabl
  * see schema/shard/row_path.sql. SQL with no parameters can simply follow sql_shard_row_path.
  */
 
-#define PINNED_PATH "pg_catalog, pg_temp"
-
 /* As session_rows, on that path, and outside any transaction. */
 const PGresult *inspect_rows(struct session *session, struct arena *arena, const char *sql,
                              const char *const *params, shardring_error **error);

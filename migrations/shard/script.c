@@ -103,6 +103,5 @@ bool script_maintain(struct session *session, const char *command, const struct 
             (!one && !try_to_maintain(session, command, columns, &one, error)))
             return false;
     }
-    return !session->row_path ||
-           session_runf(session, error, "SET search_path = %s", session->row_path);
+    return true;
 }

@@ -66,8 +66,9 @@ BEGIN
                                            'This transaction has not taken the reference lock.');
     END IF;
     -- A leaving shard has no tokens by the time that any router passes over it.
-    IF EXISTS (SELECT FROM shardring.vnodes v, shardring.shards s, shardring.own
-                WHERE s.name = own.shard AND v.position < s.position) THEN
+    IF (SELECT s.position > 0
+               AND EXISTS (SELECT FROM shardring.vnodes v WHERE v.position < s.position)
+          FROM shardring.shards s JOIN shardring.own ON s.name = own.shard) THEN
         PERFORM shardring.reference_refuse('begin a reference write on this shard',
                                            'It is not the first shard of the cluster.');
     END IF;
