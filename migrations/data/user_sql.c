@@ -17,29 +17,20 @@ bool user_sql_refuse_schema_change(shardring_error **error)
     return error_hint(error, "Use `shardctl ddl`, which keeps the shards alike.");
 }
 
-static PGresult *query(PGconn *connection, const char *sql, shardring_error **error)
-{
-    PGresult *result = PQexecParams(connection, sql, 0, NULL, NULL, NULL, NULL, 0);
-
-    if (PQresultStatus(result) == PGRES_TUPLES_OK || PQresultStatus(result) == PGRES_COMMAND_OK)
-        return result;
-    fail_postgres(error, connection, result);
-    PQclear(result);
-    return NULL;
-}
-
-PGresult *user_sql_run(PGconn *connection, const char *sql, PQnoticeReceiver notices,
+PGresult *user_sql_run(struct session *session, const char *sql, PQnoticeReceiver notices,
                        shardring_error **error)
 {
-    PQsetNoticeReceiver(connection, notices, NULL);
+    static const char *const no_params[] = {NULL}; /* so that the server takes one statement only */
 
-    PGresult *result = query(connection, sql, error);
-    PGresult *changed = result ? query(connection, sql_data_changed_schema, error) : NULL;
-    const bool done =
-        changed && (!result_bool(changed, 0, 0) || user_sql_refuse_schema_change(error));
+    PQsetNoticeReceiver(session->connection, notices, NULL);
+    if (!session_run(session, sql, no_params, error))
+        return NULL;
 
-    PQclear(changed);
-    if (done)
+    PGresult *result = session->result;
+    session->result = NULL;
+
+    const PGresult *changed = session_query(session, sql_data_changed_schema, NULL, error);
+    if (changed && (!result_bool(changed, 0, 0) || user_sql_refuse_schema_change(error)))
         return result;
     PQclear(result);
     return NULL;

@@ -4,7 +4,7 @@
 #include "migrations/data/write.h"
 
 /* In the connection's transaction. The result is for PQclear. Fails if it changed the schema. */
-PGresult *user_sql_run(PGconn *connection, const char *sql, PQnoticeReceiver notices,
+PGresult *user_sql_run(struct session *session, const char *sql, PQnoticeReceiver notices,
                        shardring_error **error);
 /*
  * Runs VACUUM or its like on one shard after another, and lists those in the write's parts. It

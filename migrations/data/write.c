@@ -6,8 +6,8 @@
 #include "migrations/cluster/each_shard.h"
 #include "migrations/cluster/reference.h"
 #include "migrations/data/attempt.h"
+#include "migrations/data/loans.h"
 #include "migrations/journal/idle.h"
-#include "router/api/reference.h"
 #include "schema/sql.h"
 
 static void list_parts(struct write *write)
@@ -302,25 +302,19 @@ bool write_finish_on_survivors(struct cluster *cluster, struct change *change,
 
 struct reference_call {
     struct write *write;
-    write_reference_work *work;
+    loan_work *work;
     void *context;
 };
 
-static bool work_on_first_shard(void *context, PGconn *connection, shardring_error **error)
+static bool work_on_first_shard(void *context, struct session *session, shardring_error **error)
 {
     const struct reference_call *call = context;
     struct write *write = call->write;
-    struct session *session =
-        session_borrow(connection, write->cluster->map->shards[0].name, write->cluster->watches,
-                       cluster_stop_check(write->cluster), error);
-    if (!session)
-        return false;
-
     struct write_part part = {.shard = session->shard, .session = session, .record = ""};
+
     write->committing = attempt_enter(write, &part, error) &&
                         session_run(session, "SET LOCAL synchronous_commit = on", NULL, error) &&
                         call->work(call->context, session, error);
-    session_close(session);
     if (write->committing)
         write->cluster->observer.stop = NULL;
     return write->committing;
@@ -340,14 +334,14 @@ static bool close_reference(struct write *write, shardring_error **error)
            close_write(write, error);
 }
 
-bool write_run_reference(struct write *write, shardring *router, write_reference_work *work,
-                         void *context, shardring_error **error)
+bool write_run_reference(struct write *write, shardring *router, loan_work *work, void *context,
+                         shardring_error **error)
 {
     struct reference_call call = {write, work, context};
     shardring_error *failure = NULL;
 
     return (open_write(write, error) &&
-            (reference_write(router, work_on_first_shard, &call, &failure) ||
+            (loans_write_reference(write->cluster, router, work_on_first_shard, &call, &failure) ||
              recover(write, failure, error)) &&
             close_reference(write, error)) ||
            note_failure(write, error);

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "migrations/data/loans.h"
 #include "migrations/journal/journal.h"
 #include "router/wire/coordinator.h"
 
@@ -86,9 +87,7 @@ MUST_CHECK bool write_finish_on_survivors(struct cluster *cluster, struct change
  * Running and finishing a write to a reference table, which `work` makes on the first shard. Only
  * that shard gets a record, since the others can have the rows from it.
  */
-typedef bool write_reference_work(void *context, struct session *session, shardring_error **error);
-MUST_CHECK bool write_run_reference(struct write *write, shardring *router,
-                                    write_reference_work *work, void *context,
-                                    shardring_error **error);
+MUST_CHECK bool write_run_reference(struct write *write, shardring *router, loan_work *work,
+                                    void *context, shardring_error **error);
 MUST_CHECK bool write_finish_reference(struct cluster *cluster, struct change *change,
                                        shardring_error **error);

@@ -22,6 +22,8 @@ struct part {
 
 struct writer {
     shardring *router;
+    reference_begun *begun;
+    void *context;
     const struct view *view;
     struct part *parts;
     size_t count;
@@ -101,7 +103,10 @@ static bool lock_part(struct writer *writer, struct part *part)
              writer->router->connector.config->wait_timeout);
     part->connection =
         shardring_begin_on(writer->router, part->shard, SHARDRING_READ_COMMITTED, &writer->error);
-    return part->connection && run(writer, part, limit, NULL) &&
+    return part->connection &&
+           (!writer->begun ||
+            writer->begun(writer->context, part->shard, part->connection, &writer->error)) &&
+           run(writer, part, limit, NULL) &&
            (part->state = query(writer, part, REFERENCE_ENTER, NULL, 0));
 }
 
@@ -235,13 +240,13 @@ static bool prepare(struct writer *writer, struct request *request)
 }
 
 /* Runs the work on the first shard, and returns the signed write. */
-static PGresult *capture(struct writer *writer, reference_work *work, void *context)
+static PGresult *capture(struct writer *writer, reference_work *work)
 {
     const struct part *first = writer->parts;
 
     if (!run(writer, first, "SELECT shardring.reference_capture()", NULL))
         return NULL;
-    if (!work(context, first->connection, &writer->error)) {
+    if (!work(writer->context, first->connection, &writer->error)) {
         error_shard(&writer->error, first->shard);
         return NULL;
     }
@@ -278,12 +283,12 @@ static bool commit_all(struct writer *writer, const PGresult *write)
     return error_recode(&writer->error, SHARDRING_IN_DOUBT);
 }
 
-bool reference_write(shardring *router, reference_work *work, void *context,
+bool reference_write(shardring *router, reference_begun *begun, reference_work *work, void *context,
                      shardring_error **error)
 {
-    struct writer writer = {.router = router};
+    struct writer writer = {router, begun, .context = context};
     struct request request = {.router = router, .target = TARGET_ALL};
-    PGresult *write = prepare(&writer, &request) ? capture(&writer, work, context) : NULL;
+    PGresult *write = prepare(&writer, &request) ? capture(&writer, work) : NULL;
     const bool done = write && commit_all(&writer, write);
 
     PQclear(write);
@@ -324,7 +329,7 @@ PGresult *shardring_write_reference(shardring *router, const shardring_statement
         return NULL;
     if (statement->flags & ~(unsigned)SHARDRING_READ_COMMITTED)
         fail(error, SHARDRING_MISUSE, "a reference write takes no flag but READ_COMMITTED");
-    else if (reference_write(router, run_statement, &call, error))
+    else if (reference_write(router, NULL, run_statement, &call, error))
         return call.result;
     PQclear(call.result);
     return NULL;

@@ -9,9 +9,13 @@
  */
 typedef bool reference_work(void *context, PGconn *connection, shardring_error **error);
 
-/* Runs `work` on one shard, and gives the others the rows that it changed. */
-MUST_CHECK bool reference_write(shardring *router, reference_work *work, void *context,
-                                shardring_error **error);
+/* Told of each shard's transaction before it takes the lock; again if the write starts over. */
+typedef bool reference_begun(void *context, const char *shard, PGconn *connection,
+                             shardring_error **error);
+
+/* Runs `work` on one shard, and gives the others the rows that it changed. `begun` may be NULL. */
+MUST_CHECK bool reference_write(shardring *router, reference_begun *begun, reference_work *work,
+                                void *context, shardring_error **error);
 
 /* Takes a shard's reference lock. Its result is the shard's state, with these columns. */
 #define REFERENCE_ENTER "SELECT * FROM shardring.reference_enter()"

@@ -96,6 +96,16 @@ static void locks_are_let_go_during_a_silence_and_the_work_is_done_after_it(void
     assert_contains(process_expect(run, 0)->err, "shard \"a\" did not hear from shardctl");
     assert_int_equal(total(&stage, "SELECT sum(n) FROM items"), 20);
 
+    /* The library makes a reference write, and waits in its own way. */
+    run = held_at_gate(&stage, stage.b, LIST("--config", impatient(), "load", "tags", "-"),
+                       "id\n1\n");
+    link_freeze_open(stage.link);
+    run_sql(stage.a, "SELECT shardring.reference_enter()");
+    open_gate(stage.b);
+    assert_contains(process_expect(run, 1)->err, "shard \"b\" did not answer in time");
+    link_thaw(stage.link);
+    assert_int_equal(total(&stage, "SELECT count(*) FROM tags"), 0);
+
     /* A statement that is only slow keeps its locks, although somebody waits. */
     run = held_at_gate(&stage, stage.a, LIST("sql", "--all", "UPDATE items SET n = n + 1"), NULL);
     expect_sqlstate(stage.a, "55P03", "SET LOCAL lock_timeout = '700ms'; UPDATE items SET x = 2");

@@ -4,7 +4,6 @@
 #include "migrations/data/backfill.h"
 #include "migrations/data/user_sql.h"
 #include "router/api/fanout.h"
-#include "router/api/reference.h"
 #include "router/route/router.h"
 #include "tools/shardctl/data/commands.h"
 #include "tools/shardctl/data/sql_text.h"
@@ -18,6 +17,7 @@ struct sql_job {
     const char *sql;
     enum sql_purpose purpose;
     shardring *router;
+    struct cluster *watcher; /* has no sessions of its own, and watches the router's loans */
     struct rows rows;
     PGresult *result; /* of a statement that ran on one shard */
 };
@@ -61,11 +61,11 @@ static bool print_result(struct sql_job *job)
     return true;
 }
 
-static bool run_statement(void *context, PGconn *connection, shardring_error **error)
+static bool run_statement(void *context, struct session *session, shardring_error **error)
 {
     struct sql_job *job = context;
 
-    job->result = user_sql_run(connection, job->sql, print_notice, error);
+    job->result = user_sql_run(session, job->sql, print_notice, error);
     return job->result != NULL;
 }
 
@@ -82,7 +82,8 @@ static int run_by_key(struct sql_job *job)
         return status;
 
     PGconn *connection = shardring_begin(job->router, key, 0, error);
-    if (!connection || !run_statement(job, connection, error)) {
+    if (!connection || !loans_work(job->watcher, shardring_locate(job->router, key), connection,
+                                   run_statement, job, error)) {
         shardring_rollback(job->router, connection);
         return EXIT_FAILED;
     }
@@ -101,7 +102,7 @@ static bool run_on_reference(struct sql_job *job)
 
     bool done = job->result != NULL;
     if (job->purpose == SQL_WRITE || turns_to_write(job))
-        done = reference_write(job->router, run_statement, job, error);
+        done = loans_write_reference(job->watcher, job->router, run_statement, job, error);
     return done && print_result(job);
 }
 
@@ -132,13 +133,11 @@ static bool ask_each(struct sql_job *job)
 
     for (size_t i = 0; done && (shard = shardring_shard(job->router, i)); i++) {
         PGconn *connection = shardring_begin_on(job->router, shard, SHARDRING_READ_ONLY, error);
-        PGresult *result =
-            connection ? user_sql_run(connection, job->sql, print_notice, error) : NULL;
 
-        if (connection && !result)
-            error_context(error, "shard \"%s\"", shard);
-        done = result && rows_add(&job->rows, result);
-        PQclear(result);
+        done = loans_work(job->watcher, shard, connection, run_statement, job, error) &&
+               rows_add(&job->rows, job->result);
+        PQclear(job->result);
+        job->result = NULL;
         shardring_rollback(job->router, connection);
     }
     return done;
@@ -274,10 +273,13 @@ int run_sql_command(struct invocation *invocation)
                           .sql = invocation->arguments[0],
                           .purpose = text.purpose,
                           .router = open_router(invocation),
+                          .watcher =
+                              cluster_new(invocation->config, ACCESS_READ, (struct observer){0}),
                           .rows.invocation = invocation};
     status = job.router ? run_job(&job) : EXIT_FAILED;
     PQclear(job.result);
     rows_clear(&job.rows);
+    cluster_close(job.watcher);
     shardring_close(job.router);
     return status;
 }
