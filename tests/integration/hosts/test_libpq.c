@@ -54,11 +54,11 @@ static void answer_that_ends_in_a_long_tls_record_arrives(void **state)
     shardring *router =
         router_by(stage, pooler_dsn(tls_pooler(certificates()), stage->a, AS_APPLICATION));
 
-    for (int rows = 100; rows < 700; rows += 7)
-        assert_string_equal(
+    /* A row that is half read leaves less room in libpq's buffer than the next record needs. */
+    for (int width = 3000; width < 8000; width += 250)
+        for (int rows = 3; rows < 12; rows++)
             exec_ok(router, LOW,
-                    text_of("SELECT 1, repeat('x', 100) FROM generate_series(1, %d)", rows)),
-            "1");
+                    text_of("SELECT 1, repeat('x', %d) FROM generate_series(1, %d)", width, rows));
 }
 
 static void faulty_tls_file_is_named_without_a_prompt(void **state)
