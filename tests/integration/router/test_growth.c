@@ -120,7 +120,7 @@ static void *read_until_stopped(void *context)
     struct readers *readers = context;
 
     while (!readers->stop) {
-        for (int i = 0; i < 100; i++)
+        for (int i = 0; i < 10000; i++)
             readers->wrong += strcmp(shardring_locate(readers->router, LOW), "a") != 0 ||
                               strcmp(shardring_locate(readers->router, HIGH), "b") != 0;
         readers->wrong += strcmp(shardring_shard(readers->router, 1), "b") != 0;
