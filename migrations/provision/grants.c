@@ -14,6 +14,9 @@ enum {
     IS_EARLY     /* it is a GRANT that making the schema may need */
 };
 
+/* The columns of schema/provision/roles.sql. */
+enum { ROLES_OPERATOR, ROLES_OPERATORS, ROLES_NAMED, ROLES_LEFT_ALONE, ROLES_IN_USE };
+
 enum { MOST_SHOWN = 10, MOST_FIXES = 200, MOST_ROUNDS = 4, FIRST_WITH_MAINTAIN = 17 };
 
 struct comparison {
@@ -34,17 +37,20 @@ static bool read_roles(struct comparison *comparison, shardring_error **error)
     struct arena *arena = &comparison->arena;
     const struct map no_tables = {0};
     const PGresult *model = inspect(comparison->model, arena, &no_tables, sql_provision_roles,
-                                    PARAMS("{}", "{}"), error);
-    const PGresult *other =
-        model ? inspect(comparison->other, arena, &no_tables, sql_provision_roles,
-                        PARAMS(PQgetvalue(model, 0, 1), PQgetvalue(model, 0, 3)), error)
-              : NULL;
+                                    PARAMS("{}", "{}", "{}"), error);
+    const PGresult *other = model
+                                ? inspect(comparison->other, arena, &no_tables, sql_provision_roles,
+                                          PARAMS(PQgetvalue(model, 0, ROLES_OPERATORS),
+                                                 PQgetvalue(model, 0, ROLES_LEFT_ALONE),
+                                                 PQgetvalue(model, 0, ROLES_IN_USE)),
+                                          error)
+                                : NULL;
     if (!other)
         return false;
-    comparison->other_operator = PQgetvalue(other, 0, 0);
-    comparison->operators = PQgetvalue(other, 0, 1);
-    comparison->roles = PQgetvalue(model, 0, 2);
-    comparison->left_alone = PQgetvalue(other, 0, 3);
+    comparison->other_operator = PQgetvalue(other, 0, ROLES_OPERATOR);
+    comparison->operators = PQgetvalue(other, 0, ROLES_OPERATORS);
+    comparison->roles = PQgetvalue(model, 0, ROLES_NAMED);
+    comparison->left_alone = PQgetvalue(other, 0, ROLES_LEFT_ALONE);
     return true;
 }
 

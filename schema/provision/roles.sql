@@ -1,6 +1,7 @@
 -- This shard's operator; the array $2 with that name added; and the roles whose attributes matter
 -- here: those that own something or are named in a grant or a policy, and their plain members.
--- Last, the array $3 with the provider's schemas added.
+-- Then the array $3 with the provider's schemas added, unless the other shard uses them, as $4
+-- says; and last, those that this one uses.
 WITH RECURSIVE operator(name) AS (
     SELECT coalesce((SELECT pg_get_userbyid(nspowner) FROM pg_namespace
                       WHERE nspname = 'shardring'), current_user)
@@ -14,5 +15,7 @@ named(oid) AS (
      WHERE NOT pg_has_role((TABLE operator), named.oid, 'MEMBER')
 )
 SELECT name, $2::name[] || name AS operators, ARRAY(SELECT pg_get_userbyid(oid) FROM named),
-       $3::name[] || ARRAY(SELECT nspname FROM provider_schema)
+       $3::name[] || ARRAY(SELECT nspname FROM provider_schema WHERE nspname <> ALL ($4::name[])),
+       ARRAY(SELECT nspname FROM pg_namespace WHERE oid IN (SELECT relnamespace FROM pg_class)
+             EXCEPT SELECT nspname FROM provider_schema)
   FROM operator
