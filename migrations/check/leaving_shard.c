@@ -25,10 +25,10 @@ static const char *ask(struct session *session, struct arena *arena, const char 
                        const char *const *params, const char *otherwise, shardring_error **error)
 {
     SCOPED(error_clear) shardring_error *failure = NULL;
-    const char *answer = session_value(session, sql, params, &failure);
+    const PGresult *answer = inspect_rows(session, arena, sql, params, &failure);
 
     if (answer)
-        return format(arena, "%s", answer);
+        return PQgetvalue(answer, 0, 0);
     if (shardring_error_code(failure) == SHARDRING_SQL)
         return otherwise;
     error_repeat(error, failure);
@@ -43,7 +43,8 @@ static bool match_hashes(const struct search *search, const char *own, const cha
     const char *subtract =
         format(&arena, "SELECT ARRAY(SELECT unnest($1::int8[]) EXCEPT ALL %s)", all);
     const char *hashes =
-        session_value(search->leaving, format(&arena, "SELECT ARRAY(%s)", own), NULL, error);
+        session_value(search->leaving,
+                      format(&arena, "%sSELECT ARRAY(%s)", sql_shard_row_path, own), NULL, error);
 
     for (size_t i = 0; hashes && strcmp(hashes, "{}") != 0 && i < search->other_count; i++)
         hashes = ask(search->others[i], &arena, subtract, PARAMS(hashes), hashes, error);

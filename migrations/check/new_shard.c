@@ -131,9 +131,12 @@ static bool check_clone(struct cluster *cluster, struct session *model, const ch
         return true;
     }
 
+    const bool done = match->has_schema ||
+                      checks_run(ON_TRIED_SCHEMA, trial, &(struct check_input){.map = cluster->map},
+                                 findings, error);
     session_rollback(trial);
     session_close(trial);
-    return true;
+    return done;
 }
 
 /*

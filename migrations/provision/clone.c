@@ -2,6 +2,7 @@
 #include "migrations/provision/clone.h"
 
 #include "migrations/cluster/each_shard.h"
+#include "migrations/cluster/exemptions.h"
 #include "migrations/cluster/reference.h"
 #include "migrations/cluster/whole_tables.h"
 #include "migrations/provision/grants.h"
@@ -139,5 +140,7 @@ bool clone_tables(struct cluster *cluster, struct session *source, struct sessio
                       copy_tables(cluster, source, target, tables, error) &&
                       reference_admit(cluster, first, target->shard, error);
     reference_release(first);
-    return done;
+    return done
+               ? exemptions_end(cluster, target, error)
+               : exemptions_after_failed_copy(cluster, source->shard, target->shard, tables, error);
 }

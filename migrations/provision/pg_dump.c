@@ -36,12 +36,16 @@ static char *contents(struct arena *arena, FILE *file)
 /* Waits for the child's end. It is killed if the shard stops answering, or the operator stops. */
 static bool await_child(pid_t pid, int *status, struct session *source, shardring_error **error)
 {
-    for (int64_t probed = clock_now();
-         TEMP_FAILURE_RETRY(waitpid(pid, status, source ? WNOHANG : 0)) == 0 && source;) {
+    for (int64_t probed = clock_now();;) {
+        const pid_t ended = waitpid(pid, status, source ? WNOHANG : 0);
         const bool probe = clock_now() - probed >= PROBE_MS;
 
-        if (!session_sleep(source->stop_check, POLL_MS, error) ||
-            (probe && !session_run(source, "SELECT", NULL, error))) {
+        if (ended == pid)
+            return true;
+        if (ended < 0 && errno != EINTR)
+            return fail(error, SHARDRING_MISUSE, "cannot wait for pg_dump: %s", strerror(errno));
+        if (source && (!session_sleep(source->stop_check, POLL_MS, error) ||
+                       (probe && !session_run(source, "SELECT", NULL, error)))) {
             kill(pid, SIGKILL);
             waitpid(pid, status, 0);
             return false;
@@ -49,7 +53,6 @@ static bool await_child(pid_t pid, int *status, struct session *source, shardrin
         if (probe)
             probed = clock_now();
     }
-    return true;
 }
 
 /* Returns what the program prints. `source` is the shard that it reads, if any. */

@@ -34,6 +34,21 @@ SELECT $2::jsonb || jsonb_build_object(
     'tablespaces', (SELECT json_agg(DISTINCT t.spcname)
                       FROM pg_class c JOIN pg_tablespace t ON t.oid = c.reltablespace
                      WHERE NOT c.relisshared),
+    'path', ARRAY(SELECT CASE WHEN word[1] ~ '^"' THEN btrim(word[1], '"') ELSE lower(word[1]) END
+                    FROM pg_settings, regexp_matches(reset_val, '"[^"]*"|[^, ]+', 'g') AS word
+                   WHERE name = 'search_path'),
+    'schemas', ARRAY(SELECT nspname FROM pg_namespace WHERE nspname !~ '^pg_'),
+    -- A function that runs for each row that arrives, and may name objects with no schema.
+    'needs_path', (SELECT min(f.oid::regprocedure::text)
+                     FROM pg_depend u JOIN pg_proc f ON (f.tableoid, f.oid) = (u.refclassid, u.refobjid)
+                     JOIN pg_language l ON l.oid = f.prolang AND l.lanname NOT IN ('c', 'internal')
+                     LEFT JOIN pg_index x ON (u.classid, u.objid) = ('pg_class'::regclass, x.indexrelid)
+                     LEFT JOIN pg_constraint k ON (u.classid, u.objid) = (k.tableoid, k.oid)
+                     LEFT JOIN pg_attrdef a ON (u.classid, u.objid) = (a.tableoid, a.oid)
+                     LEFT JOIN pg_attribute g ON (g.attrelid, g.attnum) = (a.adrelid, a.adnum)
+                                             AND g.attgenerated <> ''
+                    WHERE f.prosqlbody IS NULL AND coalesce(f.proconfig::text, '') !~ 'search_path='
+                      AND coalesce(x.indrelid, k.conrelid, g.attrelid) IN (SELECT oid FROM part)),
     'collation', concat_ws(' ', d.datcollate, to_jsonb(d) ->> 'daticulocale',
                            to_jsonb(d) ->> 'datlocale'),
     'settings', (SELECT json_agg(s) FROM pg_db_role_setting, unnest(setconfig) AS s

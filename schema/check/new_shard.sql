@@ -88,6 +88,15 @@ SELECT 'problem', format('role %I may not create objects in schema public', curr
        format('There: ALTER DATABASE %I OWNER TO %I;', current_database(), current_user), NULL
   FROM pg_namespace WHERE nspname = 'public' AND $4 AND NOT has_schema_privilege(oid, 'CREATE')
 UNION ALL
+SELECT 'problem', format('the search path of the new shard lacks %s', string_agg(quote_ident(name), ', ')),
+       format('Function %s runs for each row that arrives, and may rely on it.',
+              min(model ->> 'needs_path')),
+       format('There: ALTER DATABASE %I SET search_path = %s;', current_database(),
+              min(model ->> 'search_path')), NULL
+  FROM need, jsonb_array_elements_text(model -> 'path') AS name
+ WHERE model ? 'needs_path' AND model -> 'schemas' ? name AND NOT own -> 'path' ? name
+HAVING count(*) > 0
+UNION ALL
 SELECT 'warning', 'the new shard has another default collation',
        format('It has %s, and the existing shards %s. Text will sort differently there.',
               own ->> 'collation', model ->> 'collation'),

@@ -5,11 +5,10 @@
 -- - IS DISTINCT FROM and the like cannot name the schema of their "=". That of ltree is not found,
 --   and for that of citext, the one of text is taken. Such pieces get the operators' schemas.
 -- - The body of an SQL function is read when an index uses it. If some name is not found, all runs
---   again on the model's own search path.
+--   again, with the model's own search path for tables and their indexes.
 DO $$
 DECLARE
     facts jsonb := current_setting('shardring.facts');
-    paths text[] := ARRAY[NULL, facts ->> 'search_path'];
     piece record;
     state text;
     cause text;
@@ -29,7 +28,9 @@ BEGIN
                 SELECT coalesce(lower(type) || ' "' || name || '"'
                                 || coalesce(' in schema "' || schema || '"', ''),
                                 'the schema') AS object, schema, owner,
-                       concat_ws(', ', 'pg_catalog', paths[attempt],
+                       concat_ws(', ', 'pg_catalog',
+                                 CASE WHEN attempt = 2 AND type ~ 'TABLE|INDEX|CONSTRAINT|STATISTICS'
+                                      THEN facts ->> 'search_path' END,
                                  CASE WHEN sql ~ 'DISTINCT FROM|NULLIF[(]|CASE |USING [(]'
                                       THEN facts ->> 'equality_path' END, 'pg_temp') AS path,
                        -- These may have been made beforehand, by hand or by the provider.

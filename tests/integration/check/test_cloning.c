@@ -67,7 +67,7 @@ static void index_on_a_function_that_needs_the_search_path_is_cloned_or_named(vo
     (void)state;
     struct testbed *bed = found_with_notes(
         "CREATE SCHEMA attic; CREATE FUNCTION attic.helper(text) RETURNS text IMMUTABLE RETURN $1;"
-        "CREATE TABLE tags (name text);"
+        "CREATE TABLE tags (k int NOT NULL, name text);"
         "CREATE FUNCTION tidy(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT $1';"
         "CREATE INDEX tidied ON tags (tidy(name)); SET search_path = public, attic;"
         "CREATE OR REPLACE FUNCTION tidy(text) RETURNS text IMMUTABLE LANGUAGE sql"
@@ -77,7 +77,13 @@ static void index_on_a_function_that_needs_the_search_path_is_cloned_or_named(vo
                     CAUSES({"cannot clone index \"tidied\"", "CREATE INDEX", "SET search_path"}));
     if (PQserverVersion(on(bed, "a")) >= 170000)
         return;
-    run_sql(on(bed, "a"), "ALTER FUNCTION attic.helper SET SCHEMA public");
+
+    run_sql(on(bed, "a"), "ALTER DATABASE %s SET search_path = \"$user\", public, attic",
+            testbed_shard(bed, "a")->name);
+    shardctl_ok(bed, "table", "add", "tags", "--key", "k");
+    json_t *findings = problems_of_adding(bed);
+    expect_problems(findings, CAUSES({"search path of the new shard lacks attic", "tidy", NULL}));
+    follow_hints(on(bed, "b"), findings);
     shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--dry-run");
 }
 
@@ -106,7 +112,8 @@ static void schema_past_the_lock_table_is_refused_with_a_value_that_does(void **
 /* What an extension's script would do, which a test cannot install. */
 static void make_extension(PGconn *superuser)
 {
-    run_sql(superuser, "CREATE EXTENSION tcn; CREATE TYPE report AS (n int);"
+    run_sql(superuser, "CREATE SCHEMA addon; GRANT ALL ON SCHEMA addon TO app_owner;"
+                       "CREATE EXTENSION tcn SCHEMA addon; CREATE TYPE report AS (n int);"
                        "CREATE TABLE config (id serial PRIMARY KEY, value json, marks int[]);"
                        "INSERT INTO config VALUES (-2, '2'), (-1, '1');"
                        "ALTER EXTENSION tcn ADD TYPE report; ALTER EXTENSION tcn ADD TABLE config;"
@@ -119,6 +126,7 @@ static void extensions_rows_and_user_mappings_arrive_or_are_refused(void **state
 {
     (void)state;
     struct testbed *bed = found_with_notes("");
+    static const char grant[] = "GRANT ALL ON ALL ROUTINES IN SCHEMA addon TO app_user";
     static const char server[] = "CREATE SERVER remote FOREIGN DATA WRAPPER wrapper;";
     static const char mapping[] = "CREATE USER MAPPING FOR app_user SERVER remote OPTIONS (a 'b');";
 
@@ -131,12 +139,17 @@ static void extensions_rows_and_user_mappings_arrive_or_are_refused(void **state
                              "UPDATE config SET value = '\"changed\"' WHERE id = -1");
     run_sql(on(bed, "a"), "%s%s CREATE USER MAPPING FOR PUBLIC SERVER remote OPTIONS (c 'd')",
             server, mapping);
+    /* Without this table, the new shard's schema looks like a provider's. */
+    run_sql(on(bed, "a"), "CREATE TABLE addon.template ()");
+    run_sql(above(bed, "a"), "%s", grant);
     expect_problems(problems_of_adding(bed),
-                    CAUSES({"USER MAPPING FOR app_user SERVER remote", "hidden", "CREATE USER"},
+                    CAUSES({"who may do what", "addon.", NULL},
+                           {"USER MAPPING FOR app_user SERVER remote", "hidden", "CREATE USER"},
                            {"may not read table public.config_id_seq", NULL, "GRANT SELECT"}));
 
     for (const char *const *shard = LIST("a", "b"); *shard; shard++)
         run_sql(above(bed, *shard), "GRANT ALL ON config_id_seq TO app_owner");
+    run_sql(above(bed, "b"), "%s", grant);
     run_sql(on(bed, "b"), "%s%s", server, mapping);
     expect_problems(problems_of_adding(bed),
                     CAUSES({"contents of public.config", NULL, "GRANT SELECT, INSERT, UPDATE"}));
