@@ -27,13 +27,13 @@ static void take_maps(shardring *router, struct stage *stage, uint32_t count)
     for (uint32_t n = 0; n < count; n++) {
         struct map *map = map_copy(stage->map);
         struct vnode vnodes[64];
-        const uint32_t small = 2 * (n % 31);
+        const uint32_t middle = 2 * (n % 31), last = LENGTH(vnodes) - 1;
 
-        for (uint32_t i = 0; i < small; i++)
-            vnodes[i] = (struct vnode){i, i % 2};
-        vnodes[small] = (struct vnode){INT32_MAX, 0};
-        vnodes[small + 1] = (struct vnode){UINT32_MAX, 1};
-        map_set_ring(map, ring_build(vnodes, small + 2));
+        /* Narrow ones at both ends, so that the two wide ones change their places. */
+        for (uint32_t i = 0; i <= last; i++)
+            vnodes[i] = (struct vnode){i < middle ? i : UINT32_MAX - (last - i), i % 2};
+        vnodes[middle].token = INT32_MAX;
+        map_set_ring(map, ring_build(vnodes, LENGTH(vnodes)));
         free(map->shards[1].address);
         map->shards[1].address = text_format("%s application_name=map%u", address, n);
         map->revision = ++stage->map->revision;
