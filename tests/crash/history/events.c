@@ -134,8 +134,6 @@ const char *events_old_catalog(struct history *history)
 
 static bool wake_stale_router(struct history *history)
 {
-    if (history->change.failed_over)
-        return false;
     workload_stop(history->workload);
     if (history->stale_router)
         test_release(history->stale_router);
@@ -157,8 +155,6 @@ static void start_rival(struct history *history)
 
 static bool compete(struct history *history)
 {
-    if (history->change.rival)
-        return false;
     start_rival(history);
     return true;
 }
@@ -168,7 +164,7 @@ static bool take_over(struct history *history)
 {
     struct run *away = history->change.run;
 
-    if (history->change.rival || !suspend(away))
+    if (!suspend(away))
         return false;
     for (int i = 0; i < SERVERS; i++)
         run_on_server(history->servers[i], "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
@@ -243,7 +239,7 @@ static bool fail_over(struct history *history)
     struct run *run = change->run;
     struct server *server = history->servers[draw(history, SERVERS)];
 
-    if (!change->moving || change->lagging || change->rival || !suspend(run))
+    if (!suspend(run))
         return false;
     if (is_closing(change)) {
         process_signal(run->process, SIGCONT);
@@ -268,32 +264,50 @@ static bool fail_over(struct history *history)
     return change->failed_over;
 }
 
+static bool has_no_rival(const struct change *change)
+{
+    return !change->rival;
+}
+
+static bool has_not_failed_over(const struct change *change)
+{
+    return !change->failed_over;
+}
+
+static bool may_fail_over(const struct change *change)
+{
+    return change->moving && !change->lagging && !change->rival;
+}
+
 static const struct event_kind {
     const char *name;
     int weight;
-    bool (*happen)(struct history *history); /* false if it could not, this time */
+    bool (*happen)(struct history *history);         /* false if it came too late */
+    bool (*may_happen)(const struct change *change); /* NULL for always */
 } kinds[] = {
-    {"kill alone", 100, kill_run},
-    {"interrupt", 3, interrupt},
-    {"crash", 8, crash},
-    {"failover", 8, fail_over},
-    {"cut", 8, cut},
-    {"freeze", 5, freeze},
-    {"rival", 2, compete},
-    {"takeover", 3, take_over},
-    {"stale router", 6, wake_stale_router},
+    {"kill alone", 100, kill_run, NULL},
+    {"interrupt", 3, interrupt, NULL},
+    {"crash", 8, crash, NULL},
+    {"failover", 8, fail_over, may_fail_over},
+    {"cut", 8, cut, NULL},
+    {"freeze", 5, freeze, NULL},
+    {"rival", 2, compete, has_no_rival},
+    {"takeover", 3, take_over, has_no_rival},
+    {"stale router", 6, wake_stale_router, has_not_failed_over},
 };
 
 void events_happen(struct history *history)
 {
-    const struct event_kind *kind = NULL;
-
-    do
-        kind = &kinds[draw(history, COUNT_OF(kinds))];
-    while (!history_take(&history->event_random, kind->name, kind->weight));
-
     history->change.events--;
-    history_note(history, "  next, in %s: %s", history->change.run->step, kind->name);
-    if (kind->happen(history))
-        ++*history_count(&history->totals->events, kind->name);
+    while (process_running(history->change.run->process)) {
+        const struct event_kind *kind = &kinds[draw(history, COUNT_OF(kinds))];
+
+        if (!history_take(&history->event_random, kind->name, kind->weight) ||
+            (kind->may_happen && !kind->may_happen(&history->change)))
+            continue;
+        history_note(history, "  in %s: %s", history->change.run->step, kind->name);
+        if (kind->happen(history))
+            ++*history_count(&history->totals->events, kind->name);
+        return;
+    }
 }

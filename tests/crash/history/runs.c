@@ -114,12 +114,12 @@ bool runs_await_step(struct history *history, int limit_ms)
  */
 static int chance_in(struct history *history, const char *step)
 {
-    struct tally *kills = &history->totals->kills;
-    const int64_t own = *history_count(kills, step);
+    enum { FAIR_SHARE = 16 }; /* of the kills, a step should get one in so many */
+    const int64_t own = *history_count(&history->totals->kills, step);
 
-    if (!history->change.kind->moves || own * kills->names <= history->totals->kill_count)
+    if (!history->change.kind->moves || own * FAIR_SHARE <= history->totals->kill_count)
         return 100;
-    return own * kills->names <= 2 * (int64_t)history->totals->kill_count ? 60 : 15;
+    return own * FAIR_SHARE <= 2 * (int64_t)history->totals->kill_count ? 60 : 15;
 }
 
 bool runs_await_instant(struct history *history)
