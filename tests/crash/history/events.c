@@ -237,7 +237,9 @@ static bool fail_over(struct history *history)
 {
     struct change *change = &history->change;
     struct run *run = change->run;
-    struct server *server = history->servers[draw(history, SERVERS)];
+    const char *shard = draw(history, 2) == 0 ? change->source : change->target;
+    struct server *server = draw(history, 6) == 0 ? history->servers[draw(history, SERVERS)]
+                                                  : testbed_shard(history->bed, shard)->server;
 
     if (!suspend(run))
         return false;
@@ -274,9 +276,10 @@ static bool has_not_failed_over(const struct change *change)
     return !change->failed_over;
 }
 
+/* By the first mark, the new shards are filled. */
 static bool may_fail_over(const struct change *change)
 {
-    return change->moving && !change->lagging && !change->rival;
+    return change->marked && !change->lagging && !change->rival;
 }
 
 static const struct event_kind {

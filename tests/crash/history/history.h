@@ -47,8 +47,8 @@ struct change {
     struct run *rival;         /* another, or NULL */
     int events;                /* how many more will happen to it */
     int stops;                 /* how often a failover may still stop a run */
-    bool moving;               /* a move has begun, so new shards are filled */
-    bool may_abort, must_abort, had_outage, lagging, failed_over;
+    char source[LONGEST_NAME + 1], target[LONGEST_NAME + 1]; /* of the latest move, or "" */
+    bool marked, may_abort, must_abort, had_outage, lagging, failed_over;
 };
 
 /* One cluster, and all that has happened to it. */

@@ -23,7 +23,7 @@ static void begin_step(struct history *history, const char *step)
 
     snprintf(run->step, sizeof run->step, "%s", step);
     run->step_began = clock_now();
-    history->change.moving |= strcmp(step, "mark") == 0;
+    history->change.marked |= strcmp(step, "mark") == 0;
 }
 
 static void end_step(struct history *history, const struct run *run)
@@ -88,6 +88,8 @@ static bool read_step(struct history *history)
 
     for (clearerr(run->output); fgets(line, sizeof line, run->output);) {
         if (parse_step(line, step) && strcmp(step, run->step) != 0) {
+            if (strstr(line, " -> "))
+                (void)sscanf(line, "%23s -> %23s", history->change.source, history->change.target);
             end_step(history, run);
             begin_step(history, step);
             return true;
