@@ -76,19 +76,19 @@ static void unlock_reference_writes(struct closing *closing)
     closing->locked = NULL;
 }
 
-static bool lock_reference_writes(void *context, shardring_error **error)
+static bool lock_reference_writes(struct closing *closing, shardring_error **error)
 {
-    struct closing *closing = context;
     struct cluster *cluster = closing->cluster;
-    struct session *first = cluster_any(cluster, error);
 
-    if (!first)
+    /* Connect again first: the lock is the first shard's, and its session may have been lost. */
+    if (!each_shard_run(cluster, SHARDS_MEMBERS, "SELECT", NULL, error))
+        return false;
+
+    struct session *first = cluster_any(cluster, error);
+    if (!first || !reference_hold(first, error))
         return false;
     closing->locked = map_shard(cluster->map, first->shard)->name;
-    if (reference_hold(first, error) && reference_finish(cluster, error))
-        return true;
-    unlock_reference_writes(closing);
-    return false;
+    return reference_finish(cluster, error);
 }
 
 /* A new shard that is not filled is not waited for, and neither is any beside a lost one. */
@@ -105,16 +105,8 @@ static bool end_exemptions(void *context, shardring_error **error)
     return !walk.failed;
 }
 
-static bool check_leaving_shards(void *context, shardring_error **error)
+static bool store_outcomes(const struct closing *closing, shardring_error **error)
 {
-    const struct closing *closing = context;
-
-    return leaving_shard_require_empty(closing->cluster, closing->map, error);
-}
-
-static bool store_outcomes(void *context, shardring_error **error)
-{
-    const struct closing *closing = context;
     struct cluster *cluster = closing->cluster;
 
     for (size_t i = 0; i < closing->map->shard_count; i++) {
@@ -124,6 +116,35 @@ static bool store_outcomes(void *context, shardring_error **error)
             return false;
     }
     return true;
+}
+
+/* These are repeated together, since the reference lock may have been let go. */
+static bool prepare_leaving(void *context, shardring_error **error)
+{
+    struct closing *closing = context;
+    struct cluster *cluster = closing->cluster;
+    const struct change *change = closing->change;
+    const bool shards_leave = closing->map->shard_count < cluster->map->shard_count;
+    const bool running = change->state == CHANGE_RUNNING;
+    bool done = true;
+
+    /* Only a leaving shard may have the last reference write, which moved rows may refer to. */
+    if (shards_leave && running && change->kind != CHANGE_LOST)
+        done = lock_reference_writes(closing, error);
+
+    /* Rows may have reached a leaving shard's other tables since the preflight. */
+    if (done && running && change->kind == CHANGE_MOVES && !change->leave_unregistered)
+        done = leaving_shard_require_empty(cluster, closing->map, error);
+
+    /*
+     * After a crash, `resume` may read the final map from a leaving shard, and so forget that
+     * shard. The shards that stay must already know that no move needs it any more.
+     */
+    if (done && shards_leave)
+        done = store_outcomes(closing, error);
+    if (!done)
+        unlock_reference_writes(closing);
+    return done;
 }
 
 static bool tell_leaving_shards(void *context, shardring_error **error)
@@ -152,8 +173,6 @@ static bool close_under_old_map(struct closing *closing, enum change_state state
 {
     struct cluster *cluster = closing->cluster;
     struct change *change = closing->change;
-    const bool shards_leave = closing->map->shard_count < cluster->map->shard_count;
-    const bool running = change->state == CHANGE_RUNNING;
 
     /* A failover may have taken a shard back into the middle of a move. */
     if (change->move_count > 0 && !cluster_retry(cluster, repair_shards, cluster, error))
@@ -167,21 +186,7 @@ static bool close_under_old_map(struct closing *closing, enum change_state state
     if (change->move_count > 0 && !cluster_retry(cluster, end_exemptions, closing, error))
         return false;
 
-    /* Only a leaving shard may have the last reference write, which moved rows may refer to. */
-    if (shards_leave && running && change->kind != CHANGE_LOST &&
-        !cluster_retry(cluster, lock_reference_writes, closing, error))
-        return false;
-
-    /* Rows may have reached a leaving shard's other tables since the preflight. */
-    if (running && change->kind == CHANGE_MOVES && !change->leave_unregistered &&
-        !cluster_retry(cluster, check_leaving_shards, closing, error))
-        return false;
-
-    /*
-     * After a crash, `resume` may read the final map from a leaving shard, and so forget that
-     * shard. The shards that stay must already know that no move needs it any more.
-     */
-    if (shards_leave && !cluster_retry(cluster, store_outcomes, closing, error))
+    if (!cluster_retry(cluster, prepare_leaving, closing, error))
         return false;
 
     /* The leaving shards get the final map first: whoever has read it cannot find them again. */

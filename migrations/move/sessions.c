@@ -6,23 +6,32 @@
 
 enum { MONITOR_INTERVAL_MS = 25 };
 
-/* A schema change that waits for the mover's locks would make all traffic wait behind it. */
+/*
+ * A schema change that waits for the mover's locks would make all traffic wait behind it. This
+ * never waits for the monitor: one call asks, and a later one takes the answer.
+ */
 static bool give_way(const struct session *session, struct session *monitor,
                      shardring_error **error)
 {
-    if (!session || !session->connection || !monitor ||
-        PQtransactionStatus(session->connection) == PQTRANS_IDLE)
+    if (!session || !session->connection || !monitor)
         return true;
+    if (PQtransactionStatus(monitor->connection) == PQTRANS_ACTIVE) {
+        if (!session_has_answer(monitor))
+            return true;
+
+        const PGresult *waiter = session_receive(monitor, error);
+        if (!waiter)
+            return false;
+        if (PQntuples(waiter) > 0)
+            return reason_fail(error, REASON_TRY_AGAIN,
+                               "gave way to a schema change by pid %s on shard \"%s\"",
+                               PQgetvalue(waiter, 0, 0), session->shard);
+    }
 
     SCOPED_ARENA arena = {0};
-    const char *own_pid = format_integer(&arena, PQbackendPID(session->connection));
-    const char *waiter = session_value(monitor, sql_move_give_way, PARAMS(own_pid), error);
-
-    if (waiter && *waiter)
-        return reason_fail(error, REASON_TRY_AGAIN,
-                           "gave way to a schema change by pid %s on shard \"%s\"", waiter,
-                           session->shard);
-    return waiter != NULL;
+    return PQtransactionStatus(session->connection) == PQTRANS_IDLE ||
+           session_send(monitor, sql_move_give_way, PARAMS(format_integer(&arena, session->pid)),
+                        error);
 }
 
 static bool check_deadline(struct move *move, shardring_error **error)
@@ -32,8 +41,9 @@ static bool check_deadline(struct move *move, shardring_error **error)
 
     /* A busy backend would be slow to see that the connection has closed. */
     move->deadline = 0;
+    session_receive(move->source_monitor, NULL);
     (void)!session_runf(move->source_monitor, NULL, "SELECT pg_cancel_backend(%d)",
-                        PQbackendPID(move->source->connection));
+                        move->source->pid);
     return reason_fail(error, REASON_TRY_AGAIN, "the last round took too long");
 }
 

@@ -18,3 +18,5 @@
 
 /* Admits one change to a constraint, in schema/shard/functions/7_exemptions.sql. */
 #define LOCK_EXEMPTION "1397902919, 9"
+
+/* migrations/watch/probe.h has two more, which only mark sessions and keep nobody out. */

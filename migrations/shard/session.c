@@ -25,8 +25,7 @@ static void disconnect(struct session *session, bool abandoned)
     session->connection = NULL;
 }
 
-static bool fail_on_shard(const struct session *session, const PGresult *result,
-                          shardring_error **error)
+bool session_fail(const struct session *session, const PGresult *result, shardring_error **error)
 {
     server_error_fail(error, session->connection, result);
     error_shard(error, session->shard);
@@ -36,7 +35,7 @@ static bool fail_on_shard(const struct session *session, const PGresult *result,
 bool session_lose(struct session *session, shardring_error **error)
 {
     if (session->connection)
-        fail_on_shard(session, NULL, error);
+        session_fail(session, NULL, error);
     else
         fail(error, SHARDRING_UNAVAILABLE, "lost the connection to shard \"%s\"", session->shard);
     watch_explain(session->watch, error);
@@ -246,7 +245,7 @@ bool session_next(struct session *session, shardring_error **error)
     if (PQresultStatus(session->result) != PGRES_FATAL_ERROR || !session->result)
         return true;
     if (skip_results(session, error)) {
-        fail_on_shard(session, session->result, error);
+        session_fail(session, session->result, error);
         session_rollback(session);
     }
     return false;

@@ -100,6 +100,8 @@ MUST_CHECK bool session_flush(struct session *session, shardring_error **error);
 MUST_CHECK bool session_put(struct session *session, const char *bytes, size_t size,
                             shardring_error **error);
 MUST_CHECK bool session_end_copy(struct session *session, shardring_error **error);
+/* Reports the error in a result that the caller has read by itself. Returns false. */
+bool session_fail(const struct session *session, const PGresult *result, shardring_error **error);
 /* Reports the connection's own error, and closes it. Returns false. */
 bool session_lose(struct session *session, shardring_error **error);
 

@@ -13,7 +13,7 @@
 #include "migrations/base/reason.h"
 #include "migrations/watch/probe.h"
 #include "router/base/clock.h"
-#include "router/base/conninfo.h"
+#include "router/login/connect.h"
 
 enum {
     INTERVAL_MS = 1000,      /* between probes, and before the first */
@@ -326,7 +326,7 @@ struct watch *watch_new(struct watches *all, PGconn *connection, const char *sha
                          " pg_advisory_lock_shared(" LOCK_MARK_OF_SESSION ", %" PRId32 ")",
                          all->id, watch->id);
     watch->probe =
-        (struct probe){must(conninfo_of_server(connection)), all->config->connect_timeout, all->id,
+        (struct probe){must(connect_options_of(connection)), all->config->connect_timeout, all->id,
                        .stopped = &watch->stopped};
     pthread_mutex_lock(&all->mutex);
     watch->next = all->first;

@@ -274,16 +274,3 @@ char *conninfo_format(const PQconninfoOption *options, unsigned parts)
             end = append_option(stpcpy(end, end == text ? "" : " "), option);
     return text;
 }
-
-/* Its address may list several hosts, or a name with several addresses. */
-PQconninfoOption *conninfo_of_server(PGconn *connection)
-{
-    PQconninfoOption *options = PQconninfo(connection);
-
-    if (options && conninfo_set(options, "host", PQhost(connection)) &&
-        conninfo_set(options, "hostaddr", PQhostaddr(connection)) &&
-        conninfo_set(options, "port", PQport(connection)))
-        return options;
-    PQconninfoFree(options);
-    return NULL;
-}

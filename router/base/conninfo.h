@@ -6,9 +6,6 @@
 /* Takes keywords, a URI or a database's bare name. No error quotes a password. */
 PQconninfoOption *conninfo_parse(const char *dsn, shardring_error **error);
 
-/* The options that lead to the very server of `connection`; NULL if memory runs out. */
-PQconninfoOption *conninfo_of_server(PGconn *connection);
-
 /* NULL if the option is unset or empty. */
 const char *conninfo_get(const PQconninfoOption *options, const char *keyword);
 /* Replaces an option; NULL unsets it. This and the next fail only if memory runs out. */

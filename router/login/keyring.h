@@ -57,13 +57,9 @@ MUST_CHECK bool keyring_secure(struct keyring *keyring, const char *shard,
  */
 PGconn *keyring_connect(struct keyring *keyring, const struct shard *shard, const char *application,
                         shardring_error **error);
-/* The same at another address of the map. */
+/* The same at another address of the map, such as a replica's. */
 PGconn *keyring_connect_at(struct keyring *keyring, const struct shard *shard, const char *address,
                            const char *application, shardring_error **error);
-/* The same at a replica's address, which ends on a standby if it lists several hosts. */
-PGconn *keyring_connect_replica(struct keyring *keyring, const struct shard *shard,
-                                const char *address, const char *application,
-                                shardring_error **error);
 /* The same at an address of this host's own, which may hold credentials and lower a protection. */
 PGconn *keyring_connect_own(struct keyring *keyring, const struct shard *shard, const char *dsn,
                             const char *application, shardring_error **error);

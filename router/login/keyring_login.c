@@ -7,7 +7,6 @@
 #include "router/base/conninfo.h"
 #include "router/base/text.h"
 #include "router/login/connect.h"
-#include "router/login/hosts.h"
 
 /* Each wrong guess costs a connection and a line in the server's log. */
 enum { MAX_CANDIDATES = 3 };
@@ -164,8 +163,8 @@ static PGconn *log_in(struct keyring *keyring, const struct shard *shard, PQconn
     return connection;
 }
 
-static PGconn *connect_at(struct keyring *keyring, const struct shard *shard, const char *address,
-                          bool standby, const char *application, shardring_error **error)
+PGconn *keyring_connect_at(struct keyring *keyring, const struct shard *shard, const char *address,
+                           const char *application, shardring_error **error)
 {
     PQconninfoOption *options = conninfo_parse(address, error);
     PGconn *connection = NULL;
@@ -175,27 +174,12 @@ static PGconn *connect_at(struct keyring *keyring, const struct shard *shard, co
     conninfo_keep(options, CONNINFO_SHARED);
 
     char *place = conninfo_format(options, CONNINFO_SHARED);
-    const bool ready = place && (!standby || !hosts_are_several(options) ||
-                                 conninfo_set(options, "target_session_attrs", "standby"));
-    if ((ready || fail_no_memory(error)) && keyring_raise(keyring, place, NULL, options, error) &&
+    if ((place || fail_no_memory(error)) && keyring_raise(keyring, place, NULL, options, error) &&
         keyring_secure(keyring, shard->name, options, error))
         connection = log_in(keyring, shard, options, application, error);
     free(place);
     PQconninfoFree(options);
     return connection;
-}
-
-PGconn *keyring_connect_at(struct keyring *keyring, const struct shard *shard, const char *address,
-                           const char *application, shardring_error **error)
-{
-    return connect_at(keyring, shard, address, false, application, error);
-}
-
-PGconn *keyring_connect_replica(struct keyring *keyring, const struct shard *shard,
-                                const char *address, const char *application,
-                                shardring_error **error)
-{
-    return connect_at(keyring, shard, address, true, application, error);
 }
 
 PGconn *keyring_connect_own(struct keyring *keyring, const struct shard *shard, const char *dsn,
