@@ -59,7 +59,7 @@ static bool purge_chunk(struct purge *purge, shardring_error **error)
     return true;
 }
 
-/* Rewinds each partition whose file is not the one in `before`, which may be NULL. */
+/* Rewinds each partition whose file is not that in `before`, or NULL. False if all are empty. */
 static bool rewind_new_files(struct chunks *chunks, const PGresult *before)
 {
     bool any = false;
@@ -69,7 +69,7 @@ static bool rewind_new_files(struct chunks *chunks, const PGresult *before)
             result_integer(before, i, SIZE_FILE) != result_integer(chunks->sizes, i, SIZE_FILE)) {
             chunks->partitions[i].next_block = 0;
             chunks->partitions[i].end_block = result_integer(chunks->sizes, i, SIZE_BLOCKS);
-            any = true;
+            any |= chunks->partitions[i].end_block > 0;
         }
     return any;
 }
@@ -83,12 +83,12 @@ static bool purge_partitions(struct purge *purge, shardring_error **error)
     SCOPED_ARENA arena = {0};
     struct chunks *chunks = &purge->chunks;
 
-    if (!chunks_begin(chunks, purge->move, purge->session, error))
-        return false;
     for (const PGresult *before = NULL; chunks_measure(chunks, purge->session, &arena, error);
          before = chunks->sizes) {
         if (!rewind_new_files(chunks, before))
             return true;
+        if (!chunks_begin(chunks, purge->move, purge->session, error))
+            return false;
         while (chunks_next(chunks))
             if (!purge_chunk(purge, error) || !chunks_end(chunks, error))
                 return false;
