@@ -1,8 +1,9 @@
 /*
  * One client that runs a statement for key after key, and prints its statements a second and its
- * longest wait in milliseconds. It stops after SECONDS, or at SIGTERM.
- *   bench-client routed|batched CATALOG SQL SECONDS < KEYS
- *   bench-client prepared|unprepared DSN SQL SECONDS < KEYS
+ * longest wait in milliseconds. It stops after SECONDS, or at SIGTERM. With RATE, it pauses so
+ * as to run no more statements a second than that.
+ *   bench-client routed|batched CATALOG SQL SECONDS [RATE] < KEYS
+ *   bench-client prepared|unprepared DSN SQL SECONDS [RATE] < KEYS
  */
 #include <shardring.h>
 #include <signal.h>
@@ -121,7 +122,7 @@ int main(int count, char **words)
 
     while (client.key_count < MAX_KEYS && scanf("%23s", client.keys[client.key_count]) == 1)
         client.key_count++;
-    if (count != 5 || client.key_count == 0)
+    if (count < 5 || count > 6 || client.key_count == 0)
         return 2;
     client.sql = words[3];
     client.next = (size_t)getpid() * 7919; /* away from other clients' keys */
@@ -132,6 +133,7 @@ int main(int count, char **words)
         done += run(&client);
 
     const double began = seconds_now(), end = began + strtod(words[4], NULL);
+    const double interval = count == 6 ? 1 / strtod(words[5], NULL) : 0;
     double now = began, longest = 0, statements = 0;
     while (now < end && !stopped) {
         const double before = now;
@@ -139,6 +141,10 @@ int main(int count, char **words)
         statements += run(&client);
         now = seconds_now();
         longest = now - before > longest ? now - before : longest;
+        if (now < before + interval) {
+            usleep((useconds_t)((before + interval - now) * 1e6));
+            now = seconds_now();
+        }
     }
     printf("%f %f\n", statements / (now - began), longest * 1000);
     shardring_close(client.router);

@@ -74,13 +74,17 @@ static void move_that_cannot_overtake_the_writes_says_so_and_holds_nobody_up(voi
     run_sql(as_superuser(testbed_shard(bed, "b")),
             "CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql"
             "    AS 'BEGIN PERFORM pg_sleep(0.3); RETURN NULL; END';"
-            "CREATE TRIGGER dawdle AFTER UPDATE ON shardring.arrivals EXECUTE FUNCTION dawdle();"
+            "CREATE CONSTRAINT TRIGGER dawdle AFTER UPDATE ON shardring.arrivals"
+            "    INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION dawdle();"
             "ALTER TABLE shardring.arrivals ENABLE ALWAYS TRIGGER dawdle");
     mover_release(mover, "settle");
     mover_await_notice(mover, "cannot overtake the writes");
     workload_await(workload, 50);
 
     workload_stop(workload);
+    run_sql(as_superuser(testbed_shard(bed, "b")),
+            "CREATE OR REPLACE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql"
+            "    AS 'BEGIN RETURN NULL; END'");
     mover_finish(mover);
     workload_check(workload);
 }
