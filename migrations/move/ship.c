@@ -18,7 +18,7 @@ enum {
 };
 
 /* The columns of schema/move/changes.sql. */
-enum { CHANGE_PARTITION, CHANGE_TABLE, CHANGE_IDENTITY, CHANGE_ENTRIES, CHANGE_XMIN };
+enum { CHANGE_PARTITION, CHANGE_TABLE, CHANGE_TOKEN, CHANGE_IDENTITY, CHANGE_ENTRIES, CHANGE_XMIN };
 
 /* One partition's changed rows within a window. */
 struct batch {
@@ -66,6 +66,22 @@ static void insert_free(struct insert *insert)
     insert->bytes = 0;
 }
 
+static int compare_with_range(const void *token, const void *range)
+{
+    const int64_t value = *(const int64_t *)token;
+    const struct range *bounds = range;
+
+    return (value > bounds->last) - (value < bounds->first);
+}
+
+/* An UPDATE of the key logs both keys. The server would be slow to parse a big ring's ranges. */
+static bool is_moving(const struct move *move, int64_t token)
+{
+    const struct ranges *ranges = &move->plan->ranges;
+
+    return bsearch(&token, ranges->items, ranges->count, sizeof *ranges->items, compare_with_range);
+}
+
 /* Takes the batch that starts at the row `first`, and returns the row after it. */
 static int add_batch(struct shipment *shipment, const PGresult *changes, int first)
 {
@@ -79,7 +95,12 @@ static int add_batch(struct shipment *shipment, const PGresult *changes, int fir
     for (; row < PQntuples(changes) &&
            strcmp(PQgetvalue(changes, row, CHANGE_PARTITION), partition) == 0;
          row++)
-        lines_add(&identities, "%s", PQgetvalue(changes, row, CHANGE_IDENTITY));
+        if (is_moving(shipment->move, result_integer(changes, row, CHANGE_TOKEN)))
+            lines_add(&identities, "%s", PQgetvalue(changes, row, CHANGE_IDENTITY));
+
+    const size_t count = identities.count;
+    if (count == 0)
+        return row;
 
     /* The LIMIT only tells the planner how few they are. */
     window->batches[window->count++] = (struct batch){
@@ -87,8 +108,8 @@ static int add_batch(struct shipment *shipment, const PGresult *changes, int fir
         .shape = shape,
         .rows = format(&window->arena,
                        "ONLY %s t WHERE (%s) OPERATOR(pg_catalog.=) ANY"
-                       " (SELECT %s FROM pg_catalog.jsonb_array_elements($1) AS l(l) LIMIT %d)",
-                       partition, shape->identity.columns, shape->identity.from_json, row - first),
+                       " (SELECT %s FROM pg_catalog.jsonb_array_elements($1) AS l(l) LIMIT %zu)",
+                       partition, shape->identity.columns, shape->identity.from_json, count),
         .identities = format(&window->arena, "[%s]", lines_finish(&identities, &window->arena)),
     };
     return row;
@@ -122,15 +143,14 @@ static bool open_changes(struct shipment *shipment, const char *first, int64_t l
     struct move *move = shipment->move;
 
     /* The planner knows nothing of the log, most of which may be deleted entries. */
-    const PGresult *changes = fetch_window(
-        shipment,
-        format(&arena,
-               "%s; SET LOCAL enable_seqscan = off; DECLARE changes SCROLL CURSOR FOR"
-               "  WITH entries AS (SELECT *, token <@ '%s'::int8multirange AS moves FROM %s"
-               "                    WHERE xid >= '%" PRId64 "' LIMIT %" PRId64 ")\n%s",
-               first, move->plan->tokens, move->shapes.log, move->oldest_xid, limit + 1,
-               sql_move_changes),
-        error);
+    const PGresult *changes =
+        fetch_window(shipment,
+                     format(&arena,
+                            "%s; SET LOCAL enable_seqscan = off; DECLARE changes SCROLL CURSOR FOR"
+                            "  WITH entries AS (SELECT * FROM %s WHERE xid >= '%" PRId64
+                            "' LIMIT %" PRId64 ")\n%s",
+                            first, move->shapes.log, move->oldest_xid, limit + 1, sql_move_changes),
+                     error);
 
     if (changes) {
         move->round.entries = result_integer(changes, 0, CHANGE_ENTRIES);
@@ -221,43 +241,22 @@ static bool send_insert(struct shipment *shipment, const struct batch *batch, st
            meter_count(meter, bytes, shipment->target->stop_check, error);
 }
 
-static bool fail_source(const struct session *session, const PGresult *result,
-                        shardring_error **error)
-{
-    fail_postgres(error, session->connection, result);
-    error_shard(error, session->shard);
-    return error_context(error, "shard \"%s\"", session->shard);
-}
-
-/* Reads one row of the answer, into the arena; NULL after the last. */
-static bool next_row(struct session *session, struct arena *arena, const PGresult **row,
-                     shardring_error **error)
-{
-    while (PQisBusy(session->connection))
-        if (!session_read(session, error))
-            return false;
-
-    *row = arena_keep_result(arena, PQgetResult(session->connection));
-    if (PQresultStatus(*row) == PGRES_SINGLE_TUPLE)
-        return true;
-    if (PQresultStatus(*row) != PGRES_TUPLES_OK)
-        return fail_source(session, *row, error);
-    *row = PQgetResult(session->connection);
-    return true;
-}
-
 /* Passes the answer to the batch's SELECT on to the target, a few rows at a time. */
 static bool forward_rows(struct shipment *shipment, const struct batch *batch,
                          shardring_error **error)
 {
     SCOPED(insert_free) struct insert insert = {0};
     struct session *source = shipment->source;
-    const PGresult *row = NULL;
 
     PQsetSingleRowMode(source->connection);
-    while (next_row(source, &insert.arena, &row, error)) {
-        if (!row)
+    while (session_next(source, error)) {
+        if (!source->result)
             return insert.count == 0 || send_insert(shipment, batch, &insert, error);
+        if (PQntuples(source->result) == 0)
+            continue;
+
+        const PGresult *row = arena_keep_result(&insert.arena, source->result);
+        source->result = NULL;
         insert.rows[insert.count++] = row;
         for (int column = 0; column < PQnfields(row); column++)
             insert.bytes += PQgetlength(row, 0, column);

@@ -43,7 +43,7 @@ provider_schema AS (
 ),
 -- The registered tables' columns. `quoted` is always in quotes, as versions reserve other words.
 field AS (
-    SELECT t.id, a.*, coalesce(d.base, a.atttypid) AS base,
+    SELECT t.id, t.role AS table_role, a.*, coalesce(d.base, a.atttypid) AS base,
            '"' || replace(a.attname, '"', '""') || '"' AS quoted,
            a.attnotnull AND NOT EXISTS (
                SELECT FROM pg_constraint c
@@ -61,15 +61,15 @@ namer AS (
 ),
 -- Each sharded table's best index for finding a row again, and those of its columns.
 finder AS (
-    SELECT DISTINCT ON (t.id) t.id, i.indexrelid, usable.numbers,
-           i.indisunique AND cardinality(usable.numbers) = i.indnkeyatts AS is_unique
-      FROM registered t
-      JOIN pg_index i ON i.indrelid = t.oid AND i.indisvalid AND i.indpred IS NULL
+    SELECT DISTINCT ON (n.id) n.id, i.indexrelid, array_agg(n.attnum) AS numbers,
+           bool_and(i.indisunique) AND count(*) = min(i.indnkeyatts) AS is_unique
+      FROM namer n
+      JOIN pg_index i ON i.indrelid = n.attrelid AND i.indisvalid AND i.indpred IS NULL
+                     AND n.attnum = ANY ((i.indkey::int2[])[:i.indnkeyatts - 1])
       JOIN pg_class x ON x.oid = i.indexrelid
-      JOIN pg_am m ON m.oid = x.relam AND m.amname = 'btree',
-           LATERAL (SELECT array_agg(n.attnum) AS numbers FROM namer n
-                     WHERE n.id = t.id
-                       AND n.attnum = ANY ((i.indkey::int2[])[:i.indnkeyatts - 1])) AS usable
-     WHERE t.role = 'sharded' AND i.indkey[0] = ANY (usable.numbers)
-     ORDER BY t.id, is_unique DESC, i.indisprimary DESC, cardinality(usable.numbers) DESC, x.relname
+      JOIN pg_am m ON m.oid = x.relam AND m.amname = 'btree'
+     WHERE n.table_role = 'sharded'
+     GROUP BY n.id, i.indexrelid, i.indisprimary, x.relname
+    HAVING bool_or(n.attnum = i.indkey[0])
+     ORDER BY n.id, is_unique DESC, i.indisprimary DESC, count(*) DESC, x.relname
 )

@@ -1,11 +1,15 @@
--- Sharded tables whose name or key column has been renamed, found through their guards.
-SELECT t.id, c.oid::regclass::text, a.attname
-  FROM registered t
-  JOIN pg_proc f ON f.proname = ('note_' || t.id)::name
-                AND f.pronamespace = 'shardring'::regnamespace
-  JOIN pg_trigger g ON g.tgfoid = f.oid AND g.tgname = 'shardring_insert' AND g.tgparentid = 0
-  JOIN pg_class c ON c.oid = g.tgrelid AND c.oid = coalesce(t.oid, c.oid)
-  JOIN pg_depend d ON d.classid = 'pg_trigger'::regclass AND d.objid = g.oid
-                  AND d.refobjid = c.oid AND d.refobjsubid > 0
-  JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = d.refobjsubid
- WHERE t.oid IS NULL OR a.attname <> t.key_column
+-- Sharded tables whose name or key column has been renamed, found through their guards. It looks
+-- things up and joins nothing, since the statistics may not know yet that there are many guards.
+SELECT t.id, g.tgrelid::regclass::text, key.name
+  FROM registered t,
+       LATERAL (SELECT * FROM pg_trigger WHERE tgrelid = t.oid
+                UNION ALL
+                SELECT * FROM pg_trigger WHERE t.oid IS NULL AND t.role = 'sharded') AS g,
+       LATERAL (SELECT (SELECT attname FROM pg_attribute
+                         WHERE attrelid = g.tgrelid AND attnum = d.refobjsubid)
+                  FROM pg_depend d
+                 WHERE d.classid = 'pg_trigger'::regclass AND d.objid = g.oid AND d.refobjsubid > 0
+                 LIMIT 1) AS key(name)
+ WHERE g.tgname = 'shardring_insert' AND g.tgparentid = 0
+   AND g.tgfoid = to_regproc('shardring.note_' || t.id)
+   AND (t.oid IS NULL OR key.name <> t.key_column)
