@@ -29,6 +29,7 @@ struct sample {
     double disk;      /* the whole table's size, with its indexes */
 };
 
-MUST_CHECK bool estimate_sample(struct session *session, struct arena *arena,
-                                const struct table *table, bool exact, struct sample *sample,
-                                shardring_error **error);
+/* For the map's tables that are `sharded`, or are not, in order; then zeros. NULL on failure. */
+const struct sample *estimate_samples(struct session *session, struct arena *arena,
+                                      const struct map *map, bool sharded, bool exact,
+                                      shardring_error **error);

@@ -48,15 +48,16 @@ static const char *parts_query(const struct measuring *measuring, struct session
 {
     struct lines parts = {.separator = " UNION ALL "};
     struct shapes shapes;
-    bool done = inspect_shapes(session, arena, measuring->map, TABLE_SHARDED, "", &shapes, error);
+    const struct sample *samples;
 
-    for (size_t i = 0; done && i < shapes.count; i++) {
+    if (!inspect_shapes(session, arena, measuring->map, TABLE_SHARDED, "", &shapes, error) ||
+        !(samples =
+              estimate_samples(session, arena, measuring->map, true, measuring->exact, error)))
+        return NULL;
+    for (size_t i = 0; i < shapes.count; i++) {
         const struct shape *shape = &shapes.items[i];
-        struct sample sample;
+        const struct sample sample = samples[i];
 
-        done = estimate_sample(session, arena, shape->table, measuring->exact, &sample, error);
-        if (!done)
-            break;
         lines_add(&parts,
                   "SELECT %s, %s::text COLLATE \"C\", count(*) * %.9f::float8,"
                   "       sum(%s) * %.9f::float8 FROM %s GROUP BY %s",
@@ -64,9 +65,7 @@ static const char *parts_query(const struct measuring *measuring, struct session
                   shape->key);
         measuring->loads->sampled |= sample.scale > 1;
     }
-
-    const char *query = lines_finish(&parts, arena);
-    return done ? query : NULL;
+    return lines_finish(&parts, arena);
 }
 
 static void rank_key(const struct measuring *measuring, const PGresult *rows, int row)
