@@ -8,12 +8,12 @@
 #pragma once
 
 #include "migrations/data/attempt.h"
+#include "migrations/shard/pause.h"
 
 /* One shard's part in one attempt. */
 struct ddl_part {
     struct session *session;
-    struct session *monitor; /* sees whose locks the session waits for */
-    bool committed;          /* before this attempt */
+    bool committed; /* before this attempt */
     bool running;
     const char *before, *after; /* schema/ddl/survey.sql */
     struct map *map;            /* with the tables as the SQL has left them */
@@ -23,13 +23,12 @@ struct ddl {
     struct write write; /* first, so that the work's functions can find the rest */
 
     /* What earlier attempts had to wait for. */
+    struct pause pause;
     struct arena memory;
-    const char *blocker;
     const char *locks; /* statements, the latest first */
 
     /* Of this attempt. */
     struct arena arena;
-    int64_t lock_timeout;
     struct ddl_part *parts; /* by shard */
     json_t *effect;         /* the commit record; NULL until some shard has run the SQL */
     bool repeats;           /* some shard has committed that effect */

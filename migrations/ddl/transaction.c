@@ -6,10 +6,8 @@
 
 #include "migrations/cluster/reference.h"
 #include "migrations/journal/history.h"
-#include "router/base/clock.h"
+#include "router/base/text.h"
 #include "schema/sql.h"
-
-enum { FIRST_LOCK_WAIT_MS = 40, UNBOUNDED_LOCK_WAIT_MS = 2000, QUIET_MS = 500 };
 
 static struct ddl_part *end_of_parts(const struct ddl *ddl)
 {
@@ -18,10 +16,8 @@ static struct ddl_part *end_of_parts(const struct ddl *ddl)
 
 static void forget_attempt(struct ddl *ddl)
 {
-    for (size_t i = 0; ddl->parts && i < ddl->write.count; i++) {
-        session_close(ddl->parts[i].monitor);
+    for (size_t i = 0; ddl->parts && i < ddl->write.count; i++)
         map_free(ddl->parts[i].map);
-    }
     json_decref(ddl->effect);
     arena_free(&ddl->arena);
     ddl->parts = NULL;
@@ -63,7 +59,7 @@ static bool list_parts(struct ddl *ddl, shardring_error **error)
 static bool limit_lock_waits(const struct ddl *ddl, struct session *session,
                              shardring_error **error)
 {
-    return session_runf(session, error, "SET LOCAL lock_timeout = %" PRId64, ddl->lock_timeout);
+    return session_runf(session, error, "SET LOCAL lock_timeout = %" PRId64, ddl->pause.lock_wait);
 }
 
 bool transaction_begin(struct write *write, struct write_part *shard, shardring_error **error)
@@ -72,9 +68,9 @@ bool transaction_begin(struct write *write, struct write_part *shard, shardring_
     struct ddl_part *part = &ddl->parts[shard - write->parts];
     struct session *session = part->session;
 
-    part->monitor =
-        cluster_connect(write->cluster, shard->shard, cluster_stop_check(write->cluster), error);
-    return part->monitor && session_run(session, "BEGIN", NULL, error) &&
+    /* The user's own statements take as long as they take, here as on one database. */
+    return session_run(session, "BEGIN", NULL, error) &&
+           pause_begin(&ddl->pause, session, COUNT_WAITS, error) &&
            limit_lock_waits(ddl, session, error) &&
            effect_survey(ddl, part, &part->before, error) &&
            session_run(session, "SELECT set_config('shardring.ddl', $1, true) IS NULL",
@@ -82,20 +78,20 @@ bool transaction_begin(struct write *write, struct write_part *shard, shardring_
            attempt_apply_settings(write, session, error);
 }
 
-/* If the part waits for a lock, notes who has it, and puts that lock first for the next attempt. */
-static bool note_blocker(struct ddl *ddl, const struct ddl_part *part, shardring_error **error)
+/* Puts the lock that a part last waited for first, for the next attempt. */
+static bool note_lock(struct ddl *ddl, struct session *session, const struct verdict *verdict,
+                      shardring_error **error)
 {
-    char pid[sizeof "-2147483648"];
+    if (!*verdict->relation || !session->connection)
+        return true;
 
-    snprintf(pid, sizeof pid, "%d", PQbackendPID(part->session->connection));
-    const PGresult *wait = session_query(part->monitor, sql_ddl_blockers, PARAMS(pid), error);
-    if (PQntuples(wait) == 0 || PQgetisnull(wait, 0, 0))
-        return wait != NULL;
+    const char *lock =
+        session_value(session, sql_ddl_lock, PARAMS(verdict->relation, verdict->mode), error);
+    if (!lock)
+        return false;
 
-    const char *lock = PQgetvalue(wait, 0, 1), *known = strstr(ddl->locks, lock);
+    const char *known = strstr(ddl->locks, lock);
     struct arena memory = {0};
-    ddl->blocker =
-        format(&memory, "%s on shard \"%s\"", PQgetvalue(wait, 0, 0), part->session->shard);
     ddl->locks = known ? format(&memory, "%s%.*s%s", lock, (int)(known - ddl->locks), ddl->locks,
                                 known + strlen(lock))
                        : format(&memory, "%s%s", lock, ddl->locks);
@@ -125,7 +121,7 @@ static bool run_sql(struct ddl *ddl, shardring_error **error)
 
         if (!part->running)
             continue;
-        if (!session_read(part->session, error) || !note_blocker(ddl, part, error))
+        if (!session_read(part->session, error))
             return false;
         if (PQisBusy(part->session->connection))
             continue;
@@ -140,23 +136,37 @@ static bool run_sql(struct ddl *ddl, shardring_error **error)
 /* A rollback would close these sessions, and so lose the operator's lock and the reference lock. */
 static void cancel_running(struct ddl *ddl)
 {
-    for (struct ddl_part *part = ddl->parts; part < end_of_parts(ddl); part++) {
-        if (part->running && part->session->connection) {
-            PGcancel *cancel = PQgetCancel(part->session->connection);
-            char complaint[256];
+    struct cluster *cluster = ddl->write.cluster;
 
-            PQcancel(cancel, complaint, sizeof complaint);
-            PQfreeCancel(cancel);
-            session_receive(part->session, NULL);
+    for (struct ddl_part *part = ddl->parts; part < end_of_parts(ddl); part++)
+        if (!part->running)
+            session_rollback(part->session);
+    for (struct ddl_part *part = ddl->parts; part < end_of_parts(ddl); part++) {
+        if (!part->running || !part->session->connection || !session_read(part->session, NULL))
+            continue;
+        if (PQisBusy(part->session->connection)) {
+            struct session *other =
+                cluster_connect(cluster, part->session->shard, cluster_stop_check(cluster), NULL);
+            const bool cancelled =
+                session_runf(other, NULL, "SELECT pg_cancel_backend(%d)", part->session->pid);
+
+            session_close(other);
+            if (!cancelled)
+                session_rollback(part->session);
         }
+        if (part->session->connection)
+            session_receive(part->session, NULL);
         session_rollback(part->session);
     }
 }
 
 static bool explain_failure(shardring_error **error)
 {
-    if (!error_has_sqlstate(*error, "0A000") ||
-        !strstr(shardring_error_message(*error), "EXECUTE of transaction commands"))
+    const char *message = shardring_error_message(*error);
+
+    /* "EXECUTE of transaction commands is not implemented", in any language. */
+    if (!error_has_sqlstate(*error, "0A000") || !strstr(message, "EXECUTE") ||
+        strstr(message, "INTO"))
         return false;
     fail(error, SHARDRING_SQL, "a schema change cannot begin or end a transaction");
     return error_hint(
@@ -195,8 +205,10 @@ static bool try_once(struct ddl *ddl, shardring_error **error)
 {
     struct write *write = &ddl->write;
 
-    if (!attempt_read_records(write, error) || !list_parts(ddl, error) ||
-        !reference_hold(ddl->parts[0].session, error))
+    for (struct ddl_part *part = ddl->parts; part < end_of_parts(ddl); part++)
+        if (!part->committed && !pause_connect(&ddl->pause, part->session, error))
+            return false;
+    if (!reference_hold(ddl->parts[0].session, error))
         return false;
 
     const bool done = (ddl->repeats || write->dry_run || reference_finish(write->cluster, error)) &&
@@ -205,25 +217,52 @@ static bool try_once(struct ddl *ddl, shardring_error **error)
     return done;
 }
 
+/* If the attempt gave way to the application, waits for the next. Any other failure stands. */
+static bool after_try(struct ddl *ddl, shardring_error *failure, shardring_error **error)
+{
+    struct session *failed = NULL;
+    struct verdict verdict = {0};
+    bool noted = true;
+
+    for (size_t i = 0; i < ddl->write.count; i++) {
+        /* A session that was lost may have been closed since. */
+        struct session *session = cluster_member(ddl->write.cluster, ddl->write.parts[i].shard);
+        if (!session)
+            continue;
+
+        const struct verdict seen = watchdog_finish(session, &ddl->arena);
+        noted = noted && (!failure || note_lock(ddl, session, &seen, error));
+        if (failure && text_equal(shardring_error_shard(failure), session->shard)) {
+            failed = session;
+            verdict = seen;
+        }
+    }
+    if (noted && failure && !(failed && pause_gave_way(failure, &verdict)))
+        return error_pass(error, failure);
+    shardring_error_free(failure);
+    if (!noted || !failed)
+        return noted;
+
+    ddl->pause.subject = *verdict.relation ? verdict.relation : "what it changes";
+    return pause_rest(&ddl->pause, failed, &verdict, error) && pause_may_go_on(&ddl->pause, error);
+}
+
 /* No server sees a deadlock that spans shards; the lock timeout ends that too. */
 bool transaction_keep_trying(void *context, shardring_error **error)
 {
     struct ddl *ddl = context;
-    struct cluster *cluster = ddl->write.cluster;
-    const int64_t start = clock_now(), max_pause = cluster->config->max_pause;
-    const int64_t longest = max_pause ? (max_pause + 1) / 2 : UNBOUNDED_LOCK_WAIT_MS;
+    bool done = false;
 
-    cluster_announce(cluster, "ddl", "running the change on every shard");
-    for (int64_t wait = FIRST_LOCK_WAIT_MS;; wait += wait / 2) {
-        ddl->lock_timeout = wait = wait < longest ? wait : longest;
-        if (try_once(ddl, error))
-            return true;
-        if (!error_has_sqlstate(*error, "55P03") && !error_has_sqlstate(*error, "40P01"))
+    cluster_announce(ddl->write.cluster, "ddl", "running the change on every shard");
+    ddl->pause = pause_new(cluster_blocker_sink(ddl->write.cluster), NULL);
+    while (!done) {
+        shardring_error *failure = NULL;
+
+        if (!attempt_read_records(&ddl->write, error) || !list_parts(ddl, error))
             return false;
-        error_clear(error);
-        if (clock_now() - start >= QUIET_MS)
-            cluster_notice(cluster, "waiting for %s", ddl->blocker ? ddl->blocker : "a lock");
-        if (!session_sleep(cluster_stop_check(cluster), 4 * wait, error))
+        done = try_once(ddl, &failure);
+        if (!after_try(ddl, failure, error))
             return false;
     }
+    return true;
 }

@@ -4,25 +4,27 @@
 #include <string.h>
 
 #include "migrations/shard/install.h"
-#include "router/base/clock.h"
+#include "migrations/shard/pause.h"
 #include "schema/sql.h"
 
 enum {
-    FIRST_LOCK_WAIT_MS = 10,
     TABLE_LOCK_WAIT_MS = 100,
-    FEW_ENTRIES = 500, /* always worth a try in the last round */
-    SLOW_TRIES_TO_MENTION = 3
+    FEW_ENTRIES = 500 /* always worth a try in the last round */
 };
 
 struct cutover {
     struct map *next_map;
-    int64_t max_pause;                    /* 0 for no limit */
-    int64_t lock_wait, longest_lock_wait; /* for the turnstile */
-    int slow_tries;
+    struct pause pause;
 
     /* Of the current try. */
     struct arena arena;
-    enum { CUT_OVER, LOCKED_OUT, TOO_SLOW, TABLES_DIFFER } outcome;
+    enum {
+        TABLES_LOCKED, /* by a schema change */
+        TABLES_DIFFER,
+        GAVE_WAY, /* in the pause */
+        CUT_OVER
+    } outcome;
+    struct verdict verdict;
 };
 
 /* The target admits nobody yet: a standby that has only this must not serve its older rows. */
@@ -89,44 +91,57 @@ static bool give_up_ranges(struct move *move, const struct map *next_map, shardr
 }
 
 /*
- * These commit with the last round and with the cutover. A router that missed a move there and back
- * sends keys to this target already; the epoch keeps it out until it has read the next ring. Equal
- * receipts prove that the target has this try's last round.
+ * This commits with the last round. A router that missed a move there and back sends keys to this
+ * target already; the epoch keeps it out until it has read the next ring. Gives the receipt.
  */
-static bool write_receipts(struct move *move, shardring_error **error)
+static const char *prepare_target(struct move *move, struct arena *arena, shardring_error **error)
 {
-    if (!session_runf(
-            move->target, error,
-            "CALL shardring.define('arrival_epoch', %" PRId64 "::int8);"
-            "INSERT INTO shardring.receipts (move, receipt) VALUES ('%s', gen_random_uuid())"
-            "    ON CONFLICT (move) DO UPDATE SET receipt = excluded.receipt RETURNING receipt",
-            move->cluster->map->epoch + 1, move->plan->name))
-        return false;
-    return session_run(move->source,
-                       "INSERT INTO shardring.receipts (move, receipt) VALUES ($1, $2)",
-                       PARAMS(move->plan->name, PQgetvalue(move->target->result, 0, 0)), error);
+    const char *sql =
+        format(arena,
+               "CALL shardring.define('arrival_epoch', %" PRId64 "::int8);"
+               "INSERT INTO shardring.receipts (move, receipt) VALUES ('%s', gen_random_uuid())"
+               "    ON CONFLICT (move) DO UPDATE SET receipt = excluded.receipt RETURNING receipt",
+               move->cluster->map->epoch + 1, move->plan->name);
+
+    if (!sessions_begin_target(move, error) || !lock_tables(move, move->target, arena, error))
+        return NULL;
+    const PGresult *row = session_rows(move->target, arena, sql, NULL, error);
+    return row ? PQgetvalue(row, 0, 0) : NULL;
 }
 
-/* As many log entries as the latest round's pace would ship in half the pause. */
-static int64_t entry_limit(const struct move *move, int64_t max_pause)
+/* As many log entries as the latest round's pace would ship in half of what the link leaves. */
+static int64_t entry_limit(const struct move *move)
 {
+    const int64_t max_pause = move->cluster->config->max_pause, latency = move->round.latency;
+
     if (max_pause == 0)
         return INT64_MAX - 1;
-    return FEW_ENTRIES + move->round.entries * max_pause / (2 * move->round.milliseconds + 1);
+    if (max_pause <= latency)
+        return FEW_ENTRIES;
+    return FEW_ENTRIES + move->round.entries * (max_pause - latency) /
+                             (2 * (move->round.milliseconds - latency) + 1);
 }
 
 /* All of one try but the source's commit. The outcome says whether that may follow. */
 static bool prepare_commit(struct move *move, struct cutover *cutover, shardring_error **error)
 {
-    const int64_t max_pause = cutover->max_pause, limit = entry_limit(move, max_pause);
+    struct arena *arena = &cutover->arena;
+    const int64_t limit = entry_limit(move);
     enum tables tables;
 
-    /* Lock first: the comparison below stays true only while no schema change can start. */
-    if (!sessions_begin_target(move, error) ||
-        !lock_tables(move, move->target, &cutover->arena, error))
+    cutover->outcome = TABLES_LOCKED;
+    cutover->pause.work = move->round.milliseconds;
+    if (!pause_connect(&cutover->pause, move->source, error))
         return false;
+
+    /* The target goes first, so that the source holds no lock while that takes its time. */
+    const char *receipt = prepare_target(move, arena, error);
+    if (!receipt)
+        return false;
+
+    /* Lock first: the comparison below stays true only while no schema change can start. */
     if (!session_run(move->source, "BEGIN", NULL, error) ||
-        !lock_tables(move, move->source, &cutover->arena, error))
+        !lock_tables(move, move->source, arena, error))
         return false;
 
     /* The log cannot tell of TRUNCATE, ATTACH and their like, but the fingerprints do. */
@@ -137,92 +152,90 @@ static bool prepare_commit(struct move *move, struct cutover *cutover, shardring
         return true;
     }
 
-    /* No one sees these writes before the commits, so they need not lengthen the pause. */
-    if (!give_up_ranges(move, cutover->next_map, error) || !write_receipts(move, error))
+    /*
+     * No one sees these writes before the commit, so they need not lengthen the pause. Equal
+     * receipts prove that the target has this try's last round.
+     */
+    if (!give_up_ranges(move, cutover->next_map, error) ||
+        !session_run(move->source, "INSERT INTO shardring.receipts (move, receipt) VALUES ($1, $2)",
+                     PARAMS(move->plan->name, receipt), error))
         return false;
 
-    /*
-     * The pause begins. A fifth of it is kept for the source's commit, which cannot be cancelled.
-     * The server's timeouts end it if this process goes silent.
-     */
+    /* The watchdog runs before the turnstile is asked for, so the pause ends whatever we do. */
+    if (!pause_begin(&cutover->pause, move->source, COUNT_ALL, error))
+        return false;
+    cutover->outcome = GAVE_WAY;
+    move->is_pausing = true;
     move->meter.max_rate = 0;
-    move->deadline = max_pause ? clock_now() + max_pause - max_pause / 5 : 0;
-    if (!session_runf(move->source, error,
-                      "SET LOCAL lock_timeout = %" PRId64 "; SET LOCAL statement_timeout = %" PRId64
-                      "; SET LOCAL idle_in_transaction_session_timeout = %" PRId64
-                      "; LOCK shardring.turnstile IN ACCESS EXCLUSIVE MODE",
-                      cutover->lock_wait, max_pause, max_pause))
-        return false;
 
     /*
-     * No write to a moving key is open now, so this last round ships all that is left. The target
-     * commits before the source, so whoever reads the next ring finds every row.
+     * Once the lock is granted no write to a moving key is open, so this last round ships all that
+     * is left. The target commits before the source, so whoever reads the next ring finds every
+     * row.
      */
-    if (!ship_changes(move, "", limit, error))
+    const char *lock =
+        format(arena, "SET LOCAL lock_timeout = %" PRId64 "; LOCK shardring.turnstile",
+               cutover->pause.lock_wait);
+    if (!ship_changes(move, lock, limit, error))
         return false;
-    cutover->outcome = move->round.entries > limit ? TOO_SLOW : CUT_OVER;
+    if (move->round.entries <= limit)
+        cutover->outcome = CUT_OVER;
     return true;
 }
 
-/* Lets the application go on after a try that it was too busy for. Any other failure stands. */
+/* Readies the sessions for another try, after one that gave way. Any other failure stands. */
 static bool back_off(struct move *move, struct cutover *cutover, shardring_error *failure,
                      shardring_error **error)
 {
-    if (error_has_sqlstate(failure, "55P03") || error_has_sqlstate(failure, "40P01")) {
-        cutover->outcome = LOCKED_OUT;
-    } else if (reason_of(failure) == REASON_TRY_AGAIN) {
-        cutover->outcome = TOO_SLOW;
-        sessions_close(move);
-    } else if (failure) {
+    if (!pause_gave_way(failure, &cutover->verdict) && reason_of(failure) != REASON_TRY_AGAIN)
         return error_pass(error, failure);
-    }
     shardring_error_free(failure);
+
+    if (!move->source->connection || !move->target->connection) {
+        sessions_close(move);
+        if (!sessions_open(move, error))
+            return false;
+    }
+    if (cutover->outcome != CUT_OVER)
+        return true;
+
+    /* The COMMIT was sent. Only the source knows whether it came before the watchdog acted. */
+    const char *set = ownership_ask_source(move, error);
+    if (!set)
+        return false;
+    if (strcmp(set, "leaving") != 0)
+        return reason_fail(error, REASON_TRY_AGAIN, "shard \"%s\" did not confirm the cutover",
+                           move->plan->source);
     session_rollback(move->source);
-    session_rollback(move->target);
-    return move->source || sessions_open(move, error);
+    cutover->outcome = GAVE_WAY;
+    return true;
 }
 
 static bool try_cutover(struct move *move, struct cutover *cutover, shardring_error **error)
 {
     shardring_error *failure = NULL;
-    const bool prepared = prepare_commit(move, cutover, &failure);
+    bool done = prepare_commit(move, cutover, &failure);
 
-    move->deadline = 0;
+    move->is_pausing = false;
     move->meter.max_rate = move->workers->max_rate;
-    if (!prepared || cutover->outcome != CUT_OVER)
-        return back_off(move, cutover, failure, error);
 
     /* The commit point. If the answer is lost, the next attempt asks the source. */
-    return session_run(move->source, "COMMIT", NULL, error);
+    if (done && cutover->outcome == CUT_OVER)
+        done = session_run(move->source, "COMMIT", NULL, &failure);
+
+    /* The source lets go first, since the application waits there. */
+    cutover->verdict = watchdog_finish(move->source, &cutover->arena);
+    session_rollback(move->target);
+
+    /* A log that is too long for the pause counts as a pause that was too long. */
+    if (done && cutover->outcome == GAVE_WAY)
+        cutover->verdict.reason = VERDICT_PAUSE;
+    return done || back_off(move, cutover, failure, error);
 }
 
-/* Each try stalls the moving keys, so make none while a holder from the last is still there. */
-static bool wait_for_holders(struct move *move, struct arena *arena, shardring_error **error)
+static bool keep_log_short(void *move, shardring_error **error)
 {
-    const PGresult *holders = session_rows(move->source, arena, sql_shard_holders,
-                                           PARAMS("shardring.turnstile", ""), error);
-
-    for (bool first = true; holders && sessions_sleep(move, first ? 20 : 200, error);
-         first = false) {
-        const char *who =
-            session_value(move->source, sql_shard_holders,
-                          PARAMS("shardring.turnstile", PQgetvalue(holders, 0, 1)), error);
-
-        if (!who)
-            return false;
-        if (!*who) {
-            progress_blocked(move, NULL);
-            return true;
-        }
-        if (!first)
-            progress_blocked(move, format(arena, "%s, which holds a moving key on shard \"%s\"",
-                                          who, move->plan->source));
-
-        /* Keep the log short meanwhile. */
-        if (!catch_up_begin_round(move, error) || !catch_up_end_round(move, error))
-            return false;
-    }
-    return false;
+    return catch_up_begin_round(move, error) && catch_up_end_round(move, error);
 }
 
 static bool name_table_holders(struct move *move, struct session *session, struct arena *arena,
@@ -239,55 +252,31 @@ static bool name_table_holders(struct move *move, struct session *session, struc
 static bool after_try(struct move *move, struct cutover *cutover, shardring_error **error)
 {
     switch (cutover->outcome) {
-    case LOCKED_OUT:
-        cutover->lock_wait += cutover->lock_wait / 2;
-        return wait_for_holders(move, &cutover->arena, error) &&
-               name_table_holders(move, move->source, &cutover->arena, error) &&
-               name_table_holders(move, move->target, &cutover->arena, error);
-    case TOO_SLOW:
-        if (++cutover->slow_tries == SLOW_TRIES_TO_MENTION)
-            cluster_notice(move->cluster,
-                           "the last round on shard \"%s\" does not fit into a pause of %" PRId64
-                           " ms. The cutover is tried until it does; or stop, and resume with a "
-                           "higher --max-pause",
-                           move->plan->source, cutover->max_pause);
-        return sessions_sleep(move, cutover->slow_tries < 10 ? 100 * cutover->slow_tries : 1000,
-                              error);
+    case TABLES_LOCKED:
+        return name_table_holders(move, move->source, &cutover->arena, error) &&
+               name_table_holders(move, move->target, &cutover->arena, error) &&
+               sessions_sleep(move, TABLE_LOCK_WAIT_MS, error);
     case TABLES_DIFFER:
         /* Disarm, since a new partition may need a copy, and that begins by emptying it. */
         return cutover_disarm(move, error) && checksum_step(move, error) &&
                cutover_arm_step(move, error);
+    case GAVE_WAY:
+        /* It never gives up. With no mover the log would grow, and a quiet moment may yet come. */
+        return pause_rest(&cutover->pause, move->source, &cutover->verdict, error);
     default:
+        pause_end(&cutover->pause);
         return true;
     }
-}
-
-/* Below deadlock_timeout, so that in a deadlock the mover gives up and the application does not. */
-static bool limit_lock_wait(struct move *move, struct cutover *cutover, shardring_error **error)
-{
-    const PGresult *half = session_query(move->source, sql_move_longest_lock_wait, NULL, error);
-
-    if (!half)
-        return false;
-    int64_t longest = result_integer(half, 0, 0);
-    if (cutover->max_pause && longest > cutover->max_pause / 2)
-        longest = cutover->max_pause / 2;
-    cutover->longest_lock_wait = longest < 1 ? 1 : longest;
-    return true;
 }
 
 bool cutover_step(struct move *move, shardring_error **error)
 {
     struct cutover cutover = {.next_map = settle_next_map(move, move->plan->target),
-                              .max_pause = move->cluster->config->max_pause,
-                              .lock_wait = FIRST_LOCK_WAIT_MS,
-                              .outcome = LOCKED_OUT};
-    bool done = limit_lock_wait(move, &cutover, error);
+                              .pause = pause_new(progress_sink(move), "the moving keys")};
+    bool done = true;
 
+    cutover.pause.meanwhile = keep_log_short;
     while (done && cutover.outcome != CUT_OVER) {
-        if (cutover.lock_wait > cutover.longest_lock_wait)
-            cutover.lock_wait = cutover.longest_lock_wait;
-
         /* Catch up just before each try, so that its last round is short. */
         done = catch_up_step(move, error) && try_cutover(move, &cutover, error) &&
                after_try(move, &cutover, error);

@@ -64,7 +64,7 @@ struct move {
     struct session *source_monitor, *target_monitor; /* see who waits for those two */
     int64_t source_started, target_started;
     int64_t next_monitoring;
-    int64_t deadline; /* during the pause; else 0 */
+    bool is_pausing; /* it has asked for the turnstile */
 
     /* Read again from the shards whenever the move is located. */
     struct arena arena;

@@ -71,5 +71,9 @@ void progress_blocked(void *context, const char *who)
 
 struct blocker_sink progress_sink(struct move *move)
 {
-    return (struct blocker_sink){progress_blocked, move};
+    struct blocker_sink sink = cluster_blocker_sink(move->cluster);
+
+    sink.blocked = progress_blocked;
+    sink.context = move;
+    return sink;
 }

@@ -1,6 +1,7 @@
 /* A move's sessions on its two shards: who may use them, and when they give way. */
 #include "migrations/move/internal.h"
 
+#include "migrations/shard/watchdog.h"
 #include "router/base/clock.h"
 #include "schema/sql.h"
 
@@ -34,19 +35,6 @@ static bool give_way(const struct session *session, struct session *monitor,
                         error);
 }
 
-static bool check_deadline(struct move *move, shardring_error **error)
-{
-    if (clock_now() < move->deadline)
-        return true;
-
-    /* A busy backend would be slow to see that the connection has closed. */
-    move->deadline = 0;
-    session_receive(move->source_monitor, NULL);
-    (void)!session_runf(move->source_monitor, NULL, "SELECT pg_cancel_backend(%d)",
-                        move->source->pid);
-    return reason_fail(error, REASON_TRY_AGAIN, "the last round took too long");
-}
-
 static bool check_stop(void *context, shardring_error **error)
 {
     struct move *move = context;
@@ -55,8 +43,8 @@ static bool check_stop(void *context, shardring_error **error)
         return false;
     if (atomic_load(&move->workers->halted))
         return reason_fail(error, REASON_INTERRUPTED, "another move failed");
-    if (move->deadline)
-        return check_deadline(move, error);
+    if (move->is_pausing)
+        return watchdog_check(move->source, error);
     if (clock_now() < move->next_monitoring)
         return true;
 
@@ -149,7 +137,6 @@ void sessions_close(struct move *move)
     struct session **sessions[] = {&move->source, &move->target, &move->source_monitor,
                                    &move->target_monitor};
 
-    move->deadline = 0;
     for (size_t i = 0; i < LENGTH(sessions); i++) {
         session_close(*sessions[i]);
         *sessions[i] = NULL;

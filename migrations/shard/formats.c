@@ -144,7 +144,6 @@ bool formats_install(struct session *session, shardring_error **error)
 bool formats_run_upgrade(struct session *session, int from, struct blocker_sink sink,
                          shardring_error **error)
 {
-    /* Whoever holds a lock that the upgrade needs has one on shardring.cluster too. */
     return send_script(session, from, error) &&
-           wait_and_run_ddl(session, sql_shard_run, "shardring.cluster", sink, error);
+           wait_and_run_ddl(session, sql_shard_run, "shardring.*", sink, error);
 }

@@ -1,27 +1,37 @@
 /* Waits that poll, and name whoever is in the way. */
 #include "migrations/shard/waiting.h"
 
+#include <inttypes.h>
+#include <string.h>
+
+#include "migrations/shard/pause.h"
 #include "router/base/clock.h"
 #include "schema/sql.h"
 
-enum { QUIET_MS = 500, LONGEST_POLL_MS = 100, LONGEST_LOCK_WAIT_MS = 40 };
+enum {
+    QUIET_MS = 500,
+    LONGEST_POLL_MS = 100,
+    HARMLESS_WAIT_MS = 40, /* shorter than any lock_timeout that an application would set */
+    TURNSTILE_MISSES = 2
+};
 
 /* Takes the value of `now` once, then polls `blockers` with it until that names nobody. */
 static bool wait_out(struct session *session, const char *now, const char *blockers,
                      struct blocker_sink sink, shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
-    const int64_t start = clock_now();
     const PGresult *moment = session_rows(session, &arena, now, NULL, error);
     const char *who = NULL;
+    int64_t next_naming = clock_now() + QUIET_MS;
     bool told = false;
 
     for (int64_t pause = 1; moment; pause += pause < LONGEST_POLL_MS ? pause : 0) {
         who = session_value(session, blockers, PARAMS(PQgetvalue(moment, 0, 0)), error);
         if (!who || !*who)
             break;
-        if (clock_now() - start >= QUIET_MS) {
+        if (clock_now() >= next_naming) {
             sink.blocked(sink.context, format(&arena, "%s on shard \"%s\"", who, session->shard));
+            next_naming = clock_now() + 4 * (int64_t)QUIET_MS;
             told = true;
         }
         if (!session_sleep(session->stop_check, pause, error))
@@ -44,41 +54,68 @@ bool wait_for_writers(struct session *session, struct blocker_sink sink, shardri
            wait_out(session, sql_shard_prepared_now, sql_shard_prepared, sink, error);
 }
 
-bool wait_for_standbys(struct session *session, struct blocker_sink sink, shardring_error **error)
+/*
+ * An application's lock_timeout cannot be lifted while it waits for its own table. So before a
+ * longer wait, every routed transaction is sent through the turnstile, and waits there.
+ */
+struct detour {
+    bool is_on;
+    int misses; /* tries that met longer transactions there than a pause allows */
+};
+
+static bool try_ddl(struct pause *pause, struct session *session, const char *sql,
+                    bool through_turnstile, shardring_error **error)
 {
-    return wait_out(session, "SELECT pg_current_wal_flush_lsn()", sql_shard_standbys, sink, error);
+    return pause_connect(pause, session, error) && session_run(session, "BEGIN", NULL, error) &&
+           pause_begin(pause, session, COUNT_ALL, error) &&
+           session_runf(session, error, "SET LOCAL lock_timeout = %" PRId64 "; %s%s; COMMIT",
+                        pause->lock_wait, through_turnstile ? "LOCK shardring.turnstile; " : "",
+                        sql);
 }
 
-static bool name_holders(struct session *session, const char *relation, struct blocker_sink sink,
-                         shardring_error **error)
+static bool keep_trying_ddl(struct pause *pause, struct session *session, const char *sql,
+                            struct detour *detour, shardring_error **error)
 {
-    SCOPED_ARENA arena = {0};
-    const char *who = session_value(session, sql_shard_holders, PARAMS(relation, ""), error);
+    const bool is_ours = strncmp(pause->subject, "shardring.", strlen("shardring.")) == 0;
 
-    if (who && *who)
-        sink.blocked(sink.context,
-                     format(&arena, "%s, using %s on shard \"%s\"", who, relation, session->shard));
-    return who != NULL;
+    for (;;) {
+        SCOPED_ARENA arena = {0};
+        shardring_error *failure = NULL;
+        const bool through_turnstile = detour->is_on && detour->misses < TURNSTILE_MISSES &&
+                                       pause->lock_wait > HARMLESS_WAIT_MS;
+        const bool ran = try_ddl(pause, session, sql, through_turnstile, &failure);
+        const struct verdict verdict = watchdog_finish(session, &arena);
+
+        if (ran)
+            return true;
+        if (!session->connection || !pause_gave_way(failure, &verdict))
+            return error_pass(error, failure);
+        shardring_error_free(failure);
+        if (!pause_rest(pause, session, &verdict, error) || !pause_may_go_on(pause, error))
+            return false;
+
+        /* Long transactions on other tables must not hold this one up for good. */
+        detour->misses += through_turnstile && pause->drain > pause_longest_lock_wait(pause);
+        if (!is_ours && !detour->is_on &&
+            (pause->drain > HARMLESS_WAIT_MS || pause->lock_wait > HARMLESS_WAIT_MS)) {
+            detour->is_on = true;
+            if (!session_run(session, "CALL shardring.set_pausing(true)", NULL, error))
+                return false;
+        }
+    }
 }
 
 bool wait_and_run_ddl(struct session *session, const char *sql, const char *relation,
                       struct blocker_sink sink, shardring_error **error)
 {
-    const int64_t start = clock_now();
-    shardring_error *failure = NULL;
+    struct pause pause = pause_new(sink, relation);
+    struct detour detour = {0};
+    const bool done = keep_trying_ddl(&pause, session, sql, &detour, error);
 
-    for (int timeout = 10; !session_runf(
-             session, &failure, "BEGIN; SET LOCAL lock_timeout = %d; %s; COMMIT", timeout, sql);
-         timeout += timeout < LONGEST_LOCK_WAIT_MS ? 10 : 0) {
-        if (!error_has_sqlstate(failure, "55P03") && !error_has_sqlstate(failure, "40P01"))
-            return error_pass(error, failure);
-        error_clear(&failure);
-        if (clock_now() - start >= QUIET_MS && !name_holders(session, relation, sink, error))
-            return false;
-        if (!session_sleep(session->stop_check, 4 * (int64_t)timeout, error))
-            return false;
-    }
-    if (clock_now() - start >= QUIET_MS)
-        sink.blocked(sink.context, NULL);
-    return true;
+    if (detour.is_on &&
+        !session_run(session, "CALL shardring.set_pausing(false)", NULL, done ? error : NULL))
+        return false;
+    if (done)
+        pause_end(&pause);
+    return done;
 }

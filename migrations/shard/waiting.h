@@ -2,11 +2,17 @@
 #pragma once
 
 #include "migrations/shard/session.h"
+#include "router/host/config.h"
 
 /* Told who is in the way once a wait has lasted a moment, and NULL when such a wait ends. */
 struct blocker_sink {
     void (*blocked)(void *context, const char *who);
     void *context;
+
+    /* For locks that the application waits behind: their limits, and how to get a watchdog. */
+    const struct config *config;
+    struct session *(*connect)(void *cluster, const char *shard, shardring_error **error);
+    void *cluster;
 };
 
 /* Waits for every transaction of the database that is open now. */
@@ -15,13 +21,10 @@ MUST_CHECK bool wait_for_transactions(struct session *session, struct blocker_si
 /* The same, and then for the prepared ones, which some of those may have become. */
 MUST_CHECK bool wait_for_writers(struct session *session, struct blocker_sink sink,
                                  shardring_error **error);
-/* Waits until the server's standbys hold all that it has committed. */
-MUST_CHECK bool wait_for_standbys(struct session *session, struct blocker_sink sink,
-                                  shardring_error **error);
 
 /*
- * Runs DDL that locks `relation`, in a transaction of its own. All traffic would queue behind
- * its wait for the lock, so it waits only briefly, and tries again.
+ * Runs DDL that locks `relation`, in a transaction of its own, as a pause: see pause.h. Fails if
+ * max_pause has been too short for retry_time.
  */
 MUST_CHECK bool wait_and_run_ddl(struct session *session, const char *sql, const char *relation,
                                  struct blocker_sink sink, shardring_error **error);

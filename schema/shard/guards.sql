@@ -40,9 +40,10 @@ statement(rank, relation, problem, text) AS (
     UNION ALL
     SELECT 2, NULL, format('the owner of %s cannot add partitions', t.name),
            format('GRANT EXECUTE ON FUNCTION shardring.note_%s() TO %s', t.id, t.relowner::regrole)
-      FROM registered t LEFT JOIN function f ON f.name = 'note_' || t.id
+      FROM registered t
      WHERE t.role = 'sharded' AND t.oid IS NOT NULL
-       AND has_function_privilege(t.relowner, f.oid, 'EXECUTE') IS NOT TRUE
+       AND has_function_privilege(t.relowner, to_regproc('shardring.note_' || t.id), 'EXECUTE')
+           IS NOT TRUE
     UNION ALL
     SELECT 2, NULL, format('the owner of %s cannot add partitions', name),
            format('GRANT EXECUTE ON FUNCTION shardring.guard_reference() TO %s', relowner::regrole)
@@ -50,16 +51,21 @@ statement(rank, relation, problem, text) AS (
      WHERE role = 'reference'
        AND NOT has_function_privilege(relowner, 'shardring.guard_reference()', 'EXECUTE')
     UNION ALL
-    SELECT 3, oid, format('%s has the stale trigger %s', oid::regclass, name),
-           format('DROP TRIGGER %I ON %s', name, oid::regclass)
+    -- A table's triggers go together, so that its traffic is stopped once.
+    SELECT 3, oid, format('%s has the stale trigger %s', oid::regclass,
+                          string_agg(name, ', ' ORDER BY name)),
+           string_agg(format('DROP TRIGGER %I ON %s', name, oid::regclass), '; ' ORDER BY name)
       FROM fitted
      WHERE tgparentid = 0 AND (oid, name, function) NOT IN (SELECT oid, name, function FROM wanted)
+     GROUP BY oid
     UNION ALL
-    SELECT 4, oid, format('%s lacks the trigger %s', oid::regclass, name),
-           format('CREATE TRIGGER %I %s EXECUTE FUNCTION shardring.%I(); '
-                  'ALTER TABLE %s ENABLE ALWAYS TRIGGER %1$I', name, definition, function,
-                  oid::regclass)
+    SELECT 4, oid, format('%s lacks the trigger %s', oid::regclass,
+                          string_agg(name, ', ' ORDER BY name)),
+           string_agg(format('CREATE TRIGGER %I %s EXECUTE FUNCTION shardring.%I(); '
+                             'ALTER TABLE %s ENABLE ALWAYS TRIGGER %1$I', name, definition,
+                             function, oid::regclass), '; ' ORDER BY name)
       FROM wanted WHERE (oid, name, function) NOT IN (SELECT oid, name, function FROM fitted)
+     GROUP BY oid
     UNION ALL
     SELECT 5, f.oid, format('the trigger %s is disabled on %s', f.name, f.oid::regclass),
            format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER %I', f.oid::regclass, f.name)

@@ -4,16 +4,16 @@ DO $$
 DECLARE
     caller   text := current_setting('role');
     patience text := current_setting('lock_timeout');
-    -- Shorter than deadlock_timeout, so that in a deadlock this gives way, and not the application.
-    deadline timestamptz := clock_timestamp()
-                          + least(current_setting('deadlock_timeout')::interval / 2, '100 ms');
     step     text;
 BEGIN
     -- What is new gets the owner of what is there, even if a superuser runs this.
     PERFORM set_config('role', pg_get_userbyid(nspowner), true)
        FROM pg_namespace WHERE nspname = 'shardring';
 
-    -- All locks come first, and within one deadline. Routed statements need none of them.
+    -- An upgrade is a pause, and brings its own limit. A former shard that is added again has none.
+    PERFORM set_config('lock_timeout', '100ms', true) WHERE patience = '0';
+
+    -- All locks come first. Routed statements need none of them.
     FOR step IN
         SELECT sql
           FROM (VALUES (1, 'SELECT pg_advisory_xact_lock(1397902919, 3)'), -- LOCK_REFERENCE_WRITE
@@ -31,8 +31,6 @@ BEGIN
          WHERE to_regnamespace('shardring') IS NOT NULL
          ORDER BY position
     LOOP
-        PERFORM set_config('lock_timeout', greatest(1, ceil(
-                    extract(epoch FROM deadline - clock_timestamp()) * 1000))::text, true);
         EXECUTE step;
     END LOOP;
 

@@ -9,6 +9,7 @@
 #define CHANGE                                                                     \
     (LIMITS | TAKES(DRY_RUN) | TAKES(EXACT) | TAKES(REPORT) | TAKES(KEEP_SOURCE) | \
      TAKES(ALLOW_PARTED_ROWS))
+#define LOCKING (TAKES(DRY_RUN) | TAKES(MAX_PAUSE) | TAKES(YES))
 #define KEYS (TAKES(TABLE) | TAKES(TYPE))
 
 const struct command command_table[] = {
@@ -21,14 +22,13 @@ const struct command command_table[] = {
      "nothing changes on the servers. A catalog of the same cluster is brought up to date."},
 
     {"table add", "TABLE... (--key COLUMN | --reference | --local)", 1, MANY, NAMES,
-     TAKES(KEY_COLUMN) | TAKES(REFERENCE) | TAKES(LOCAL) | TAKES(DRY_RUN) | TAKES(MAX_PAUSE) |
-         TAKES(YES),
-     run_table_add, "register tables",
+     TAKES(KEY_COLUMN) | TAKES(REFERENCE) | TAKES(LOCAL) | LOCKING, run_table_add,
+     "register tables",
      "Names are spelt as in SQL. Rows with equal keys are always on the same shard. A table that\n"
      "is not registered arrives empty on a new shard."},
     {"table list", "", 0, 0, NAMES, 0, run_table_list, "list the registered tables", NULL},
-    {"table remove", "TABLE...", 1, MANY, NAMES, TAKES(DRY_RUN) | TAKES(YES), run_table_remove,
-     "unregister tables", "Takes their guards off. No row is deleted."},
+    {"table remove", "TABLE...", 1, MANY, NAMES, LOCKING, run_table_remove, "unregister tables",
+     "Takes their guards off. No row is deleted."},
     {"table suggest", "COLUMN", 1, 1, NAMES, 0, run_table_suggest,
      "suggest how to register the tables",
      "Follows the foreign keys from the tables that have COLUMN, and prints the commands to run."},
@@ -43,7 +43,7 @@ const struct command command_table[] = {
      run_remove, "move a shard's rows to the others, and remove it",
      "Its database keeps the emptied tables, and redirects routers that have not heard yet."},
     {"shard set", "NAME [--dsn DSN] [--replica DSN]...", 1, 1, NAMES,
-     TAKES(DSN) | TAKES(REPLICA) | TAKES(NO_REPLICAS) | TAKES(DRY_RUN) | TAKES(YES), run_shard_set,
+     TAKES(DSN) | TAKES(REPLICA) | TAKES(NO_REPLICAS) | LOCKING, run_shard_set,
      "give a shard a new address, or replicas",
      "The old address need not answer, and a change may be open. The replicas that are given\n"
      "replace the list. Running routers learn of both."},
@@ -67,8 +67,7 @@ const struct command command_table[] = {
      TAKES(KEY) | TAKES(ALL) | TAKES(WRITE_REFERENCE) | KEYS | TAKES(CSV), run_sql_command,
      "run a statement on one shard, on all, or on reference tables",
      "With --all, a read sees each row once, and a write reaches every shard or none."},
-    {"ddl", "(SQL | --file FILE)", 0, 1, TEXTS,
-     TAKES(FILE) | TAKES(DRY_RUN) | TAKES(MAX_PAUSE) | TAKES(YES), run_ddl,
+    {"ddl", "(SQL | --file FILE)", 0, 1, TEXTS, TAKES(FILE) | LOCKING, run_ddl,
      "change the schema on every shard",
      "A change that fails on any shard changes none. `resume` finishes one that was killed."},
     {"load", "TABLE FILE", 2, 2, NAMES,
@@ -78,7 +77,7 @@ const struct command command_table[] = {
      "A header line names the columns. The file \"-\" is stdin. If a row is bad, nothing is "
      "loaded."},
     {"ids list", "", 0, 0, NAMES, 0, run_ids_list, "show how many ids each shard has left", NULL},
-    {"ids refill", "[SEQUENCE]...", 0, MANY, NAMES, TAKES(DRY_RUN) | TAKES(YES), run_ids_refill,
+    {"ids refill", "[SEQUENCE]...", 0, MANY, NAMES, LOCKING, run_ids_refill,
      "give more ids to shards that are running out", NULL},
 
     {"route", "KEY...", 1, MANY, TEXTS, KEYS, run_route, "print each key's token and shard",
@@ -91,7 +90,7 @@ const struct command command_table[] = {
      "The preflight that every change runs, on its own. Exits with 1 if it finds a problem."},
     {"verify", "", 0, 0, NAMES, 0, run_verify, "audit every row, guard and schema",
      "Reads all registered tables on every shard. Exits with 1 if it finds a problem."},
-    {"upgrade", "", 0, 0, NAMES, TAKES(DRY_RUN) | TAKES(YES), run_upgrade,
+    {"upgrade", "", 0, 0, NAMES, LOCKING, run_upgrade,
      "bring the catalog and every shard to this release's formats",
      "The application keeps running, and a change may be open. If it is stopped, or a shard does\n"
      "not answer, run it again. An older shardctl cannot change the cluster afterwards."},

@@ -32,6 +32,21 @@ CALL shardring.define('arrival_epoch', shardring.arrival_epoch());
 CALL shardring.define('revision', shardring.revision());
 CALL shardring.define('is_split', shardring.is_split());
 
+-- While this is on, every routed transaction passes the turnstile, as those on leaving keys do. An
+-- operator that was killed may leave it on, so each change of the tokens or the map turns it off.
+CALL shardring.define('is_pausing', false);
+CALL shardring.permit('shardring.is_pausing()', 'PUBLIC');
+
+CREATE OR REPLACE PROCEDURE shardring.set_pausing(pausing bool)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    LOCK shardring.cluster IN EXCLUSIVE MODE;
+    IF pausing <> shardring.is_pausing() THEN
+        CALL shardring.define('is_pausing', pausing);
+    END IF;
+END $$;
+CALL shardring.permit('shardring.set_pausing(bool)', 'CURRENT_USER');
+
 -- Puts tokens into one of the sets, or with NULL into none, and takes them out of the others.
 CREATE OR REPLACE PROCEDURE shardring.assign(tokens int8multirange, token_set text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -41,6 +56,7 @@ DECLARE
     after    int8multirange;
 BEGIN
     LOCK shardring.cluster IN EXCLUSIVE MODE;
+    CALL shardring.set_pausing(false);
     FOREACH each_set IN ARRAY '{settled,leaving,arriving}'::text[] LOOP
         EXECUTE format('SELECT shardring.%I()', each_set) INTO before;
         after := CASE WHEN each_set = token_set THEN before + tokens ELSE before - tokens END;
@@ -62,6 +78,7 @@ BEGIN
     IF new_revision <= shardring.revision() THEN
         RETURN;
     END IF;
+    CALL shardring.set_pausing(false);
     UPDATE shardring.cluster SET map = new_map
     RETURNING jsonb_array_length(map -> 'shards') <> 1 OR map #>> '{shards,0,name}' <> shard
          INTO split;

@@ -26,6 +26,25 @@ BEGIN
 END $$;
 CALL shardring.permit('shardring.is_mover()', 'PUBLIC');
 
+-- Waits out a pause, and keeps the next from beginning until the caller's transaction ends.
+--
+-- The operator bounds this wait, so the caller's timeouts must not end it. A statement_timeout
+-- cannot be lifted once it runs, but it fires only once. It is told from a cancel by the time.
+CREATE OR REPLACE FUNCTION shardring.pass_turnstile() RETURNS void
+LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+BEGIN
+    LOCK shardring.turnstile IN ACCESS SHARE MODE;
+EXCEPTION WHEN query_canceled THEN
+    IF pg_catalog.current_setting('statement_timeout') OPERATOR(pg_catalog.=) '0'
+       OR (pg_catalog.clock_timestamp() OPERATOR(pg_catalog.-) pg_catalog.statement_timestamp())
+          OPERATOR(pg_catalog.<)
+          (pg_catalog.current_setting('statement_timeout')::interval OPERATOR(pg_catalog.*) 0.5) THEN
+        RAISE;
+    END IF;
+    LOCK shardring.turnstile IN ACCESS SHARE MODE;
+END $$;
+CALL shardring.permit('shardring.pass_turnstile()', 'PUBLIC');
+
 -- Whether this shard serves a token to a caller whose ring has that epoch. If the token is
 -- leaving, it cannot be cut over until the caller's transaction ends.
 CREATE OR REPLACE FUNCTION shardring.admits(token int8, epoch int8) RETURNS bool
@@ -35,7 +54,7 @@ BEGIN
         IF pg_catalog.pg_is_in_recovery() THEN
             RETURN false; -- a lock on a standby would stall its replay
         END IF;
-        LOCK shardring.turnstile IN ACCESS SHARE MODE;
+        PERFORM shardring.pass_turnstile();
         -- The wait may have been for the cutover, so look again.
         RETURN token OPERATOR(pg_catalog.<@) shardring.leaving()
             OR token OPERATOR(pg_catalog.<@) shardring.settled();
@@ -49,11 +68,9 @@ CALL shardring.permit('shardring.admits(int8, int8)', 'PUBLIC');
 -- For messages. A transaction's snapshot may hold a ring from before the cutover.
 CREATE OR REPLACE FUNCTION shardring.describe_owner(token int8) RETURNS text
 LANGUAGE sql STABLE
-RETURN (SELECT CASE WHEN r.shard = c.shard THEN format('a shard other than "%s"', c.shard)
-                    ELSE format('shard "%s", not to "%s"', r.shard, c.shard) END
-          FROM shardring.ring r, shardring.own c
-         WHERE r.token >= describe_owner.token
-         ORDER BY r.token LIMIT 1);
+RETURN (SELECT CASE WHEN owner = c.shard THEN format('a shard other than "%s"', c.shard)
+                    ELSE format('shard "%s", not to "%s"', owner, c.shard) END
+          FROM shardring.own c, shardring.owner_of(token) AS owner);
 CALL shardring.permit('shardring.describe_owner(int8)', 'PUBLIC');
 
 -- The first statement of every routed transaction. Returns the revision of this shard's map.
@@ -62,8 +79,11 @@ CREATE OR REPLACE FUNCTION shardring.enter(token int8, epoch int8) RETURNS int8
 LANGUAGE plpgsql AS $$
 BEGIN
     IF token OPERATOR(pg_catalog.<@) shardring.settled()
-       AND pg_catalog.isempty(shardring.arriving()) THEN
+       AND (pg_catalog.isempty(shardring.arriving()) AND NOT shardring.is_pausing()) THEN
         RETURN shardring.revision();
+    END IF;
+    IF shardring.is_pausing() AND NOT pg_catalog.pg_is_in_recovery() THEN
+        PERFORM shardring.pass_turnstile();
     END IF;
     IF (token OPERATOR(pg_catalog.=) 4294967296 OR shardring.admits(token, epoch)) IS NOT TRUE THEN
         RAISE 'token % belongs to %', token, shardring.describe_owner(token)

@@ -39,7 +39,7 @@ const struct option options[OPTION_COUNT] = {
     [OPTION_REPORT] = {"report", "FILE", "write the plan as an HTML page too"},
     [OPTION_JOBS] = {"jobs", "N", "copy from up to N shards at once (1)"},
     [OPTION_MAX_RATE] = {"max-rate", "RATE", "copy at most this much a second, such as 20MB"},
-    [OPTION_MAX_PAUSE] = {"max-pause", "TIME", "the longest that a moving key may wait (500ms)"},
+    [OPTION_MAX_PAUSE] = {"max-pause", "TIME", "the longest that the application waits (500ms)"},
     [OPTION_KEEP_SOURCE] = {"keep-source", NULL, "stop before the purge, which `resume` runs"},
     [OPTION_ALLOW_PARTED_ROWS] = {"allow-parted-rows", NULL,
                                   "go on although foreign keys will cross shards"},

@@ -1,0 +1,54 @@
+/*
+ * A pause: the time for which shardctl asks for or holds a lock that the application waits behind.
+ * It may take several tries. This decides how long each waits for its lock, and when the next
+ * comes.
+ *
+ *     pause_connect, BEGIN, pause_begin, the work under lock_timeout = lock_wait, COMMIT,
+ *     watchdog_finish; then pause_end, or if pause_gave_way, pause_rest and all of it again
+ */
+#pragma once
+
+#include "migrations/shard/waiting.h"
+#include "migrations/shard/watchdog.h"
+
+struct pause {
+    struct blocker_sink sink;
+    const char *subject; /* what is locked, for messages */
+    int64_t lock_wait;   /* for the next try; all times are milliseconds */
+
+    /* The caller may set these. */
+    int64_t work; /* expected, once the lock is granted */
+    /* Called now and then during a long rest, with the sink's context. */
+    bool (*meanwhile)(void *context, shardring_error **error);
+
+    int64_t drain; /* how long the last try would have had to wait for its lock */
+    bool told;     /* the sink has heard of a wait */
+
+    /* Since max_pause was first seen to be too short. */
+    int misfits;
+    int64_t misfit_since;
+    int64_t enough; /* a max_pause that would do */
+    char obstacle[400], remedy[120];
+};
+
+struct pause pause_new(struct blocker_sink sink, const char *subject);
+/* Gives the session a watchdog, unless it has one. */
+MUST_CHECK bool pause_connect(const struct pause *pause, struct session *session,
+                              shardring_error **error);
+/* Has the session's open transaction ended before anyone has waited for it for max_pause. */
+MUST_CHECK bool pause_begin(const struct pause *pause, struct session *session,
+                            enum counting counting, shardring_error **error);
+/* Whether a try failed only because the application was in its way, or would have suffered. */
+bool pause_gave_way(const shardring_error *failure, const struct verdict *verdict);
+/*
+ * Waits for the transactions that were in the way of a try, and sets the next lock_wait by how long
+ * they took. Tells the sink who they are, or which max_pause would be enough.
+ */
+MUST_CHECK bool pause_rest(struct pause *pause, struct session *session,
+                           const struct verdict *verdict, shardring_error **error);
+/* Fails, with the same advice, once max_pause has been too short for retry_time. */
+MUST_CHECK bool pause_may_go_on(const struct pause *pause, shardring_error **error);
+/* Tells the sink that the wait is over. */
+void pause_end(const struct pause *pause);
+
+int64_t pause_longest_lock_wait(const struct pause *pause);
