@@ -20,7 +20,7 @@ enum {
 
 /* Round trips to the source and to the target: within the pause, and in a whole move of few rows.
  */
-enum { PAUSE_TO_SOURCE = 3, PAUSE_TO_TARGET = 1, MOVE_TO_SOURCE = 100, MOVE_TO_TARGET = 100 };
+enum { PAUSE_TO_SOURCE = 3, PAUSE_TO_TARGET = 1, MOVE_TO_SOURCE = 200, MOVE_TO_TARGET = 200 };
 enum { PAUSE_WORK_MS = 2 }; /* a short last round, and two commits */
 
 /* The shortest of a few, since a busy host only ever adds to it. */

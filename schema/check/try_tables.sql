@@ -1,6 +1,6 @@
 -- Attempts at what a move does to each table and partition. $2 says that the shard is new, and so
 -- has its reference and local tables emptied too. tables.sql reports the missing privileges.
-WITH leaf AS (
+WITH RECURSIVE leaf AS (
     SELECT p.*, p.oid::regclass AS name, c.relreplident
       FROM part p JOIN pg_class c ON c.oid = p.oid AND c.relkind = 'r'
      WHERE has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'DELETE')
@@ -18,6 +18,15 @@ computed(oid, object, expression, condition) AS (
            NULL
       FROM leaf l JOIN pg_attribute a ON a.attrelid = l.oid AND a.attgenerated = 's'
       JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
+),
+-- The types that hold a domain from whose NOT VALID constraint the operator cannot exempt itself.
+unexempt(type, domain) AS (
+    SELECT y.oid, y.oid::regtype FROM pg_constraint c JOIN pg_type y ON y.oid = c.contypid
+     WHERE NOT c.convalidated AND NOT pg_has_role(y.typowner, 'USAGE')
+    UNION
+    SELECT y.oid, u.domain FROM unexempt u, pg_type y
+     WHERE u.type IN (y.typbasetype, y.typelem)
+        OR y.typrelid IN (SELECT attrelid FROM pg_attribute WHERE atttypid = u.type)
 ),
 attempt(root, step, name, severity, message, hint, statements) AS (
     SELECT root, 1, name, 'problem', format('role %I cannot query table %s', current_user, name),
@@ -50,5 +59,14 @@ attempt(root, step, name, severity, message, hint, statements) AS (
                   CASE WHEN EXISTS (SELECT FROM pg_rewrite WHERE ev_class = leaf.oid)
                        THEN 'SET LOCAL session_replication_role = replica; ' END, name)
       FROM leaf WHERE role = 'sharded' OR $2::bool
+    UNION ALL
+    SELECT root, 4, name, 'move',
+           format('values of column %s.%I break a constraint of domain %s', name, attname, domain),
+           format('Only its owner can let them move. As a superuser: ALTER DOMAIN %s OWNER TO %I;',
+                  domain, current_user),
+           format('DECLARE attempt CURSOR FOR SELECT %I::text::%s FROM ONLY %s;'
+                  'SET LOCAL search_path TO DEFAULT; MOVE ALL attempt',
+                  attname, format_type(atttypid, -1), name)
+      FROM unexempt JOIN pg_attribute ON atttypid = type JOIN leaf ON leaf.oid = attrelid
 )
 SELECT severity, message, root::text, hint, statements FROM attempt ORDER BY root, step, name::text
