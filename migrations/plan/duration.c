@@ -135,6 +135,17 @@ static void recall_rate(struct cluster *cluster, struct pace *pace)
         pace->rate = 1 + llround(1000 * (double)bytes / (double)milliseconds);
 }
 
+/* The copy of each table that has rows takes one more round trip to the target. */
+static double count_tables(const struct proposal *proposal, size_t move)
+{
+    const size_t tables = proposal->cluster->map->table_count;
+    double count = 0;
+
+    for (size_t i = 0; i < tables; i++)
+        count += proposal->estimate.tables[move * tables + i].rows > 0;
+    return count;
+}
+
 struct pace duration_forecast(const struct proposal *proposal)
 {
     const struct config *config = proposal->cluster->config;
@@ -147,8 +158,9 @@ struct pace duration_forecast(const struct proposal *proposal)
 
         work_add(&work, proposal->target->shards[move->source].name,
                  proposal->estimate.moves[i].bytes);
-        round_trips_ms += MOVE_TO_SOURCE * proposal->round_trips[move->source] +
-                          MOVE_TO_TARGET * proposal->round_trips[move->target];
+        round_trips_ms +=
+            MOVE_TO_SOURCE * proposal->round_trips[move->source] +
+            (MOVE_TO_TARGET + count_tables(proposal, i)) * proposal->round_trips[move->target];
     }
 
     struct pace pace = {.rate = DEFAULT_RATE, .jobs = work_jobs(&work, config)};

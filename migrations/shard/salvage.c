@@ -22,7 +22,7 @@ static bool set_aside(const struct salvage *salvage, struct session *keeper,
                              shape->table->name, condition, salvage->reason, take ? "t" : "f"),
                       error);
 
-    return ddl && session_run(keeper, format(arena, "%s", ddl), NULL, error);
+    return ddl && session_runf(keeper, error, "%s%s", sql_shard_row_path, ddl);
 }
 
 bool salvage_take(const struct salvage *salvage, struct session *keeper, shardring_error **error)

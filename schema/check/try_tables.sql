@@ -68,5 +68,23 @@ attempt(root, step, name, severity, message, hint, statements) AS (
                   'SET LOCAL search_path TO DEFAULT; MOVE ALL attempt',
                   attname, format_type(atttypid, -1), name)
       FROM unexempt JOIN pg_attribute ON atttypid = type JOIN leaf ON leaf.oid = attrelid
+    UNION ALL
+    -- The target computes a stored column again, and a users' function may only claim IMMUTABLE.
+    SELECT root, 5, name, 'move', format('a move would change column %s.%I', name, attname),
+           format('Make it a plain column: ALTER TABLE %s ALTER %I DROP EXPRESSION; or mend its '
+                  'function, and update the rows.', root::regclass, attname),
+           format($sql$DECLARE attempt CURSOR FOR SELECT FROM ONLY %s
+                         WHERE %I::text COLLATE "C" IS DISTINCT FROM (%s)::%s::text;
+                       SET LOCAL search_path TO DEFAULT;
+                       DO 'DECLARE rows pg_catalog.refcursor := ''attempt''; BEGIN MOVE rows;
+                           IF FOUND THEN
+                               RAISE ''Its expression no longer gives the stored values.'';
+                           END IF; END'$sql$,
+                  name, attname, pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod))
+      FROM leaf JOIN pg_attribute a ON attrelid = leaf.oid AND attgenerated = 's'
+      JOIN pg_attrdef d ON (adrelid, adnum) = (attrelid, attnum)
+     WHERE EXISTS (SELECT FROM pg_depend JOIN pg_proc f ON (f.tableoid, f.oid) = (refclassid, refobjid)
+                     JOIN pg_language l ON l.oid = f.prolang AND l.lanname <> 'c'
+                    WHERE (classid, objid) = (d.tableoid, d.oid))
 )
 SELECT severity, message, root::text, hint, statements FROM attempt ORDER BY root, step, name::text

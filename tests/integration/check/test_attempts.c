@@ -42,7 +42,7 @@ static void table_that_takes_no_delete_is_refused_on_either_end(void **state)
     testbed_add(bed, "b");
 }
 
-static void index_that_only_the_application_can_compute_is_refused(void **state)
+static void what_a_move_cannot_compute_again_is_refused(void **state)
 {
     (void)state;
     struct testbed *bed = testbed_new();
@@ -53,10 +53,18 @@ static void index_that_only_the_application_can_compute_is_refused(void **state)
                        "CREATE TABLE u (k int PRIMARY KEY,"
                        "                v text GENERATED ALWAYS AS (salted(k)) STORED);"
                        "SET app.salt = x; INSERT INTO t VALUES (1); INSERT INTO u VALUES (1)");
-    shardctl_ok(bed, "table", "add", "t", "u", "--key", "k");
+    database_define(
+        testbed_shard(bed, "a"),
+        "CREATE FUNCTION stamp() RETURNS text IMMUTABLE RETURN clock_timestamp();"
+        "CREATE FUNCTION half(k int) RETURNS numeric IMMUTABLE RETURN k / 2.0;"
+        "CREATE TABLE w (k int PRIMARY KEY, h numeric(5, 1) GENERATED ALWAYS AS (half(k))"
+        "    STORED, v text GENERATED ALWAYS AS (stamp()) STORED);"
+        "INSERT INTO w VALUES (1)");
+    shardctl_ok(bed, "table", "add", "t", "u", "w", "--key", "k");
     expect_problems(findings_of(1, bed, "check"),
                     CAUSES({"cannot compute index public.salty", "salted", NULL},
-                           {"cannot compute column public.u.v", "app.salt", NULL}));
+                           {"cannot compute column public.u.v", "app.salt", NULL},
+                           {"would change column public.w.v", "no longer", "DROP EXPRESSION"}));
 }
 
 static void equal_hashes_are_no_conflict_and_equal_values_are(void **state)
@@ -141,7 +149,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(table_that_takes_no_delete_is_refused_on_either_end),
-        TEST(index_that_only_the_application_can_compute_is_refused),
+        TEST(what_a_move_cannot_compute_again_is_refused),
         TEST(equal_hashes_are_no_conflict_and_equal_values_are),
         TEST(role_that_may_only_use_a_set_statement_can_move),
         TEST(plan_gives_the_pause_and_refuses_one_that_cannot_fit),
