@@ -17,9 +17,12 @@ DECLARE
 BEGIN
     IF path IS NULL THEN
         SET LOCAL search_path TO DEFAULT;
-        SELECT CASE WHEN source OPERATOR(pg_catalog.=) 'configuration file' THEN setting
-                    ELSE boot_val END
-          INTO path FROM pg_catalog.pg_settings WHERE name OPERATOR(pg_catalog.=) 'search_path';
+        path := pg_catalog.current_setting('search_path');
+        IF path OPERATOR(pg_catalog.<>) '"$user", public' THEN -- pg_settings is slow
+            SELECT CASE WHEN source OPERATOR(pg_catalog.=) 'configuration file' THEN setting
+                        ELSE boot_val END
+              INTO path FROM pg_catalog.pg_settings WHERE name OPERATOR(pg_catalog.=) 'search_path';
+        END IF;
         SET LOCAL search_path = pg_catalog, pg_temp;
     END IF;
     RETURN concat_ws(', ', 'pg_catalog', nullif(btrim(path), ''), 'pg_temp');
