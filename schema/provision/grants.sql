@@ -1,6 +1,7 @@
 -- Who owns this database's objects and who may use them, as JSON for grant_differences.sql.
 -- The operators $1 count as one role, whose canonical name is ''. $2 says whether MAINTAIN counts.
--- The schemas $3 are left out, but for the grants on one that holds an extension.
+-- The provider's schemas $3 are left out, but for the grants on one that holds an extension. So are
+-- the default privileges of their owners.
 --
 -- A privilege is listed only where it differs from what the object started with, so the order of
 -- an ACL plays no part, nor whether it is spelt out.
@@ -71,6 +72,8 @@ list(kind, name, origin, owner, columns, acl, start) AS (
                 THEN acldefault(translate(defaclobjtype::text, 'S', 's')::"char", defaclrole) END
       FROM pg_default_acl LEFT JOIN pg_namespace n ON n.oid = defaclnamespace
      WHERE coalesce(nspname, '') <> ALL ($3 || 'shardring'::name)
+       AND defaclrole NOT IN (SELECT nspowner FROM pg_namespace
+                               WHERE nspname = ANY ($3) AND NOT pg_has_role(nspowner, 'MEMBER'))
 ),
 entry AS (
     SELECT l.kind, l.name, l.origin, l.owner, e.grantee, e.privilege_type || columns AS privilege,

@@ -9,6 +9,9 @@ WITH RECURSIVE operator(name) AS (
 named(oid) AS (
     SELECT refobjid FROM pg_shdepend JOIN pg_database d ON d.oid = dbid
      WHERE d.datname = current_database() AND refclassid = 'pg_authid'::regclass
+       AND CASE WHEN NOT EXISTS (TABLE provider_schema) THEN true
+                ELSE (SELECT coalesce(schema, name, '') FROM pg_identify_object(classid, objid, 0))
+                     NOT IN (SELECT quote_ident(nspname) FROM provider_schema) END
     UNION
     SELECT r.oid FROM named JOIN pg_auth_members m ON m.roleid = named.oid
       JOIN pg_roles r ON r.oid = m.member AND NOT r.rolsuper AND NOT r.rolcreaterole

@@ -255,6 +255,7 @@ static void what_the_provider_owns_is_left_alone(void **state)
     provide(above(bed, "b"),
             "CREATE TYPE \"Auth\".level AS ENUM ('one', 'two'); CREATE SEQUENCE \"Auth\".later;"
             "GRANT SELECT ON \"Auth\".tokens TO app_user;"
+            "ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO app_user;"
             "ALTER TABLE \"Auth\".tokens ENABLE ROW LEVEL SECURITY");
     assert_lacks(testbed_add(bed, "b")->err, "unregistered");
     assert_int_equal(query_integer(above(bed, "b"), "SELECT nextval('\"Auth\".messages_id_seq')"),
