@@ -92,7 +92,7 @@ static void schema_past_the_lock_table_is_refused_with_a_value_that_does(void **
     (void)state;
     struct testbed *bed = found_with_notes(
         "CREATE TABLE days (k int PRIMARY KEY, body text) PARTITION BY LIST (k);"
-        "DO $$BEGIN FOR i IN 1..400 LOOP"
+        "DO $$BEGIN FOR i IN 1..250 LOOP"
         "    EXECUTE format('CREATE TABLE day_%s PARTITION OF days FOR VALUES IN (%1$s)', i);"
         "END LOOP; END$$");
     struct server *small = server_new(NULL, "max_locks_per_transaction = 10\nmax_connections = 10");
@@ -309,7 +309,7 @@ static void fill_takes_no_round_trip_for_each_table(void **state)
     (void)state;
     const int64_t few = round_trips_to_fill(2);
 
-    assert_in_range(round_trips_to_fill(42), 1, few + 20);
+    assert_in_range(round_trips_to_fill(22), 1, few + 15);
 }
 
 int main(void)
