@@ -20,3 +20,4 @@
 #define LOCK_EXEMPTION "1397902919, 9"
 
 /* migrations/watch/probe.h has two more, which only mark sessions and keep nobody out. */
+/* schema/shard/watchdog.sql has another such mark, whose first number is 1397902922. */
