@@ -5,7 +5,8 @@ DECLARE
 BEGIN
     FOREACH name IN ARRAY '{shardring.reserve_to_abort,shardring.reserve_to_close}'::text[] LOOP
         IF to_regclass(name) IS NULL THEN
-            EXECUTE format('CREATE UNLOGGED TABLE %s (filler char(1000)) WITH (fillfactor = 10)', name);
+            EXECUTE format('CREATE UNLOGGED TABLE %s (filler char(1000)) WITH (fillfactor = 10)',
+                           name);
             CALL shardring.seal(name::regclass, 'CURRENT_USER');
         END IF;
         IF pg_relation_size(name::regclass) = 0 THEN

@@ -7,13 +7,16 @@ time_the_copy() {
         echo "$line"
         case $line in
         *'copying rows') copy_began=$(date +%s.%N) ;;
-        *'copying changed rows') echo "$copy_began $(date +%s.%N)" | awk '{ print $2 - $1 }' >>copy ;;
+        *'copying changed rows')
+            echo "$copy_began $(date +%s.%N)" | awk '{ print $2 - $1 }' >>copy
+            ;;
         esac
     done
 }
 
 hand_over() {
-    "$build/shardctl" add b "service=$target" --keep-source </dev/null 2>&1 | time_the_copy >move.log
+    "$build/shardctl" add b "service=$target" --keep-source </dev/null 2>&1 |
+        time_the_copy >move.log
     tokens=$(sql db2 --command='SELECT shardring.settled()')
     [ "$tokens" != '{}' ] || { cat move.log >&2 && exit 1; }
 }
@@ -32,7 +35,8 @@ measure() {
         found_cluster "${ROWS:-3000000}"
         shardctl shard set a --dsn "service=$source"
         timed move hand_over
-        sql db2 --command='CREATE TABLE piped (LIKE accounts INCLUDING INDEXES)' --command=CHECKPOINT
+        sql db2 --command='CREATE TABLE piped (LIKE accounts INCLUDING INDEXES)' \
+            --command=CHECKPOINT
         timed pipe pipe_rows
     done
     report "the copy, with the $1 30 ms away, over a pipe" s copy pipe 'ours / base' '<= 3'
