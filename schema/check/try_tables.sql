@@ -55,9 +55,11 @@ attempt(root, step, name, severity, message, hint, statements) AS (
                 ELSE format('A move deletes rows on both shards. If a publication is the cause, '
                             'let it publish every column, generated ones too; or: ALTER TABLE %s '
                             'REPLICA IDENTITY USING INDEX ...;', name) END,
+           -- The replica role turns rules off. try_server.sql reports it if that is not allowed.
            format('%sEXPLAIN DELETE FROM ONLY %s',
                   CASE WHEN EXISTS (SELECT FROM pg_rewrite WHERE ev_class = leaf.oid)
-                       THEN 'SET LOCAL session_replication_role = replica; ' END, name)
+                       THEN 'DO $$ BEGIN SET LOCAL session_replication_role = replica; '
+                            'EXCEPTION WHEN insufficient_privilege THEN END $$; ' END, name)
       FROM leaf WHERE role = 'sharded' OR $2::bool
     UNION ALL
     SELECT root, 4, name, 'move',
