@@ -1,7 +1,7 @@
 /*
  * Making the target's rows equal the source's, for all that the log names. The statements go out
  * in pipelines, so a round waits twice for the source and once for the target, however many
- * partitions were written.
+ * partitions were written. Only each further window of changes waits for the source again.
  */
 #include "migrations/move/internal.h"
 
@@ -163,8 +163,10 @@ static bool receive_answer(struct shipment *shipment, shardring_error **error)
 {
     const char *table = shipment->tables[shipment->answered++];
 
-    return session_receive(shipment->target, error) ||
-           (table && error_context(error, "table %s", table));
+    if (session_receive(shipment->target, error))
+        return true;
+    return table && error && shardring_error_code(*error) == SHARDRING_SQL &&
+           error_context(error, "cannot copy changes to %s", table);
 }
 
 /* Notes a statement that libpq has `taken` for the target, and reads the answers that are there. */

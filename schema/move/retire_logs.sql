@@ -1,4 +1,5 @@
 -- Unless some move's tokens are leaving, stops all logging and lists the logs, to be dropped.
+-- Each mark has made one; in format 1, one for each table.
 DO $$
 DECLARE
     note regproc;

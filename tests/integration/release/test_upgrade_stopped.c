@@ -191,6 +191,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST_CASE("add_without_a_schema_yet_is_resumed", add_that_was_killed_is_resumed, "schema"),
+        TEST_CASE("add_with_old_logs_is_resumed", add_that_was_killed_is_resumed, "catch-up"),
         TEST_CASE("add_that_is_armed_is_aborted", add_that_was_killed_is_aborted, "cut-over"),
         TEST_CASE("add_that_is_cut_over_is_resumed", add_that_was_killed_is_resumed, "settle"),
         TEST(add_that_was_killed_at_any_step_is_resumed_or_aborted),
