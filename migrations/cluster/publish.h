@@ -11,8 +11,9 @@ enum publish_rule {
 };
 
 /*
- * It goes in the map's order, because set_address.c relies on the first shard to have the newest
- * map. `store` may be NULL. Otherwise it runs in place of install_map, to store more with the map.
+ * The first shard gets it first, because set_address.c relies on that one to have the newest map.
+ * The rest get it at once. `store` may be NULL. Otherwise it runs in place of install_map, to store
+ * more with the map.
  */
 MUST_CHECK bool publish_map(struct cluster *cluster, enum publish_rule rule, shard_work *store,
                             void *context, shardring_error **error);

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "migrations/cluster/each_shard.h"
 #include "schema/sql.h"
 
 enum { RECORD_IS_CLOSED, RECORD_TEXT };
@@ -30,10 +31,36 @@ bool attempt_fail(struct write *write, struct write_part *part)
     return false;
 }
 
+typedef bool part_work(struct write *write, struct write_part *part, shardring_error **error);
+
+struct each_part {
+    struct write *write;
+    part_work *work;
+};
+
+static bool work_on_part(void *context, struct session *session, uint32_t index,
+                         shardring_error **error)
+{
+    const struct each_part *each = context;
+
+    (void)index; /* a write may leave out lost shards */
+    for (size_t i = 0; i < each->write->count; i++)
+        if (each->write->parts[i].session == session &&
+            strcmp(each->write->parts[i].shard, session->shard) == 0)
+            return each->work(each->write, &each->write->parts[i], error);
+    return true;
+}
+
+/* On all parts that are connected, at once. */
+static bool work_on_parts(struct write *write, part_work *work, shardring_error **error)
+{
+    return each_shard_work(write->cluster, SHARDS_CONNECTED_MEMBERS, DEADLINE_NONE, work_on_part,
+                           &(struct each_part){write, work}, error);
+}
+
 static bool read_record(struct write *write, struct write_part *part, shardring_error **error)
 {
-    if (!(part->session = cluster_session(write->cluster, part->shard, error)) ||
-        !session_run(part->session, sql_data_read_record, PARAMS(write->id_text), error))
+    if (!session_run(part->session, sql_data_read_record, PARAMS(write->id_text), error))
         return false;
 
     const PGresult *row = part->session->result;
@@ -57,11 +84,13 @@ static bool read_record(struct write *write, struct write_part *part, shardring_
 bool attempt_read_records(void *context, shardring_error **error)
 {
     struct write *write = context;
+    size_t connected = 0;
 
-    for (size_t i = 0; i < write->count; i++)
-        if (!read_record(write, &write->parts[i], error))
-            return false;
-    return true;
+    for (struct write_part *part = write->parts; connected < write->count; connected++, part++)
+        if (!(part->session = cluster_session(write->cluster, part->shard, error)))
+            break;
+    /* Even if a shard is down, the others may show that the write is decided. */
+    return work_on_parts(write, read_record, error) && connected == write->count;
 }
 
 bool attempt_store_record(const struct write *write, const struct write_part *part,
@@ -152,16 +181,24 @@ static bool commit_parts(struct write *write, shardring_error **error)
     return all;
 }
 
-/* Frees all the locks first. Then each session has the operator's settings again, or is closed. */
+/* Frees the locks. Then the session has the operator's settings again, or is closed. */
+static bool close_part(struct write *write, struct write_part *part, shardring_error **error)
+{
+    (void)write;
+    (void)error;
+    if (!part->open)
+        return true;
+    session_rollback(part->session);
+    if (part->session->connection && !attempt_restore_settings(part->session, NULL))
+        session_lose(part->session, NULL);
+    return true;
+}
+
 static void close_parts(struct write *write)
 {
+    (void)!work_on_parts(write, close_part, NULL);
     FOR_EACH_PART(part, write)
-        session_rollback(part->session);
-    FOR_EACH_PART(part, write) {
-        if (part->session->connection && !attempt_restore_settings(part->session, NULL))
-            session_lose(part->session, NULL);
         part->open = false;
-    }
 }
 
 bool attempt_transact(struct write *write, shardring_error **error)

@@ -1,4 +1,6 @@
 /* shardctl's waits end, and its locks are let go, whoever goes silent. */
+#include <stdlib.h>
+
 #include "migrations/cluster/each_shard.h"
 #include "tests/support/cluster/testbed.h"
 #include "tests/support/link.h"
@@ -37,7 +39,6 @@ static struct stage two_shards(void)
     testbed_add(stage.bed, "b");
     stage.a = as_operator(testbed_shard(stage.bed, "a"));
     stage.b = as_operator(testbed_shard(stage.bed, "b"));
-    run_sql(stage.b, "ALTER TABLE tags ENABLE ALWAYS TRIGGER gate");
     return stage;
 }
 
@@ -66,7 +67,7 @@ static const char *impatient(void)
 {
     const char *path = text_of("%s/impatient.ini", scratch_directory());
 
-    file_write(path, "[router]\nconnect_timeout = 750ms\n");
+    file_write(path, "[router]\nconnect_timeout = 750ms\n[move]\nretry_time = 1s\n");
     return path;
 }
 
@@ -97,6 +98,7 @@ static void locks_are_let_go_during_a_silence_and_the_work_is_done_after_it(void
     assert_int_equal(total(&stage, "SELECT sum(n) FROM items"), 20);
 
     /* The library makes a reference write, and waits in its own way. */
+    run_sql(stage.b, "ALTER TABLE tags ENABLE ALWAYS TRIGGER gate");
     run = held_at_gate(&stage, stage.b, LIST("--config", impatient(), "load", "tags", "-"),
                        "id\n1\n");
     link_freeze_open(stage.link);
@@ -222,6 +224,79 @@ static void proxies_and_the_databases_time_limits_do_not_stop_it(void **state)
     assert_int_equal(query_integer(as_operator(a), "SELECT max(n) FROM items"), 0);
 }
 
+/* If the logins went one after another, c's would wait for b's, which has no time limit here. */
+static void shards_are_logged_in_to_at_once(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+    const char *patient = text_of("%s/patient.ini", scratch_directory());
+
+    testbed_found(bed, "CREATE TABLE unused ()");
+    struct link *link = testbed_behind_link(bed, "b", 0);
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "c", testbed_dsn(bed, "c"));
+    file_write(patient, "[router]\nconnect_timeout = 0\n");
+    link_freeze(link);
+
+    struct process *run = shardctl_start(bed, "--config", patient, "status");
+    await_true(as_operator(testbed_shard(bed, "c")),
+               "SELECT count(*) > 0 FROM pg_stat_activity WHERE datname = current_database()"
+               " AND application_name ~ 'pid %d '",
+               (int)run->pid);
+    link_thaw(link);
+    process_expect(run, 0);
+}
+
+/* Shard b goes silent after more and more bytes, until the command no longer needs that many. */
+static void every_command_ends_and_names_the_silent_shard(void **state)
+{
+    (void)state;
+    if (!getenv("SOAK"))
+        test_skip("it takes minutes, so only `make soak` runs it");
+
+    const struct stage stage = two_shards();
+    const char *const commands[][5] = {
+        {"status"},
+        {"verify"},
+        {"check"},
+        {"history"},
+        {"upgrade"},
+        {"ids", "list"},
+        {"join", testbed_dsn(stage.bed, "b")},
+        {"sql", "--all", "TABLE items"},
+        {"sql", "--all", "SHOW work_mem"},
+        {"sql", "--all", "ANALYZE items"},
+        {"sql", "--all", "UPDATE items SET n = 1"},
+        {"sql", "--reference", "DELETE FROM tags"},
+        {"load", "items", "-"},
+        {"ddl", "CREATE TABLE IF NOT EXISTS more (id int PRIMARY KEY)"},
+        {"table", "add", "more", "--key", "id"},
+        {"add", "c", testbed_dsn(stage.bed, "c")},
+        {"remove", "b"}};
+
+    for (size_t i = 0; i < LENGTH(commands); i++) {
+        const char *const *words = commands[i];
+        bool frozen = true;
+
+        for (int64_t bytes = 3000; frozen; bytes *= 3) {
+            link_freeze_after(stage.link, bytes);
+
+            const struct process *run = process_wait(shardctl_launch(
+                stage.bed,
+                (struct launch){.arguments = LIST("--config", impatient(), words[0], words[1],
+                                                  words[2], words[3], words[4]),
+                                .input = "id\n"}));
+            frozen = link_is_frozen(stage.link) && run->status != 0;
+            link_cut(stage.link);
+            link_thaw(stage.link);
+            if (frozen) {
+                assert_contains(text_of("%s%s", run->out, run->err), "answer in time");
+                shardctl_run(stage.bed, "abort");
+            }
+        }
+    }
+    assert_int_equal(testbed_assert_placed(stage.bed, "items", "id"), 20);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -230,6 +305,8 @@ int main(void)
         TEST(a_dead_operator_does_not_keep_the_next_out),
         TEST(a_wait_for_itself_is_refused_and_errors_name_their_object),
         TEST(proxies_and_the_databases_time_limits_do_not_stop_it),
+        TEST(shards_are_logged_in_to_at_once),
+        TEST(every_command_ends_and_names_the_silent_shard),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

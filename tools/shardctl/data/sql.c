@@ -1,5 +1,6 @@
 /* shardctl sql: one statement by a key, on the reference tables, or on all shards. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "migrations/data/backfill.h"
 #include "migrations/data/user_sql.h"
@@ -119,8 +120,6 @@ static bool fan_out(struct sql_job *job)
     if (fanout_run(job->router, &(shardring_statement){.sql = job->sql},
                    (struct fanout_sink){take_rows, take_rows, &job->rows}, &failure))
         return !*error; /* take_rows may have stopped it */
-    if (shardring_error_code(failure) == SHARDRING_SQL)
-        error_context(&failure, "shard \"%s\"", shardring_error_shard(failure));
     return error_pass(error, failure);
 }
 
@@ -259,6 +258,16 @@ static int run_job(struct sql_job *job)
     return done ? EXIT_DONE : EXIT_FAILED;
 }
 
+/* The library gives the shard beside its message, and not always in it. */
+static void name_shard(struct invocation *invocation)
+{
+    const char *shard = shardring_error_shard(invocation->error);
+    const char *name = format(&invocation->arena, "shard \"%s\"", shard);
+
+    if (*shard && !strstr(shardring_error_message(invocation->error), name))
+        error_context(&invocation->error, "%s", name);
+}
+
 int run_sql_command(struct invocation *invocation)
 {
     const struct sql_text text = sql_text_read(invocation->arguments[0]);
@@ -277,6 +286,7 @@ int run_sql_command(struct invocation *invocation)
                               cluster_new(invocation->config, ACCESS_READ, (struct observer){0}),
                           .rows.invocation = invocation};
     status = job.router ? run_job(&job) : EXIT_FAILED;
+    name_shard(invocation);
     PQclear(job.result);
     rows_clear(&job.rows);
     cluster_close(job.watcher);
