@@ -12,7 +12,7 @@
 #include "tests/crash/history/history.h"
 #include "tests/support/cluster/mover.h"
 
-enum { QUICK_KILLS = 6, SOAK_KILLS = 100, MOST_EVENTS_IN_A_MOVE = 50, MOST_EVENTS_IN_A_WRITE = 10 };
+enum { QUICK_KILLS = 6, SOAK_KILLS = 100, MOST_EVENTS_IN_A_MOVE = 50, MOST_EVENTS_IN_A_WRITE = 8 };
 
 static int setting(const char *name, int otherwise)
 {
@@ -26,11 +26,10 @@ static void print_unless_passed(void *thing)
 {
     const struct history *history = thing;
 
-    if (!history->passed) {
+    if (!history->passed)
         fprintf(stderr, "What shardctl said in the last change:\n%s\nThe history of SEED=%u:\n%s",
                 file_read(history->said_path, NULL), history->seed,
                 file_read(history->log_path, NULL));
-    }
 }
 
 static void build_cluster(struct history *history)
@@ -80,27 +79,6 @@ static void check_served(struct history *history)
     workload_continue(history->workload);
 }
 
-/* Waits for the run's end. True if that leaves nothing to do. */
-static bool end_run(struct history *history)
-{
-    struct change *change = &history->change;
-    struct run *run = change->run;
-    const bool undoable = change->kind->moves && !change->rival &&
-                          !runs_announced(change->said, "cut-over") &&
-                          !runs_announced(change->said, "close");
-
-    if (!runs_end(history, run))
-        return false;
-    change->must_abort |= run->aborts && undoable;
-    if (change->rival) {
-        runs_end(history, change->rival);
-        change->rival = NULL;
-        return false;
-    }
-    /* An abort does not wait for a shard that is down. */
-    return !(change->may_abort && run->disturbed);
-}
-
 /* The id and the state of the newest change that the shard at `index` has recorded. */
 static const PGresult *newest_change(const struct history *history, int index)
 {
@@ -115,6 +93,27 @@ static bool has_begun(const struct history *history)
         if (strcmp(PQgetvalue(newest_change(history, i), 0, 0), history->last_id) != 0)
             return true;
     return false;
+}
+
+/* Waits for the run's end. True if that leaves nothing to do. */
+static bool end_run(struct history *history)
+{
+    struct change *change = &history->change;
+    struct run *run = change->run;
+    const bool undoable = change->kind->moves && !change->rival &&
+                          !runs_announced(change->said, "cut-over") &&
+                          !runs_announced(change->said, "close");
+
+    if (!runs_end(history, run))
+        return false;
+    change->must_abort |= run->aborts && undoable && has_begun(history);
+    if (change->rival) {
+        runs_end(history, change->rival);
+        change->rival = NULL;
+        return false;
+    }
+    /* An abort does not wait for a shard that is down. */
+    return !(change->may_abort && run->disturbed);
 }
 
 static void run_change(struct history *history)
@@ -132,6 +131,8 @@ static void run_change(struct history *history)
         if (end_run(history))
             return;
         check_served(history);
+
+        /* A change that has not begun is mostly tried again, since the checks at rest are slow. */
         if (change->rival || has_begun(history) || history_draw(&history->event_random, 16) == 0)
             runs_take_up(history, NULL);
         else

@@ -5,7 +5,12 @@
 #include "router/base/clock.h"
 #include "tests/crash/history/history.h"
 
-enum { POLL_MICROSECONDS = 500, FIRST_GUESS_MS = 100, LONGEST_DELAY_MS = 400, PATIENCE_MS = 60000 };
+enum {
+    POLL_MICROSECONDS = 500,
+    FIRST_GUESS_MS = 100,
+    LONGEST_DELAY_MS = 1500,
+    PATIENCE_MS = 60000
+};
 
 /* A run that a failure of the test has cut short is not in the history yet. */
 static void close_run(void *thing)
@@ -48,11 +53,9 @@ void runs_start(struct history *history, const char *catalog, const char *const 
     run->aborts = strcmp(arguments[0], "abort") == 0;
     run->disturbed = change->rival && process_running(change->rival->process);
     change->may_abort |= run->aborts;
-
     history_note(history, "%sshardctl%s%s", change->run ? "  " : "",
                  run->process->command + strlen(build_path("shardctl")),
                  catalog ? ", on the other catalog" : "");
-
     change->run = run;
 
     /* These name the time before it announces a step. */
@@ -68,7 +71,7 @@ void runs_take_up(struct history *history, const char *catalog)
         runs_start(history, catalog, LIST("resume", "--leave-unregistered"));
     else
         runs_start(history, catalog,
-                   LIST(history_draw(&history->event_random, 12) == 0 ? "abort" : "resume"));
+                   LIST(history_draw(&history->event_random, 16) == 0 ? "abort" : "resume"));
 }
 
 /* A step's line is "a -> b  copy       ...", or that without the shards. */
@@ -112,16 +115,19 @@ bool runs_await_step(struct history *history, int limit_ms)
 
 /*
  * The chance, in per cent, of an event in the step that has just begun. Every `resume` repeats the
- * early steps, so the steps that have had few kills get a better one.
+ * early steps, so a step is mostly let pass while a late one has had far fewer kills.
  */
 static int chance_in(struct history *history, const char *step)
 {
-    enum { FAIR_SHARE = 16 }; /* of the kills, a step should get one in so many */
-    const int64_t own = *history_count(&history->totals->kills, step);
+    struct tally *kills = &history->totals->kills;
+    const int64_t own = *history_count(kills, step);
 
-    if (!history->change.kind->moves || own * FAIR_SHARE <= history->totals->kill_count)
-        return 100;
-    return own * FAIR_SHARE <= 2 * (int64_t)history->totals->kill_count ? 60 : 15;
+    if (history->change.kind->moves)
+        for (const char *const *late = LIST("verify", "arm", "cut-over", "settle", "purge"); *late;
+             late++)
+            if (own > 2 * *history_count(kills, *late))
+                return 15;
+    return 100;
 }
 
 bool runs_await_instant(struct history *history)

@@ -27,5 +27,5 @@ struct writer {
     _Atomic(char *) complaint;
 };
 
-/* The thread. */
-void *writer_run(void *writer);
+/* The thread of the writer that `argument` points to. */
+void *writer_run(void *argument);
