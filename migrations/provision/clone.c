@@ -117,6 +117,10 @@ bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **
 static bool copy_tables(struct cluster *cluster, struct session *source, struct session *target,
                         const struct map *tables, shardring_error **error)
 {
+    /* The target's transaction has its reference lock. */
+    if (!session_hold(&target, 1, error))
+        return false;
+
     const bool done = session_run(source, "BEGIN ISOLATION LEVEL REPEATABLE READ", NULL, error) &&
                       session_run(target, "BEGIN; " AS_MOVER "; " REFERENCE_ENTER, NULL, error) &&
                       reference_copy_standing(source, target, error) &&
@@ -125,6 +129,7 @@ static bool copy_tables(struct cluster *cluster, struct session *source, struct 
 
     session_rollback(source);
     session_rollback(target);
+    session_release(target);
     return done;
 }
 
