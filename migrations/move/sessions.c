@@ -23,10 +23,14 @@ static bool give_way(const struct session *session, struct session *monitor,
         const PGresult *waiter = session_receive(monitor, error);
         if (!waiter)
             return false;
-        if (PQntuples(waiter) > 0)
-            return reason_fail(error, REASON_TRY_AGAIN,
-                               "gave way to a schema change by pid %s on shard \"%s\"",
-                               PQgetvalue(waiter, 0, 0), session->shard);
+        if (PQntuples(waiter) > 0) {
+            reason_fail(error, REASON_TRY_AGAIN,
+                        "gave way to a schema change by pid %s on shard \"%s\"",
+                        PQgetvalue(waiter, 0, 0), session->shard);
+            /* A busy backend would be slow to see that the connection has closed. */
+            (void)!session_runf(monitor, NULL, "SELECT pg_cancel_backend(%d)", session->pid);
+            return false;
+        }
     }
 
     SCOPED_ARENA arena = {0};
