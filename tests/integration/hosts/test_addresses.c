@@ -14,12 +14,16 @@
 
 enum { SHORT = 200, NEVER = 3600 * 1000 };
 
+typedef int resolver(const char *name, const char *service, const struct addrinfo *hints,
+                     struct addrinfo **found);
+
 /* Takes the place of the C library's, in libpq too, to give one name two loopback addresses. */
-__attribute__((visibility("default"))) int getaddrinfo(const char *name, const char *service,
-                                                       const struct addrinfo *hints,
-                                                       struct addrinfo **found)
+__attribute__((visibility("default"))) resolver resolve __asm__("getaddrinfo");
+
+int resolve(const char *name, const char *service, const struct addrinfo *hints,
+            struct addrinfo **found)
 {
-    int (*real)(const char *, const char *, const struct addrinfo *, struct addrinfo **) = NULL;
+    resolver *real = NULL;
     void *symbol = dlsym(RTLD_NEXT, "getaddrinfo");
 
     memcpy(&real, &symbol, sizeof real);
