@@ -12,7 +12,8 @@ WITH tie(role, class, oid) AS (
        AND NOT EXISTS (SELECT FROM pg_roles WHERE oid = grantee AND rolsuper)
 ),
 role(name, owns, example) AS (
-    SELECT name, true, example FROM jsonb_to_recordset($2::jsonb -> 'owners') AS o(name name, example text)
+    SELECT name, true, example
+      FROM jsonb_to_recordset($2::jsonb -> 'owners') AS o(name name, example text)
     UNION ALL
     SELECT pg_get_userbyid(role), false,
            pg_describe_object((array_agg(class ORDER BY oid))[1], min(oid), 0)
@@ -40,9 +41,11 @@ SELECT $2::jsonb || jsonb_build_object(
     'schemas', ARRAY(SELECT nspname FROM pg_namespace WHERE nspname !~ '^pg_'),
     -- A function that runs for each row that arrives, and may name objects with no schema.
     'needs_path', (SELECT min(f.oid::regprocedure::text)
-                     FROM pg_depend u JOIN pg_proc f ON (f.tableoid, f.oid) = (u.refclassid, u.refobjid)
+                     FROM pg_depend u
+                     JOIN pg_proc f ON (f.tableoid, f.oid) = (u.refclassid, u.refobjid)
                      JOIN pg_language l ON l.oid = f.prolang AND l.lanname NOT IN ('c', 'internal')
-                     LEFT JOIN pg_index x ON (u.classid, u.objid) = ('pg_class'::regclass, x.indexrelid)
+                     LEFT JOIN pg_index x
+                            ON (u.classid, u.objid) = ('pg_class'::regclass, x.indexrelid)
                      LEFT JOIN pg_constraint k ON (u.classid, u.objid) = (k.tableoid, k.oid)
                      LEFT JOIN pg_attrdef a ON (u.classid, u.objid) = (a.tableoid, a.oid)
                      LEFT JOIN pg_attribute g ON (g.attrelid, g.attnum) = (a.adrelid, a.adnum)

@@ -54,7 +54,7 @@ SELECT 'problem', format('role %I may not read table %s', current_user, name),
   FROM need, jsonb_array_elements_text(model -> 'unreadable') AS name WHERE $4
 UNION ALL
 SELECT 'problem', format('cannot clone the %s', name),
-       'Its options, such as a password, are hidden from this role, or its server is another role''s.',
+       'Its options, such as a password, are hidden from this role, or another owns its server.',
        format('Make its server on the new shard, and then: CREATE %s OPTIONS (...);', name), NULL
   FROM need, jsonb_array_elements_text(model -> 'mappings') AS name WHERE $4
 UNION ALL
@@ -88,7 +88,8 @@ SELECT 'problem', format('role %I may not create objects in schema public', curr
        format('There: ALTER DATABASE %I OWNER TO %I;', current_database(), current_user), NULL
   FROM pg_namespace WHERE nspname = 'public' AND $4 AND NOT has_schema_privilege(oid, 'CREATE')
 UNION ALL
-SELECT 'problem', format('the search path of the new shard lacks %s', string_agg(quote_ident(name), ', ')),
+SELECT 'problem',
+       format('the search path of the new shard lacks %s', string_agg(quote_ident(name), ', ')),
        format('Function %s runs for each row that arrives, and may rely on it.',
               min(model ->> 'needs_path')),
        format('There: ALTER DATABASE %I SET search_path = %s;', current_database(),

@@ -1,6 +1,6 @@
--- A query for what belongs to a schema, but is in no dump of it, as JSON for store_contents.sql: the
--- rows that were added to an extension's configuration tables, and the positions of its sequences
--- and of those that cycle. $1 is the last column of objects.sql.
+-- A query for what belongs to a schema, but is in no dump of it, as JSON for store_contents.sql:
+-- the rows that were added to an extension's configuration tables, and the positions of its
+-- sequences and of those that cycle. $1 is the last column of objects.sql.
 WITH listed(oid, condition) AS (
     SELECT config.* FROM pg_extension, unnest(extconfig, extcondition) AS config
     UNION
@@ -27,7 +27,8 @@ item(name, json) AS (
     UNION ALL
     -- A row is an array of texts, so that every type comes back as it was.
     SELECT name, format('jsonb_build_object(''name'', %L, ''columns'', %L, ''texts'', %L, '
-                        '''casts'', %L, ''rows'', (SELECT jsonb_agg(ARRAY[%3$s]) FROM ONLY %1$s %5$s))',
+                        '''casts'', %L, ''rows'', '
+                        '(SELECT jsonb_agg(ARRAY[%3$s]) FROM ONLY %1$s %5$s))',
                         name, columns, texts, casts, condition)
       FROM relation r, LATERAL (
            SELECT string_agg(quoted, ', '), string_agg(quoted || '::text', ', '),

@@ -64,7 +64,8 @@ cloned AS (SELECT * FROM object WHERE owner IN (SELECT oid FROM owner)),
 -- The options of another role's mapping, such as its password, are hidden from pg_dump.
 mapping AS (
     SELECT format('USER MAPPING FOR %s SERVER %I',
-                  CASE umuser WHEN 0 THEN 'PUBLIC' ELSE quote_ident(usename) END, m.srvname) AS name,
+                  CASE umuser WHEN 0 THEN 'PUBLIC' ELSE quote_ident(usename) END,
+                  m.srvname) AS name,
            NOT current_setting('is_superuser')::bool
            AND NOT (pg_has_role(srvowner, 'USAGE') AND (umuser = 0 OR usename = current_user))
                AS is_hidden
@@ -92,11 +93,13 @@ SELECT (SELECT coalesce(json_agg(name), '[]')
                SELECT oid::regclass::text FROM pg_class
                 WHERE relnamespace NOT IN (SELECT oid FROM kept_schema)
                   AND CASE WHEN relkind IN ('r', 'p') AND oid IN (SELECT oid FROM cloned)
-                             OR relkind = 'S' AND oid IN (SELECT unnest(extconfig) FROM pg_extension)
+                             OR relkind = 'S'
+                                AND oid IN (SELECT unnest(extconfig) FROM pg_extension)
                            THEN NOT has_table_privilege(oid, 'SELECT') END),
            'mappings', ARRAY(SELECT name FROM mapping
                               WHERE is_hidden AND name NOT IN (TABLE present)),
-           'search_path', (SELECT nullif(reset_val, '') FROM pg_settings WHERE name = 'search_path'),
+           'search_path', (SELECT nullif(reset_val, '') FROM pg_settings
+                            WHERE name = 'search_path'),
            'equality_path', (SELECT string_agg(DISTINCT oprnamespace::regnamespace::text, ', ')
                                FROM pg_operator o
                                JOIN pg_depend d ON (d.refclassid, d.refobjid) = (o.tableoid, o.oid)

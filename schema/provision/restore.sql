@@ -23,13 +23,15 @@ BEGIN
                                       AS (header text, sql text))
                            WITH ORDINALITY AS p(header, sql, position),
                            regexp_match(regexp_replace(header, '; Tablespace: .*', ''),
-                                        '^(.*); Type: ([A-Z ]+); Schema: (.*); Owner: ?(.*)$') AS field
+                                        '^(.*); Type: ([A-Z ]+); Schema: (.*); Owner: ?(.*)$')
+                           AS field
                 )
                 SELECT coalesce(lower(type) || ' "' || name || '"'
                                 || coalesce(' in schema "' || schema || '"', ''),
                                 'the schema') AS object, schema, owner,
                        concat_ws(', ', 'pg_catalog',
-                                 CASE WHEN attempt = 2 AND type ~ 'TABLE|INDEX|CONSTRAINT|STATISTICS'
+                                 CASE WHEN attempt = 2
+                                           AND type ~ 'TABLE|INDEX|CONSTRAINT|STATISTICS'
                                       THEN facts ->> 'search_path' END,
                                  CASE WHEN sql ~ 'DISTINCT FROM|NULLIF[(]|CASE |USING [(]'
                                       THEN facts ->> 'equality_path' END, 'pg_temp') AS path,
@@ -44,7 +46,7 @@ BEGIN
                         OR facts -> 'kept_roles' ? owner) IS NOT TRUE
                  ORDER BY position
             LOOP
-                -- Only a role that may create objects there can own one. The grants are mended later.
+                -- A role can own only where it may create. The grants are mended later.
                 IF EXISTS (SELECT FROM pg_namespace n, pg_roles r
                             WHERE nspname = piece.schema::name AND rolname = piece.owner::name
                               AND NOT has_schema_privilege(r.oid, n.oid, 'CREATE')) THEN
@@ -59,9 +61,9 @@ BEGIN
             GET STACKED DIAGNOSTICS state = RETURNED_SQLSTATE, cause = PG_EXCEPTION_DETAIL;
             IF state = '53200' THEN
                 RAISE 'cannot clone %: %', piece.object, SQLERRM USING ERRCODE = state,
-                    DETAIL = 'One transaction makes the whole schema, and locks each table and index.',
-                    HINT = format('Raise max_locks_per_transaction to %s on the new shard''s server '
-                                  'and its standbys, and restart them.',
+                    DETAIL = 'One transaction makes the schema, and locks each table and index.',
+                    HINT = format('Raise max_locks_per_transaction to %s on the new shard''s '
+                                  'server and its standbys, and restart them.',
                                   greatest(2 * current_setting('max_locks_per_transaction')::int,
                                            (facts -> 'locks')::int
                                            / current_setting('max_connections')::int + 1));

@@ -1,6 +1,6 @@
--- Every sequence that gives ids: its name, increment, MINVALUE, MAXVALUE and START, and the greatest
--- value that all the columns that hold its ids can take. Those are found through ownership,
--- defaults and foreign keys; if there are none, as with Hibernate, the last is NULL.
+-- Every sequence that gives ids: its name, increment, MINVALUE, MAXVALUE and START, and the
+-- greatest value that all the columns that hold its ids can take. Those are found through
+-- ownership, defaults and foreign keys; if there are none, as with Hibernate, the last is NULL.
 --
 -- One with CYCLE is meant to repeat its values, unless a unique index says otherwise: one on that
 -- column alone, or any if the sequence is too long to be a counter.

@@ -14,7 +14,7 @@ reach(view, class, oid) AS (
       FROM reach h JOIN reads r ON h.class = 'pg_class'::regclass AND r.reader = h.oid
 ),
 view AS (
-    -- A view reaches all that those which it reads do, and more. Nothing says what a function reads.
+    -- A view reaches more than any that it reads. Nothing says what a function reads.
     SELECT view AS oid, count(*) AS reached,
            bool_or(CASE class WHEN 'pg_class'::regclass
                               THEN oid IN (SELECT oid FROM part WHERE role = 'sharded')
@@ -26,7 +26,8 @@ view AS (
 SELECT oid::regclass::text,
        -- This form lets its readers go on.
        format('REFRESH MATERIALIZED VIEW %s%s',
-              CASE WHEN relispopulated AND has_database_privilege(relowner, current_database(), 'TEMP')
+              CASE WHEN relispopulated
+                        AND has_database_privilege(relowner, current_database(), 'TEMP')
                         AND EXISTS (SELECT FROM pg_index
                                      WHERE indrelid = c.oid AND indisunique AND indisvalid
                                        AND indpred IS NULL AND indexprs IS NULL)

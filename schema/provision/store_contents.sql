@@ -30,11 +30,12 @@ BEGIN
             IF NOT (facts -> 'is_trial')::bool THEN
                 PERFORM setval(relation.oid, relation.position);
             ELSIF NOT has_sequence_privilege(relation.oid, 'UPDATE') THEN
-                RAISE insufficient_privilege USING MESSAGE = 'permission denied to set the sequence';
+                RAISE insufficient_privilege
+                    USING MESSAGE = 'permission denied to set the sequence';
             END IF;
         ELSIF relation.rows IS NOT NULL THEN
-            EXECUTE format('SELECT jsonb_agg(item) FROM (SELECT jsonb_array_elements($1) EXCEPT ALL '
-                           'SELECT to_jsonb(ARRAY[%s]) FROM ONLY %s) AS items(item)',
+            EXECUTE format('SELECT jsonb_agg(item) FROM (SELECT jsonb_array_elements($1) '
+                           'EXCEPT ALL SELECT to_jsonb(ARRAY[%s]) FROM ONLY %s) AS items(item)',
                            relation.texts, relation.name)
                INTO lacking USING relation.rows;
             CONTINUE WHEN lacking IS NULL;
