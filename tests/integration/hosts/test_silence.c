@@ -214,8 +214,9 @@ static void proxies_and_the_databases_time_limits_do_not_stop_it(void **state)
 
     run_sql(as_operator(a),
             "DO $$ DECLARE setting text; BEGIN"
-            "  FOR setting IN SELECT name FROM pg_settings WHERE name ~ "
-            "'^(idle|lock|statement|transaction)_.*timeout' LOOP"
+            "  FOR setting IN SELECT name FROM pg_settings"
+            "                  WHERE context = 'user' AND name ~ '^(idle|lock|stat|tran).*timeout'"
+            "  LOOP"
             "    EXECUTE format('ALTER DATABASE %%I SET %%I = 61234', current_database(), setting);"
             "  END LOOP; END $$");
     shardctl_ok(bed, "sql", "--all",
