@@ -10,23 +10,30 @@
 /* Only one load is open at a time, so no other rows are there that anyone needs. */
 static const char discard[] = "DELETE FROM shardring.staged";
 
-/* Chunks are stored and read as streams, so that none waits for a round trip. */
 struct stage *staged_begin(struct write *write, shardring_error **error)
 {
-    static const char header[19] = "PGCOPY\n\377\r\n"; /* of COPY's binary format */
     struct stage *stages = arena_array(write->arena, write->count, sizeof *stages);
 
     for (size_t i = 0; i < write->count; i++) {
         stages[i].session = cluster_session(write->cluster, write->parts[i].shard, error);
-        if (!stages[i].session ||
-            !session_runf(stages[i].session, error,
-                          "BEGIN; %s; COPY shardring.staged (change, position, chunk)"
-                          " FROM STDIN (FORMAT binary)",
-                          discard) ||
-            !session_put(stages[i].session, header, sizeof header, error))
+        if (!stages[i].session || !session_runf(stages[i].session, error, "BEGIN; %s", discard))
             return NULL;
     }
     return stages;
+}
+
+/*
+ * Chunks are stored and read as streams, so that none waits for a round trip. This one begins only
+ * with the first chunk, since reading the file's header may need the session.
+ */
+static bool begin_stream(struct session *session, shardring_error **error)
+{
+    static const char header[19] = "PGCOPY\n\377\r\n"; /* of COPY's binary format */
+
+    return session_run(session,
+                       "COPY shardring.staged (change, position, chunk) FROM STDIN (FORMAT binary)",
+                       NULL, error) &&
+           session_put(session, header, sizeof header, error);
 }
 
 static bool put_integer(struct session *session, int64_t value, size_t size,
@@ -43,6 +50,8 @@ bool staged_add(const struct write *write, struct stage *stage, const char *byte
 {
     struct session *session = stage->session;
 
+    if (stage->chunks == 0 && !begin_stream(session, error))
+        return false;
     return put_integer(session, 3, 2, error) && put_integer(session, 8, 4, error) &&
            put_integer(session, write->id, 8, error) && put_integer(session, 8, 4, error) &&
            put_integer(session, stage->chunks++, 8, error) &&
@@ -53,11 +62,11 @@ bool staged_add(const struct write *write, struct stage *stage, const char *byte
 bool staged_commit(const struct write *write, struct stage *stages, shardring_error **error)
 {
     for (size_t i = 0; i < write->count; i++)
-        if (!put_integer(stages[i].session, -1, 2, error) ||
-            !session_end_copy(stages[i].session, error))
+        if (stages[i].chunks > 0 && (!put_integer(stages[i].session, -1, 2, error) ||
+                                     !session_end_copy(stages[i].session, error)))
             return false;
     for (size_t i = 0; i < write->count; i++)
-        if (!session_receive(stages[i].session, error) ||
+        if ((stages[i].chunks > 0 && !session_receive(stages[i].session, error)) ||
             !session_run(stages[i].session, "COMMIT", NULL, error))
             return false;
     return true;
