@@ -4,7 +4,8 @@ SELECT array_to_string(names[:4], ', ')
                ELSE '' END
   FROM (SELECT array_agg(DISTINCT CASE WHEN l.pid IS NULL THEN 'a prepared transaction'
                                        ELSE format('pid %s (%s)', l.pid,
-                                                   concat_ws(', ', coalesce(a.usename, 'autovacuum'),
+                                                   concat_ws(', ',
+                                                             coalesce(a.usename, 'autovacuum'),
                                                              nullif(a.application_name, '')))
                                   END) AS names
           FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)

@@ -9,13 +9,13 @@ SET client_connection_check_interval = 0;
 DO $$
 DECLARE
     watched     int := current_setting('shardring.watched');
-    patience    interval := nullif(current_setting('shardring.patience')::int8, 0) * interval '1 ms';
+    patience    interval := nullif(current_setting('shardring.patience'), '0') || ' ms';
     counts_work bool := current_setting('shardring.counts_work');
     turnstile   oid := coalesce(to_regclass('shardring.turnstile')::oid, 0);
     map_table   oid := coalesce(to_regclass('shardring.cluster')::oid, 0);
     this_db     oid := (SELECT oid FROM pg_database WHERE datname = current_database());
     its_id      text := (SELECT virtualxid FROM pg_locks
-                          WHERE pid = watched AND locktype = 'virtualxid' AND mode = 'ExclusiveLock');
+                          WHERE (pid, locktype, mode) = (watched, 'virtualxid', 'ExclusiveLock'));
     -- The server's own timeouts. They are hidden where our role has its own.
     defaults    text[] := ARRAY(
         SELECT name || '=' || reset_val FROM pg_settings
@@ -46,7 +46,8 @@ BEGIN
                wait_event = 'SyncRep' OR (state = 'active' AND query = 'COMMIT') AS commits
           INTO backend FROM pg_stat_get_activity(watched);
         locks := ARRAY(SELECT l FROM pg_locks l WHERE pid = watched OR NOT granted);
-        EXIT WHEN NOT EXISTS (SELECT FROM unnest(locks) WHERE pid = watched AND virtualxid = its_id);
+        EXIT WHEN NOT EXISTS (SELECT FROM unnest(locks)
+                               WHERE (pid, virtualxid) = (watched, its_id));
 
         -- Only operators wait for the map's table. OFFSET keeps the costly test for the last.
         SELECT since INTO first_wait
@@ -101,7 +102,8 @@ BEGIN
                    LATERAL (SELECT DISTINCT ON (1) split_part(c, '=', 1) AS name,
                                    set_config('lock_timeout', split_part(c, '=', 2), true) AS value
                               FROM (SELECT setrole, setdatabase, setconfig FROM pg_db_role_setting
-                                     WHERE setrole IN (0, a.usesysid) AND setdatabase IN (0, this_db)
+                                     WHERE setrole IN (0, a.usesysid)
+                                       AND setdatabase IN (0, this_db)
                                     UNION ALL SELECT NULL, NULL, defaults) AS s,
                                    unnest(setconfig) AS c
                              WHERE c ~ '^(lock|statement)_timeout='

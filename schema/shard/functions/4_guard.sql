@@ -38,7 +38,8 @@ EXCEPTION WHEN query_canceled THEN
     IF pg_catalog.current_setting('statement_timeout') OPERATOR(pg_catalog.=) '0'
        OR (pg_catalog.clock_timestamp() OPERATOR(pg_catalog.-) pg_catalog.statement_timestamp())
           OPERATOR(pg_catalog.<)
-          (pg_catalog.current_setting('statement_timeout')::interval OPERATOR(pg_catalog.*) 0.5) THEN
+          (pg_catalog.current_setting('statement_timeout')::interval OPERATOR(pg_catalog.*) 0.5)
+    THEN
         RAISE;
     END IF;
     LOCK shardring.turnstile IN ACCESS SHARE MODE;
