@@ -85,7 +85,8 @@ attempt(root, step, name, severity, message, hint, statements) AS (
                   name, attname, pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod))
       FROM leaf JOIN pg_attribute a ON attrelid = leaf.oid AND attgenerated = 's'
       JOIN pg_attrdef d ON (adrelid, adnum) = (attrelid, attnum)
-     WHERE EXISTS (SELECT FROM pg_depend JOIN pg_proc f ON (f.tableoid, f.oid) = (refclassid, refobjid)
+     WHERE EXISTS (SELECT FROM pg_depend
+                     JOIN pg_proc f ON (f.tableoid, f.oid) = (refclassid, refobjid)
                      JOIN pg_language l ON l.oid = f.prolang AND l.lanname <> 'c'
                     WHERE (classid, objid) = (d.tableoid, d.oid))
 )
