@@ -67,10 +67,12 @@ void duration_check_pause(struct proposal *proposal)
          move++)
         if (!slowest || duration_pause(proposal, move) > duration_pause(proposal, slowest))
             slowest = move;
+    if (!slowest || max_pause == 0)
+        return;
 
     /* The cutover keeps a fifth of max_pause for its commit. */
-    const double pause = slowest ? duration_pause(proposal, slowest) : 0;
-    if (max_pause == 0 || pause <= (double)max_pause * 4 / 5)
+    const double pause = duration_pause(proposal, slowest);
+    if (pause <= (double)max_pause * 4 / 5)
         return;
 
     const char *source = proposal->target->shards[slowest->source].name;
