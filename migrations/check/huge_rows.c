@@ -38,7 +38,8 @@ static bool check_table(struct session *session, const char *table, const char *
 {
     struct arena *arena = &findings->arena;
     SCOPED(error_clear) shardring_error *failure = NULL;
-    const char *found = session_value(session, search, NULL, &failure);
+    const char *found =
+        session_value(session, format(arena, "%s%s", sql_shard_row_path, search), NULL, &failure);
 
     /* These are what the server says if it cannot print even one value. */
     if (error_has_sqlstate(failure, "54000") || error_has_sqlstate(failure, "XX000"))

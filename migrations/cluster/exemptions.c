@@ -123,9 +123,14 @@ bool exemptions_end(struct cluster *cluster, struct session *session, shardring_
 {
     enum { STATEMENT, HOST, VALIDATES };
     SCOPED_ARENA arena = {0};
-    const PGresult *steps = session_rows(session, &arena, sql_cluster_exempted, NULL, error);
-    bool done = steps != NULL;
+    SCOPED(error_clear) shardring_error *failure = NULL;
+    const PGresult *steps = session_rows(session, &arena, sql_cluster_exempted, NULL, &failure);
+    bool done = true;
 
+    /* A former shard whose return is aborted may have format 1, which has no exemptions. */
+    if (!steps)
+        return error_has_sqlstate(failure, "42883") || error_has_sqlstate(failure, "42P01") ||
+               error_repeat(error, failure);
     for (int row = 0; done && row < PQntuples(steps); row++) {
         const char *statement = PQgetvalue(steps, row, STATEMENT);
         const char *host = PQgetvalue(steps, row, HOST);
