@@ -126,7 +126,7 @@ static int chance_in(struct history *history, const char *step)
         for (const char *const *late = LIST("verify", "arm", "cut-over", "settle", "purge"); *late;
              late++)
             if (own > 2 * *history_count(kills, *late))
-                return 15;
+                return 25;
     return 100;
 }
 
