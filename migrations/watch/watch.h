@@ -13,12 +13,12 @@ struct watches;
 
 /* Those of an operator end the sessions of any other shardctl that has long been silent. */
 struct watches *watches_new(const struct config *config, bool operates);
-void watches_free(struct watches *watches);
+void watches_free(struct watches *all);
 
 struct watch;
 
 /* It connects to nothing until it is needed. */
-struct watch *watch_new(struct watches *watches, PGconn *connection, const char *shard);
+struct watch *watch_new(struct watches *all, PGconn *connection, const char *shard);
 /* Stops it. An `abandoned` session may live on at the server, and other watches then end it. */
 void watch_stop(struct watch *watch, bool abandoned);
 void watch_free(struct watch *watch);
