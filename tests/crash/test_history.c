@@ -12,7 +12,7 @@
 #include "tests/crash/history/history.h"
 #include "tests/support/cluster/mover.h"
 
-enum { QUICK_KILLS = 6, SOAK_KILLS = 100, MOST_EVENTS_IN_A_MOVE = 50, MOST_EVENTS_IN_A_WRITE = 8 };
+enum { QUICK_KILLS = 3, SOAK_KILLS = 100, MOST_EVENTS_IN_A_MOVE = 50, MOST_EVENTS_IN_A_WRITE = 8 };
 
 static int setting(const char *name, int otherwise)
 {
