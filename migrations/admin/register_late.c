@@ -40,8 +40,7 @@ static bool compare_copies(struct cluster *cluster, const struct map *one, struc
         return false;
 
     const char *query = inspect_checksum_query(arena, shapes.items, NULL);
-    const PGresult **sums =
-        each_shard_query(cluster, SHARDS_ALL, DEADLINE_NONE, arena, query, NULL, error);
+    const PGresult **sums = each_shard_query(cluster, SHARDS_ALL, arena, query, NULL, error);
 
     for (size_t i = 0; sums && i < count; i++) {
         struct session *session = cluster_member(cluster, cluster->map->shards[i].name);

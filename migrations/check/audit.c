@@ -61,8 +61,8 @@ static bool audit_reference(struct cluster *cluster, struct session *first,
 {
     struct arena *arena = &findings->arena;
     const char *query = inspect_checksum_query(arena, shape, NULL);
-    const PGresult **sums = each_shard_query(cluster, SHARDS_CONNECTED_OWNERS, DEADLINE_NONE, arena,
-                                             query, NULL, error);
+    const PGresult **sums =
+        each_shard_query(cluster, SHARDS_CONNECTED_OWNERS, arena, query, NULL, error);
     const struct map *map = cluster->map;
 
     if (!sums)
@@ -116,8 +116,7 @@ static bool audit_rows(struct cluster *cluster, struct findings *findings, int64
     bool done =
         first &&
         inspect_shapes(first, &findings->arena, map, TABLE_REFERENCE, "", &references, error) &&
-        each_shard_work(cluster, SHARDS_CONNECTED_OWNERS, DEADLINE_NONE, audit_sharded, &audit,
-                        error);
+        each_shard_work(cluster, SHARDS_CONNECTED_OWNERS, audit_sharded, &audit, error);
 
     for (size_t i = 0; i < map->shard_count; i++)
         checks_merge(findings, &audit.found[i]);

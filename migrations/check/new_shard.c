@@ -19,8 +19,8 @@ static bool find_same_database(struct cluster *cluster, const struct shard *shar
 {
     const struct map *map = cluster->map;
     const uint32_t own = shard_index(map, shard);
-    const PGresult **databases = each_shard_query(cluster, SHARDS_ALL, DEADLINE_BRIEF, arena,
-                                                  sql_check_which_database, NULL, error);
+    const PGresult **databases =
+        each_shard_query(cluster, SHARDS_ALL, arena, sql_check_which_database, NULL, error);
 
     for (size_t i = 0; databases && i < map->shard_count; i++)
         if (i != own &&

@@ -51,7 +51,7 @@ static bool check_shards(struct cluster *cluster, struct check_input input,
 
     struct shard_checks checks = {input,
                                   arena_array(arena, input.map->shard_count, sizeof *findings)};
-    bool done = each_shard_work(cluster, SHARDS_OWNERS, DEADLINE_NONE, check_shard, &checks, error);
+    bool done = each_shard_work(cluster, SHARDS_OWNERS, check_shard, &checks, error);
 
     for (size_t i = 0; i < input.map->shard_count; i++)
         checks_merge(findings, &checks.found[i]);

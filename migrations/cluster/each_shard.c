@@ -47,16 +47,14 @@ static void *run_part(void *argument)
     return NULL;
 }
 
-bool each_shard_work(struct cluster *cluster, enum shard_set set, enum deadline deadline,
-                     shard_work *work, void *context, shardring_error **error)
+bool each_shard_work(struct cluster *cluster, enum shard_set set, shard_work *work, void *context,
+                     shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
     struct part *parts = arena_array(&arena, cluster->map->shard_count, sizeof *parts);
     struct shard_walk walk = each_shard(cluster, set);
     pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
     size_t count = 0;
-
-    (void)deadline;
 
     while (each_shard_next(&walk, error))
         parts[count++] = (struct part){work, context, walk.session, .index = walk.index};
@@ -97,20 +95,20 @@ static bool run_query(void *context, struct session *session, uint32_t index,
     return query->results[index] != NULL;
 }
 
-const PGresult **each_shard_query(struct cluster *cluster, enum shard_set set,
-                                  enum deadline deadline, struct arena *arena, const char *sql,
-                                  const char *const *params, shardring_error **error)
+const PGresult **each_shard_query(struct cluster *cluster, enum shard_set set, struct arena *arena,
+                                  const char *sql, const char *const *params,
+                                  shardring_error **error)
 {
     struct query query = {
         arena, sql, params,
         (const PGresult **)arena_array(arena, cluster->map->shard_count, sizeof(PGresult *))};
 
-    return each_shard_work(cluster, set, deadline, run_query, &query, error) ? query.results : NULL;
+    return each_shard_work(cluster, set, run_query, &query, error) ? query.results : NULL;
 }
 
 bool each_shard_run(struct cluster *cluster, enum shard_set set, const char *sql,
                     const char *const *params, shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
-    return each_shard_query(cluster, set, DEADLINE_NONE, &arena, sql, params, error);
+    return each_shard_query(cluster, set, &arena, sql, params, error);
 }

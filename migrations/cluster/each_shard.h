@@ -39,12 +39,6 @@ struct shard_walk {
 struct shard_walk each_shard(struct cluster *cluster, enum shard_set set);
 MUST_CHECK bool each_shard_next(struct shard_walk *walk, shardring_error **error);
 
-/* How long a shard may stay silent. One that misses the deadline is disconnected, as if down. */
-enum deadline {
-    DEADLINE_NONE, /* for work that reads users' rows, commits, or waits for a lock */
-    DEADLINE_BRIEF /* connect_timeout, for a question that a healthy server answers at once */
-};
-
 /* One shard's part of the work. `index` is its place in the map. */
 typedef bool shard_work(void *context, struct session *session, uint32_t index,
                         shardring_error **error);
@@ -57,13 +51,13 @@ typedef bool shard_work(void *context, struct session *session, uint32_t index,
  * an arena or a sum without a lock, but their order is not fixed: keep by `index` what users will
  * see. A part may use no other session, and must not wait for a mutex that the caller holds.
  */
-MUST_CHECK bool each_shard_work(struct cluster *cluster, enum shard_set set, enum deadline deadline,
-                                shard_work *work, void *context, shardring_error **error);
+MUST_CHECK bool each_shard_work(struct cluster *cluster, enum shard_set set, shard_work *work,
+                                void *context, shardring_error **error);
 
 /* The same for one statement. Gives the results by index, with NULL for a shard left out. */
-const PGresult **each_shard_query(struct cluster *cluster, enum shard_set set,
-                                  enum deadline deadline, struct arena *arena, const char *sql,
-                                  const char *const *params, shardring_error **error);
-/* The same, with no results and no deadline. */
+const PGresult **each_shard_query(struct cluster *cluster, enum shard_set set, struct arena *arena,
+                                  const char *sql, const char *const *params,
+                                  shardring_error **error);
+/* The same, with no results. */
 MUST_CHECK bool each_shard_run(struct cluster *cluster, enum shard_set set, const char *sql,
                                const char *const *params, shardring_error **error);

@@ -34,7 +34,7 @@ bool publish_map(struct cluster *cluster, enum publish_rule rule, shard_work *st
                                        : first.failed)
         return false;
     job.done = first.session;
-    return each_shard_work(cluster, set, DEADLINE_NONE, publish_on, &job, error) &&
+    return each_shard_work(cluster, set, publish_on, &job, error) &&
            catalog_write_map(cluster->catalog, cluster->map, error);
 }
 

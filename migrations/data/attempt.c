@@ -54,7 +54,7 @@ static bool work_on_part(void *context, struct session *session, uint32_t index,
 /* On all parts that are connected, at once. */
 static bool work_on_parts(struct write *write, part_work *work, shardring_error **error)
 {
-    return each_shard_work(write->cluster, SHARDS_CONNECTED_MEMBERS, DEADLINE_NONE, work_on_part,
+    return each_shard_work(write->cluster, SHARDS_CONNECTED_MEMBERS, work_on_part,
                            &(struct each_part){write, work}, error);
 }
 

@@ -103,7 +103,7 @@ bool behind_check(struct cluster *cluster, const struct change *newest, size_t i
 
 bool behind_check_all(struct cluster *cluster, const struct change *newest, shardring_error **error)
 {
-    return each_shard_work(cluster, SHARDS_CONNECTED_MEMBERS, DEADLINE_NONE, check_shard,
+    return each_shard_work(cluster, SHARDS_CONNECTED_MEMBERS, check_shard,
                            &(struct check){cluster->map, newest}, error);
 }
 

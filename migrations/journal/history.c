@@ -105,8 +105,8 @@ static bool merge_shards(struct cluster *cluster, int64_t newest, struct history
     const struct map *map = cluster->map;
     SCOPED_ARENA arena = {0};
     const PGresult **rows =
-        each_shard_query(cluster, SHARDS_CONNECTED_MEMBERS, DEADLINE_NONE, &arena,
-                         sql_journal_newest, PARAMS(format_integer(&arena, newest)), error);
+        each_shard_query(cluster, SHARDS_CONNECTED_MEMBERS, &arena, sql_journal_newest,
+                         PARAMS(format_integer(&arena, newest)), error);
     bool done = rows != NULL;
 
     *all = true;
@@ -298,7 +298,7 @@ static bool share(struct cluster *cluster, const struct history *history, shardr
             lines_add(&pairs, "[%s,%s]", entry_text(&arena, history->changes[i]),
                       entry_summary_text(&arena, history->changes[i]));
 
-    return each_shard_work(cluster, SHARDS_CONNECTED_MEMBERS, DEADLINE_NONE, share_with_shard,
+    return each_shard_work(cluster, SHARDS_CONNECTED_MEMBERS, share_with_shard,
                            format(&arena, "[%s]", lines_finish(&pairs, &arena)), error);
 }
 
@@ -307,8 +307,7 @@ bool history_share(void *cluster, shardring_error **error)
     SCOPED(history_free) struct history history = {0};
     bool gaps = false;
 
-    return each_shard_work(cluster, SHARDS_CONNECTED_MEMBERS, DEADLINE_NONE, note_gaps, &gaps,
-                           error) &&
+    return each_shard_work(cluster, SHARDS_CONNECTED_MEMBERS, note_gaps, &gaps, error) &&
            (!gaps || (history_read(cluster, &history, error) && share(cluster, &history, error)));
 }
 

@@ -43,7 +43,7 @@ static bool read_plan(struct cluster *cluster, struct change *change, shardring_
     SCOPED_ARENA arena = {0};
     const char *entry = entry_text(&arena, change);
     const PGresult **plans =
-        each_shard_query(cluster, SHARDS_CONNECTED_MEMBERS, DEADLINE_NONE, &arena,
+        each_shard_query(cluster, SHARDS_CONNECTED_MEMBERS, &arena,
                          "SELECT plan FROM shardring.history WHERE id = $1 AND plan IS NOT NULL",
                          PARAMS(format_integer(&arena, change->id)), error);
 

@@ -103,8 +103,7 @@ static bool check_servers(void *context, shardring_error **error)
 {
     struct workers *workers = context;
 
-    return each_shard_work(workers->cluster, SHARDS_ALL, DEADLINE_NONE, note_start_time, workers,
-                           error) &&
+    return each_shard_work(workers->cluster, SHARDS_ALL, note_start_time, workers, error) &&
            fill_confirm(workers->cluster, workers->change->id, error);
 }
 

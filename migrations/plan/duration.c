@@ -46,8 +46,7 @@ bool duration_measure(struct proposal *proposal, shardring_error **error)
 {
     proposal->round_trips =
         arena_array(&proposal->arena, proposal->target->shard_count, sizeof(double));
-    return each_shard_work(proposal->cluster, SHARDS_ALL, DEADLINE_BRIEF, ping,
-                           proposal->round_trips, error);
+    return each_shard_work(proposal->cluster, SHARDS_ALL, ping, proposal->round_trips, error);
 }
 
 double duration_pause(const struct proposal *proposal, const struct ring_diff_move *move)

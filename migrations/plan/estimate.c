@@ -155,7 +155,6 @@ bool estimate_plan(struct cluster *cluster, const struct ring *after, const stru
         .tables = arena_array(arena, plan->move_count * map->table_count, sizeof(struct amount)),
         .disk = arena_array(arena, map->shard_count, sizeof(int64_t)),
     };
-    return each_shard_work(cluster, SHARDS_CONNECTED_OWNERS, DEADLINE_NONE, count_shard, &counting,
-                           error) &&
+    return each_shard_work(cluster, SHARDS_CONNECTED_OWNERS, count_shard, &counting, error) &&
            count_whole_tables(cluster, arena, estimate, error);
 }

@@ -178,8 +178,7 @@ bool measure_load(struct cluster *cluster, enum measure measure, bool exact, str
 
     *loads = (struct cluster_load){0};
 
-    const bool done =
-        each_shard_work(cluster, SHARDS_ALL, DEADLINE_NONE, measure_shard, &measuring, error);
+    const bool done = each_shard_work(cluster, SHARDS_ALL, measure_shard, &measuring, error);
     for (size_t i = 0; done && i < map->shard_count; i++)
         add_result(&measuring, measuring.results[i]);
     if (done)

@@ -76,7 +76,7 @@ bool fill_shards(struct cluster *cluster, int64_t change, shardring_error **erro
 bool fill_confirm(struct cluster *cluster, int64_t change, shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
-    const PGresult **records = each_shard_query(cluster, SHARDS_MEMBERS, DEADLINE_NONE, &arena,
+    const PGresult **records = each_shard_query(cluster, SHARDS_MEMBERS, &arena,
                                                 "SELECT FROM shardring.fills WHERE change = $1",
                                                 PARAMS(format_integer(&arena, change)), error);
 

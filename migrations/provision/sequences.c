@@ -80,8 +80,8 @@ struct sequences *sequences_read_all(struct cluster *cluster, struct arena *aren
     struct sequences *all = arena_array(arena, cluster->map->shard_count, sizeof *all);
     struct reading reading = {arena, cluster->map, all};
 
-    const bool done = each_shard_work(cluster, SHARDS_CONNECTED_OWNERS, DEADLINE_NONE, read_shard,
-                                      &reading, error);
+    const bool done =
+        each_shard_work(cluster, SHARDS_CONNECTED_OWNERS, read_shard, &reading, error);
 
     return done ? all : NULL;
 }

@@ -36,8 +36,8 @@ static void parts_run_at_once_and_the_first_shards_error_is_kept(void **state)
     shardring_error *error = NULL;
 
     (void)state;
-    assert_false(each_shard_work(cluster, SHARDS_ALL, DEADLINE_NONE, fail_last_shard_first,
-                                 &(bool){false}, &error));
+    assert_false(
+        each_shard_work(cluster, SHARDS_ALL, fail_last_shard_first, &(bool){false}, &error));
     assert_string_equal(shardring_error_shard(error), "a");
     shardring_error_free(error);
     cluster_close(cluster);
