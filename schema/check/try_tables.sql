@@ -7,15 +7,15 @@ WITH RECURSIVE leaf AS (
        AND has_schema_privilege(c.relnamespace, 'USAGE') AND NOT row_security_active(c.oid)
 ),
 -- What the server computes for each row that arrives, and the condition under which it does.
-computed(oid, object, expression, condition) AS (
-    SELECT i.indrelid, format('index %s', i.indexrelid::regclass),
+computed(root, name, object, expression, condition) AS (
+    SELECT l.root, l.name, format('index %s', i.indexrelid::regclass),
            concat_ws(', ', 'NULL', pg_get_expr(i.indexprs, i.indrelid)),
            pg_get_expr(i.indpred, i.indrelid)
       FROM pg_index i JOIN leaf l ON l.oid = i.indrelid
      WHERE i.indisready AND (i.indexprs IS NOT NULL OR i.indpred IS NOT NULL)
     UNION ALL
-    SELECT a.attrelid, format('column %s.%I', l.name, a.attname), pg_get_expr(d.adbin, d.adrelid),
-           NULL
+    SELECT l.root, l.name, format('column %s.%I', l.name, a.attname),
+           pg_get_expr(d.adbin, d.adrelid), NULL
       FROM leaf l JOIN pg_attribute a ON a.attrelid = l.oid AND a.attgenerated = 's'
       JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
 ),
@@ -44,7 +44,7 @@ attempt(root, step, name, severity, message, hint, statements) AS (
            format('DECLARE attempt CURSOR FOR SELECT %s FROM (SELECT * FROM ONLY %s LIMIT 10) t %s;'
                   'SET LOCAL search_path TO DEFAULT; MOVE ALL attempt',
                   expression, name, 'WHERE ' || condition)
-      FROM leaf JOIN computed USING (oid)
+      FROM computed
     UNION ALL
     -- EXPLAIN makes the checks of a DELETE, fires no trigger, and works in a read-only session.
     SELECT root, 3, name, 'move', format('rows cannot be deleted from table %s', name),
