@@ -12,7 +12,9 @@
 #include "tests/crash/history/history.h"
 #include "tests/support/cluster/mover.h"
 
-enum { QUICK_KILLS = 3, SOAK_KILLS = 100, MOST_EVENTS_IN_A_MOVE = 50, MOST_EVENTS_IN_A_WRITE = 8 };
+/* The default seed spends all the quick kills on its first change, which moves rows. */
+enum { DEFAULT_SEED = 2, QUICK_KILLS = 3, SOAK_KILLS = 100 };
+enum { MOST_EVENTS_IN_A_MOVE = 50, MOST_EVENTS_IN_A_WRITE = 8 };
 
 static int setting(const char *name, int otherwise)
 {
@@ -264,8 +266,8 @@ static void random_histories_keep_the_promises(void **state)
                                 getenv("SOAK") ? setting("COUNT", SOAK_KILLS) : QUICK_KILLS};
 
     /* Each cluster's seed follows from the last, so a run can start at any of them. */
-    for (unsigned seed = (unsigned)setting("SEED", 1); totals.kill_count < totals.kills_wanted;
-         seed = (unsigned)rand_r(&seed)) {
+    for (unsigned seed = (unsigned)setting("SEED", DEFAULT_SEED);
+         totals.kill_count < totals.kills_wanted; seed = (unsigned)rand_r(&seed)) {
         run_cluster(&totals, seed);
         test_teardown(state);
         print_message("SEED=%u has passed; %d kills so far\n", seed, totals.kill_count);
