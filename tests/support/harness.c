@@ -8,7 +8,7 @@
 
 #include "router/base/clock.h"
 
-enum { PATIENCE_MS = 120000, POLL_MICROSECONDS = 2000 };
+enum { PATIENCE_MS = 120000, POLL_MICROSECONDS = 5000 };
 
 struct deferred {
     void (*release)(void *);

@@ -101,7 +101,7 @@ struct workload *workload_start(struct testbed *bed, struct workload_options opt
     options.writers = options.writers ? options.writers : 2;
     options.accounts = options.accounts ? options.accounts : 64;
     options.entries = options.entries ? options.entries : 8;
-    options.rest_ms = options.rest_ms ? options.rest_ms : 3;
+    options.rest_ms = options.rest_ms ? options.rest_ms : 15;
     assert_in_range(options.writers, 1, options.accounts);
 
     workload->bed = bed;
@@ -147,14 +147,13 @@ static void assert_no_complaint(const struct workload *workload)
 
 void workload_await(struct workload *workload, int count)
 {
-    int *goals = test_memory((size_t)workload->running * sizeof *goals);
     int64_t deadline = test_deadline();
 
     assert_int_not_equal(workload->running, 0);
     for (int i = 0; i < workload->running; i++)
-        goals[i] = workload->writers[i].acknowledged + count;
+        workload->writers[i].awaited = workload->writers[i].acknowledged + count;
     for (int i = 0; i < workload->running; i++) {
-        while (workload->writers[i].acknowledged < goals[i]) {
+        while (workload->writers[i].acknowledged < workload->writers[i].awaited) {
             assert_no_complaint(workload);
             test_wait(deadline, "the writers to get on");
         }

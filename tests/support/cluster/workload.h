@@ -23,7 +23,7 @@ struct workload_options {
     int writers;        /* threads, on one router; 2 */
     int accounts;       /* keys; 64 */
     int entries;        /* rows that each account starts with; 8 */
-    int rest_ms;        /* between a writer's operations; 3 */
+    int rest_ms;        /* between a writer's operations, but for workload_await; 15 */
     unsigned isolation; /* for its explicit transactions: SHARDRING_SERIALIZABLE and the like */
     unsigned seed;
     bool stale;      /* on a private copy of the catalog */

@@ -309,7 +309,7 @@ void *writer_run(void *argument)
             work_on_one_key(writer, &attempt);
         PQclear(attempt.result);
         shardring_error_free(attempt.error);
-        if (!shared->options.flat_out)
+        if (!shared->options.flat_out && writer->acknowledged >= writer->awaited)
             usleep((useconds_t)shared->options.rest_ms * 1000);
     }
     return NULL;

@@ -24,6 +24,7 @@ struct writer {
     int least_tally, most_tally; /* of its row in the reference table */
     struct workload_counts counts;
     atomic_int acknowledged;
+    atomic_int awaited; /* the test waits until as many are acknowledged */
     _Atomic(char *) complaint;
 };
 
