@@ -153,15 +153,8 @@ static bool check_shard(struct cluster *cluster, const struct map *after, uint32
     if (walk.failed || !search.leaving)
         return false;
 
-    const char *schemas =
-        search.other_count == 0
-            ? "{}"
-            : session_value(search.others[0], "SELECT array_agg(nspname) FROM pg_namespace", NULL,
-                            error);
-    const PGresult *tables =
-        schemas ? inspect(search.leaving, arena, map, sql_check_rows_left_behind,
-                          PARAMS(shard_tokens(arena, map->ring, index), schemas), error)
-                : NULL;
+    const PGresult *tables = inspect(search.leaving, arena, map, sql_check_rows_left_behind,
+                                     PARAMS(shard_tokens(arena, map->ring, index)), error);
     return tables && check_tables(&search, tables, false, error) &&
            check_references(cluster, &search, tables, error);
 }

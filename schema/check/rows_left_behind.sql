@@ -1,7 +1,7 @@
 -- All that may hold rows which no move takes from this shard; those of the tokens $2 will move.
 -- Each has its name, whether it is a reference table, a query for a hash of each row, the same for
--- only the rows that would stay, and what to do about those. A provider's schema is left alone if
--- it is among the schemas $3 of a shard that stays.
+-- only the rows that would stay, and what to do about those. A provider's schema is no
+-- exception, as nothing tells it from another team's.
 WITH holder(oid, name, role, condition) AS (
     SELECT c.oid, CASE c.relkind WHEN 'r' THEN 'ONLY ' ELSE '' END || c.oid::regclass,
            coalesce(t.role, CASE n.nspname WHEN 'shardring' THEN 'salvage' ELSE 'unregistered' END),
@@ -13,7 +13,6 @@ WITH holder(oid, name, role, condition) AS (
      WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition
        AND n.nspname !~ '^(pg_|information_schema$)'
        AND (n.nspname <> 'shardring' OR c.relname LIKE 'salvage\_%')
-       AND n.oid NOT IN (SELECT oid FROM provider_schema WHERE nspname = ANY ($3::name[]))
        -- This clears an empty table even if the operator may not read it.
        AND (c.relkind = 'p' OR pg_relation_size(c.oid) > 0)
 ),
