@@ -113,17 +113,25 @@ static bool check_needs(struct cluster *cluster, struct session *model, struct s
     return checks_run(ON_NEW_SHARD, session, &input, findings, error);
 }
 
+static size_t count_new_shards(const struct map *map)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < map->shard_count; i++)
+        count += shard_is_new(map, &map->shards[i]);
+    return count;
+}
+
 /* A trial would only stumble over a problem that has been found already. */
 static bool check_clone(struct cluster *cluster, struct session *model, const char *shard,
-                        const struct schema_match *match, struct findings *findings,
+                        enum past past, const struct schema_match *match, struct findings *findings,
                         shardring_error **error)
 {
     if (findings_count(findings, SEVERITY_PROBLEM) > 0)
         return true;
 
     SCOPED(error_clear) shardring_error *failure = NULL;
-    struct session *trial = clone_try(cluster, model, shard, match, &failure);
-    if (!trial) {
+    if (!clone_try(cluster, model, shard, match, &failure)) {
         if (!model->connection || reason_of(failure) != REASON_NONE ||
             shardring_error_code(failure) == SHARDRING_UNAVAILABLE)
             return error_repeat(error, failure);
@@ -132,10 +140,12 @@ static bool check_clone(struct cluster *cluster, struct session *model, const ch
     }
 
     const bool done = match->has_schema ||
-                      checks_run(ON_TRIED_SCHEMA, trial, &(struct check_input){.map = cluster->map},
-                                 findings, error);
-    session_rollback(trial);
-    session_close(trial);
+                      checks_run(ON_TRIED_SCHEMA, cluster->trial,
+                                 &(struct check_input){.map = cluster->map}, findings, error);
+
+    /* It stays open only if it locks nothing that others use, and shares no server's lock table. */
+    if (match->has_schema || past != PAST_NONE || count_new_shards(cluster->map) > 1)
+        clone_drop_trial(cluster);
     return done;
 }
 
@@ -270,5 +280,5 @@ bool new_shard_check(struct cluster *cluster, const struct shard *shard, struct 
            check_ids(cluster, findings, error) &&
            (!match.has_schema ||
             check_ready_schema(cluster, model, session, past, findings, error)) &&
-           check_clone(cluster, model, shard->name, &match, findings, error);
+           check_clone(cluster, model, shard->name, past, &match, findings, error);
 }

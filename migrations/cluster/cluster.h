@@ -16,6 +16,8 @@ struct cluster {
     struct map *map;
     struct own_session *sessions;
     struct watches *watches;
+    /* The open transaction in which a proposal has cloned the schema to its new shard; or NULL. */
+    struct session *trial;
 
     /* For `shard set`: the shard of this name is reached at this address, whatever the map says. */
     const struct shard *new_address;

@@ -9,6 +9,7 @@
 #include "migrations/placement/pins.h"
 #include "migrations/placement/placement.h"
 #include "migrations/plan/duration.h"
+#include "migrations/provision/clone.h"
 #include "router/map/token.h"
 
 struct proposal *proposal_begin(struct cluster *cluster, struct proposal_options options,
@@ -30,6 +31,7 @@ void proposal_free(struct proposal *proposal)
 {
     if (!proposal)
         return;
+    clone_drop_trial(proposal->cluster);
     change_free(proposal->previous);
     map_free(proposal->target);
     ring_diff_free(proposal->plan);

@@ -65,18 +65,42 @@ static bool begin(struct session *session, shardring_error **error)
                        error);
 }
 
+void clone_drop_trial(struct cluster *cluster)
+{
+    session_rollback(cluster->trial);
+    session_close(cluster->trial);
+    cluster->trial = NULL;
+}
+
 /* The tables of a schema that is there already may be in use, so a trial locks none of them. */
-struct session *clone_try(struct cluster *cluster, struct session *model, const char *shard,
-                          const struct schema_match *match, shardring_error **error)
+bool clone_try(struct cluster *cluster, struct session *model, const char *shard,
+               const struct schema_match *match, shardring_error **error)
 {
     struct session *session = cluster_connect(cluster, shard, cluster_stop_check(cluster), error);
-
-    if (session && begin(session, error) &&
+    const bool done =
+        session && begin(session, error) &&
         (match->has_schema || make_schema(cluster->map, model, session, match, error)) &&
-        restore_contents(model, session, match, CLONE_TRIAL, error))
-        return session;
-    session_close(session);
-    return NULL;
+        restore_contents(model, session, match, error);
+
+    cluster->trial = session;
+    if (!done)
+        clone_drop_trial(cluster);
+    return done;
+}
+
+static bool commit(struct session *session, shardring_error **error)
+{
+    return restore_positions(session, error) && session_run(session, "COMMIT", NULL, error);
+}
+
+/* If the trial is lost, or was never kept, the schema is made afresh. */
+static bool commit_trial(struct cluster *cluster)
+{
+    const bool done = cluster->trial && install_map(cluster->trial, cluster->map, NULL) &&
+                      commit(cluster->trial, NULL);
+
+    clone_drop_trial(cluster);
+    return done;
 }
 
 static bool restore(struct cluster *cluster, struct session *model, struct session *session,
@@ -94,11 +118,10 @@ static bool restore(struct cluster *cluster, struct session *model, struct sessi
     return begin(session, error) &&
            clone_compare(model, session, arena, cluster->map, &match, error) &&
            make_schema(cluster->map, model, session, &match, error) &&
-           restore_contents(model, session, &match, CLONE_FOR_REAL, error) &&
-           session_run(session, "COMMIT", NULL, error);
+           restore_contents(model, session, &match, error) && commit(session, error);
 }
 
-bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **error)
+static bool clone_afresh(struct cluster *cluster, const char *shard, shardring_error **error)
 {
     struct session *model = clone_model(cluster, error);
     SCOPED_ARENA arena = {0};
@@ -109,8 +132,16 @@ bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **
     const bool restored = session && restore(cluster, model, session, &arena, error);
 
     session_close(session);
-    return restored && (session = cluster_session(cluster, shard, error)) &&
-           cluster_admit(cluster, shard, error) &&
+    return restored;
+}
+
+bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **error)
+{
+    if (!commit_trial(cluster) && !clone_afresh(cluster, shard, error))
+        return false;
+
+    struct session *session = cluster_session(cluster, shard, error);
+    return session && cluster_admit(cluster, shard, error) &&
            install_guards(session, cluster->map, cluster_blocker_sink(cluster), error);
 }
 

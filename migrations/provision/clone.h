@@ -18,14 +18,14 @@ MUST_CHECK bool clone_compare(struct session *model, struct session *new_shard, 
                               const struct map *map, struct schema_match *match,
                               shardring_error **error);
 
-enum clone_run { CLONE_TRIAL, CLONE_FOR_REAL };
-
 /*
- * Tries what clone_schema would do, as far as `match` calls for, on a session of its own. The
- * caller may look at the result, and then closes the session, which undoes all of it.
+ * Does what clone_schema would do, as far as `match` calls for, and leaves the transaction open as
+ * cluster->trial. Unless the caller drops that, clone_schema commits it.
  */
-struct session *clone_try(struct cluster *cluster, struct session *model, const char *shard,
+MUST_CHECK bool clone_try(struct cluster *cluster, struct session *model, const char *shard,
                           const struct schema_match *match, shardring_error **error);
+/* Rolls that back, if it is still open. */
+void clone_drop_trial(struct cluster *cluster);
 
 /*
  * Gives a new shard the shardring schema, the model's schema unless it has one, the model's grants,
@@ -52,10 +52,11 @@ const char *pg_dump_schema(struct arena *arena, struct session *source, struct s
 
 MUST_CHECK bool restore_dump(struct session *session, const char *dump,
                              const struct schema_match *match, shardring_error **error);
-/* Copies extensions' configuration rows, and the positions of sequences that are not divided. */
+/* Copies extensions' configuration rows, and notes the positions of undivided sequences. */
 MUST_CHECK bool restore_contents(struct session *model, struct session *session,
-                                 const struct schema_match *match, enum clone_run run,
-                                 shardring_error **error);
+                                 const struct schema_match *match, shardring_error **error);
+/* Sets those positions, just before the commit: no rollback undoes that. */
+MUST_CHECK bool restore_positions(struct session *session, shardring_error **error);
 
 /* views.c: materialized views. */
 

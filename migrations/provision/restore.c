@@ -75,7 +75,7 @@ bool restore_dump(struct session *session, const char *dump, const struct schema
 }
 
 bool restore_contents(struct session *model, struct session *session,
-                      const struct schema_match *match, enum clone_run run, shardring_error **error)
+                      const struct schema_match *match, shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
     const PGresult *query =
@@ -85,9 +85,13 @@ bool restore_contents(struct session *model, struct session *session,
         return query != NULL;
 
     const char *contents = session_value(model, PQgetvalue(query, 0, 0), NULL, error);
-    const char *facts = json_text(&arena, json_pack("{sbsb}", "is_cloned", !match->has_schema,
-                                                    "is_trial", run == CLONE_TRIAL));
+    const char *facts = json_text(&arena, json_pack("{sb}", "is_cloned", !match->has_schema));
 
     return contents && session_run(session, AS_MOVER, NULL, error) &&
            run_block(session, sql_provision_store_contents, contents, facts, error);
+}
+
+bool restore_positions(struct session *session, shardring_error **error)
+{
+    return session_run(session, sql_provision_set_positions, NULL, error);
 }

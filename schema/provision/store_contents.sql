@@ -1,5 +1,6 @@
 -- Stores what the query of contents.sql gave, which is in the setting shardring.script. The setting
--- shardring.facts says whether the schema has just been cloned, and whether this is only a trial.
+-- shardring.facts says whether the schema has just been cloned. No rollback undoes setval, so the
+-- positions of sequences are only noted, for set_positions.sql.
 --
 -- No row is deleted. In a schema that was there before, a row with the same key stays as it is.
 DO $$
@@ -8,6 +9,7 @@ DECLARE
     relation record;
     lacking  jsonb;
     conflict text;
+    noted    jsonb := '{}';
 BEGIN
     FOR relation IN
         SELECT i.*, c.oid, s.seqmin, s.seqmax
@@ -26,10 +28,8 @@ BEGIN
                                        current_user);
         ELSIF relation.position BETWEEN relation.seqmin AND relation.seqmax THEN
             CONTINUE WHEN pg_sequence_last_value(relation.oid) IS NOT NULL;
-            -- No rollback undoes setval.
-            IF NOT (facts -> 'is_trial')::bool THEN
-                PERFORM setval(relation.oid, relation.position);
-            ELSIF NOT has_sequence_privilege(relation.oid, 'UPDATE') THEN
+            noted := noted || jsonb_build_object(relation.oid, relation.position);
+            IF NOT has_sequence_privilege(relation.oid, 'UPDATE') THEN
                 RAISE insufficient_privilege
                     USING MESSAGE = 'permission denied to set the sequence';
             END IF;
@@ -53,6 +53,7 @@ BEGIN
               USING lacking;
         END IF;
     END LOOP;
+    PERFORM set_config('shardring.positions', noted::text, true);
 EXCEPTION WHEN OTHERS THEN
     RAISE 'cannot copy the contents of %: %', relation.name, SQLERRM USING ERRCODE = SQLSTATE,
         DETAIL = 'They belong to the schema, and no dump of it has them.',

@@ -212,7 +212,12 @@ static void sequences_that_cycle_or_start_high_work(void **state)
     const char *draw = "SELECT nextval('weekday'), nextval('weekday'), nextval('wraps') < 1e9,"
                        "       nextval('high') < 1e9, nextval('low') > -1e9";
 
-    testbed_add(bed, "b");
+    /* The tables that the trial has made are those that stay. */
+    struct mover *mover = mover_add(bed, "b", "schema");
+    const char *locked = query_text(on(bed, "b"), "SELECT array_agg(relation) FROM pg_locks");
+    mover_finish(mover);
+    assert_true(query_bool(on(bed, "b"), "SELECT 'jobs'::regclass = ANY ('%s'::oid[])", locked));
+
     assert_string_equal(query_text(on(bed, "a"), "%s", draw), "7|1|t|t|t");
     assert_string_equal(query_text(on(bed, "b"), "%s", draw), "7|1|f|f|f");
     shardctl_ok(bed, "verify");
@@ -262,8 +267,9 @@ static void what_the_provider_owns_is_left_alone(void **state)
                      1);
     shardctl_ok(bed, "verify");
 
-    run_sql(above(bed, "a"), "CREATE SCHEMA others; CREATE TABLE others.only_here AS SELECT 1");
-    expect_problems(findings_of(1, bed, "remove", "a"), CAUSES({"others.only_here", NULL, NULL}));
+    /* It might be another team's. */
+    expect_problems(findings_of(1, bed, "remove", "a"),
+                    CAUSES({"\"Auth\".tokens has rows", NULL, "--leave-unregistered"}));
 }
 
 static void creator_of_a_role_is_told_how_to_become_it(void **state)

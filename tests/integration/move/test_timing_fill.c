@@ -89,12 +89,12 @@ static void failed_clone_closes_the_change_and_reopens_reference_tables(void **s
     struct testbed *bed = shop();
     struct database *b = testbed_shard(bed, "b");
 
-    /* The trial has passed by now. */
     struct mover *mover = mover_add(bed, "b", "schema");
     run_sql(as_superuser(b), "CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql"
                              "    AS $$BEGIN RAISE 'no sequences here'; END$$;"
                              "CREATE EVENT TRIGGER refuse ON ddl_command_start"
                              "    WHEN TAG IN ('CREATE SEQUENCE') EXECUTE FUNCTION refuse()");
+    mover_cut_off(mover); /* the trial is lost, so it clones afresh */
     assert_contains(mover_fails(mover),
                     "sequence \"orders_id_seq\" in schema \"public\": no sequences here");
 

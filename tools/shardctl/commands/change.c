@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "migrations/provision/clone.h"
 #include "router/base/clock.h"
 #include "tools/shardctl/output/output.h"
 #include "tools/shardctl/report/report.h"
@@ -27,6 +28,9 @@ bool confirm(struct invocation *invocation)
 
     if (option(invocation, OPTION_YES) || !isatty(STDIN_FILENO) || !isatty(STDERR_FILENO))
         return true;
+    /* No transaction waits for a person. */
+    if (invocation->cluster)
+        clone_drop_trial(invocation->cluster);
     fflush(stdout);
     fputs("Go ahead? [y/N] ", stderr);
     return (fgets(answer, sizeof answer, stdin) && (*answer == 'y' || *answer == 'Y')) ||
