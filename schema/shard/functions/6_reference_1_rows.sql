@@ -65,14 +65,48 @@ RETURN format('%L, CASE WHEN pg_catalog.num_nulls(t.%1$I) OPERATOR(pg_catalog.=)
               ' THEN pg_catalog.concat(t.%1$I) END', name);
 CALL shardring.permit('shardring.spell_pair(text)', 'CURRENT_USER');
 
--- The columns that travel. `equals` is NULL outside the primary key, and 0 if that is no btree.
+-- A stored value may break a NOT VALID constraint of its domain, and then cannot be read back as
+-- that. So keys are read as their base types, and no row's text is ever cast to its table's type.
+CREATE OR REPLACE FUNCTION shardring.spell_base(type oid) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN coalesce((SELECT shardring.spell_base(typbasetype) FROM pg_type
+                      WHERE oid = type AND typtype = 'd'), format_type(type, -1));
+END $$;
+CALL shardring.permit('shardring.spell_base(oid)', 'CURRENT_USER');
+
+-- One field of a row's text, such as (1,,"a ""b"" c"). The first has the place 0.
+CREATE OR REPLACE FUNCTION shardring.image_field(image text, place int) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN replace(replace(regexp_replace(
+           nullif(substring(image, '^[(]' || repeat('(?:[^,"]|"[^"]*")*,', place)
+                                   || '((?:[^,"]|"[^"]*")*)[,)]'), ''),
+           '^"|"$', '', 'g'), '""', '"'), chr(92) || chr(92), chr(92));
+CALL shardring.permit('shardring.image_field(text, int)', 'CURRENT_USER');
+
+-- SQL for a JSON object with some columns of `image`, which is SQL for a row's text.
+CREATE OR REPLACE FUNCTION shardring.spell_image(relation regclass, columns text[], image text)
+RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+RETURN (SELECT format('pg_catalog.jsonb_object(ARRAY[%s])',
+                      string_agg(format('%L, shardring.image_field(%s, %s)', name, image, place),
+                                 ', '))
+          FROM (SELECT attname::text, row_number() OVER (ORDER BY attnum) - 1 FROM pg_attribute
+                 WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped) AS a(name, place)
+         WHERE name = ANY (columns));
+CALL shardring.permit('shardring.spell_image(regclass, text[], text)', 'CURRENT_USER');
+
+-- The columns that travel, each with SQL that reads it from the JSON "j": as its base type if rows
+-- are found by it, or else as text. `equals` is NULL outside the primary key, and 0 if that is no
+-- btree.
 DROP FUNCTION IF EXISTS shardring.reference_columns(regclass);
 CREATE FUNCTION shardring.reference_columns(relation regclass)
-RETURNS TABLE (name text, type text, equals oid, generated bool, fixed bool)
+RETURNS TABLE (name text, type text, value text, equals oid, generated bool, fixed bool)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT a.attname::text,
-           concat(format_type(a.atttypid, a.atttypmod),
-                  ' COLLATE ' || nullif(a.attcollation, 0)::regcollation),
+    SELECT a.attname::text, format_type(a.atttypid, a.atttypmod),
+           format('(j OPERATOR(pg_catalog.->>) %L)%s AS %1$I', a.attname,
+                  CASE WHEN key.equals IS NOT NULL OR a.attidentity = 'a'
+                       THEN concat('::', shardring.spell_base(a.atttypid),
+                                   ' COLLATE ' || nullif(a.attcollation, 0)::regcollation) END),
            key.equals, a.attgenerated <> '', a.attidentity = 'a'
       FROM pg_attribute a
       LEFT JOIN (SELECT k.number, coalesce(o.amopopr, 0) AS equals
@@ -95,7 +129,8 @@ RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     shape record;
 BEGIN
-    SELECT string_agg(format('t.%I', name), ', ') FILTER (WHERE equals IS NOT NULL) AS key,
+    SELECT string_agg(value, ', ') FILTER (WHERE equals IS NOT NULL) AS key,
+           array_agg(name) FILTER (WHERE equals IS NOT NULL) AS key_names,
            string_agg(shardring.spell_comparison(format('t.%I', name), equals,
                                                  format('k.%I', name)), ' AND ')
                FILTER (WHERE equals IS NOT NULL) AS same_key,
@@ -113,21 +148,21 @@ BEGIN
                             relation);
     END IF;
     RETURN shardring.reference_run(format(
-        $sql$ WITH k AS (SELECT DISTINCT * FROM (%s) AS touched)
+        $sql$ WITH k AS (SELECT DISTINCT %s FROM (%s) AS touched(j))
               SELECT pg_catalog.jsonb_build_object(
                   'table', $1,
                   'keys', (SELECT pg_catalog.jsonb_agg(pg_catalog.jsonb_object(ARRAY[%s])) FROM k t),
                   'rows', (SELECT coalesce(pg_catalog.jsonb_agg(pg_catalog.jsonb_object(ARRAY[%s])),
                                            '[]')
                              FROM %s t WHERE EXISTS (SELECT FROM k WHERE %s))) $sql$,
-        (SELECT string_agg(format('SELECT %s FROM (SELECT image FROM shardring.captured,'
-                                  '     pg_catalog.unnest(ARRAY[old_row, new_row]) AS image'
+        shape.key,
+        (SELECT string_agg(format('(SELECT %s FROM shardring.captured,'
+                                  ' pg_catalog.unnest(ARRAY[old_row, new_row]) AS image'
                                   ' WHERE leaf::oid OPERATOR(pg_catalog.=) %s::oid'
-                                  '   AND image IS NOT NULL OFFSET 0) AS c,'
-                                  ' pg_catalog.unnest(ARRAY[c.image::%s]) AS t',
-                                  shape.key, oid, reltype::regtype),
+                                  ' AND image IS NOT NULL OFFSET 0)',
+                                  shardring.spell_image(leaf, shape.key_names, 'image'), leaf::oid),
                            ' UNION ALL ')
-           FROM pg_class WHERE oid = ANY (leaves::oid[])),
+           FROM unnest(leaves) AS leaf),
         shape.key_pairs, shape.pairs, relation, shape.same_key), relation::text, true);
 END $$;
 CALL shardring.permit('shardring.reference_collect(regclass, regclass[])', 'CURRENT_USER');
@@ -137,7 +172,7 @@ CREATE OR REPLACE FUNCTION shardring.reference_replace(change jsonb) RETURNS tex
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     elements CONSTANT text :=
-        '(SELECT %s FROM pg_catalog.jsonb_array_elements($1 OPERATOR(pg_catalog.->) %L) j)';
+        '(SELECT %s FROM pg_catalog.jsonb_array_elements($1 OPERATOR(pg_catalog.->) %L) e(j))';
     relation regclass := change ->> 'table';
     shape    record;
     keys     text;
@@ -146,17 +181,20 @@ DECLARE
     before   text;
 BEGIN
     SELECT string_agg(format('%I', name), ', ') FILTER (WHERE NOT generated) AS names,
+           string_agg(typed, ', ') FILTER (WHERE NOT generated) AS inserted,
            string_agg(value, ', ') AS row,
            string_agg(value, ', ') FILTER (WHERE equals IS NOT NULL) AS key,
            string_agg(same, ' AND ') FILTER (WHERE equals IS NOT NULL) AS same_key,
            -- No UPDATE can set a GENERATED ALWAYS identity, so a row with a new one is a new row.
            string_agg(same, ' AND ') FILTER (WHERE equals IS NULL AND fixed) AS same_identity,
-           string_agg(format('%I = n.%1$I', name), ', ')
+           -- As on the first shard, a value that stays is not checked against its domain.
+           string_agg(format('%I = CASE WHEN ROW(t.%1$I)::text COLLATE "C" OPERATOR(pg_catalog.=)'
+                             ' ROW(n.%1$I)::text THEN t.%1$I ELSE %s END', name, typed), ', ')
                FILTER (WHERE NOT generated AND NOT fixed) AS assignments,
            bool_and(coalesce(change -> 'rows' -> 0 ? name, true)) AS complete
       INTO shape
       FROM shardring.reference_columns(relation),
-           format('(j.value OPERATOR(pg_catalog.->>) %L)::%s AS %1$I', name, type) AS value,
+           format('n.%I::%s', name, type) AS typed,
            shardring.spell_comparison(format('t.%I', name), equals,
                                       format('n.%I', name)) AS same;
     IF shape.key IS NULL OR NOT shape.complete THEN
@@ -194,9 +232,9 @@ BEGIN
         PERFORM shardring.reference_run('DELETE FROM ' || touched, change);
     END;
     PERFORM shardring.reference_run(
-        format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %2$s FROM %s'
-               ' WHERE NOT EXISTS (SELECT FROM %1$s t WHERE %4$s)',
-               relation, shape.names, wanted, shape.same_key), change);
+        format('INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s'
+               ' WHERE NOT EXISTS (SELECT FROM %1$s t WHERE %5$s)',
+               relation, shape.names, shape.inserted, wanted, shape.same_key), change);
     RETURN before;
 END $$;
 CALL shardring.permit('shardring.reference_replace(jsonb)', 'CURRENT_USER');

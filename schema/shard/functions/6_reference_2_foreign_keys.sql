@@ -13,30 +13,26 @@ DECLARE
     result  jsonb := '[]';
 BEGIN
     FOR part IN
-        SELECT c.oid::regclass AS leaf, c.reltype::regtype AS type,
-               string_agg(DISTINCT shardring.spell_pair(a.attname), ', ') AS pairs
+        SELECT c.oid::regclass AS leaf, array_agg(DISTINCT a.attname::text) AS columns
           FROM pg_class c
           JOIN pg_index i ON i.indrelid = c.oid AND i.indisunique
           JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = ANY (i.indkey)
          WHERE c.oid = ANY (leaves::oid[])
-         GROUP BY 1, 2
+         GROUP BY 1
     LOOP
         changes := shardring.reference_run(format(
             $sql$ WITH c AS (SELECT *, pg_catalog.bool_or(old_row IS NOT NULL)
                                            OVER (PARTITION BY step) AS takes_keys
                                FROM shardring.captured WHERE leaf::oid OPERATOR(pg_catalog.=) $1),
                   change AS MATERIALIZED (
-                      SELECT %3$L::text AS leaf, step,
-                             (SELECT pg_catalog.jsonb_object(ARRAY[%1$s])
-                                FROM pg_catalog.unnest(ARRAY[c.old_row::%2$s]) t
-                               WHERE c.old_row IS NOT NULL) AS old,
-                             (SELECT pg_catalog.jsonb_object(ARRAY[%1$s])
-                                FROM pg_catalog.unnest(ARRAY[c.new_row::%2$s]) t
-                               WHERE c.new_row IS NOT NULL) AS new
+                      SELECT %L::text AS leaf, step,
+                             CASE WHEN old_row IS NOT NULL THEN %s END AS old,
+                             CASE WHEN new_row IS NOT NULL THEN %s END AS new
                         FROM c WHERE takes_keys)
                   SELECT coalesce(pg_catalog.jsonb_agg(change), '[]') FROM change
                    WHERE (old OPERATOR(pg_catalog.=) new) IS NOT TRUE $sql$,
-            part.pairs, part.type, part.leaf), part.leaf::oid, true);
+            part.leaf, shardring.spell_image(part.leaf, part.columns, 'old_row'),
+            shardring.spell_image(part.leaf, part.columns, 'new_row')), part.leaf::oid, true);
         result := result || changes;
     END LOOP;
     RETURN result;
@@ -56,7 +52,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
            string_agg(format('%I', p.attname), ', ' ORDER BY k.n),
            string_agg(alias, ', ' ORDER BY k.n),
            string_agg(format('(v OPERATOR(pg_catalog.->>) %L)::%s', p.attname,
-                             format_type(p.atttypid, p.atttypmod)), ', ' ORDER BY k.n),
+                             shardring.spell_base(p.atttypid)), ', ' ORDER BY k.n),
            string_agg(shardring.spell_comparison(concat('o.', alias, parent_collation), k.among,
                                                  'p.' || alias), ' AND '),
            string_agg(shardring.spell_comparison(concat('o.', alias, child_collation), k.across,
@@ -182,9 +178,10 @@ BEGIN
     FOR link IN SELECT * FROM shardring.reference_links(relation) LOOP
         PERFORM shardring.reference_refuse_orphans(
             link,
-            format('SELECT 0, %s FROM pg_catalog.unnest($1::%s[])', link.names, reltype::regtype),
-            format('SELECT 0, %s FROM %s', link.names, link.parent), before)
-           FROM pg_class WHERE oid = relation;
+            format('SELECT 0, %s FROM (SELECT %s FROM pg_catalog.unnest($1::text[]) AS image'
+                   ' OFFSET 0) AS old(v)',
+                   link.from_json, shardring.spell_image(relation, link.columns, 'image')),
+            format('SELECT 0, %s FROM %s', link.names, link.parent), before);
     END LOOP;
 END $$;
 CALL shardring.permit('shardring.reference_check_orphans(regclass, text)', 'CURRENT_USER');
