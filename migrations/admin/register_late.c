@@ -3,6 +3,7 @@
 
 #include "migrations/check/checks.h"
 #include "migrations/cluster/each_shard.h"
+#include "migrations/cluster/exemptions.h"
 #include "migrations/provision/clone.h"
 #include "migrations/provision/ids.h"
 #include "schema/sql.h"
@@ -159,6 +160,9 @@ bool register_late(struct cluster *cluster, size_t known, bool prepare, struct f
     struct map *added = some_tables(cluster->map, known, cluster->map->table_count);
     bool done = prepare_rows(cluster, added, prepare, findings, error);
 
+    /* An earlier try may have been killed after its copy. */
+    if (done && prepare)
+        done = exemptions_end_all(cluster, SHARDS_MEMBERS, error);
     if (done && (!prepare || findings_count(findings, SEVERITY_PROBLEM) == 0))
         done = prepare_ids(cluster, added, prepare, findings, error);
     map_free(added);

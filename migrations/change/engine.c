@@ -5,6 +5,7 @@
 
 #include "migrations/change/kinds.h"
 #include "migrations/close/close.h"
+#include "migrations/cluster/exemptions.h"
 #include "migrations/cluster/reference.h"
 #include "migrations/cluster/reserve.h"
 #include "migrations/journal/behind.h"
@@ -130,14 +131,16 @@ static bool find_newest(void *context, shardring_error **error)
 
 /*
  * With no change open, there may still be work: a shard may be behind, and an operator that was
- * killed while closing the last change may have left its plan on some shards.
+ * killed while closing the last change may have left its plan on some shards. One that was killed
+ * in `table add` may have left exemptions.
  */
 static bool clean_up(struct cluster *cluster, struct change *closed, shardring_error **error)
 {
     const bool behind = closed && !behind_check_all(cluster, closed, NULL);
-    const bool done =
-        (!behind || cluster_retry(cluster, repair_shards, cluster, error)) &&
-        (!closed || !(behind || closed->has_plan) || journal_write(cluster, closed, false, error));
+    const bool done = (!behind || cluster_retry(cluster, repair_shards, cluster, error)) &&
+                      (!closed || !(behind || closed->has_plan) ||
+                       journal_write(cluster, closed, false, error)) &&
+                      exemptions_end_all(cluster, SHARDS_CONNECTED_MEMBERS, error);
 
     catalog_offer_map(cluster->catalog->path, cluster->map);
     return done;

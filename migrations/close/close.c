@@ -96,13 +96,9 @@ static bool end_exemptions(void *context, shardring_error **error)
 {
     const struct closing *closing = context;
     const bool all = closing->change->kind == CHANGE_MOVES && closing->change->filled;
-    struct shard_walk walk =
-        each_shard(closing->cluster, all ? SHARDS_MEMBERS : SHARDS_CONNECTED_MEMBERS);
 
-    while (each_shard_next(&walk, error))
-        if (!exemptions_end(closing->cluster, walk.session, error))
-            return false;
-    return !walk.failed;
+    return exemptions_end_all(closing->cluster, all ? SHARDS_MEMBERS : SHARDS_CONNECTED_MEMBERS,
+                              error);
 }
 
 static bool store_outcomes(const struct closing *closing, shardring_error **error)
@@ -183,7 +179,8 @@ static bool close_under_old_map(struct closing *closing, enum change_state state
         return false;
 
     /* While the change is open, so that `resume` or `abort` does it after a kill. */
-    if (change->move_count > 0 && !cluster_retry(cluster, end_exemptions, closing, error))
+    if ((change->move_count > 0 || change->kind == CHANGE_LOST) &&
+        !cluster_retry(cluster, end_exemptions, closing, error))
         return false;
 
     if (!cluster_retry(cluster, prepare_leaving, closing, error))

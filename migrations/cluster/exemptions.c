@@ -107,8 +107,11 @@ static bool validate(struct cluster *cluster, struct session *session, const cha
                              "SET LOCAL DateStyle TO DEFAULT; %s",
                              statement);
 
-    if (!wait_and_run_ddl(session, sql, host, cluster_blocker_sink(cluster), &failure)) {
-        if (shardring_error_code(failure) != SHARDRING_SQL)
+    /* A table's scan may be long, and holds up no write. That of a domain does. */
+    if (!(strncmp(statement, "ALTER TABLE", strlen("ALTER TABLE")) == 0
+              ? session_run(session, sql, NULL, &failure)
+              : wait_and_run_ddl(session, sql, host, cluster_blocker_sink(cluster), &failure))) {
+        if (!may_come_from_constraint(failure, session->shard))
             return error_repeat(error, failure);
         cluster_notice(cluster,
                        "%s. The constraint checks every write as before, and is marked NOT VALID "
@@ -141,6 +144,16 @@ bool exemptions_end(struct cluster *cluster, struct session *session, shardring_
                 : wait_and_run_ddl(session, statement, host, cluster_blocker_sink(cluster), error);
     }
     return done;
+}
+
+bool exemptions_end_all(struct cluster *cluster, enum shard_set set, shardring_error **error)
+{
+    struct shard_walk walk = each_shard(cluster, set);
+
+    while (each_shard_next(&walk, error))
+        if (!exemptions_end(cluster, walk.session, error))
+            return false;
+    return !walk.failed;
 }
 
 bool exemptions_after_failed_copy(struct cluster *cluster, const char *source, const char *target,

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "migrations/cluster/cluster.h"
+#include "migrations/cluster/each_shard.h"
 
 /*
  * After rows of `tables` have failed on `target` with `*error`: exempts the mover there from the
@@ -29,3 +29,5 @@ bool exemptions_after_failed_copy(struct cluster *cluster, const char *source, c
  */
 MUST_CHECK bool exemptions_end(struct cluster *cluster, struct session *session,
                                shardring_error **error);
+MUST_CHECK bool exemptions_end_all(struct cluster *cluster, enum shard_set set,
+                                   shardring_error **error);

@@ -15,14 +15,19 @@ SELECT oid, format('%I of %s', conname, host) COLLATE "C" AS name, host,
                 WHERE (classid, objid) = ('pg_constraint'::regclass, c.oid)
                   AND refobjid = 'shardring.is_exempt'::regproc),
        CASE WHEN contype = 'n' THEN CASE WHEN $3 = '23502' THEN 1 END
-            WHEN $3 = '23514' AND strpos($2, conname) > 0 THEN 1
+            -- Another constraint may have the same name, or a part of it.
+            WHEN $3 = '23514' AND strpos($2, conname) > 0
+                THEN 3 - (strpos($2, '"' || conname || '"') > 0)::int
+                     - EXISTS (SELECT FROM part p JOIN pg_class t ON t.oid = p.oid
+                                WHERE c.conrelid IN (p.oid, p.root)
+                                  AND strpos($2, '"' || relname || '"') > 0)::int
             -- To exempt the mover from these loses nothing.
-            WHEN NOT convalidated THEN 2
+            WHEN NOT convalidated THEN 4
             -- A function may have raised the error. To validate a domain again locks its tables.
             WHEN EXISTS (SELECT FROM regexp_matches(conbin::text, 'funcid (\d+)', 'g') AS call
                            JOIN pg_proc f ON f.oid = call[1]::oid
                           WHERE f.oid >= 16384 OR f.provolatile <> 'i')
-                THEN CASE WHEN conrelid <> 0 THEN 3 ELSE 4 END
+                THEN CASE WHEN conrelid <> 0 THEN 5 ELSE 6 END
        END
   FROM candidate c
  WHERE NOT to_jsonb(c) @> '{"conenforced": false}' -- older versions lack the column

@@ -4,11 +4,13 @@
 
 CALL shardring.seal('shardring.validations', 'CURRENT_USER');
 
--- As is_mover(), but not IMMUTABLE: a session keeps the plans of a domain's constraints.
+-- As is_mover(), but not IMMUTABLE: a session keeps the plans of a domain's constraints. And only
+-- for the operator: the replica role alone lets nobody skip a CHECK.
 CREATE OR REPLACE FUNCTION shardring.is_exempt(kind text) RETURNS bool
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN current_setting('session_replication_role') = 'replica'
-       AND (current_setting('shardring.mover', true) = 'on') IS TRUE;
+       AND (current_setting('shardring.mover', true) = 'on') IS TRUE
+       AND has_schema_privilege('shardring', 'CREATE');
 CALL shardring.permit('shardring.is_exempt(text)', 'PUBLIC');
 
 -- Exempts the mover from a constraint, or ends that. If the constraint has gone, does nothing.
