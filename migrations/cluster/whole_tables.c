@@ -88,7 +88,7 @@ static bool copy_shapes(struct copying *copying, const struct shapes *shapes, st
     for (size_t i = 0; i < shapes->count; i++) {
         const char *name = shapes->items[i].table->name;
         const char *checksum = inspect_checksum_query(arena, &shapes->items[i], NULL);
-        /* As in script_maintain, a failure of this does not stop the copy. */
+        /* As in maintain_tables, a failure of this does not stop the copy. */
         const char *analyze =
             format(arena, "BEGIN ANALYZE (SKIP_LOCKED) %s; EXCEPTION WHEN OTHERS THEN END", name);
 

@@ -103,5 +103,5 @@ bool copy_step(struct move *move, shardring_error **error)
 
     /* The catch-up's queries and the application's first ones both need statistics. */
     return move->meter.rows == 0 ||
-           script_maintain(move->target, "ANALYZE (SKIP_LOCKED)", &move->shapes, error);
+           maintain_tables(move->target, "ANALYZE (SKIP_LOCKED)", &move->shapes, error);
 }

@@ -166,15 +166,15 @@ static bool rewind_some(struct move *move, struct partition *partitions, size_t 
                         shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
-    const PGresult *sizes = session_query(move->source, sql_move_partition_blocks,
-                                          PARAMS(as_json(partitions, count, &arena)), error);
+    struct chunks chunks = {.partitions = partitions, .count = count};
 
-    for (int row = 0; row < PQntuples(sizes); row++) {
+    if (!chunks_measure(&chunks, move->source, &arena, error))
+        return false;
+    for (int row = 0; row < (int)count; row++) {
         partitions[row].next_block = -1;
-        partitions[row].end_block = result_integer(sizes, row, 0);
-        partitions[row].rows = 0;
+        partitions[row].end_block = result_integer(chunks.sizes, row, SIZE_BLOCKS);
     }
-    return sizes && store(move, partitions, count, error);
+    return store(move, partitions, count, error);
 }
 
 bool partitions_rewind(struct move *move, struct partition *partition, shardring_error **error)
@@ -204,7 +204,6 @@ bool partitions_load(struct move *move, shardring_error **error)
             .target_fingerprint = PQgetvalue(rows, row, 3),
             .next_block = result_integer(rows, row, 4),
             .end_block = result_integer(rows, row, 5),
-            .rows = result_integer(rows, row, 6),
         };
     return true;
 }

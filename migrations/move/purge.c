@@ -115,7 +115,7 @@ static bool vacuum(struct move *move, struct session *session, const struct shap
 
     if (!unused)
         return false;
-    if (script_maintain(session,
+    if (maintain_tables(session,
                         result_bool(unused, 0, 0) ? "VACUUM (ANALYZE, SKIP_LOCKED)"
                                                   : "VACUUM (ANALYZE, SKIP_LOCKED, TRUNCATE false)",
                         shapes, &failure))

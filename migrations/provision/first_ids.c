@@ -6,7 +6,7 @@
 #include "migrations/provision/ids.h"
 
 #include "migrations/base/map_json.h"
-#include "migrations/shard/batch.h"
+#include "migrations/shard/script.h"
 #include "schema/sql.h"
 
 /* What one new shard gets. */
@@ -17,9 +17,9 @@ struct gift {
     struct sequences *all;
     struct session *receiver;
     json_t *received,
-        *set_aside;            /* ranges by sequence, as the receiver and the others record them */
-    struct batch *shortenings; /* by shard */
-    struct batch restarts;
+        *set_aside;             /* ranges by sequence, as the receiver and the others record them */
+    struct script *shortenings; /* by shard */
+    struct script restarts;
 };
 
 static bool read_records(const struct gift *gift, struct session *session, json_t *records,
@@ -49,19 +49,19 @@ static void shorten_again(struct gift *gift, size_t shard)
         const int64_t first = range_of(record).first;
 
         if (record && given->value < first && first <= given->range.last)
-            batch_add(&gift->shortenings[shard], gift->arena,
-                      sequence_shorten(gift->arena, given, first - given->step), given->name);
+            script_add(&gift->shortenings[shard], given->name, "%s",
+                       sequence_shorten(gift->arena, given, first - given->step));
     }
 }
 
 /* Without ON CONFLICT, so that a statement which has committed before fails. */
-static void add_recorded(const struct gift *gift, struct batch *batch, const char *statement,
+static void add_recorded(const struct gift *gift, struct script *script, const char *statement,
                          const char *name, struct id_range range)
 {
     const char *record = sequence_record(gift->arena, gift->receiver, gift->change, name,
                                          gift->receiver->shard, range);
 
-    batch_add(batch, gift->arena, format(gift->arena, "%s; %s", statement, record), name);
+    script_add(script, name, "%s; %s", statement, record);
 }
 
 static bool plan_range(struct gift *gift, struct sequence *sequence, shardring_error **error)
@@ -96,7 +96,10 @@ static bool give(struct gift *gift, bool is_new, struct sequences *own, shardrin
     bool done = read_records(gift, gift->receiver, gift->received, error) &&
                 (!is_new || sequences_read(gift->receiver, gift->arena, map, own, error));
 
+    gift->restarts = (struct script){.session = gift->receiver, .arena = gift->arena};
     for (size_t i = 0; done && i < map->shard_count; i++) {
+        gift->shortenings[i] =
+            (struct script){.session = gift->all[i].session, .arena = gift->arena};
         shorten_again(gift, i);
         done = gift->all[i].count == 0 ||
                read_records(gift, gift->all[i].session, gift->set_aside, error);
@@ -106,8 +109,8 @@ static bool give(struct gift *gift, bool is_new, struct sequences *own, shardrin
 
     /* The givers first: a kill then leaves at worst a range that the next run hands over. */
     for (size_t i = 0; done && i < map->shard_count; i++)
-        done = batch_run(&gift->shortenings[i], gift->all[i].session, sink, error);
-    return done && batch_run(&gift->restarts, gift->receiver, sink, error);
+        done = script_run_ddl(&gift->shortenings[i], sink, error);
+    return done && script_run_ddl(&gift->restarts, sink, error);
 }
 
 bool ids_give_first(struct cluster *cluster, int64_t change, shardring_error **error)

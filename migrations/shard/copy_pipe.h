@@ -1,6 +1,7 @@
 /* Streaming rows from one shard to another through COPY, a buffer at a time. */
 #pragma once
 
+#include "migrations/shard/inspect.h"
 #include "migrations/shard/script.h"
 
 /* Counts what has been streamed, and holds it to a rate. */

@@ -2,10 +2,10 @@
 #include "migrations/shard/install.h"
 
 #include "migrations/base/map_json.h"
-#include "migrations/shard/batch.h"
 #include "migrations/shard/dumped.h"
 #include "migrations/shard/formats.h"
 #include "migrations/shard/inspect.h"
+#include "migrations/shard/script.h"
 #include "router/map/map_rows.h"
 #include "schema/sql.h"
 
@@ -57,10 +57,10 @@ bool install_guards(struct session *session, const struct map *map, struct block
 {
     SCOPED_ARENA arena = {0};
     const PGresult *needed = inspect(session, &arena, map, sql_shard_guards, PARAMS("f"), error);
-    struct batch batch = {0};
+    struct script script = {.session = session, .arena = &arena};
 
     for (int i = 0; i < PQntuples(needed); i++)
-        batch_add(&batch, &arena, PQgetvalue(needed, i, GUARD_STATEMENT),
-                  PQgetvalue(needed, i, GUARD_RELATION));
-    return needed && batch_run(&batch, session, sink, error);
+        script_add(&script, PQgetvalue(needed, i, GUARD_RELATION), "%s",
+                   PQgetvalue(needed, i, GUARD_STATEMENT));
+    return needed && script_run_ddl(&script, sink, error);
 }

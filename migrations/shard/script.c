@@ -1,10 +1,9 @@
 /* Sending a script, and following which of its parts the server has come to. */
 #include "migrations/shard/script.h"
 
-struct script_part {
-    const char *table, *sql;
-    struct script_part *next;
-};
+#include <string.h>
+
+enum { PARTS_AT_ONCE = 200, LOCK_WAIT_MS = 5 };
 
 void script_add(struct script *script, const char *table, const char *pattern, ...)
 {
@@ -14,7 +13,7 @@ void script_add(struct script *script, const char *table, const char *pattern, .
     va_start(arguments, pattern);
     *part = (struct script_part){table, format_list(script->arena, pattern, arguments), NULL};
     va_end(arguments);
-    *(script->last ? &script->last->next : &script->first) = part;
+    *(script->first ? &script->last->next : &script->first) = part;
     script->last = part;
 }
 
@@ -65,43 +64,41 @@ bool script_finish(struct script *script, shardring_error **error)
     return false;
 }
 
-/* Sets `done` if the command succeeded. Fails only for a lost session or a full disk. */
-static bool try_to_maintain(struct session *session, const char *command, const char *tables,
-                            bool *done, shardring_error **error)
-{
-    SCOPED(error_clear) shardring_error *failure = NULL;
-
-    *done = session_maintain(session, command, tables, &failure);
-    return *done ||
-           (shardring_error_code(failure) == SHARDRING_SQL &&
-            !error_has_sqlstate(failure, "53100")) ||
-           error_repeat(error, failure);
-}
-
-bool script_maintain(struct session *session, const char *command, const struct shapes *shapes,
-                     shardring_error **error)
+/* Sends many parts, with hardly any wait for their locks. Sets `stopped` if one failed. */
+static bool try_parts(struct script *script, bool *stopped, shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
-    struct lines names = {.separator = ", "};
-    bool all = true, one;
+    SCOPED(error_clear) shardring_error *failure = NULL;
+    struct session *session = script->session;
+    struct lines text = {0};
 
-    for (size_t i = 0; i < shapes->count; i++)
-        lines_add(&names, "%s", shapes->items[i].table->name);
-    if (shapes->count > 0 &&
-        !try_to_maintain(session, command, lines_finish(&names, &arena), &all, error))
+    for (const struct script_part *part = script->first; part && text.count < PARTS_AT_ONCE;
+         part = part->next)
+        lines_add(&text, "BEGIN; SET LOCAL lock_timeout = %d; %s; COMMIT;", LOCK_WAIT_MS,
+                  part->sql);
+    if (!session_send(session, lines_finish(&text, &arena), NULL, error))
         return false;
+    while (session_next(session, &failure) && session->result)
+        if (script->first && strcmp(PQcmdStatus(session->result), "COMMIT") == 0)
+            script->first = script->first->next;
+    *stopped = failure != NULL;
+    return session->connection || error_repeat(error, failure);
+}
 
-    /*
-     * From version 17 on, these commands hide the search path from an index's function. Given a
-     * list of columns, they take no statistics of indexed expressions.
-     */
-    for (size_t i = 0; !all && i < shapes->count; i++) {
-        const char *name = shapes->items[i].table->name;
-        const char *columns = format(&arena, "%s (%s)", name, shapes->items[i].columns);
+bool script_run_ddl(struct script *script, struct blocker_sink sink, shardring_error **error)
+{
+    for (bool stopped = false; script->first;) {
+        const struct script_part *part = script->first;
 
-        if (!try_to_maintain(session, command, name, &one, error) ||
-            (!one && !try_to_maintain(session, command, columns, &one, error)))
+        if (!stopped && part->next) {
+            if (!try_parts(script, &stopped, error))
+                return false;
+            continue;
+        }
+        if (!wait_and_run_ddl(script->session, part->sql, part->table, sink, error))
             return false;
+        script->first = part->next;
+        stopped = false;
     }
     return true;
 }

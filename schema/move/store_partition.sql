@@ -5,4 +5,4 @@ SELECT $1, name, table_id, source, target, nullif(next_block, -1), end_block
   FROM json_to_recordset($2)
        AS p(name text, table_id int, source text, target text, next_block int8, end_block int8)
     ON CONFLICT (move, relation) DO UPDATE
-   SET next_block = excluded.next_block, end_block = excluded.end_block, rows = 0;
+   SET next_block = excluded.next_block, end_block = excluded.end_block;
