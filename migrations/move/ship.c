@@ -250,7 +250,8 @@ static bool forward_rows(struct shipment *shipment, const struct batch *batch,
     SCOPED(insert_free) struct insert insert = {0};
     struct session *source = shipment->source;
 
-    PQsetSingleRowMode(source->connection);
+    if (!PQsetSingleRowMode(source->connection))
+        return session_lose(source, error);
     while (session_next(source, error)) {
         if (!source->result)
             return insert.count == 0 || send_insert(shipment, batch, &insert, error);
@@ -294,6 +295,12 @@ static bool insert_rows(struct shipment *shipment, shardring_error **error)
            (PQexitPipelineMode(source->connection) || session_lose(source, error));
 }
 
+/* Equal identities may be spelled differently, as 1.0 and 1.00, so two windows can name one row. */
+static bool replace_window(struct shipment *shipment, shardring_error **error)
+{
+    return delete_rows(shipment, error) && insert_rows(shipment, error);
+}
+
 /* Does `work` for the window that has been read, and for all that follow. */
 static bool each_window(struct shipment *shipment,
                         bool (*work)(struct shipment *shipment, shardring_error **error),
@@ -321,8 +328,6 @@ static bool commit_target(struct shipment *shipment, shardring_error **error)
 
 static bool replace_rows(struct shipment *shipment, shardring_error **error)
 {
-    const bool one_window = !shipment->window.full;
-
     if (!PQenterPipelineMode(shipment->target->connection))
         return session_lose(shipment->target, error);
 
@@ -330,12 +335,11 @@ static bool replace_rows(struct shipment *shipment, shardring_error **error)
     if (!send_command(shipment, "SET LOCAL search_path TO DEFAULT", error))
         return false;
 
-    /* All deletes come first, or a unique value that changed rows would be there twice. */
-    if (!each_window(shipment, delete_rows, error))
+    /* All old rows go first, or a unique value that changed rows would be there twice. */
+    if (shipment->window.full && (!each_window(shipment, delete_rows, error) ||
+                                  !fetch_window(shipment, "MOVE ABSOLUTE 0 changes", error)))
         return false;
-    if (!one_window && !fetch_window(shipment, "MOVE ABSOLUTE 0 changes", error))
-        return false;
-    return each_window(shipment, insert_rows, error) && commit_target(shipment, error);
+    return each_window(shipment, replace_window, error) && commit_target(shipment, error);
 }
 
 /* A connection with half a pipeline on it is of no further use. */

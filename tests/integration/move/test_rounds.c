@@ -110,6 +110,45 @@ static void unique_values_change_rows_in_a_round_of_any_size(void **state)
                      2 * 599);
 }
 
+static void row_whose_identity_changes_only_its_spelling_comes_once(void **state)
+{
+    (void)state;
+    const struct split split = split_begin(
+        NULL,
+        "CREATE TABLE notes (id numeric NOT NULL, owner int NOT NULL); CREATE INDEX ON notes (id)",
+        "arm");
+
+    run_sql(as_application(split.a),
+            "INSERT INTO notes SELECT n, %d FROM generate_series(1, 4000) AS n;"
+            "UPDATE notes SET id = id + 0.0; UPDATE notes SET id = id + 0.00",
+            moving_key(&split, 0));
+    const char *notes = moving_notes(&split, split.a);
+
+    mover_finish(split.mover);
+    assert_moved(&split, notes);
+}
+
+/* The function puts "public" on the mover's path. The target's own path has another "notes". */
+static void round_finds_its_table_whatever_the_search_path(void **state)
+{
+    (void)state;
+    const struct split split = split_begin(
+        NULL,
+        text_of(
+            "%s CREATE FUNCTION twice(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT 2 * $1';"
+            "CREATE INDEX ON notes (twice(id))",
+            plain_notes),
+        "arm");
+
+    run_sql(as_operator(split.b), "CREATE SCHEMA AUTHORIZATION CURRENT_USER;"
+                                  "CREATE TABLE notes (LIKE public.notes)");
+    run_sql(as_application(split.a), "UPDATE notes SET body = 'new'");
+    const char *notes = moving_notes(&split, split.a);
+
+    mover_run_to(split.mover, "settle");
+    assert_string_equal(moving_notes(&split, split.b), notes);
+}
+
 static void written_partition_that_the_target_lacks_is_named_until_it_is_dropped(void **state)
 {
     (void)state;
@@ -151,6 +190,8 @@ int main(void)
         TEST(mark_and_round_do_not_wait_for_each_partition),
         TEST(round_touches_only_the_partitions_that_were_written),
         TEST(unique_values_change_rows_in_a_round_of_any_size),
+        TEST(row_whose_identity_changes_only_its_spelling_comes_once),
+        TEST(round_finds_its_table_whatever_the_search_path),
         TEST(written_partition_that_the_target_lacks_is_named_until_it_is_dropped),
         TEST(catch_up_ends_although_a_round_trip_takes_over_half_of_the_pause),
     };
