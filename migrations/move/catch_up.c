@@ -19,10 +19,14 @@ static void note_round_trip(int64_t *least, int64_t began)
 
 bool catch_up_begin_round(struct move *move, shardring_error **error)
 {
+    SCOPED_ARENA arena = {0};
     const int64_t began = clock_now();
 
     /* The target first: its transaction waits for any earlier round, which this one must follow. */
-    if (!sessions_begin_target(move, error))
+    if (!session_runf(move->target, error,
+                      "%s; UPDATE shardring.arrivals SET source_timeline = %" PRId64
+                      " WHERE move = '%s'",
+                      sessions_fenced_begin(move, &arena), move->source_timeline, move->plan->name))
         return false;
     note_round_trip(&move->round.target_trip, began);
     return ship_changes(move, "BEGIN ISOLATION LEVEL REPEATABLE READ", INT64_MAX - 1, error);

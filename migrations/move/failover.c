@@ -20,6 +20,7 @@ struct evidence {
     bool served;  /* it has settled the ranges, or taken writes while they were arriving */
     bool strays;
     int64_t source_started, target_started; /* as the target has noted them, or 0 */
+    int64_t source_timeline;                /* of the rounds that the target has had, or -1 */
 };
 
 static bool read_evidence(struct move *move, struct session *session, struct evidence *evidence,
@@ -38,6 +39,7 @@ static bool read_evidence(struct move *move, struct session *session, struct evi
             .strays = result_bool(row, 0, 5),
             .source_started = result_integer(row, 0, 6),
             .target_started = result_integer(row, 0, 7),
+            .source_timeline = result_integer(row, 0, 8),
         };
     return row != NULL;
 }
@@ -221,18 +223,23 @@ static bool give_back(struct move *move, bool keep_rows, bool served, shardring_
     return fail_after_repair(move, move->plan->target, move->plan->source, error);
 }
 
-/* The target may have the only copy of the writes that the source lost. */
-static bool keep_lost_writes(struct move *move, shardring_error **error)
+/*
+ * The target may have the only copy of the writes that the source lost. A row that the log names
+ * is only waiting for a round, unless the log is a promoted standby's: a round may then have
+ * brought a later write to that row.
+ */
+static bool keep_lost_writes(struct move *move, bool promoted, shardring_error **error)
 {
-    const char *kept = keep_unmatched(move, move->target, false, move->log_suffix, error)
-                           ? describe_kept(move, error)
-                           : NULL;
+    const char *kept =
+        keep_unmatched(move, move->target, false, promoted ? "" : move->log_suffix, error)
+            ? describe_kept(move, error)
+            : NULL;
 
     if (!kept)
         return false;
     if (!*kept)
         return true;
-    cluster_notice(move->cluster, "shard \"%s\" has lost writes, as after a failover. %s",
+    cluster_notice(move->cluster, "shard \"%s\" may have lost writes in a failover. %s",
                    move->plan->source, kept);
     return partitions_forget(move, error);
 }
@@ -254,6 +261,8 @@ static bool go_on(struct move *move, const char *set, const struct evidence *tar
                   shardring_error **error)
 {
     const bool restarted = target->source_started && target->source_started != move->source_started;
+    const bool promoted = restarted && target->source_timeline >= 0 &&
+                          target->source_timeline != move->source_timeline;
 
     if (!has_fence(move))
         return true;
@@ -267,16 +276,16 @@ static bool go_on(struct move *move, const char *set, const struct evidence *tar
         return false;
 
     /* Both begin a transaction. The evidence goes only together with keeping the rows. */
-    if (!(restarted ? keep_lost_writes(move, error) : sessions_begin_target(move, error)))
+    if (!(restarted ? keep_lost_writes(move, promoted, error) : sessions_begin_target(move, error)))
         return false;
 
     /* An abort is about to drop the log, without which no later comparison would mean anything. */
     return forget_receipt(move, move->target, error) &&
            session_runf(move->target, error,
                         "UPDATE shardring.arrivals SET source_started = %" PRId64
-                        " WHERE move = '%s'; COMMIT",
+                        "%s WHERE move = '%s'; COMMIT",
                         move->workers->change->state == CHANGE_RUNNING ? move->source_started : 0,
-                        move->plan->name);
+                        promoted ? ", source_timeline = NULL" : "", move->plan->name);
 }
 
 /* `maybe_cut_over`: the source has committed a cutover, or may have lost one. */
@@ -302,12 +311,22 @@ static bool disarm(struct move *move, struct evidence *target, bool maybe_cut_ov
     return true;
 }
 
+/* A provider may refuse the functions. Its promotions then count as restarts. */
+static bool read_timeline(struct move *move, shardring_error **error)
+{
+    SCOPED(error_clear) shardring_error *failure = NULL;
+    const PGresult *row = session_query(move->source, sql_move_timeline, NULL, &failure);
+
+    move->source_timeline = row ? result_integer(row, 0, 0) : 0;
+    return row || shardring_error_code(failure) == SHARDRING_SQL || error_repeat(error, failure);
+}
+
 bool failover_reconcile(struct move *move, const char *set, shardring_error **error)
 {
     const bool cut_over = !*set, published = settle_is_published(move);
     struct evidence source, target;
 
-    if (!read_evidence(move, move->source, &source, error) ||
+    if (!read_timeline(move, error) || !read_evidence(move, move->source, &source, error) ||
         !read_evidence(move, move->target, &target, error))
         return false;
 

@@ -69,7 +69,8 @@ struct move {
     /* Read again from the shards whenever the move is located. */
     struct arena arena;
     const char *fence;
-    const char *log_suffix; /* ends the log's name; "" while the target stores no fence */
+    int64_t source_timeline; /* 0 if its server does not tell */
+    const char *log_suffix;  /* ends the log's name; "" while the target stores no fence */
     struct shapes shapes;
     struct partition *partitions;
     size_t partition_count;

@@ -15,6 +15,9 @@ ALTER TABLE shardring.arrival_writes REPLICA IDENTITY FULL;
 -- When the two servers had started. One that has not started again has lost no commit.
 ALTER TABLE shardring.arrivals ADD source_started int8, ADD target_started int8;
 
+-- The source's timeline in the rounds that the target has had; NULL before the first.
+ALTER TABLE shardring.arrivals ADD source_timeline int8;
+
 -- The changes whose new shards this shard knows to be filled.
 CREATE TABLE shardring.fills (change int8 PRIMARY KEY);
 

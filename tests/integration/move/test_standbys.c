@@ -74,10 +74,10 @@ static void server_without_standbys_is_never_asked_about_its_wal(void **state)
     (void)state;
     const struct split split = split_begin(NULL, plain_notes, "mark");
     const char *notes = moving_notes(&split, split.a);
-    const char *refuse = query_text(as_superuser(split.a),
-                                    "SELECT format('REVOKE ALL ON FUNCTION %%s FROM PUBLIC', "
-                                    "string_agg(oid::regprocedure::text, ','))"
-                                    "  FROM pg_proc WHERE proname ~ '^pg_(current|last)_wal'");
+    const char *refuse = query_text(
+        as_superuser(split.a), "SELECT format('REVOKE ALL ON FUNCTION %%s FROM PUBLIC', "
+                               "string_agg(oid::regprocedure::text, ','))"
+                               "  FROM pg_proc WHERE proname ~ '^pg_((current|last)_wal|control)'");
 
     run_sql(as_superuser(split.a), "%s", refuse);
     run_sql(as_superuser(split.b), "%s", refuse);

@@ -168,19 +168,39 @@ static void router_that_saw_a_lost_cutover_finds_the_source_again(void **state)
 static void copy_of_a_write_that_the_source_lost_is_kept(void **state)
 {
     const struct split split = split_before("catch-up");
-    const char *standby = server_lagging_standby(split.a->server);
     const int key = moving_key(&split, 0), other = moving_key(&split, key);
 
+    /* The standby's log names the second row, but not for the write that is lost. */
+    write_note(new_router(&split), other, "earlier");
+    const char *standby = server_lagging_standby(split.a->server);
     write_note(new_router(&split), key, "lost");
+    write_note(new_router(&split), other, "lost");
     mover_run_to(split.mover, "arm");
     mover_kill(split.mover);
     server_fail_over(split.a->server, standby);
-    write_note(new_router(&split), other, "later");
+    write_note(new_router(&split), key, "later");
 
     assert_contains(shardctl_ok(split.bed, *state)->err, "salvage_");
-    assert_string_equal(kept_on(split.b), text_of("%d|lost", key));
-    assert_string_equal(served_body(&split, other), "later");
+    assert_string_equal(kept_on(split.b), text_of("%d|lost\n%d|lost", key, other));
+    assert_string_equal(served_body(&split, key), "later");
     assert_at_rest(split.bed);
+}
+
+static void failover_before_the_first_round_and_restart_after_it_keep_nothing(void **state)
+{
+    (void)state;
+    const struct split split = split_before("catch-up");
+    const int key = moving_key(&split, 0);
+
+    write_note(new_router(&split), key, "first");
+    server_fail_over(split.a->server, server_lagging_standby(split.a->server));
+    mover_run_to(split.mover, "arm");
+    write_note(new_router(&split), key, "second");
+    server_crash(split.a->server);
+    server_start(split.a->server);
+
+    assert_lacks(mover_finish(split.mover), "salvage_");
+    assert_string_equal(body_on(split.b, key), "second");
 }
 
 static void target_that_lost_a_round_is_copied_again_despite_a_clash(void **state)
@@ -373,6 +393,7 @@ int main(void)
                   copy_of_a_write_that_the_source_lost_is_kept, "resume"),
         TEST_CASE("copy_of_a_write_that_the_source_lost_is_kept_by_abort",
                   copy_of_a_write_that_the_source_lost_is_kept, "abort"),
+        TEST(failover_before_the_first_round_and_restart_after_it_keep_nothing),
         TEST(target_that_lost_a_round_is_copied_again_despite_a_clash),
         TEST(shards_that_lost_the_fill_are_filled_again),
         TEST(purge_waits_for_a_standby_that_is_away_and_an_unknown_one_stops_the_change),

@@ -148,10 +148,7 @@ static bool lists(const char *list, const struct account *account, int number, i
     return strstr(list, text_of("(%" PRId64 ",%d,%d)", account->key, number, version)) != NULL;
 }
 
-/*
- * Of the lost server's writes, only an insert counts as safe on another shard. A copy of an update
- * is overwritten if the standby's log still names the row for an earlier write.
- */
+/* Of the lost server's writes, those are safe whose row another shard has. */
 void ledger_lose_server(const struct ledger *ledger, struct testbed *bed,
                         const struct server *server)
 {
@@ -167,8 +164,7 @@ void ledger_lose_server(const struct ledger *ledger, struct testbed *bed,
         for (int number = 0; number < account->count; number++) {
             struct entry *entry = &account->entries[number];
 
-            if (entry->port == server->port &&
-                !(entry->alternative == ABSENT && lists(elsewhere, account, number, 0)))
+            if (entry->port == server->port && !lists(elsewhere, account, number, entry->version))
                 entry->port = 0;
         }
     }
