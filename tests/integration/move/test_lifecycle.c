@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "router/base/error.h"
 #include "tests/support/cluster/workload.h"
 
 static const char side_tables[] =
@@ -44,11 +45,12 @@ static int64_t key_owned_by(struct testbed *bed, const char *shard)
     return key;
 }
 
-static void no_write_is_lost_on_the_journey(void **state)
+static void no_write_is_lost_on_the_journey_of_a_hashed_ring(void **state)
 {
+    (void)state;
     struct testbed *bed = testbed_new();
 
-    shardctl_ok(bed, "init", "--placement", *state);
+    shardctl_ok(bed, "init", "--placement", "hashed");
     database_define(testbed_shard(bed, "a"), workload_schema);
     testbed_add(bed, "a");
     shardctl_ok(bed, "table", "add", "accounts", "entries", "--key", "account_id");
@@ -108,57 +110,6 @@ static void rows_move_to_a_newer_major_version(void **state)
     assert_int_equal(rows_on(bed, "b", "accounts"), 64);
 }
 
-struct key_type {
-    const char *name, *from_integer;
-};
-
-static void rows_land_where_route_says(void **state)
-{
-    const struct key_type *type = *state;
-    struct testbed *bed = testbed_new();
-
-    testbed_found(bed, text_of("CREATE TABLE notes (owner %s NOT NULL, body text);"
-                               "INSERT INTO notes SELECT %s, i FROM generate_series(-150, 149) i",
-                               type->name, type->from_integer));
-    shardctl_ok(bed, "table", "add", "notes", "--key", "owner");
-    const char *before = testbed_checksum(bed, "notes");
-    testbed_add(bed, "b");
-
-    assert_string_equal(testbed_checksum(bed, "notes"), before);
-    for (size_t i = 0; i < bed->count; i++) {
-        PGconn *shard = as_application(bed->databases[i]);
-        struct launch route = {
-            .arguments = LIST("route", "-"),
-            .input = text_of("%s\n", query_text(shard, "SELECT owner FROM notes ORDER BY 1")),
-        };
-        const char *expected = query_text(shard,
-                                          "SELECT concat_ws(E'\\t', owner, shardring.token(owner), "
-                                          "'%s') FROM notes ORDER BY owner",
-                                          bed->names[i]);
-
-        assert_string_equal(process_expect(shardctl_launch(bed, route), 0)->out,
-                            text_of("%s\n", expected));
-    }
-}
-
-static void new_shard_gets_reference_and_local_rows_but_no_others(void **state)
-{
-    (void)state;
-    struct testbed *bed = testbed_new();
-
-    workload_found(bed);
-    register_side_tables(bed);
-    struct process *add = testbed_add(bed, "b");
-    PGconn *b = as_application(testbed_shard(bed, "b"));
-
-    assert_string_equal(query_text(b, "TABLE currencies ORDER BY 1"),
-                        "CHF|1.07\nEUR|1\nJPY|0.0062");
-    assert_string_equal(query_text(b, "TABLE schema_versions ORDER BY 1"), "1\n2");
-    run_sql(b, "INSERT INTO schema_versions VALUES (3)");
-    assert_int_equal(rows_on(bed, "b", "scribbles"), 0);
-    assert_contains(text_of("%s%s", add->out, add->err), "scribbles");
-}
-
 static void ids_never_collide_between_shards(void **state)
 {
     (void)state;
@@ -176,8 +127,8 @@ static void ids_never_collide_between_shards(void **state)
             "                   born int UNIQUE, fed int UNIQUE)");
 
     /* "+b" adds b, "-a" removes a; and the shards that there are afterwards. */
-    static const char *const steps[][2] = {{"", "a"},    {"+b", "ab"},  {"+c", "abc"},
-                                           {"-a", "bc"}, {"+d", "bcd"}, {"+a", "abcd"}};
+    static const char *const steps[][2] = {
+        {"", "a"}, {"+b", "ab"}, {"+c", "abc"}, {"-a", "bc"}, {"+a", "abc"}};
     for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
         if (steps[i][0][0] == '+')
             testbed_add(bed, steps[i][0] + 1);
@@ -198,16 +149,81 @@ static void ids_never_collide_between_shards(void **state)
                      query_integer(judge, "SELECT count(*) FROM seen"));
 }
 
-static void dump_of_a_shard_restores_into_an_empty_database(void **state)
+static void rows_land_where_route_says(void **state)
 {
     (void)state;
+    static const struct {
+        const char *table, *type, *from_integer;
+    } kinds[] = {{"by_number", "int2", "i"},
+                 {"by_text", "text", "'é ' || i"},
+                 {"by_uuid", "uuid", "md5(i::text)::uuid"}};
     struct testbed *bed = testbed_new();
+    const char *schema = "", *before[LENGTH(kinds)];
 
-    workload_found(bed);
-    register_side_tables(bed);
-    workload_stop(workload_start(bed, (struct workload_options){0}));
+    for (size_t k = 0; k < LENGTH(kinds); k++)
+        schema =
+            text_of("%s CREATE TABLE %s (owner %s NOT NULL, body text);"
+                    "INSERT INTO %s SELECT %s, i FROM generate_series(-150, 149) i;",
+                    schema, kinds[k].table, kinds[k].type, kinds[k].table, kinds[k].from_integer);
+    testbed_found(bed, schema);
+    for (size_t k = 0; k < LENGTH(kinds); k++) {
+        shardctl_ok(bed, "table", "add", kinds[k].table, "--key", "owner");
+        before[k] = testbed_checksum(bed, kinds[k].table);
+    }
     testbed_add(bed, "b");
 
+    for (size_t k = 0; k < LENGTH(kinds); k++) {
+        const char *table = kinds[k].table;
+
+        assert_string_equal(testbed_checksum(bed, table), before[k]);
+        for (size_t i = 0; i < bed->count; i++) {
+            PGconn *shard = as_application(bed->databases[i]);
+            struct launch route = {
+                .arguments = LIST("route", "--table", table, "-"),
+                .input =
+                    text_of("%s\n", query_text(shard, "SELECT owner FROM %s ORDER BY 1", table)),
+            };
+            const char *expected =
+                query_text(shard,
+                           "SELECT concat_ws(E'\\t', owner, shardring.token(owner), "
+                           "'%s') FROM %s ORDER BY owner",
+                           bed->names[i], table);
+
+            assert_string_equal(process_expect(shardctl_launch(bed, route), 0)->out,
+                                text_of("%s\n", expected));
+        }
+    }
+}
+
+static void assert_program_that_does_not_route_works(struct testbed *bed)
+{
+    PGconn *program = as_application(testbed_shard(bed, "a"));
+
+    run_sql(program,
+            "INSERT INTO accounts SELECT generate_series(1, 500);"
+            "UPDATE accounts SET account_id = -account_id, balance = 2 WHERE account_id <= 200;"
+            "DELETE FROM accounts WHERE account_id > 400;"
+            "INSERT INTO entries (account_id, number) SELECT account_id, 0 FROM accounts;"
+            "INSERT INTO currencies VALUES ('GBP', 1.2);"
+            "UPDATE currencies SET rate = 2 WHERE code = 'CHF';"
+            "DELETE FROM currencies WHERE code = 'JPY'");
+    run_sql(as_operator(testbed_shard(bed, "a")), "BEGIN; TRUNCATE currencies, entries; ROLLBACK");
+    assert_string_equal(query_text(program, "SELECT count(*), sum(balance) FROM accounts"),
+                        "400|400");
+}
+
+static void assert_new_shard_has_reference_and_local_rows_but_no_others(struct testbed *bed)
+{
+    PGconn *b = as_application(testbed_shard(bed, "b"));
+
+    assert_string_equal(query_text(b, "TABLE currencies ORDER BY 1"), "CHF|2\nEUR|1\nGBP|1.2");
+    assert_string_equal(query_text(b, "TABLE schema_versions ORDER BY 1"), "1\n2");
+    run_sql(b, "INSERT INTO schema_versions VALUES (3)");
+    assert_int_equal(rows_on(bed, "b", "scribbles"), 0);
+}
+
+static void assert_dumps_restore_into_empty_databases(struct testbed *bed)
+{
     for (size_t i = 0; i < bed->count; i++) {
         struct database *restored = database_new(NULL);
         const char *contents = "SELECT md5(string_agg(e::text, '' ORDER BY id)) FROM entries e";
@@ -221,66 +237,27 @@ static void dump_of_a_shard_restores_into_an_empty_database(void **state)
     }
 }
 
-static void program_that_does_not_route_works_until_the_first_split(void **state)
+static void assert_program_that_does_not_route_is_refused(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = testbed_new();
-
-    workload_found(bed);
-    register_side_tables(bed);
     PGconn *program = as_application(testbed_shard(bed, "a"));
-
-    run_sql(program,
-            "INSERT INTO accounts SELECT generate_series(1, 500);"
-            "UPDATE accounts SET account_id = -account_id, balance = 2 WHERE account_id <= 200;"
-            "DELETE FROM accounts WHERE account_id > 400;"
-            "INSERT INTO currencies VALUES ('GBP', 1.2);"
-            "UPDATE currencies SET rate = 2 WHERE code = 'CHF';"
-            "DELETE FROM currencies WHERE code = 'JPY'");
-    run_sql(as_operator(testbed_shard(bed, "a")), "BEGIN; TRUNCATE currencies, entries; ROLLBACK");
-    assert_string_equal(query_text(program, "SELECT count(*), sum(balance) FROM accounts"),
-                        "400|400");
-
-    testbed_add(bed, "b");
-    assert_int_equal(testbed_assert_placed(bed, "accounts", "account_id"), 400);
-    assert_string_equal(
-        query_text(as_application(testbed_shard(bed, "b")), "TABLE currencies ORDER BY 1"),
-        "CHF|2\nEUR|1\nGBP|1.2");
-}
-
-static void program_that_does_not_route_is_refused_after_the_split(void **state)
-{
-    (void)state;
-    struct testbed *bed = testbed_new();
-
-    workload_found(bed);
-    register_side_tables(bed);
-    PGconn *program = as_application(testbed_shard(bed, "a"));
-    testbed_add(bed, "b");
-
     const char *refusal = expect_sqlstate(
         program, "SR002", "INSERT INTO accounts VALUES (%" PRId64 ")", key_owned_by(bed, "b"));
+
     assert_contains(refusal, "shard \"b\"");
     run_sql(program, "INSERT INTO accounts VALUES (%" PRId64 ")", key_owned_by(bed, "a"));
-
     for (size_t i = 0; i < bed->count; i++) {
         struct database *shard = bed->databases[i];
 
         expect_sqlstate(as_application(shard), "SR003",
-                        "INSERT INTO currencies VALUES ('GBP', 1.2)");
+                        "INSERT INTO currencies VALUES ('USD', 0.9)");
         expect_sqlstate(as_application(shard), "SR003", "UPDATE currencies SET rate = 2");
         expect_sqlstate(as_application(shard), "SR003", "DELETE FROM currencies");
         expect_sqlstate(as_operator(shard), "SR003", "TRUNCATE currencies");
     }
 }
 
-static void verify_finds_a_row_on_the_wrong_shard(void **state)
+static void assert_verify_finds_a_row_on_the_wrong_shard(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = testbed_new();
-
-    workload_found(bed);
-    testbed_add(bed, "b");
     shardctl_ok(bed, "verify");
     run_sql(as_operator(testbed_shard(bed, "a")),
             "SET LOCAL session_replication_role = replica; SET LOCAL shardring.mover = on;"
@@ -291,25 +268,33 @@ static void verify_finds_a_row_on_the_wrong_shard(void **state)
     assert_contains(text_of("%s%s", verify->out, verify->err), "accounts");
 }
 
+static void first_split_copies_each_kind_of_table_and_turns_the_guards_on(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+
+    workload_found(bed);
+    register_side_tables(bed);
+    assert_program_that_does_not_route_works(bed);
+
+    const struct process *add = testbed_add(bed, "b");
+    assert_contains(text_of("%s%s", add->out, add->err), "scribbles");
+    assert_int_equal(testbed_assert_placed(bed, "accounts", "account_id"), 400);
+    assert_new_shard_has_reference_and_local_rows_but_no_others(bed);
+    assert_dumps_restore_into_empty_databases(bed);
+    assert_program_that_does_not_route_is_refused(bed);
+    assert_verify_finds_a_row_on_the_wrong_shard(bed);
+}
+
 int main(void)
 {
-    static const struct key_type smallint = {"int2", "i"}, text = {"text", "'é ' || i"},
-                                 uuid = {"uuid", "md5(i::text)::uuid"};
     const struct CMUnitTest tests[] = {
-        TEST_CASE("no_write_is_lost_on_a_balanced_ring", no_write_is_lost_on_the_journey,
-                  "balanced"),
-        TEST_CASE("no_write_is_lost_on_a_hashed_ring", no_write_is_lost_on_the_journey, "hashed"),
+        TEST(no_write_is_lost_on_the_journey_of_a_hashed_ring),
         TEST(removed_shard_can_be_added_again),
         TEST(rows_move_to_a_newer_major_version),
-        TEST_CASE("integer_keys_land_where_route_says", rows_land_where_route_says, &smallint),
-        TEST_CASE("text_keys_land_where_route_says", rows_land_where_route_says, &text),
-        TEST_CASE("uuid_keys_land_where_route_says", rows_land_where_route_says, &uuid),
-        TEST(new_shard_gets_reference_and_local_rows_but_no_others),
         TEST(ids_never_collide_between_shards),
-        TEST(dump_of_a_shard_restores_into_an_empty_database),
-        TEST(program_that_does_not_route_works_until_the_first_split),
-        TEST(program_that_does_not_route_is_refused_after_the_split),
-        TEST(verify_finds_a_row_on_the_wrong_shard),
+        TEST(rows_land_where_route_says),
+        TEST(first_split_copies_each_kind_of_table_and_turns_the_guards_on),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -178,10 +178,8 @@ static void assert_shards_equal(struct testbed *bed, struct database *twin)
     }
 }
 
-static void pagila_grows_to_three_shards_and_loses_its_first(void **state)
+static void grow_to_three_shards_and_lose_the_first(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = pagila_on_one_shard(NULL);
     struct database *twin = pagila_load(NULL);
     struct clerk *clerks[CLERKS];
 
@@ -191,9 +189,7 @@ static void pagila_grows_to_three_shards_and_loses_its_first(void **state)
         clerks[i] = hire_clerk(bed, i);
 
     await_custom(clerks);
-    testbed_add(bed, "b");
-    await_custom(clerks);
-    testbed_add(bed, "c");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "c", testbed_dsn(bed, "c"));
     await_custom(clerks);
     shardctl_ok(bed, "remove", "a");
     await_custom(clerks);
@@ -245,7 +241,7 @@ static int64_t sign_up(shardring *router)
     return id;
 }
 
-/* The write starts on shard a, which has no rental of the item and so nothing against it. */
+/* The write starts on shard b, which has no rental of the item and so nothing against it. */
 static void assert_rented_item_cannot_be_deleted(struct testbed *bed, shardring *router,
                                                  const char *film)
 {
@@ -262,21 +258,17 @@ static void assert_rented_item_cannot_be_deleted(struct testbed *bed, shardring 
                                    text_of("DELETE FROM inventory WHERE inventory_id = %s", item))
                         ->err,
                     "rental");
-    for (size_t i = 0; i < bed->count; i++)
-        assert_int_equal(query_integer(as_operator(bed->databases[i]),
+    for (const char *const *name = LIST("b", "c"); *name; name++)
+        assert_int_equal(query_integer(as_operator(testbed_shard(bed, *name)),
                                        "SELECT count(*) FROM inventory WHERE inventory_id = %s",
                                        item),
                          1);
 }
 
-static void a_weeks_work_on_three_shards_leaves_them_in_order(void **state)
+static void do_a_weeks_work(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = pagila_on_one_shard(NULL);
     struct clerk *clerks[CLERKS];
 
-    run_sql(as_application(testbed_shard(bed, "a")), "%s", mend_payments);
-    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "c", testbed_dsn(bed, "c"));
     for (int i = 0; i < CLERKS; i++)
         clerks[i] = hire_clerk(bed, i);
     await_custom(clerks);
@@ -319,10 +311,8 @@ static void a_weeks_work_on_three_shards_leaves_them_in_order(void **state)
         "1001|bigint|t");
 }
 
-static void payments_for_another_customers_rental_stop_the_split(void **state)
+static void assert_payments_for_another_customers_rental_stop_the_split(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = pagila_on_one_shard(NULL);
     const char *dsn = testbed_dsn(bed, "b"), *before = testbed_state(bed);
 
     struct process *add = shardctl_fails(bed, "add", "b", dsn);
@@ -332,12 +322,20 @@ static void payments_for_another_customers_rental_stop_the_split(void **state)
     assert_string_equal(testbed_state(bed), before);
 }
 
+static void pagila_is_mended_resharded_and_worked_on(void **state)
+{
+    (void)state;
+    struct testbed *bed = pagila_on_one_shard(NULL);
+
+    assert_payments_for_another_customers_rental_stop_the_split(bed);
+    grow_to_three_shards_and_lose_the_first(bed);
+    do_a_weeks_work(bed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(pagila_grows_to_three_shards_and_loses_its_first),
-        TEST(a_weeks_work_on_three_shards_leaves_them_in_order),
-        TEST(payments_for_another_customers_rental_stop_the_split),
+        TEST(pagila_is_mended_resharded_and_worked_on),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

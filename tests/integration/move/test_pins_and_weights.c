@@ -1,5 +1,6 @@
 /* pin, unpin, weight, add --from, and several shards in one change. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "migrations/journal/journal.h"
@@ -32,11 +33,11 @@ static void assert_share(json_t *plan, int shard, double share)
                 0.005);
 }
 
-static void pin_holds_through_later_changes(void **state)
+static void assert_pin_holds_through_later_changes(const char *const *init)
 {
     struct testbed *bed = testbed_new(), *host = testbed_new();
 
-    process_expect(shardctl_launch(bed, (struct launch){.arguments = *state}), 0);
+    process_expect(shardctl_launch(bed, (struct launch){.arguments = init}), 0);
     database_define(testbed_shard(bed, "a"), workload_schema);
     testbed_add(bed, "a");
     shardctl_ok(bed, "table", "add", "accounts", "entries", "--key", "account_id");
@@ -68,6 +69,20 @@ static void pin_holds_through_later_changes(void **state)
     assert_int_equal(pin_count(host), 0);
     workload_await(workload, 10);
     workload_check(workload);
+}
+
+static void pin_holds_on_a_balanced_ring(void **state)
+{
+    (void)state;
+    assert_pin_holds_through_later_changes(LIST("init"));
+}
+
+static void pin_holds_on_a_hashed_ring(void **state)
+{
+    (void)state;
+    if (!getenv("SOAK"))
+        test_skip("part of make soak");
+    assert_pin_holds_through_later_changes(LIST("init", "--placement", "hashed", "--vnodes", "8"));
 }
 
 /* Starts a pin, and kills it while it waits for an older transaction on the key's shard. */
@@ -212,9 +227,8 @@ static void only_the_named_shards_trade(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST_CASE("pin_holds_on_a_balanced_ring", pin_holds_through_later_changes, LIST("init")),
-        TEST_CASE("pin_holds_on_a_hashed_ring", pin_holds_through_later_changes,
-                  LIST("init", "--placement", "hashed", "--vnodes", "8")),
+        TEST(pin_holds_on_a_balanced_ring),
+        TEST(pin_holds_on_a_hashed_ring),
         TEST(stopped_pin_is_aborted_or_resumed_and_a_lost_one_dropped),
         TEST(aborted_pin_that_moves_nothing_leaves_no_pin),
         TEST(odd_text_key_stays_text),

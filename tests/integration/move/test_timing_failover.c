@@ -4,18 +4,20 @@
 #include "tests/support/stages/router_stage.h"
 #include "tests/support/stages/timing_stage.h"
 
-static struct testbed *bed_on_two_servers(void)
+/* `failing` has the names of the shards that will fail over, and so need servers of their own. */
+static struct testbed *bed_for(const char *failing)
 {
     struct testbed *bed = testbed_new();
 
-    testbed_use(bed, "a", database_new(server_new(NULL, NULL)));
-    testbed_use(bed, "b", database_new(server_new(NULL, NULL)));
+    for (const char *const *name = LIST("a", "b"); *name; name++)
+        testbed_use(bed, *name,
+                    database_new(strstr(failing, *name) ? server_new(NULL, NULL) : NULL));
     return bed;
 }
 
-static struct split split_before(const char *step)
+static struct split split_before(const char *step, const char *failing)
 {
-    return split_begin(bed_on_two_servers(), plain_notes, step);
+    return split_begin(bed_for(failing), plain_notes, step);
 }
 
 static shardring *new_router(const struct split *split)
@@ -55,7 +57,7 @@ static void assert_finishes(const struct split *split)
 
 static void target_that_lost_the_last_round_gives_the_keys_back(void **state)
 {
-    const struct split split = split_before("cut-over");
+    const struct split split = split_before("cut-over", "b");
     const char *standby = server_lagging_standby(split.b->server);
     const int key = moving_key(&split, 0);
 
@@ -79,7 +81,7 @@ static void target_that_lost_the_last_round_gives_the_keys_back(void **state)
 static void writes_on_a_target_with_another_receipt_are_kept(void **state)
 {
     (void)state;
-    const struct split split = split_before("settle");
+    const struct split split = split_before("settle", "");
     const int key = moving_key(&split, 0), deleted = moving_key(&split, key);
     shardring *router = new_router(&split);
 
@@ -99,7 +101,7 @@ static void writes_on_a_target_with_another_receipt_are_kept(void **state)
 static void source_that_lost_the_cutover_repeats_it_and_keeps_its_own_writes(void **state)
 {
     (void)state;
-    const struct split split = split_before("cut-over");
+    const struct split split = split_before("cut-over", "a");
     const char *standby = server_lagging_standby(split.a->server);
     const int key = moving_key(&split, 0), other = moving_key(&split, key);
     shardring *stale = new_router(&split);
@@ -123,7 +125,7 @@ static void source_that_lost_the_cutover_repeats_it_and_keeps_its_own_writes(voi
 static void write_that_is_open_on_the_target_is_waited_for(void **state)
 {
     (void)state;
-    const struct split split = split_before("cut-over");
+    const struct split split = split_before("cut-over", "a");
     const char *standby = server_lagging_standby(split.a->server);
     const int key = moving_key(&split, 0);
     PGconn *writer = database_connect(split.b, AS_APPLICATION);
@@ -147,7 +149,7 @@ static void write_that_is_open_on_the_target_is_waited_for(void **state)
 static void router_that_saw_a_lost_cutover_finds_the_source_again(void **state)
 {
     (void)state;
-    const struct split split = split_before("cut-over");
+    const struct split split = split_before("cut-over", "a");
     const char *standby = server_lagging_standby(split.a->server);
     const int key = moving_key(&split, 0);
     const char *read = text_of("SELECT body FROM notes WHERE owner = %d", key);
@@ -167,7 +169,7 @@ static void router_that_saw_a_lost_cutover_finds_the_source_again(void **state)
 
 static void copy_of_a_write_that_the_source_lost_is_kept(void **state)
 {
-    const struct split split = split_before("catch-up");
+    const struct split split = split_before("catch-up", "a");
     const int key = moving_key(&split, 0), other = moving_key(&split, key);
 
     /* The standby's log names the second row, but not for the write that is lost. */
@@ -189,7 +191,7 @@ static void copy_of_a_write_that_the_source_lost_is_kept(void **state)
 static void failover_before_the_first_round_and_restart_after_it_keep_nothing(void **state)
 {
     (void)state;
-    const struct split split = split_before("catch-up");
+    const struct split split = split_before("catch-up", "a");
     const int key = moving_key(&split, 0);
 
     write_note(new_router(&split), key, "first");
@@ -206,7 +208,7 @@ static void failover_before_the_first_round_and_restart_after_it_keep_nothing(vo
 static void target_that_lost_a_round_is_copied_again_despite_a_clash(void **state)
 {
     (void)state;
-    const struct split split = split_before("catch-up");
+    const struct split split = split_before("catch-up", "b");
     const char *standby = server_lagging_standby(split.b->server);
     const int key = moving_key(&split, 0), other = moving_key(&split, key);
 
@@ -223,7 +225,7 @@ static void target_that_lost_a_round_is_copied_again_despite_a_clash(void **stat
 static void shards_that_lost_the_fill_are_filled_again(void **state)
 {
     (void)state;
-    struct testbed *bed = bed_on_two_servers();
+    struct testbed *bed = bed_for("ab");
 
     testbed_found(bed,
                   text_of("%s ALTER TABLE notes ADD number serial;"
@@ -252,7 +254,7 @@ static void shards_that_lost_the_fill_are_filled_again(void **state)
 static void purge_waits_for_a_standby_that_is_away_and_an_unknown_one_stops_the_change(void **state)
 {
     (void)state;
-    const struct split split = split_before("cut-over");
+    const struct split split = split_before("cut-over", "b");
     const char *standby = server_lagging_standby(split.b->server);
     const char *notes = moving_notes(&split, split.a);
 
@@ -275,7 +277,7 @@ static void purge_waits_for_a_standby_that_is_away_and_an_unknown_one_stops_the_
 static void older_backup_is_refused_until_it_is_brought_into_line(void **state)
 {
     (void)state;
-    struct testbed *bed = bed_on_two_servers();
+    struct testbed *bed = bed_for("ab");
     const struct split split = split_begin(bed, plain_notes, "mark");
     const char *old_a = server_lagging_standby(split.a->server),
                *old_b = server_lagging_standby(split.b->server);
@@ -335,7 +337,7 @@ static void writes_during_an_earlier_arrival_do_not_pass_for_a_lost_cutover(void
 static void older_backups_in_a_move_back_lose_no_row(void **state)
 {
     (void)state;
-    const struct split split = split_before("mark");
+    const struct split split = split_before("mark", "ab");
     const char *old_a = server_lagging_standby(split.a->server),
                *old_b = server_lagging_standby(split.b->server);
     const int key = moving_key(&split, 0);
@@ -365,7 +367,7 @@ static void older_backups_in_a_move_back_lose_no_row(void **state)
 static void target_keeps_its_keys_if_the_source_never_had_them(void **state)
 {
     (void)state;
-    const struct split split = split_before("mark");
+    const struct split split = split_before("mark", "b");
     const char *old_b = server_lagging_standby(split.b->server);
     const int key = moving_key(&split, 0);
 

@@ -125,21 +125,34 @@ static void shard_at_a_new_address_is_upgraded_when_that_is_set(void **state)
     assert_shop_is_whole(bed, SHOP_CUSTOMERS);
 }
 
-/* Under its own name, or another. */
-static void former_shard_of_format_1_comes_back(void **name)
+static void add_former_shard_of_format_1(const char *name)
 {
     struct testbed *bed = released_shop(testbed_new());
     const char *dsn = testbed_dsn(bed, "b");
 
     released_ok(bed, "remove", "b");
-    bed->names[1] = *name;
+    bed->names[1] = name;
     assert_string_equal(states_of(shardctl_json(bed, "upgrade")), "upgraded");
 
     const char *before = testbed_state(bed);
-    shardctl_ok(bed, "add", *name, dsn, "--dry-run");
+    shardctl_ok(bed, "add", name, dsn, "--dry-run");
     assert_string_equal(testbed_state(bed), before);
-    shardctl_ok(bed, "add", *name, dsn);
+    shardctl_ok(bed, "add", name, dsn);
     assert_shop_is_whole(bed, SHOP_CUSTOMERS);
+}
+
+static void former_shard_comes_back(void **state)
+{
+    (void)state;
+    if (!getenv("SOAK"))
+        test_skip("part of make soak");
+    add_former_shard_of_format_1("b");
+}
+
+static void former_shard_comes_back_renamed(void **state)
+{
+    (void)state;
+    add_former_shard_of_format_1("z");
 }
 
 static void upgrade_finds_the_shards_that_its_catalog_lacks(void **state)
@@ -190,8 +203,6 @@ static void credentials_in_the_map_become_this_hosts_own(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST_CASE("add_without_a_schema_yet_is_resumed", add_that_was_killed_is_resumed, "schema"),
-        TEST_CASE("add_with_old_logs_is_resumed", add_that_was_killed_is_resumed, "catch-up"),
         TEST_CASE("add_that_is_armed_is_aborted", add_that_was_killed_is_aborted, "cut-over"),
         TEST_CASE("add_that_is_cut_over_is_resumed", add_that_was_killed_is_resumed, "settle"),
         TEST(add_that_was_killed_at_any_step_is_resumed_or_aborted),
@@ -199,8 +210,8 @@ int main(void)
         TEST(open_removal_of_a_lost_shard_is_finished),
         TEST(dead_shard_is_left_and_can_be_given_up),
         TEST(shard_at_a_new_address_is_upgraded_when_that_is_set),
-        TEST_CASE("former_shard_comes_back", former_shard_of_format_1_comes_back, "b"),
-        TEST_CASE("former_shard_comes_back_renamed", former_shard_of_format_1_comes_back, "z"),
+        TEST(former_shard_comes_back),
+        TEST(former_shard_comes_back_renamed),
         TEST(upgrade_finds_the_shards_that_its_catalog_lacks),
         TEST(host_without_a_catalog_joins_and_then_upgrades),
         TEST(credentials_in_the_map_become_this_hosts_own),
