@@ -27,7 +27,7 @@ void connect_drop_notice(void *context, const PGresult *notice)
  * Without an sslpassword, OpenSSL asks the terminal for that of an encrypted key. So one is made
  * up, unless the options or their service have one.
  */
-static PGconn *start(const PQconninfoOption *options)
+static PGconn *start(const PQconninfoOption *options, PGconn *(*connect)(const char *dsn))
 {
     shardring_error *problem = NULL; /* a bad service is left for the connection to report */
     PQconninfoOption *defaults = conninfo_defaults(conninfo_get(options, "service"), &problem);
@@ -36,7 +36,7 @@ static PGconn *start(const PQconninfoOption *options)
     char *given = conninfo_format(options, CONNINFO_ALL);
     char *dsn = given ? text_format("%s%s", given, known ? "" : " sslpassword=none") : NULL;
     PGconn *connection =
-        dsn && shardring_error_code(problem) != SHARDRING_NO_MEMORY ? PQconnectStart(dsn) : NULL;
+        dsn && shardring_error_code(problem) != SHARDRING_NO_MEMORY ? connect(dsn) : NULL;
 
     free(dsn);
     free(given);
@@ -45,15 +45,17 @@ static PGconn *start(const PQconninfoOption *options)
     return connection;
 }
 
-/* The connect_timeout of the DSN, its service or PGCONNECT_TIMEOUT, in milliseconds. */
+/* The connect_timeout of the DSN, its service or PGCONNECT_TIMEOUT, in ms; -1 if it is bad. */
 static int64_t own_timeout(const PQconninfoOption *used, int64_t otherwise)
 {
     const char *text = conninfo_get(used, "connect_timeout");
     char *end = NULL;
     const long seconds = text ? strtol(text, &end, 10) : 0;
 
-    if (!text || end == text || end[strspn(end, " ")] || seconds > INT32_MAX)
+    if (!text)
         return otherwise;
+    if (end == text || end[strspn(end, " ")] || seconds > INT32_MAX)
+        return -1;
     return seconds > 0 ? (int64_t)seconds * 1000 : 0;
 }
 
@@ -86,7 +88,7 @@ static void complete(PGconn *connection, int64_t timeout)
     PQsetErrorVerbosity(connection, PQERRORS_DEFAULT);
 }
 
-static bool timed_out(const PGconn *connection)
+bool connect_timed_out(const PGconn *connection)
 {
     return PQstatus(connection) != CONNECTION_OK && PQstatus(connection) != CONNECTION_BAD;
 }
@@ -103,16 +105,19 @@ static bool may_meet_standby(const PQconninfoOption *options)
 static PGconn *try_each_address(PQconninfoOption *options, int64_t timeout)
 {
     for (bool first = true;; first = false) {
-        PGconn *connection = start(options);
+        PGconn *connection = start(options, PQconnectStart);
         /* A service or PGHOST may list the hosts. */
         PQconninfoOption *used = connection ? PQconninfo(connection) : NULL;
         bool ok = used != NULL, again = ok && first && may_meet_standby(used);
 
         if (again) {
             ok = conninfo_set(options, "target_session_attrs", "primary");
+        } else if (ok && own_timeout(used, timeout) < 0) {
+            PQfinish(connection);
+            connection = start(options, PQconnectdb); /* only this reads it, and refuses at once */
         } else if (ok) {
             complete(connection, own_timeout(used, timeout));
-            again = timed_out(connection) && hosts_leave_out(options, used, connection);
+            again = connect_timed_out(connection) && hosts_leave_out(options, used, connection);
         }
         PQconninfoFree(used);
         if (ok && !again)
@@ -154,17 +159,14 @@ PQconninfoOption *connect_options_of(PGconn *connection)
     return NULL;
 }
 
-bool connect_probe(PGconn *connection, int64_t timeout)
+PGconn *connect_probe(PGconn *connection, int64_t timeout)
 {
     PQconninfoOption *options = connect_options_of(connection);
-    PGconn *probe = options ? start(options) : NULL;
+    PGconn *probe = options ? start(options, PQconnectStart) : NULL;
 
     complete(probe, timeout);
-
-    const bool answered = !timed_out(probe);
-    PQfinish(probe);
     PQconninfoFree(options);
-    return answered;
+    return probe;
 }
 
 /*
@@ -181,6 +183,8 @@ static const struct cause {
      "Give the password in the DSN, in ~/.pgpass or in the INI file."},
     {":  28P01: ", SQLSTATE_LOGIN_REFUSED, SHARDRING_UNAVAILABLE,
      "Check the user and the password."},
+    {"invalid integer value", SQLSTATE_NO_CONNECTION, SHARDRING_MISUSE,
+     "Give a whole number with no unit: in the DSN, its service, or libpq's environment variable."},
     {"could not load private key file", SQLSTATE_NO_CONNECTION, SHARDRING_MISUSE,
      "If the key is encrypted, give its sslpassword: in the DSN, the INI file, or a service."},
     {"private key file", SQLSTATE_NO_CONNECTION, SHARDRING_MISUSE,
@@ -262,7 +266,7 @@ bool connect_fail(const PGconn *connection, shardring_error **error)
 {
     if (!connection)
         return fail_no_memory(error);
-    if (timed_out(connection)) {
+    if (connect_timed_out(connection)) {
         fail(error, SHARDRING_UNAVAILABLE, "server at \"%s\", port %s did not answer in time",
              PQhost(connection), PQport(connection));
         error_sqlstate(error, SQLSTATE_NO_CONNECTION);

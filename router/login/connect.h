@@ -17,15 +17,12 @@ PGconn *connect_server(PQconninfoOption *options, int64_t timeout);
 
 /* The options that lead to the very server of `connection`; NULL if memory runs out. */
 PQconninfoOption *connect_options_of(PGconn *connection);
-/*
- * Asks with another login whether the server of `connection` is still there. Anything but silence
- * for `timeout` milliseconds counts as yes. A refused login is an answer, a failure on our side
- * proves nothing, and TCP's keepalives find a host that has gone.
- */
-bool connect_probe(PGconn *connection, int64_t timeout);
+/* Another login to that server, as connect_server() returns it, within `timeout` in any case. */
+PGconn *connect_probe(PGconn *connection, int64_t timeout);
 
 /* Says why connect_server() gave that bad connection, and what to try. */
 bool connect_fail(const PGconn *connection, shardring_error **error);
+bool connect_timed_out(const PGconn *connection);
 bool connect_was_refused(const PGconn *connection);
 
 void connect_drop_notice(void *context, const PGresult *notice);

@@ -20,6 +20,7 @@ void driver_step(struct request *request)
                                            &request->pool_full, &request->error);
         break;
     case REQUEST_SOCKET:
+        refresh_save(router); /* after a redirect, while the statement is on its way */
         exchange_wait(&request->exchange, request->until);
         break;
     case REQUEST_ROLLBACK:

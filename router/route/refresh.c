@@ -26,9 +26,10 @@ static struct map *read_catalog(shardring *router)
     return map;
 }
 
-static void save_view(shardring *router)
+void refresh_save(shardring *router)
 {
-    if (router->catalog_unsafe)
+    if (!atomic_load(&router->unsaved) || !atomic_exchange(&router->unsaved, false) ||
+        router->catalog_unsafe)
         return;
     pthread_mutex_lock(&router->catalog_lock);
     const struct view *view = view_hold(router);
@@ -62,7 +63,6 @@ void refresh_fetch_and_release(shardring *router, struct connection *connection)
 {
     const struct shard *sender = connection->shard;
 
-    connection_rollback(connection);
     PGresult *rows = connection_query(connection, map_query, 0, NULL, NULL);
     pool_release(connection);
 
@@ -74,7 +74,7 @@ void refresh_fetch_and_release(shardring *router, struct connection *connection)
         !find_users(router, map, known->map, sender))
         map_free(map);
     else if (view_adopt(router, map))
-        save_view(router);
+        atomic_store(&router->unsaved, true);
     view_release(router, known);
 }
 
@@ -88,6 +88,7 @@ void refresh_release(shardring *router, struct connection *connection)
         refresh_fetch_and_release(router, connection);
     else
         pool_release(connection);
+    refresh_save(router);
 }
 
 /* Returns whether the shard answered. */
@@ -156,5 +157,6 @@ bool refresh_by_survey(shardring *router, const struct view *stale, const struct
     }
     const bool answered = router->survey_answered;
     pthread_mutex_unlock(&router->survey_lock);
+    refresh_save(router);
     return answered;
 }

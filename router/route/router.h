@@ -35,6 +35,7 @@ struct shardring {
     _Atomic int64_t revision_sought; /* the highest that a thread has started to fetch */
 
     pthread_mutex_t catalog_lock; /* held while in SQLite */
+    _Atomic bool unsaved;         /* it has not been offered the newest map from a shard */
     bool catalog_unsafe;          /* the parent forked while some thread was in SQLite */
 
     pthread_mutex_t survey_lock; /* held through a survey, and over what follows */

@@ -45,8 +45,7 @@ static struct view *unlist_unheld_views(shardring *router)
 {
     struct view *unheld = NULL;
 
-    /* Ask this first: whoever arrives later reads the newest view, which the lock keeps in place.
-     */
+    /* Ask this first: whoever arrives later reads the newest view, which the router holds. */
     if (atomic_load(&router->arriving) > 0)
         return NULL;
     for (struct view **link = &router->views, *view; (view = *link);) {

@@ -5,12 +5,14 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "router/base/clock.h"
 #include "router/base/text.h"
+#include "router/login/connect.h"
 #include "router/map/identity.h"
 #include "router/map/map_rows.h"
 #include "router/wire/guarded.h"
@@ -68,37 +70,31 @@ static bool keep_settings(struct connection *connection, const PGresult *identit
 {
     const int64_t timeout = connection->config->statement_timeout;
 
-    if (!connection->prepares)
-        return text_set(&connection->kept, PQgetvalue(identity, 0, POOLER_SETTINGS)) ||
-               fail_no_memory(error);
-    if (!timeout)
+    if (connection->prepares && !timeout)
         return true;
-    if (!(connection->kept = text_format("{{statement_timeout,%" PRId64 "}}", timeout)))
-        return fail_no_memory(error);
-
-    PGresult *result = connection_query(connection, "SELECT shardring.set_all($1, false)", 1,
-                                        (const char *[]){connection->kept}, error);
-    const bool set = result != NULL;
-    PQclear(result);
-    return set;
+    connection->kept = connection->prepares
+                           ? text_format("{{statement_timeout,%" PRId64 "}}", timeout)
+                           : strdup(PQgetvalue(identity, 0, POOLER_SETTINGS));
+    return connection->kept || fail_no_memory(error);
 }
 
-static bool identify(struct connection *connection, const char *cluster, bool replica,
-                     shardring_error **error)
+static bool identify(struct connection *connection, const char *cluster, shardring_error **error)
 {
-    char process[sizeof "-2147483648"];
+    const struct config *config = connection->config;
+    char process[sizeof "-2147483648"], timeout[sizeof "-9223372036854775808"];
     shardring_error *cause = NULL;
 
     snprintf(process, sizeof process, "%d", PQbackendPID(connection->postgres));
+    snprintf(timeout, sizeof timeout, "%" PRId64, config->prepare ? config->statement_timeout : 0);
 
-    PGresult *identity =
-        connection_query(connection, sql_router_identity, 1, (const char *[]){process}, &cause);
-    bool ok =
-        identity && check_identity(identity, cluster, connection->shard->name, replica, &cause);
+    PGresult *identity = connection_query(connection, sql_router_identity, 2,
+                                          (const char *[]){process, timeout}, &cause);
+    bool ok = identity && check_identity(identity, cluster, connection->shard->name,
+                                         connection->standby, &cause);
 
     /* Through a pooler, a statement's name could lead to one that another client prepared. */
     connection->direct = ok && PQgetvalue(identity, 0, DIRECT)[0] == 't';
-    connection->prepares = connection->direct && connection->config->prepare;
+    connection->prepares = connection->direct && config->prepare;
     connection->outdated = ok && PQgetvalue(identity, 0, UPGRADED)[0] == 'f';
     ok = ok && (connection->outdated || keep_settings(connection, identity, &cause));
     PQclear(identity);
@@ -121,6 +117,7 @@ struct connection *connection_open(const struct connector *connector, const stru
     }
     connection->config = connector->config;
     connection->shard = shard;
+    connection->standby = replica != NULL;
     connection->postgres =
         replica ? keyring_connect_at(connector->keyring, shard, replica, "shardring", error)
                 : keyring_connect(connector->keyring, shard, "shardring", error);
@@ -128,7 +125,7 @@ struct connection *connection_open(const struct connector *connector, const stru
         if (fstat(PQsocket(connection->postgres), &socket) == 0)
             connection->socket_inode = socket.st_ino;
         connection_set_pipelined(connection, true);
-        if (identify(connection, connector->cluster, replica != NULL, error))
+        if (identify(connection, connector->cluster, error))
             return connection;
         error_context(error, "cannot use shard \"%s\"", shard->name);
         error_shard(error, shard->name);
@@ -158,11 +155,21 @@ bool connection_set_pipelined(struct connection *connection, bool pipelined)
     return !connection->broken;
 }
 
+/* Both come under one Sync, so that a pooler cannot pass the session on in between. */
+static void send_rollback_and_cleaning(struct exchange *exchange)
+{
+    if (PQtransactionStatus(exchange->connection->postgres) != PQTRANS_IDLE)
+        exchange_send_sql(exchange, STEP_CLEAN, "ROLLBACK", 0, NULL);
+    if (exchange->connection->dirty)
+        guarded_clean(exchange);
+}
+
 PGresult *connection_query(struct connection *connection, const char *sql, int count,
                            const char *const *values, shardring_error **error)
 {
     struct exchange exchange = {.connection = connection};
 
+    send_rollback_and_cleaning(&exchange);
     exchange_send_sql(&exchange, STEP_STATEMENT, sql, count, values);
     exchange_sync(&exchange);
     exchange_wait(&exchange, clock_deadline(connection->config->connect_timeout));
@@ -178,14 +185,10 @@ void connection_rollback(struct connection *connection)
 {
     const bool open = PQtransactionStatus(connection->postgres) != PQTRANS_IDLE;
 
-    /* Under one Sync, so that a pooler cannot pass the session on in between. */
     if (!connection->broken && (open || connection->dirty)) {
         struct exchange exchange = {.connection = connection};
 
-        if (open)
-            exchange_send_sql(&exchange, STEP_STATEMENT, "ROLLBACK", 0, NULL);
-        if (connection->dirty)
-            guarded_clean(&exchange);
+        send_rollback_and_cleaning(&exchange);
         exchange_sync(&exchange);
         exchange_wait(&exchange, clock_deadline(connection->config->connect_timeout));
         exchange_clear(&exchange);
@@ -194,6 +197,36 @@ void connection_rollback(struct connection *connection)
         PQfreemem(notification);
     if (connection->dirty || PQtransactionStatus(connection->postgres) != PQTRANS_IDLE)
         connection->broken = true;
+}
+
+static bool session_is_idle(const struct connection *connection, struct connection *probe)
+{
+    char process[sizeof "-2147483648"];
+
+    snprintf(process, sizeof process, "%d", PQbackendPID(connection->postgres));
+    connection_set_pipelined(probe, true);
+
+    PGresult *answer =
+        connection_query(probe, sql_router_probe, 1, (const char *[]){process}, NULL);
+    const bool idle = PQntuples(answer) == 1 && *PQgetvalue(answer, 0, 0) == 't';
+
+    PQclear(answer);
+    return idle;
+}
+
+enum probe_finding connection_probe(const struct connection *connection, int64_t timeout)
+{
+    struct connection probe = {.postgres = connect_probe(connection->postgres, timeout),
+                               .config = connection->config,
+                               .shard = connection->shard};
+    enum probe_finding finding = connect_timed_out(probe.postgres) ? PROBE_SILENT : PROBE_ALIVE;
+
+    /* A pooler makes up the process id, and a replica's address may lead to another standby. */
+    if (PQstatus(probe.postgres) == CONNECTION_OK && connection->direct && !connection->standby &&
+        session_is_idle(connection, &probe))
+        finding = PROBE_IDLE;
+    PQfinish(probe.postgres);
+    return finding;
 }
 
 bool connection_disown(struct connection *connection)

@@ -40,6 +40,7 @@ struct connection {
     ino_t socket_inode; /* tells a forked child whether the descriptor is still this socket */
     bool broken;        /* not to be used again */
     bool outdated;      /* the shard lacks this release's functions, so only its map can be read */
+    bool standby;       /* it leads to a replica */
     bool direct;        /* no pooler stands in between */
     bool prepares;      /* it keeps prepared statements and settings between transactions */
     bool reused;        /* it has been idle, so the server may have closed it */
@@ -49,7 +50,7 @@ struct connection {
     char *kept;         /* the settings that cleaning restores, as an SQL array; or NULL */
     int64_t revision;   /* of the shard's map, when last entered */
     struct statement_cache statements;
-    struct lag lag; /* if it leads to a replica */
+    struct lag lag; /* of a standby */
 
     struct pool *pool;
     struct connection *next, *next_idle; /* under the pool's lock */
@@ -68,11 +69,23 @@ void connection_close(struct connection *connection);
 /* Switches between the router's modes and those that libpq starts in, or breaks the connection. */
 bool connection_set_pipelined(struct connection *connection, bool pipelined);
 
-/* One of the router's own statements, within the connect timeout. */
+/* One of the router's own statements, within the connect timeout. It ends any transaction first. */
 PGresult *connection_query(struct connection *connection, const char *sql, int count,
                            const char *const *values, shardring_error **error);
 /* Ends any transaction and cleans the session, or else breaks the connection, which does both. */
 void connection_rollback(struct connection *connection);
+
+enum probe_finding {
+    PROBE_SILENT, /* the server does not answer a login */
+    PROBE_IDLE,   /* the session has gone, or is waiting for us */
+    PROBE_ALIVE,  /* it is working, or nothing can be said against that */
+};
+
+/*
+ * Asks about a silent connection on another. A refused login is an answer, a failure on our side
+ * proves nothing, and TCP's keepalives find a host that has gone.
+ */
+enum probe_finding connection_probe(const struct connection *connection, int64_t timeout);
 
 /* In a forked child: cuts it off from the parent's server. False if it is not safe to close. */
 bool connection_disown(struct connection *connection);

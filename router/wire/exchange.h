@@ -55,6 +55,7 @@ struct exchange {
     bool flushing; /* libpq still holds some of the steps */
     int64_t deadline;
     int64_t silence_limit; /* when to ask whether the server is still there */
+    bool found_idle;       /* by the last probe in this silence */
     int64_t next_read;     /* when to read, even if the socket is silent */
 
     struct prepared *subject, *guard; /* the statement's slot, and its own guard's; or NULL */

@@ -1,9 +1,8 @@
-/* Waiting for exchanges, and giving up on those that are late or whose server is frozen. */
+/* Waiting for exchanges, and giving up on those that are late or whose connection is dead. */
 #include <errno.h>
 
 #include "router/base/clock.h"
 #include "router/base/input.h"
-#include "router/login/connect.h"
 #include "router/wire/exchange.h"
 
 /* Milliseconds that a server has to report its own statement_timeout. */
@@ -12,6 +11,7 @@ enum { GRACE = 1000 };
 static void restart_silence_limit(struct exchange *exchange)
 {
     exchange->silence_limit = clock_deadline(exchange->connection->config->connect_timeout);
+    exchange->found_idle = false;
 }
 
 static void schedule_read(struct exchange *exchange)
@@ -27,17 +27,23 @@ void exchange_set_deadline(struct exchange *exchange, int64_t deadline)
     schedule_read(exchange);
 }
 
+/* One probe that finds the session idle is not enough, for its answer may be on the way. */
+static bool is_dead(struct exchange *exchange, int64_t now)
+{
+    const struct connection *connection = exchange->connection;
+    const enum probe_finding finding = connection_probe(
+        connection, clock_earlier(exchange->deadline - now, connection->config->connect_timeout));
+    const bool dead = finding == PROBE_SILENT || (finding == PROBE_IDLE && exchange->found_idle);
+
+    restart_silence_limit(exchange);
+    exchange->found_idle = finding == PROBE_IDLE;
+    return dead && !input_is_waiting(connection->postgres);
+}
+
 static void give_up_if_late(struct exchange *exchange, int64_t now)
 {
-    exchange->timed_out = now >= exchange->deadline;
-    if (!exchange->timed_out && now >= exchange->silence_limit) {
-        PGconn *postgres = exchange->connection->postgres;
-        const int64_t timeout =
-            clock_earlier(exchange->deadline - now, exchange->connection->config->connect_timeout);
-
-        exchange->timed_out = !connect_probe(postgres, timeout) && !input_is_waiting(postgres);
-        restart_silence_limit(exchange);
-    }
+    exchange->timed_out =
+        now >= exchange->deadline || (now >= exchange->silence_limit && is_dead(exchange, now));
     if (exchange->timed_out)
         exchange_abandon(exchange);
 }

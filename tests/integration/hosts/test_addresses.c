@@ -112,6 +112,9 @@ static void own_connect_timeout_holds(void **state)
     assert_contains(reach("host=" SILENT_ADDRESS " connect_timeout=1", NEVER), "did not answer");
     assert_string_equal(reach("host=127.0.0.1 connect_timeout=600", 1), "127.0.0.1");
     assert_string_equal(reach("host=127.0.0.1 connect_timeout=0", 1), "127.0.0.1");
+    for (const char *const *bad = LIST("soon", "5s", "1.5", "99999999999"); *bad; bad++)
+        assert_contains(reach(text_of("host=" SILENT_ADDRESS " connect_timeout=%s", *bad), NEVER),
+                        text_of("invalid integer value \"%s\"", *bad));
 }
 
 static void replica_may_list_hosts_and_check_says_why_one_is_unused(void **state)

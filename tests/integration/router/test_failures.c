@@ -122,6 +122,35 @@ static void frozen_shard_fails_in_bounded_time_and_then_fast(void **state)
     PQclear(result);
 }
 
+static bool take_row(void *context, const char *shard, const PGresult *row)
+{
+    (void)context, (void)shard, (void)row;
+    return true;
+}
+
+static void connection_that_a_firewall_has_forgotten_is_given_up(void **state)
+{
+    (void)state;
+    struct stage *stage = stage_new(NULL, NULL);
+    struct link *link = link_new(stage->a->server, 0);
+    const char *path = text_of("%s/host.ini", scratch_directory());
+    shardring_error *error = NULL;
+
+    file_write(path, text_of("[shard a]\ndsn = %s\n", link_dsn(link, stage->a->dsn)));
+    shardring *router = stage_router(stage, LIST("config", path, "connect_timeout", "500ms"));
+    PGconn *lent = begin_ok(router, LOW, 0);
+
+    exec_ok(router, LOW, count);
+    link_freeze_open(link);
+    assert_false(
+        shardring_fanout(router, &(shardring_statement){.sql = count}, take_row, NULL, &error));
+    assert_int_equal(shardring_error_code(error), SHARDRING_TIMEOUT);
+    shardring_error_free(error);
+
+    run_sql(as_superuser(stage->a), "SELECT pg_terminate_backend(%d)", PQbackendPID(lent));
+    commit_fails(router, lent, SHARDRING_IN_DOUBT);
+}
+
 static void full_pool_times_out_and_holds_up_no_other_shard(void **state)
 {
     (void)state;
@@ -239,6 +268,7 @@ int main(void)
         TEST(connection_cut_during_commit_is_in_doubt_and_not_retried),
         TEST(late_statement_is_cancelled_by_the_server),
         TEST(frozen_shard_fails_in_bounded_time_and_then_fast),
+        TEST(connection_that_a_firewall_has_forgotten_is_given_up),
         TEST(full_pool_times_out_and_holds_up_no_other_shard),
         TEST(threads_share_a_small_pool_while_their_key_changes_hands),
         TEST(forked_child_leaves_its_parents_connections_alone),

@@ -1,5 +1,6 @@
 /* A router whose map is out of date, and the logins that it needs to catch up. */
 #include <sqlite3.h>
+#include <string.h>
 
 #include "router/base/text.h"
 #include "router/host/catalog.h"
@@ -78,6 +79,36 @@ static void stale_router_is_redirected_and_writes_once(void **state)
     PGconn *connection = begin_ok(other, LOW, SHARDRING_SERIALIZABLE);
     assert_string_equal(query_text(connection, where), "c");
     assert_true(shardring_commit(other, connection, NULL));
+}
+
+static struct link *put_behind_link(struct stage *stage, const char *name, struct database *shard)
+{
+    struct link *link = link_new(shard->server, 5);
+
+    set_address(stage, name,
+                link_dsn(link, text_of("postgresql://%s", strchr(shard->dsn, '@') + 1)));
+    return link;
+}
+
+static void redirect_takes_few_round_trips(void **state)
+{
+    (void)state;
+    struct stage *stage = stage_new(NULL, NULL);
+    struct link *a = put_behind_link(stage, "a", stage->a);
+    struct link *b = put_behind_link(stage, "b", stage->b);
+
+    rewrite_catalog(stage);
+    shardring *router = stage_router(stage, LIST("statement_timeout", "1min"));
+    exec_ok(router, LOW, where);
+    stage_assign(stage, LOW, "b");
+    stage_tell(stage, stage->b);
+    stage_tell(stage, stage->a);
+
+    const int64_t before = link_round_trips(a);
+    assert_string_equal(exec_ok(router, LOW, "SHOW statement_timeout"), "1min");
+    /* The refusal and the map; then four for the login, the identity, and the statement. */
+    assert_in_range(link_round_trips(a) - before, 2, 2);
+    assert_in_range(link_round_trips(b), 2, 6);
 }
 
 static void any_statement_brings_news_of_a_newer_map(void **state)
@@ -322,6 +353,7 @@ int main(void)
     /* These are about the addresses, logins and connections that a pooler would stand in for. */
     const struct CMUnitTest direct_tests[] = {
         TEST(shard_hands_over_its_whole_map),
+        TEST(redirect_takes_few_round_trips),
         TEST(router_whose_shard_was_switched_off_asks_the_others),
         TEST(router_that_reaches_nobody_reads_its_catalog_or_says_to_join),
         TEST(connections_to_a_removed_shard_are_closed),
