@@ -225,16 +225,12 @@ static void change_keeps_its_limits(void **state)
     assert_contains(shardctl_ok(bed, "status")->out, "max-pause 9000ms");
     shardctl_ok(bed, "resume");
 
-    /* The kept limit is the one at work: a cutover gives it to the source as a timeout. */
+    /* The kept limit is the one at work: a cutover tells the source four fifths of it. */
     struct database *b = testbed_shard(bed, "b");
-    mover_kill(mover_start(bed, LIST("remove", "b", "max_pause", "4321ms"), "copy"));
-    run_sql(as_operator(b),
-            "CREATE FUNCTION shardring.tell() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN"
-            "  RAISE LOG 'pause of %%', current_setting('statement_timeout'); RETURN NULL; END $$;"
-            "CREATE CONSTRAINT TRIGGER tell AFTER UPDATE ON shardring.cluster INITIALLY DEFERRED"
-            "   FOR EACH ROW EXECUTE FUNCTION shardring.tell()");
+    mover_kill(mover_start(bed, LIST("remove", "b", "max_pause", "4320ms"), "copy"));
+    run_sql(as_superuser(b), "ALTER DATABASE %s SET log_statement = 'all'", b->name);
     shardctl_ok(bed, "resume");
-    assert_contains(server_log(b->server), "pause of 4321ms");
+    assert_contains(server_log(b->server), "patience = 3456");
 }
 
 static void assert_refused_as_damaged(struct testbed *bed, struct database *shard,
