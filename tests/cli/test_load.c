@@ -52,9 +52,8 @@ static void empty_people(struct testbed *bed)
     run_sql(on(bed, "b"), "DELETE FROM people");
 }
 
-static void files_as_people_save_them_load_alike(void **state)
+static void files_as_people_save_them_load_alike(struct testbed *bed)
 {
-    (void)state;
     const struct {
         const char *delimiter, *text;
     } files[] = {
@@ -70,7 +69,6 @@ static void files_as_people_save_them_load_alike(void **state)
         {"tab",
          "id\tname\tcolour\n1\tAnn\tred\n2\tBo\t\n3\t\"\"\tred\n4\t\"Di, \"\"Jr\"\"\"\tred\n"},
     };
-    struct testbed *bed = two_shards();
 
     assert_contains(shardctl_ok(bed, "load", "people", saved(CLEAN))->out, "Loaded 4 rows");
     assert_int_equal(testbed_assert_placed(bed, "people", "id"), 4);
@@ -96,11 +94,9 @@ static void files_as_people_save_them_load_alike(void **state)
     assert_string_equal(testbed_checksum(bed, "people"), clean);
 }
 
-static void values_arrive_byte_for_byte(void **state)
+static void values_arrive_byte_for_byte(struct testbed *bed)
 {
-    (void)state;
     enum { LONG = 200 * 1000 };
-    struct testbed *bed = two_shards();
     const char *awkward = " \\N\t\\.\r\n'); DROP TABLE people; -- \xc3\xa9 ";
     const char *essay = memset(test_memory(LONG + 1), 'x', LONG);
     const struct process *load = shardctl_ok(
@@ -113,9 +109,8 @@ static void values_arrive_byte_for_byte(void **state)
     assert_contains(load->err, "\"shout\" is generated");
 }
 
-static void bad_row_is_named_by_its_line_and_nothing_is_loaded(void **state)
+static void bad_row_is_named_by_its_line_and_nothing_is_loaded(struct testbed *bed)
 {
-    (void)state;
     const struct {
         const char *row, *cause;
     } cases[] = {
@@ -132,7 +127,6 @@ static void bad_row_is_named_by_its_line_and_nothing_is_loaded(void **state)
         {"100,,,mauve,", "mauve"},
         {"100,,,,mauve", "mauve"},
     };
-    struct testbed *bed = two_shards();
     const char *good = "id,name,age,colour,boss\r\n\r\n1,\"two\nlines\",,,\r\n";
 
     for (int id = 2; id <= 20; id++)
@@ -147,9 +141,8 @@ static void bad_row_is_named_by_its_line_and_nothing_is_loaded(void **state)
     }
 }
 
-static void file_that_does_not_fit_is_refused_with_the_cause(void **state)
+static void file_that_does_not_fit_is_refused_with_the_cause(struct testbed *bed)
 {
-    (void)state;
     const struct {
         const char *table, *text, *cause;
     } cases[] = {
@@ -166,7 +159,6 @@ static void file_that_does_not_fit_is_refused_with_the_cause(void **state)
         {"history", "version\n1\n", "is local"},
         {"persons", "id\n1\n", "persons"},
     };
-    struct testbed *bed = two_shards();
 
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         assert_contains(shardctl_fails(bed, "load", cases[i].table, saved(cases[i].text))->err,
@@ -184,10 +176,8 @@ static void file_that_does_not_fit_is_refused_with_the_cause(void **state)
     assert_contains(shardctl_fails(bed, "load", "people", saved(CLEAN))->err, "a change is open");
 }
 
-static void reference_rows_reach_every_shard_or_none(void **state)
+static void reference_rows_reach_every_shard_or_none(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = two_shards();
     const char *all = "SELECT name, code FROM colours ORDER BY code";
 
     assert_contains(
@@ -201,14 +191,24 @@ static void reference_rows_reach_every_shard_or_none(void **state)
     assert_string_equal(query_text(on(bed, "a"), "%s", all), query_text(on(bed, "b"), "%s", all));
 }
 
+static void loads_on_two_shards(void **state)
+{
+    (void)state;
+    struct testbed *bed = two_shards();
+
+    bad_row_is_named_by_its_line_and_nothing_is_loaded(bed);
+    files_as_people_save_them_load_alike(bed);
+    empty_people(bed);
+    values_arrive_byte_for_byte(bed);
+    empty_people(bed);
+    reference_rows_reach_every_shard_or_none(bed);
+    file_that_does_not_fit_is_refused_with_the_cause(bed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(files_as_people_save_them_load_alike),
-        TEST(values_arrive_byte_for_byte),
-        TEST(bad_row_is_named_by_its_line_and_nothing_is_loaded),
-        TEST(file_that_does_not_fit_is_refused_with_the_cause),
-        TEST(reference_rows_reach_every_shard_or_none),
+        TEST(loads_on_two_shards),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -19,16 +19,6 @@ static void assert_run_refused(struct testbed *bed, int status, const char *ment
     assert_string_equal(testbed_state(bed), before);
 }
 
-/* Shard a, with its tables registered, and an empty database b. */
-static struct testbed *ready_to_split(void)
-{
-    struct testbed *bed = testbed_new();
-
-    workload_found(bed);
-    testbed_shard(bed, "b");
-    return bed;
-}
-
 static void steps_before_the_first_shard_point_to_add(void **state)
 {
     (void)state;
@@ -69,42 +59,29 @@ static void table_that_missed_the_split_is_registered_by_going_back(void **state
     assert_int_equal(testbed_assert_placed(bed, "notes", "id"), 20);
 }
 
-static void weight_must_be_a_positive_number(void **state)
+static void weight_must_be_a_positive_number(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = ready_to_split();
-
     for (const char *const *weight = LIST("0", "-1", "NaN", "inf"); *weight; weight++)
         assert_refused(bed, 1, "weight", "add", "b", testbed_dsn(bed, "b"), "--weight", *weight);
 }
 
-static void name_cannot_be_used_twice(void **state)
+static void name_cannot_be_used_twice(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = ready_to_split();
-
     assert_refused(bed, 1, "\"a\"", "add", "a", testbed_dsn(bed, "b"));
 }
 
-static void database_cannot_be_added_twice(void **state)
+static void database_cannot_be_added_twice(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = ready_to_split();
-
     assert_refused(bed, 1, "\"a\"", "add", "b", testbed_dsn(bed, "a"));
 }
 
-static void last_shard_cannot_be_removed(void **state)
+static void last_shard_cannot_be_removed(struct testbed *bed)
 {
-    (void)state;
-    assert_refused(ready_to_split(), 1, "last shard", "remove", "a");
+    assert_refused(bed, 1, "last shard", "remove", "a");
 }
 
-static void unknown_names_are_quoted_back(void **state)
+static void unknown_names_are_quoted_back(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = ready_to_split();
-
     assert_refused(bed, 1, "nonesuch", "remove", "nonesuch");
     assert_refused(bed, 1, "nonesuch", "table", "add", "nonesuch", "--reference");
     assert_refused(bed, 1, "nonesuch", "table", "remove", "nonesuch");
@@ -122,10 +99,8 @@ static void one_bad_table_keeps_the_others_unregistered_too(void **state)
                    "account_id");
 }
 
-static void server_that_is_down_is_not_added(void **state)
+static void server_that_is_down_is_not_added(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = ready_to_split();
     struct database *down = database_new(server_new(NULL, NULL));
 
     server_stop(down->server);
@@ -151,9 +126,8 @@ static void name_and_key_may_reach_their_limits_and_no_further(void **state)
 }
 
 /* Nothing answers at their address, so any other message would show that it had been tried. */
-static void too_many_shards_are_refused_before_any_is_tried(void **state)
+static void too_many_shards_are_refused_before_any_is_tried(struct testbed *bed)
 {
-    (void)state;
     const char **arguments = test_memory((2 * MAX_SHARDS + 2) * sizeof *arguments);
 
     arguments[0] = "add";
@@ -161,7 +135,7 @@ static void too_many_shards_are_refused_before_any_is_tried(void **state)
         arguments[2 * i + 1] = text_of("s%d", i);
         arguments[2 * i + 2] = "host=/nonexistent";
     }
-    assert_run_refused(ready_to_split(), 1, "at most 4096 shards", arguments);
+    assert_run_refused(bed, 1, "at most 4096 shards", arguments);
 }
 
 static void too_many_virtual_nodes_are_refused(void **state)
@@ -174,15 +148,31 @@ static void too_many_virtual_nodes_are_refused(void **state)
     assert_refused(bed, 1, "4194304", "add", "a", testbed_dsn(bed, "a"), "--weight", "20000");
 }
 
-static void resume_and_abort_with_nothing_to_do_succeed(void **state)
+static void resume_and_abort_with_nothing_to_do_succeed(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = ready_to_split();
     const char *before = database_dump(testbed_shard(bed, "a"));
 
     shardctl_ok(bed, "resume");
     shardctl_ok(bed, "abort");
     assert_string_equal(database_dump(testbed_shard(bed, "a")), before);
+}
+
+/* These change nothing, so they share shard a, with its tables, and an empty database b. */
+static void mistakes_before_a_split(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+
+    workload_found(bed);
+    testbed_shard(bed, "b");
+    weight_must_be_a_positive_number(bed);
+    name_cannot_be_used_twice(bed);
+    database_cannot_be_added_twice(bed);
+    last_shard_cannot_be_removed(bed);
+    unknown_names_are_quoted_back(bed);
+    server_that_is_down_is_not_added(bed);
+    too_many_shards_are_refused_before_any_is_tried(bed);
+    resume_and_abort_with_nothing_to_do_succeed(bed);
 }
 
 int main(void)
@@ -191,17 +181,10 @@ int main(void)
         TEST(steps_before_the_first_shard_point_to_add),
         TEST(wrong_dsn_is_named_for_what_it_is),
         TEST(table_that_missed_the_split_is_registered_by_going_back),
-        TEST(weight_must_be_a_positive_number),
-        TEST(name_cannot_be_used_twice),
-        TEST(database_cannot_be_added_twice),
-        TEST(last_shard_cannot_be_removed),
-        TEST(unknown_names_are_quoted_back),
+        TEST(mistakes_before_a_split),
         TEST(one_bad_table_keeps_the_others_unregistered_too),
-        TEST(server_that_is_down_is_not_added),
         TEST(name_and_key_may_reach_their_limits_and_no_further),
-        TEST(too_many_shards_are_refused_before_any_is_tried),
         TEST(too_many_virtual_nodes_are_refused),
-        TEST(resume_and_abort_with_nothing_to_do_succeed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

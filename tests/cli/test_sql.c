@@ -72,10 +72,8 @@ static void wrong_usage_is_explained_before_any_catalog_is_read(void **state)
     }
 }
 
-static void values_survive_each_format(void **state)
+static void values_survive_each_format(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = one_shard();
     const char *sql = "-- odd values\nSELECT NULL AS a, '' AS a, E'x\\033\\n\\';' AS \"b;\","
                       " $q$;\"$q$ AS c, 9007199254740993 AS d, 0.1234567890123 AS e, true AS f;;";
 
@@ -98,10 +96,8 @@ static void values_survive_each_format(void **state)
     assert_true(json_is_true(json_at(document, "rows.0.6")));
 }
 
-static void a_key_leads_to_its_shard_as_the_operator(void **state)
+static void a_key_leads_to_its_shard_as_the_operator(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = two_shards();
     const char *key = key_on(bed, "b"), *config = text_of("%s/host.ini", bed->directory);
 
     assert_string_equal(
@@ -122,10 +118,8 @@ static void a_key_leads_to_its_shard_as_the_operator(void **state)
         text_of("u\n%s\n", query_text(as_operator(testbed_shard(bed, "b")), "SELECT user")));
 }
 
-static void a_backfill_commits_everywhere_or_nowhere(void **state)
+static void a_backfill_commits_everywhere_or_nowhere(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = two_shards();
     const char *key = key_on(bed, "b");
 
     const char *out =
@@ -154,11 +148,8 @@ static void a_backfill_commits_everywhere_or_nowhere(void **state)
     assert_int_equal(total(bed, "SELECT count(*) FROM items WHERE note = 'same'"), 0);
 }
 
-static void a_commit_that_fails_midway_keeps_the_change_open(void **state)
+static void a_commit_that_fails_midway_keeps_the_change_open(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = two_shards();
-
     /* A held cursor's query runs at COMMIT, after every check. */
     struct process *run = SQL_FAILS(
         "--all", text_of("DO $$ BEGIN UPDATE items SET note = 'x'; EXECUTE 'DECLARE late CURSOR"
@@ -169,10 +160,8 @@ static void a_commit_that_fails_midway_keeps_the_change_open(void **state)
     assert_contains(SQL_FAILS("--all", "DELETE FROM items")->err, "a change is open");
 }
 
-static void in_mid_move_rows_come_once_and_backfills_are_refused(void **state)
+static void in_mid_move_rows_come_once_and_backfills_are_refused(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = one_shard();
     const char *const *writes = LIST("UPDATE items SET note = 'x'",
                                      "WITH d AS (DELETE FROM items RETURNING id) SELECT * FROM d");
 
@@ -193,10 +182,8 @@ static void in_mid_move_rows_come_once_and_backfills_are_refused(void **state)
     assert_int_equal(strlen(csv), strlen("n\n") + strlen("7\n") * 99 * ITEMS);
 }
 
-static void the_schema_is_left_to_ddl_but_maintenance_runs(void **state)
+static void the_schema_is_left_to_ddl_but_maintenance_runs(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = two_shards();
     const char *const *changes = LIST("CREATE TABLE extra ()", "SELECT 1 AS n INTO extra",
                                       "DO $$ BEGIN CREATE TABLE extra (); END $$");
 
@@ -242,16 +229,40 @@ static void reference_writes_reach_all_shards_and_reads_need_one(void **state)
     assert_string_equal(SQL_FAILS("--all", "TABLE items")->out, "");
 }
 
+static void formats_and_a_move(void **state)
+{
+    (void)state;
+    struct testbed *bed = one_shard();
+
+    values_survive_each_format(bed);
+    in_mid_move_rows_come_once_and_backfills_are_refused(bed);
+}
+
+static void keys_and_the_schema(void **state)
+{
+    (void)state;
+    struct testbed *bed = two_shards();
+
+    a_key_leads_to_its_shard_as_the_operator(bed);
+    the_schema_is_left_to_ddl_but_maintenance_runs(bed);
+}
+
+static void backfills(void **state)
+{
+    (void)state;
+    struct testbed *bed = two_shards();
+
+    a_backfill_commits_everywhere_or_nowhere(bed);
+    a_commit_that_fails_midway_keeps_the_change_open(bed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(wrong_usage_is_explained_before_any_catalog_is_read),
-        TEST(values_survive_each_format),
-        TEST(a_key_leads_to_its_shard_as_the_operator),
-        TEST(a_backfill_commits_everywhere_or_nowhere),
-        TEST(a_commit_that_fails_midway_keeps_the_change_open),
-        TEST(in_mid_move_rows_come_once_and_backfills_are_refused),
-        TEST(the_schema_is_left_to_ddl_but_maintenance_runs),
+        TEST(formats_and_a_move),
+        TEST(keys_and_the_schema),
+        TEST(backfills),
         TEST(reference_writes_reach_all_shards_and_reads_need_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

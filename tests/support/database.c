@@ -61,7 +61,7 @@ static struct database *describe_database(struct server *server, const char *nam
     return database;
 }
 
-struct database *database_new_with(struct server *server, const char *clause)
+static struct database *create(struct server *server, const char *template, const char *clause)
 {
     static unsigned created;
     struct database *database =
@@ -69,10 +69,20 @@ struct database *database_new_with(struct server *server, const char *clause)
     PGconn *connection = server_connect(database->server);
 
     run_sql(connection,
-            "CREATE DATABASE %s OWNER " OPERATOR_USER " TEMPLATE template0 STRATEGY file_copy %s",
-            database->name, clause);
+            "CREATE DATABASE %s OWNER " OPERATOR_USER " TEMPLATE %s STRATEGY file_copy %s",
+            database->name, template, clause);
     test_release(connection);
     return database->server->shared ? test_defer(drop_database, database) : database;
+}
+
+struct database *database_new_with(struct server *server, const char *clause)
+{
+    return create(server, "template0", clause);
+}
+
+struct database *database_new_from(const char *template)
+{
+    return create(NULL, template, "");
 }
 
 struct database *database_new(struct server *server)

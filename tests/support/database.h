@@ -23,6 +23,8 @@ struct database {
 struct database *database_new(struct server *server);
 /* The same, with a clause for CREATE DATABASE, such as "ENCODING 'LATIN1'". */
 struct database *database_new_with(struct server *server, const char *clause);
+/* A copy of a database on the shared server, in which no session may be. */
+struct database *database_new_from(const char *template);
 /* The same database, as a standby of its server has it. */
 struct database *database_on(const struct database *database, struct server *standby);
 

@@ -59,20 +59,24 @@ static const char *new_server(struct testbed *bed)
     "psql \"$ADMIN\" -c \"DROP DATABASE $(psql \"" dsn \
     "\" -Atc 'SELECT current_database()') (FORCE)\"\n"
 
+/* These pages run in the order below on one two_shards, so each sees what the others left. */
+#define SHARED NULL
+
 static const struct page pages[] = {
     {"README.md", .stage = one_database, .prints = {"\n1 orders\n"}},
-    {"docs/starting/installing.md", .stage = two_shards,
+    {"docs/starting/installing.md", .stage = SHARED,
      .givens =
          {{"cc ",
            "echo 'void shardring_close(void *); int main(void) { shardring_close(0); }' >app.c"}}},
     {"docs/starting/splitting.md", .stage = one_database},
-    {"docs/application/library.md", .stage = two_shards,
-     .givens = {{"open_shop", "touch shop.ini"}},
+    {"docs/operator/monitoring.md", .stage = SHARED, .then = "cat shardring.prom",
+     .prints = {"shardring_epoch"}},
+    {"docs/application/library.md", .stage = SHARED, .givens = {{"open_shop", "touch shop.ini"}},
      .calls = "(other = open_shop(&error)) && (rows = read_credit(other, \"42\", &error)) && "
               "count_orders(router, &total, &error) && total == 100 && sell_tea(router, &error)"},
-    {"docs/application/reference-tables.md", .stage = two_shards,
+    {"docs/application/reference-tables.md", .stage = SHARED,
      .calls = "add_product(router, \"cup\", &error)"},
-    {"docs/application/routing.md", .stage = two_shards,
+    {"docs/application/routing.md", .stage = SHARED,
      .givens = {{"enter", "DB1=$(psql \"$DB1\" -Atc \"SELECT address FROM shardring.ranges\n"
                           "                          WHERE shardring.token(42) <@ tokens\")\n"
                           "export PGUSER=" APPLICATION_USER " PGPASSWORD=" APPLICATION_PASSWORD "\n"
@@ -82,14 +86,12 @@ static const struct page pages[] = {
     {"docs/operator/hosts.md", .stage = with_standby,
      .givens = {{"join", "rm shardring.db*"},
                 {"--dsn", "psql \"$ADMIN\" -c 'SELECT pg_promote()'"}}},
-    {"docs/operator/monitoring.md", .stage = two_shards, .then = "cat shardring.prom",
-     .prints = {"shardring_epoch"}},
     {"docs/operator/recovery.md", .stage = two_shards,
      .givens = {{"pg_restore", DROP("$DB2")},
                 {"lost=", DROP("$DB3") "DB3=$DB4; pg_restore --dbname=\"$DB3\" b.dump"}},
      .then = "psql \"$DB1\" -Atc \"SELECT count(*) || ' orders' FROM orders\"",
      .prints = {"start empty", "\n100 orders\n"}},
-    {"docs/operator/schema-changes.md", .stage = two_shards,
+    {"docs/operator/schema-changes.md", .stage = SHARED,
      .givens = {{"migration.sql", "echo 'CREATE INDEX ON orders (sku)' >migration.sql"},
                 {"--local", "shardctl ddl 'CREATE TABLE schema_migrations (version text);"
                             "              CREATE TABLE ar_internal_metadata (key text)'"}}},
@@ -97,7 +99,7 @@ static const struct page pages[] = {
     {"docs/operator/sql.md", .stage = two_shards,
      .givens = {{"load", "printf 'customer_id,reference,sku,cents\\n1,csv,tea,1\\n' >orders.csv\n"
                          "sed s/csv/tsv/ orders.csv | tr , '\\t' | gzip >orders.tsv.gz"}}},
-    {"docs/reference/settings.md", .stage = two_shards},
+    {"docs/reference/settings.md", .stage = SHARED},
 };
 
 struct block {
@@ -173,27 +175,52 @@ static const char *script_of(const struct page *page)
                    script, page->then ? page->then : "");
 }
 
-static void page_works_as_written(void **state)
+static void run_page(const struct page *page, const char *prefix, struct testbed *bed,
+                     const char *assignments)
 {
-    const struct page *page = *state;
-    const char *prefix = installed();
-    struct testbed *bed = testbed_new();
+    const char *script = script_of(page);
 
-    bed->catalog = text_of("%s/shardring.db", bed->directory);
-
-    const char *assignments = page->stage(bed);
     file_write(text_of("%s/page.sh", prefix),
                text_of("cc() { command " BUILD_COMPILER " \"$@\"; }\n"
-                       "cd '%s'; export PATH='%s':$PATH PSQLRC=psqlrc\n"
+                       "cd '%s'; export PATH='%s':$PATH PSQLRC=psqlrc; rm -f psqlrc page.c\n"
                        "DB1='%s' DB2='%s' DB3='%s' DB4='%s' ADMIN='%s'\n%s\n%s",
                        bed->directory, postgres_bin(), testbed_dsn(bed, "a"), testbed_dsn(bed, "b"),
-                       testbed_dsn(bed, "c"), testbed_dsn(bed, "d"),
-                       database_dsn(testbed_shard(bed, "a"), AS_SUPERUSER), assignments,
-                       script_of(page)));
+                       strstr(script, "DB3") ? testbed_dsn(bed, "c") : "",
+                       strstr(script, "DB4") ? testbed_dsn(bed, "d") : "",
+                       database_dsn(testbed_shard(bed, "a"), AS_SUPERUSER), assignments, script));
 
     const char *output = run_in(prefix, "sh -ex page.sh");
     for (size_t i = 0; i < sizeof page->prints / sizeof *page->prints && page->prints[i]; i++)
         assert_contains(output, page->prints[i]);
+}
+
+static struct testbed *readers_testbed(void)
+{
+    struct testbed *bed = testbed_new();
+
+    bed->catalog = text_of("%s/shardring.db", bed->directory);
+    return bed;
+}
+
+static void page_works_as_written(void **state)
+{
+    const struct page *page = *state;
+    struct testbed *bed = readers_testbed();
+
+    run_page(page, installed(), bed, page->stage(bed));
+}
+
+static void pages_that_share_a_cluster_work_as_written(void **state)
+{
+    (void)state;
+    struct testbed *bed = readers_testbed();
+    const char *prefix = installed(), *assignments = two_shards(bed);
+
+    for (size_t i = 0; i < sizeof pages / sizeof *pages; i++)
+        if (pages[i].stage == SHARED) {
+            print_message("%s\n", pages[i].path);
+            run_page(&pages[i], prefix, bed, assignments);
+        }
 }
 
 static void free_glob(void *found)
@@ -278,14 +305,17 @@ static void every_link_leads_somewhere(void **state)
 
 int main(void)
 {
-    struct CMUnitTest tests[4 + sizeof pages / sizeof *pages] = {
+    struct CMUnitTest tests[5 + sizeof pages / sizeof *pages] = {
         TEST(every_page_with_a_block_is_run),
         TEST(every_link_leads_somewhere),
         TEST(index_lists_every_page),
         TEST(architecture_names_real_paths),
+        TEST(pages_that_share_a_cluster_work_as_written),
     };
+    size_t count = 5;
 
     for (size_t i = 0; i < sizeof pages / sizeof *pages; i++)
-        tests[4 + i] = TEST_CASE(pages[i].path, page_works_as_written, &pages[i]);
-    return cmocka_run_group_tests(tests, NULL, NULL);
+        if (pages[i].stage != SHARED)
+            tests[count++] = TEST_CASE(pages[i].path, page_works_as_written, &pages[i]);
+    return _cmocka_run_group_tests("tests", tests, count, NULL, NULL);
 }

@@ -8,6 +8,7 @@
 #include <sqlite3.h>
 #include <stdlib.h>
 
+#include "router/base/error.h"
 #include "tests/support/stages/shop_stage.h"
 
 /* How many allocations may still succeed; negative once one has failed, or while none is to. */
@@ -169,14 +170,21 @@ static int reads(shardring *router, shardring_error **error)
 }
 
 struct trial {
+    const char *name;
     int (*call)(shardring *router, shardring_error **error); /* returns how many writes it made */
     bool opening;                                            /* shardring_open is under trial too */
     bool stale; /* the router has not heard of shard b, and saves the news in its catalog */
 };
 
+static void log_in_to_both(shardring *router)
+{
+    for (const char *const *shard = LIST("a", "b"); *shard; shard++)
+        shardring_rollback(router, shardring_begin_on(router, *shard, 0, NULL));
+}
+
 /* Says whether the call needed more than `allowed` allocations. */
 static bool runs_short(struct testbed *bed, const struct trial *trial, const char *catalog,
-                       long allowed)
+                       bool logged_in, long allowed)
 {
     const char *const *options = LIST("config", text_of("%s/host.ini", bed->directory));
     const int64_t before = total(bed);
@@ -185,6 +193,8 @@ static bool runs_short(struct testbed *bed, const struct trial *trial, const cha
     sqlite_calls = 0;
     allowance = trial->opening ? allowed : -1;
     shardring *router = shardring_open(catalog, options, &error);
+    if (logged_in)
+        log_in_to_both(router);
     if (!trial->opening)
         allowance = allowed;
 
@@ -194,30 +204,41 @@ static bool runs_short(struct testbed *bed, const struct trial *trial, const cha
     exhausted = false;
 
     if (error && (!short_of_memory || shardring_error_code(error) != SHARDRING_NO_MEMORY))
-        test_fail("after %ld allocations: %s", allowed, shardring_error_message(error));
+        test_fail("%s, after %ld allocations: %s", trial->name, allowed,
+                  shardring_error_message(error));
     assert_int_equal(total(bed), before + writes);
     shardring_error_free(error);
     error = NULL;
     if (router && (trial->call(router, &error), error))
-        test_fail("after failing allocation %ld: %s", allowed, shardring_error_message(error));
+        test_fail("%s, after failing allocation %ld: %s", trial->name, allowed,
+                  shardring_error_message(error));
     shardring_close(router);
     return short_of_memory;
 }
 
-static void call_survives_each_failed_allocation(void **state)
+static void fail_in_turn(struct testbed *bed, const struct trial *trial, const char *original,
+                         bool logged_in, long stride)
 {
-    const struct trial *trial = *state;
-    struct testbed *bed = testbed_new();
     const char *catalog = text_of("%s/router.db", bed->directory);
     long allowed = 0;
 
-    sqlite_stride = (trial->opening || trial->stale) && !getenv("SOAK") ? 25 : 1;
-    shop_found(bed);
-    const char *stale = testbed_copy_catalog(bed);
-    testbed_add(bed, "b");
-    assert_string_equal(query_text(as_operator(testbed_shard(bed, "b")),
-                                   "SELECT customer_id FROM customers WHERE customer_id <= 2"),
-                        moved[0]);
+    file_copy(text_of("%s.passwords", bed->catalog), text_of("%s.passwords", catalog));
+    for (bool more = true; more; allowed += stride) {
+        for (int mode = 0; mode < 2; mode++) {
+            lasting = mode;
+            file_copy(original, catalog);
+            more = runs_short(bed, trial, catalog, logged_in, allowed);
+        }
+    }
+    assert_true(allowed > stride || logged_in); /* then a loan needs no memory */
+    print_message("%s: %ld allocations\n", trial->name, allowed - stride);
+}
+
+static void run_trial(struct testbed *bed, const struct trial *trial, const char *stale)
+{
+    const bool soak = getenv("SOAK"), uses_catalog = trial->opening || trial->stale;
+
+    sqlite_stride = uses_catalog && !soak ? 50 : 1;
 
     /*
      * With one connection to each shard, a place in the pool that is not given back is missed. A
@@ -225,34 +246,45 @@ static void call_survives_each_failed_allocation(void **state)
      */
     file_write(text_of("%s/host.ini", bed->directory),
                text_of("[router]\npool_size = 1\nwait_timeout = %s\n[shard a]\npassword = %s\n",
-                       trial->stale ? "100ms" : "10s", OPERATOR_PASSWORD));
-    file_copy(text_of("%s.passwords", bed->catalog), text_of("%s.passwords", catalog));
+                       trial->stale ? "10ms" : "10s", OPERATOR_PASSWORD));
 
-    for (bool more = true; more; allowed++) {
-        for (int mode = 0; mode < 2; mode++) {
-            lasting = mode;
-            file_copy(trial->stale ? stale : bed->catalog, catalog);
-            more = runs_short(bed, trial, catalog, allowed);
-        }
+    /* Most allocations are the logins', which are the same in every call. */
+    if (soak || uses_catalog) {
+        fail_in_turn(bed, trial, trial->stale ? stale : bed->catalog, false, 1);
+    } else {
+        fail_in_turn(bed, trial, bed->catalog, false, 20);
+        fail_in_turn(bed, trial, bed->catalog, true, 1);
     }
-    assert_true(allowed > 1);
 }
 
-#define TRIAL(name, ...) \
-    TEST_CASE(name, call_survives_each_failed_allocation, (&(struct trial){__VA_ARGS__}))
+static void calls_survive_each_failed_allocation(void **state)
+{
+    (void)state;
+    static const struct trial trials[] = {
+        {"open and exec", exec, .opening = true},
+        {"a redirect", exec, .stale = true},
+        {"an SQL error", .call = refused_exec},
+        {"a transaction", .call = transaction},
+        {"a batch", .call = batch},
+        {"a fan-out", .call = fanout},
+        {"a reference write", .call = write_reference},
+        {"keys, ids and reference reads", .call = reads},
+    };
+    struct testbed *bed = testbed_new();
+
+    shop_found(bed);
+    const char *stale = testbed_copy_catalog(bed);
+    testbed_add(bed, "b");
+    assert_string_equal(query_text(as_operator(testbed_shard(bed, "b")),
+                                   "SELECT customer_id FROM customers WHERE customer_id <= 2"),
+                        moved[0]);
+    for (size_t i = 0; i < LENGTH(trials); i++)
+        run_trial(bed, &trials[i], stale);
+}
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {
-        TRIAL("open_and_exec_survive", .call = exec, .opening = true),
-        TRIAL("redirect_survives", .call = exec, .stale = true),
-        TRIAL("sql_error_survives", .call = refused_exec),
-        TRIAL("transaction_survives", .call = transaction),
-        TRIAL("batch_survives", .call = batch),
-        TRIAL("fanout_survives", .call = fanout),
-        TRIAL("reference_write_survives", .call = write_reference),
-        TRIAL("keys_ids_and_reference_reads_survive", .call = reads),
-    };
+    const struct CMUnitTest tests[] = {TEST(calls_survive_each_failed_allocation)};
 
     sqlite3_config(SQLITE_CONFIG_GETMALLOC, &sqlite_memory);
     sqlite3_mem_methods fallible = sqlite_memory;

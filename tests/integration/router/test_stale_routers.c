@@ -1,4 +1,6 @@
 /* Routers whose catalogs nobody updates follow their keys, and their callers never notice. */
+#include <stdlib.h>
+
 #include "tests/support/cluster/workload.h"
 
 struct isolation {
@@ -10,6 +12,9 @@ static void stale_writers_see_no_error(void **state)
 {
     const struct isolation *isolation = *state;
     struct testbed *bed = testbed_new();
+
+    if (isolation->flag == SHARDRING_REPEATABLE_READ && !getenv("SOAK"))
+        test_skip("it is part of make soak"); /* serializable has the same snapshots */
 
     /* The flag covers explicit transactions, and the default covers single statements. */
     for (const char *const *name = LIST("a", "b", "c"); *name; name++) {
@@ -32,60 +37,44 @@ static void stale_writers_see_no_error(void **state)
     workload_check(workload);
 }
 
-static void router_that_knows_only_a_removed_shard_finds_the_owners(void **state)
+static struct workload *fall_asleep(struct testbed *bed)
+{
+    struct workload *sleeper = workload_start(bed, (struct workload_options){.stale = true});
+
+    workload_stop(sleeper);
+    return sleeper;
+}
+
+static void wake_up(struct workload *sleeper)
+{
+    workload_continue(sleeper);
+    workload_await(sleeper, 100);
+    workload_check(sleeper);
+}
+
+static void routers_that_slept_through_changes_carry_on(void **state)
 {
     (void)state;
     struct testbed *bed = testbed_new();
+    struct server *server_of_b = server_new(NULL, NULL);
 
+    testbed_use(bed, "b", database_new(server_of_b));
     workload_found(bed);
-    struct workload *sleeper = workload_start(bed, (struct workload_options){.stale = true});
-    workload_stop(sleeper);
-
+    struct workload *knows_only_a = fall_asleep(bed);
     testbed_add(bed, "b");
+    struct workload *finds_b_off = fall_asleep(bed), *finds_b_back = fall_asleep(bed);
+
+    shardctl_ok(bed, "remove", "b");
+    server_stop(server_of_b);
+    wake_up(finds_b_off);
+
+    server_start(server_of_b);
+    testbed_add(bed, "b");
+    wake_up(finds_b_back);
+
     shardctl_ok(bed, "remove", "a");
     testbed_add(bed, "c"); /* after a's last ring */
-
-    workload_continue(sleeper);
-    workload_await(sleeper, 100);
-    workload_check(sleeper);
-}
-
-static void router_that_slept_through_a_move_there_and_back_carries_on(void **state)
-{
-    (void)state;
-    struct testbed *bed = testbed_new();
-
-    workload_found(bed);
-    testbed_add(bed, "b");
-    struct workload *sleeper = workload_start(bed, (struct workload_options){.stale = true});
-    workload_stop(sleeper);
-
-    shardctl_ok(bed, "remove", "b");
-    testbed_add(bed, "b");
-
-    workload_continue(sleeper);
-    workload_await(sleeper, 100);
-    workload_check(sleeper);
-}
-
-static void router_whose_shard_was_switched_off_asks_another(void **state)
-{
-    (void)state;
-    struct testbed *bed = testbed_new();
-    struct server *doomed = server_new(NULL, NULL);
-
-    testbed_use(bed, "b", database_new(doomed));
-    workload_found(bed);
-    testbed_add(bed, "b");
-    struct workload *sleeper = workload_start(bed, (struct workload_options){.stale = true});
-    workload_stop(sleeper);
-
-    shardctl_ok(bed, "remove", "b");
-    server_stop(doomed);
-
-    workload_continue(sleeper);
-    workload_await(sleeper, 100);
-    workload_check(sleeper);
+    wake_up(knows_only_a);
 }
 
 int main(void)
@@ -100,9 +89,7 @@ int main(void)
                   &repeatable_read),
         TEST_CASE("stale_writers_see_no_error_at_serializable", stale_writers_see_no_error,
                   &serializable),
-        TEST(router_that_knows_only_a_removed_shard_finds_the_owners),
-        TEST(router_that_slept_through_a_move_there_and_back_carries_on),
-        TEST(router_whose_shard_was_switched_off_asks_another),
+        TEST(routers_that_slept_through_changes_carry_on),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

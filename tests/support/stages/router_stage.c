@@ -15,19 +15,39 @@ static void free_stage_map(void *stage)
     map_free(((struct stage *)stage)->map);
 }
 
-struct database *stage_add(struct stage *stage, const char *name, struct server *server)
+static struct database *install(struct database *shard)
 {
-    struct database *shard = database_new(server);
-    const char *address =
-        text_of("host=127.0.0.1 port=%d dbname=%s", shard->server->port, shard->name);
+    struct arena arena = {0};
 
     database_define(shard,
                     "CREATE TABLE items (key int8, value int,"
                     "                    UNIQUE (key, value) DEFERRABLE INITIALLY DEFERRED)");
-    struct arena arena = {0};
-
     run_sql(as_operator(shard), "%s", formats_script(&arena, 0));
     arena_free(&arena);
+    return shard;
+}
+
+/* Copying is quicker than installing, so the shared server keeps a template for all the tests. */
+static struct database *copy_installed(void)
+{
+    static bool made;
+
+    if (!made) {
+        struct database *first = install(database_new(NULL));
+
+        test_release(as_operator(first));
+        run_sql(server_connect(first->server), "ALTER DATABASE %s RENAME TO stage", first->name);
+        made = true;
+    }
+    return database_new_from("stage");
+}
+
+struct database *stage_add(struct stage *stage, const char *name, struct server *server)
+{
+    struct database *shard = server ? install(database_new(server)) : copy_installed();
+    const char *address =
+        text_of("host=127.0.0.1 port=%d dbname=%s", shard->server->port, shard->name);
+
     run_sql(as_operator(shard), "INSERT INTO shardring.cluster VALUES ('%s', 1, '%s', '{}')",
             stage->map->cluster, name);
     assert_true(map_add_shard(stage->map, name, address, NULL, 1));
