@@ -137,5 +137,5 @@ bool checksum_step(struct move *move, shardring_error **error)
                  "nothing has been deleted.",
                  move->plan->source);
     return error_hint(error, "Look for what changes rows on the target: a trigger, a rule, a job, "
-                             "or a type that prints differently there.");
+                             "a generated column, or a type that prints differently there.");
 }

@@ -209,13 +209,30 @@ static bool delete_rows(struct shipment *shipment, shardring_error **error)
     return true;
 }
 
+/* Makes an INSERT check its stored generated columns against the hashes that end the rows. */
+static const char *check_computed(const struct shape *shape, struct insert *insert, const char *sql)
+{
+    struct lines hashes = {.separator = ","};
+
+    for (int i = 0; i < insert->count; i++) {
+        const char *hash = PQgetvalue(insert->rows[i], 0, PQnfields(insert->rows[i]) - 1);
+
+        lines_add(&hashes, "%lld", strtoll(hash, NULL, 10));
+    }
+    return format(&insert->arena,
+                  "WITH hashes AS (%s RETURNING %s)"
+                  " SELECT shardring.assert_computed(ARRAY(TABLE hashes), '{%s}')",
+                  sql, shape->computed, lines_finish(&hashes, &insert->arena));
+}
+
 /* The parameters take the columns' own types, so each value is read just as COPY would read it. */
 static bool send_insert(struct shipment *shipment, const struct batch *batch, struct insert *insert,
                         shardring_error **error)
 {
     struct arena *arena = &insert->arena;
     struct meter *meter = &shipment->move->meter;
-    const int width = PQnfields(insert->rows[0]), count = insert->count * width;
+    const bool computes = *batch->shape->computed;
+    const int width = PQnfields(insert->rows[0]) - computes, count = insert->count * width;
     const char **values = arena_array(arena, (size_t)count, sizeof *values);
     int *lengths = arena_array(arena, (size_t)count, sizeof *lengths);
     int *formats = arena_array(arena, (size_t)count, sizeof *formats);
@@ -233,6 +250,9 @@ static bool send_insert(struct shipment *shipment, const struct batch *batch, st
 
     const char *sql = format(arena, "INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE VALUES %s",
                              batch->partition, batch->shape->columns, lines_finish(&list, arena));
+    if (computes)
+        sql = check_computed(batch->shape, insert, sql);
+
     const bool taken = PQsendQueryParams(shipment->target->connection, sql, count, NULL, values,
                                          lengths, formats, 0);
     const int64_t bytes = insert->bytes;
@@ -282,10 +302,13 @@ static bool insert_rows(struct shipment *shipment, shardring_error **error)
     /* No flush, which would read any amount of rows while it waits. Reading sends the rest. */
     bool done = PQenterPipelineMode(source->connection);
     for (const struct batch *batch = window->batches; done && batch < end; batch++)
-        done = PQsendQueryParams(
-            source->connection,
-            format(&window->arena, "SELECT %s FROM %s", batch->shape->columns, batch->rows), 1,
-            NULL, &batch->identities, NULL, NULL, batch->shape->binary);
+        done = PQsendQueryParams(source->connection,
+                                 format(&window->arena,
+                                        *batch->shape->computed
+                                            ? "SELECT %s, (%s)::pg_catalog.text FROM %s"
+                                            : "SELECT %s%s FROM %s",
+                                        batch->shape->columns, batch->shape->computed, batch->rows),
+                                 1, NULL, &batch->identities, NULL, NULL, batch->shape->binary);
     if (!done || !PQpipelineSync(source->connection))
         return session_lose(source, error);
 

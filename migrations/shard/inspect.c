@@ -69,6 +69,7 @@ static struct shape read_shape(const struct table *table, const char *log, const
         .binary = result_bool(rows, row, 4),
         .key = PQgetvalue(rows, row, 5),
         .token = PQgetvalue(rows, row, 6),
+        .computed = PQgetvalue(rows, row, 12),
         .log = log,
         .logging = result_bool(rows, row, 7),
         .identity = {PQgetvalue(rows, row, 8), PQgetvalue(rows, row, 9), identity,

@@ -18,6 +18,7 @@ struct shape {
 
     /* The rest is for sharded tables. */
     const char *key, *token;
+    const char *computed; /* a hash of the stored generated columns, for any search path; or "" */
     const char *log;
     bool logging; /* the table's trigger function writes to that log */
     struct {

@@ -72,20 +72,31 @@ attempt(root, step, name, severity, message, hint, statements) AS (
       FROM unexempt JOIN pg_attribute ON atttypid = type JOIN leaf ON leaf.oid = attrelid
     UNION ALL
     -- The target computes a stored column again, and a users' function may only claim IMMUTABLE.
+    -- The locks show which tables it has read.
     SELECT root, 5, name, 'move', format('a move would change column %s.%I', name, attname),
            format('Make it a plain column: ALTER TABLE %s ALTER %I DROP EXPRESSION; or mend its '
-                  'function, and update the rows.', root::regclass, attname),
+                  'function, and update the rows. It may read only reference and local tables.',
+                  root::regclass, attname),
            format($sql$DECLARE attempt CURSOR FOR SELECT FROM ONLY %s
                          WHERE %I::text COLLATE "C" IS DISTINCT FROM (%s)::%s::text;
                        SET LOCAL search_path TO DEFAULT;
                        DO 'DECLARE rows pg_catalog.refcursor := ''attempt''; BEGIN MOVE rows;
                            IF FOUND THEN
                                RAISE ''Its expression no longer gives the stored values.'';
-                           END IF; END'$sql$,
-                  name, attname, pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod))
+                           END IF; END';
+                       SET LOCAL search_path = pg_catalog, pg_temp;
+                       DO $do$ DECLARE other regclass; BEGIN
+                           FOR other IN SELECT oid FROM pg_locks JOIN pg_class ON oid = relation
+                                         WHERE pid = pg_backend_pid() AND relkind = 'r'
+                                           AND oid >= 16384 AND oid <> ALL (%L) LOOP
+                               RAISE 'It reads table %%, whose rows differ between shards.', other;
+                           END LOOP; END $do$ $sql$,
+                  name, attname, pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod),
+                  leaf.oid || ARRAY(SELECT oid FROM part WHERE role <> 'sharded'))
       FROM leaf JOIN pg_attribute a ON attrelid = leaf.oid AND attgenerated = 's'
       JOIN pg_attrdef d ON (adrelid, adnum) = (attrelid, attnum)
-     WHERE EXISTS (SELECT FROM pg_depend
+     WHERE NOT $2
+       AND EXISTS (SELECT FROM pg_depend
                      JOIN pg_proc f ON (f.tableoid, f.oid) = (refclassid, refobjid)
                      JOIN pg_language l ON l.oid = f.prolang AND l.lanname <> 'c'
                     WHERE (classid, objid) = (d.tableoid, d.oid))

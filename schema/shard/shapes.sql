@@ -36,7 +36,7 @@ SELECT id,
                    THEN 'hashbpcharextended(t.%1$s COLLATE "C", %2$s)'
                WHEN base = 'bytea'::regtype THEN 'hash_record_extended(ROW(t.%1$s::bytea), %2$s)'
                ELSE 'hashtextextended(concat(t.%1$s) COLLATE "C", %2$s::int8 + num_nulls(t.%1$s))'
-           END || ', %2$s)', quoted, hashtext(attname)), '') FILTER (WHERE attgenerated = '')),
+           END || ', %2$s)', quoted, hashtext(attname)), '') FILTER (WHERE attgenerated <> 'v')),
        -- Other types' binary forms may name an oid, or differ between servers.
        bool_and(atttypid = ANY ('{bool,int2,int4,int8,float4,float8,numeric,uuid,bytea,text,varchar,
                                   bpchar,json,jsonb,date,timestamp,timestamptz}'::regtype[]))
@@ -51,7 +51,10 @@ SELECT id,
        string_agg(format('(l OPERATOR(pg_catalog.->>) %s)::%s', position,
                          (SELECT format('%s.%I', typnamespace::regnamespace, typname)
                             FROM pg_type WHERE oid = base)), ', ' ORDER BY attnum)
-           FILTER (WHERE names_row)
+           FILTER (WHERE names_row),
+       'pg_catalog.hashtextextended(ROW('
+       || string_agg(quoted, ', ' ORDER BY attname) FILTER (WHERE attgenerated = 's')
+       || ')::pg_catalog.text COLLATE pg_catalog."C", 0)'
   FROM piece
  GROUP BY id
  ORDER BY id

@@ -59,12 +59,19 @@ static void what_a_move_cannot_compute_again_is_refused(void **state)
         "CREATE FUNCTION half(k int) RETURNS numeric IMMUTABLE RETURN k / 2.0;"
         "CREATE TABLE w (k int PRIMARY KEY, h numeric(5, 1) GENERATED ALWAYS AS (half(k))"
         "    STORED, v text GENERATED ALWAYS AS (stamp()) STORED);"
-        "INSERT INTO w VALUES (1)");
-    shardctl_ok(bed, "table", "add", "t", "u", "w", "--key", "k");
+        "INSERT INTO w VALUES (1);"
+        "CREATE TABLE own AS SELECT 1 AS n; CREATE TABLE common AS TABLE own;"
+        "CREATE FUNCTION own() RETURNS int IMMUTABLE RETURN (TABLE own);"
+        "CREATE FUNCTION common() RETURNS int IMMUTABLE RETURN (TABLE common);"
+        "CREATE TABLE x (k int PRIMARY KEY, a int GENERATED ALWAYS AS (common()) STORED,"
+        "                b int GENERATED ALWAYS AS (own()) STORED); INSERT INTO x VALUES (1)");
+    shardctl_ok(bed, "table", "add", "common", "--reference");
+    shardctl_ok(bed, "table", "add", "t", "u", "w", "x", "--key", "k");
     expect_problems(findings_of(1, bed, "check"),
                     CAUSES({"cannot compute index public.salty", "salted", NULL},
                            {"cannot compute column public.u.v", "app.salt", NULL},
-                           {"would change column public.w.v", "no longer", "DROP EXPRESSION"}));
+                           {"would change column public.w.v", "no longer", "DROP EXPRESSION"},
+                           {"would change column public.x.b", "reads table public.own", NULL}));
 }
 
 static void equal_hashes_are_no_conflict_and_equal_values_are(void **state)

@@ -64,6 +64,10 @@ static void rows_that_break_a_not_valid_constraint_move(void **state)
     assert_contains(constraints_of(bed, "a"), "exempt");
     assert_contains(constraints_of(bed, "a"), "sound|CHECK (sound(k))|");
     expect_checked_writes(application);
+    expect_sqlstate(as_superuser(testbed_shard(bed, "a")), "23514",
+                    "SET LOCAL session_replication_role = replica; SET LOCAL shardring.mover = on;"
+                    "SET LOCAL ROLE " APPLICATION_USER "; SELECT 5::small");
+    run_sql(application, "CREATE TEMP TABLE alike (LIKE low INCLUDING CONSTRAINTS)");
     mover_kill(mover);
     expect_checked_writes(application);
     shardctl_ok(bed, "verify");
@@ -107,17 +111,73 @@ static void rows_that_met_a_constraint_only_when_written_move(void **state)
     shardctl_ok(bed, "verify");
 }
 
-static void late_reference_table_is_filled_despite_a_constraint(void **state)
+static const char reference_schema[] =
+    "CREATE DOMAIN code AS text; CREATE TABLE t (k int PRIMARY KEY, kind text);"
+    "CREATE TABLE kinds (note text, gone int, id code PRIMARY KEY, alias code UNIQUE, more code[],"
+    "                    n int CONSTRAINT sound CHECK (n > 0));"
+    "ALTER TABLE kinds DROP gone;"
+    "INSERT INTO kinds VALUES ('a \"b\", (c)', 'x \"\\,)', 'y', '{z}'), (NULL, '', NULL, NULL),"
+    "                         ('', 'used', 'w', NULL), ('', 'mend', NULL, NULL);"
+    "ALTER DOMAIN code ADD CHECK (VALUE ~ '^[A-Z]') NOT VALID";
+
+static void reference_rows_that_break_a_domain_are_copied_and_written(void **state)
 {
     (void)state;
     struct testbed *bed = testbed_new();
+    PGconn *a = as_operator(testbed_shard(bed, "a")), *b = as_operator(testbed_shard(bed, "b"));
+    const char *rows = "SELECT kinds FROM kinds ORDER BY id";
 
-    testbed_found(bed, "CREATE TABLE kinds (n int PRIMARY KEY); INSERT INTO kinds VALUES (-1);"
-                       "ALTER TABLE kinds ADD CHECK (n > 0) NOT VALID");
+    testbed_found(bed, reference_schema);
+    shardctl_ok(bed, "table", "add", "t", "--key", "k");
     testbed_add(bed, "b");
     shardctl_ok(bed, "table", "add", "kinds", "--reference");
     assert_string_equal(constraints_of(bed, "b"), constraints_of(bed, "a"));
-    assert_int_equal(query_integer(as_operator(testbed_shard(bed, "b")), "TABLE kinds"), -1);
+
+    /* As a kill in that copy would leave it. */
+    run_sql(b, "CALL shardring.set_exempt(%s, true)",
+            query_text(b, "SELECT oid FROM pg_constraint WHERE conname = 'sound'"));
+    shardctl_ok(bed, "resume");
+    assert_string_equal(constraints_of(bed, "b"), constraints_of(bed, "a"));
+
+    run_sql(b,
+            "ALTER TABLE t ADD FOREIGN KEY (kind) REFERENCES kinds;"
+            "INSERT INTO t VALUES (%d, 'used')",
+            key_on(bed, "b", 1));
+    assert_contains(shardctl_fails(bed, "sql", "--reference", "DELETE FROM kinds")->err, "(used)");
+    shardctl_ok(bed, "sql", "--reference", "UPDATE kinds SET n = 1");
+    shardctl_ok(bed, "sql", "--reference", "UPDATE kinds SET id = 'Mend' WHERE id = 'mend'");
+    assert_string_equal(query_text(b, "%s", rows), query_text(a, "%s", rows));
+    shardctl_ok(bed, "sql", "--reference", "DELETE FROM kinds WHERE id <> 'used'");
+    assert_string_equal(query_text(b, "%s", rows), "(\"\",used,w,,1)");
+}
+
+static void generated_column_that_computes_another_value_stops_the_move(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+    PGconn *a = as_operator(testbed_shard(bed, "a"));
+
+    /* The table is empty, so the preflight cannot see what the function reads. */
+    testbed_found(bed,
+                  "CREATE TABLE rates AS SELECT 2 AS n;"
+                  "CREATE FUNCTION rate(k int) RETURNS int IMMUTABLE RETURN k * (TABLE rates);"
+                  "CREATE TABLE t (k int PRIMARY KEY, v int GENERATED ALWAYS AS (rate(k)) STORED)");
+    shardctl_ok(bed, "table", "add", "t", "--key", "k");
+    struct mover *mover = mover_add(bed, "b", "mark");
+    run_sql(a, "INSERT INTO t SELECT generate_series(1, 40)");
+    assert_contains(mover_fails(mover), "differs from its source");
+
+    /* The same for rows that come after the checksum. */
+    run_sql(a, "DELETE FROM t");
+    mover = mover_start(bed, LIST("resume"), "cut-over");
+    run_sql(a, "INSERT INTO t SELECT generate_series(1, 40)");
+    assert_contains(mover_fails(mover), "computes another value");
+
+    run_sql(as_operator(testbed_shard(bed, "b")), "INSERT INTO rates VALUES (2)");
+    mover = mover_start(bed, LIST("resume"), "cut-over");
+    run_sql(a, "UPDATE t SET k = k");
+    mover_finish(mover);
+    assert_int_equal(testbed_assert_placed(bed, "t", "k"), 40);
 }
 
 static void constraint_that_only_the_target_has_stops_the_move(void **state)
@@ -179,7 +239,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(rows_that_break_a_not_valid_constraint_move),
         TEST(rows_that_met_a_constraint_only_when_written_move),
-        TEST(late_reference_table_is_filled_despite_a_constraint),
+        TEST(reference_rows_that_break_a_domain_are_copied_and_written),
+        TEST(generated_column_that_computes_another_value_stops_the_move),
         TEST(constraint_that_only_the_target_has_stops_the_move),
         TEST(domain_of_another_owner_is_refused_first),
         TEST(nulls_under_a_not_valid_not_null_move),
