@@ -113,13 +113,15 @@ static bool check_needs(struct cluster *cluster, struct session *model, struct s
     return checks_run(ON_NEW_SHARD, session, &input, findings, error);
 }
 
-static size_t count_new_shards(const struct map *map)
+/* The trial stays open only if it takes little of the lock table, which shards may share. */
+static bool may_keep_trial(const struct cluster *cluster)
 {
-    size_t count = 0;
+    const char *is_small = session_value(cluster->trial, sql_check_few_locks, NULL, NULL);
+    size_t new_shards = 0;
 
-    for (size_t i = 0; i < map->shard_count; i++)
-        count += shard_is_new(map, &map->shards[i]);
-    return count;
+    for (size_t i = 0; i < cluster->map->shard_count; i++)
+        new_shards += shard_is_new(cluster->map, &cluster->map->shards[i]);
+    return new_shards == 1 && is_small && *is_small == 't';
 }
 
 /* A trial would only stumble over a problem that has been found already. */
@@ -143,8 +145,8 @@ static bool check_clone(struct cluster *cluster, struct session *model, const ch
                       checks_run(ON_TRIED_SCHEMA, cluster->trial,
                                  &(struct check_input){.map = cluster->map}, findings, error);
 
-    /* It stays open only if it locks nothing that others use, and shares no server's lock table. */
-    if (match->has_schema || past != PAST_NONE || count_new_shards(cluster->map) > 1)
+    /* Others may use what was there before, so its locks must go. */
+    if (match->has_schema || past != PAST_NONE || !may_keep_trial(cluster))
         clone_drop_trial(cluster);
     return done;
 }

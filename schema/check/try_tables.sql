@@ -5,6 +5,11 @@ WITH RECURSIVE leaf AS (
       FROM part p JOIN pg_class c ON c.oid = p.oid AND c.relkind = 'r'
      WHERE has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'DELETE')
        AND has_schema_privilege(c.relnamespace, 'USAGE') AND NOT row_security_active(c.oid)
+       -- A rollback within the trial costs as much as its schema is large. The existing shards have
+       -- tried every partition, so one stands for all, unless publications tell them apart.
+       AND (NOT $2::bool OR EXISTS (SELECT FROM pg_publication)
+            OR p.oid IN (SELECT min(oid) FROM part JOIN pg_class USING (oid)
+                          WHERE relkind = 'r' GROUP BY root))
 ),
 -- What the server computes for each row that arrives, and the condition under which it does.
 computed(root, name, object, expression, condition) AS (
