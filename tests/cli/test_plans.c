@@ -51,12 +51,10 @@ static void plan_is_told_by_table_and_beside_its_yardsticks(void **state)
         query_integer(as_superuser(testbed_shard(bed, "c")), "SELECT count(*) FROM notes"));
 }
 
-static void new_shard_needs_disk_for_reference_tables(void **state)
+static void new_shard_needs_disk_for_reference_tables(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = testbed_new();
-
-    testbed_found(bed, "CREATE TABLE colours AS SELECT generate_series(1, 1000) AS id");
+    database_define(testbed_shard(bed, "a"),
+                    "CREATE TABLE colours AS SELECT generate_series(1, 1000) AS id");
     shardctl_ok(bed, "table", "add", "colours", "--reference");
     json_t *plan = shardctl_json(bed, "add", "b", testbed_dsn(bed, "b"), "--dry-run");
 
@@ -66,7 +64,7 @@ static void new_shard_needs_disk_for_reference_tables(void **state)
 static void time_follows_past_changes_jobs_and_max_rate(void **state)
 {
     (void)state;
-    struct testbed *bed = found_with_rows(12000, 1800);
+    struct testbed *bed = found_with_rows(10500, 1800);
     const char *dsn = testbed_dsn(bed, "c");
 
     assert_string_equal(
@@ -105,11 +103,8 @@ static void markup_and_control_characters_stay_text(void **state)
         assert_lacks(page_in(bed), *part);
 }
 
-static void refused_plan_has_a_page_with_its_problems(void **state)
+static void refused_plan_has_a_page_with_its_problems(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = found_with_rows(10, 10);
-
     database_define(testbed_shard(bed, "b"), "CREATE TABLE notes AS SELECT 1 AS \"<u>\"");
     shardctl_fails(bed, "add", "b", testbed_dsn(bed, "b"), "--report", "plan.html");
     assert_contains(page_in(bed), "Refused");
@@ -117,10 +112,8 @@ static void refused_plan_has_a_page_with_its_problems(void **state)
     assert_lacks(page_in(bed), "<u>");
 }
 
-static void bad_path_is_refused_before_anything_changes(void **state)
+static void bad_path_is_refused_before_anything_changes(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = found_with_rows(10, 10);
     const char *dsn = testbed_dsn(bed, "b"), *alias = text_of("%s/a.html", scratch_directory());
 
     assert_int_equal(symlink(bed->catalog, alias), 0);
@@ -160,15 +153,25 @@ static void big_plan_fits_a_screen_and_a_small_page(void **state)
     assert_in_range(size, 1000, 200000);
 }
 
+static void plans_that_change_nothing_are_reported(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+
+    testbed_found(bed, "CREATE TABLE notes (key int PRIMARY KEY)");
+    shardctl_ok(bed, "table", "add", "notes", "--key", "key");
+    new_shard_needs_disk_for_reference_tables(bed);
+    bad_path_is_refused_before_anything_changes(bed);
+    refused_plan_has_a_page_with_its_problems(bed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        TEST(plans_that_change_nothing_are_reported),
         TEST(plan_is_told_by_table_and_beside_its_yardsticks),
-        TEST(new_shard_needs_disk_for_reference_tables),
         TEST(time_follows_past_changes_jobs_and_max_rate),
         TEST(markup_and_control_characters_stay_text),
-        TEST(refused_plan_has_a_page_with_its_problems),
-        TEST(bad_path_is_refused_before_anything_changes),
         TEST(big_plan_fits_a_screen_and_a_small_page),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

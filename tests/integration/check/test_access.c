@@ -208,14 +208,19 @@ static void dump_of_a_shards_schema_is_used(void **state)
         struct database *copy = testbed_shard(bed, name);
 
         database_restore(copy, AS_OPERATOR, run_program(pg_dump, "-s", *option, a->dsn)->out);
-        run_sql(as_operator(copy), "CREATE TABLE shardring.salvage_1 AS SELECT 1;"
-                                   "CREATE MATERIALIZED VIEW kept AS SELECT shardring.token(1)");
-        expect_problems(
-            findings_of(1, bed, "add", name, copy->dsn),
-            CAUSES({"salvage_1 has rows", NULL, NULL}, {"view public.kept", NULL, NULL}));
-        run_sql(as_operator(copy), "DELETE FROM shardring.salvage_1; DROP MATERIALIZED VIEW kept");
+    }
 
-        testbed_add(bed, name);
+    struct database *owner = testbed_shard(bed, "owner");
+    run_sql(as_operator(owner), "CREATE TABLE shardring.salvage_1 AS SELECT 1;"
+                                "CREATE MATERIALIZED VIEW kept AS SELECT shardring.token(1)");
+    expect_problems(findings_of(1, bed, "add", "owner", owner->dsn),
+                    CAUSES({"salvage_1 has rows", NULL, NULL}, {"view public.kept", NULL, NULL}));
+    run_sql(as_operator(owner), "DELETE FROM shardring.salvage_1; DROP MATERIALIZED VIEW kept");
+
+    shardctl_ok(bed, "add", "owner", owner->dsn, "privileges", testbed_dsn(bed, "privileges"));
+    for (const char *const *name = LIST("owner", "privileges"); *name; name++) {
+        struct database *copy = testbed_shard(bed, *name);
+
         assert_string_equal(grants_of(copy), grants_of(a));
         assert_true(query_bool(as_operator(copy), "SELECT count(*) > 0 FROM served"));
         assert_true(query_bool(as_operator(copy), "SELECT to_regclass('notes_all_token_idx') > 0"));

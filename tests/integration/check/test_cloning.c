@@ -34,27 +34,21 @@ static json_t *problems_of_adding(struct testbed *bed)
     return findings_of(1, bed, "add", "b", testbed_dsn(bed, "b"), "--dry-run");
 }
 
-static void schema_that_its_own_dump_cannot_restore_is_cloned(void **state)
+static const char awkward[] =
+    "CREATE SCHEMA \"Add-ons\"; CREATE EXTENSION ltree SCHEMA \"Add-ons\";"
+    "CREATE EXTENSION citext; SET search_path = public, \"Add-ons\";"
+    "CREATE TABLE tree (path ltree); CREATE TRIGGER moved BEFORE UPDATE ON tree FOR EACH ROW"
+    "    WHEN (old.path IS DISTINCT FROM new.path)"
+    "    EXECUTE FUNCTION suppress_redundant_updates_trigger();"
+    "CREATE VIEW alike AS SELECT NULLIF('a'::citext, 'A'::citext) IS NULL AS is_null;"
+    "CREATE FUNCTION text_of_a_dump() RETURNS text LANGUAGE sql AS $$SELECT ';\n"
+    "\\restrict x\n--\n-- Name: x; Type: SCHEMA; Schema: -; Owner: postgres\n--\n\n"
+    "CREATE SCHEMA x;\nSET a = b;'$$;"
+    "CREATE FUNCTION two() RETURNS int BEGIN ATOMIC SELECT 1; SELECT 2; END;"
+    "CREATE TABLE \"Add-ons\".theirs ()";
+
+static void schema_that_its_own_dump_cannot_restore_is_cloned(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = found_with_notes(
-        "CREATE SCHEMA \"Add-ons\"; CREATE EXTENSION ltree SCHEMA \"Add-ons\";"
-        "CREATE EXTENSION citext; SET search_path = public, \"Add-ons\";"
-        "CREATE TABLE tree (path ltree); CREATE TRIGGER moved BEFORE UPDATE ON tree FOR EACH ROW"
-        "    WHEN (old.path IS DISTINCT FROM new.path)"
-        "    EXECUTE FUNCTION suppress_redundant_updates_trigger();"
-        "CREATE VIEW alike AS SELECT NULLIF('a'::citext, 'A'::citext) IS NULL AS is_null;"
-        "CREATE FUNCTION text_of_a_dump() RETURNS text LANGUAGE sql AS $$SELECT ';\n"
-        "\\restrict x\n--\n-- Name: x; Type: SCHEMA; Schema: -; Owner: postgres\n--\n\n"
-        "CREATE SCHEMA x;\nSET a = b;'$$;"
-        "CREATE FUNCTION two() RETURNS int BEGIN ATOMIC SELECT 1; SELECT 2; END;"
-        "CREATE TABLE \"Add-ons\".theirs ()");
-
-    run_sql(above(bed, "a"), "CREATE ROLE keeper; GRANT keeper TO " OPERATOR_USER ";"
-                             "ALTER TABLE \"Add-ons\".theirs OWNER TO keeper");
-    run_sql(on(bed, "b"), "CREATE FUNCTION two() RETURNS int RETURN 0");
-    testbed_add(bed, "b");
-
     const char *query = "SELECT is_null, text_of_a_dump(), two(),"
                         "       has_schema_privilege('keeper', 'Add-ons', 'CREATE') FROM alike";
     assert_string_equal(query_text(on(bed, "b"), "%s", query),
@@ -178,45 +172,34 @@ static void assert_views_are_fresh(PGconn *shard)
         query_bool(shard, "SELECT ispopulated FROM pg_matviews WHERE matviewname = 'unfilled'"));
 }
 
-static void materialized_views_follow_the_rows(void **state)
-{
-    (void)state;
-    struct testbed *bed = found_with_notes(
-        "CREATE MATERIALIZED VIEW keys AS SELECT k FROM notes; CREATE UNIQUE INDEX ON keys (k);"
-        "CREATE VIEW plain AS TABLE keys; CREATE MATERIALIZED VIEW a_sum AS SELECT count(*) FROM "
-        "plain;"
-        "CREATE FUNCTION count_notes() RETURNS int8 LANGUAGE sql"
-        "    AS 'SELECT count(*) FROM public.notes';"
-        "CREATE MATERIALIZED VIEW by_function AS SELECT count_notes(); SET TimeZone = 'Asia/Tokyo';"
-        "CREATE MATERIALIZED VIEW day AS SELECT (timestamptz '2000-01-01 23:00Z')::date;"
-        "CREATE MATERIALIZED VIEW unfilled AS TABLE notes WITH NO DATA;"
-        "CREATE MATERIALIZED VIEW brittle AS SELECT 1 / (count(*) / 100) FROM notes");
+static const char views[] =
+    "CREATE MATERIALIZED VIEW keys AS SELECT k FROM notes; CREATE UNIQUE INDEX ON keys (k);"
+    "CREATE VIEW plain AS TABLE keys; CREATE MATERIALIZED VIEW a_sum AS SELECT count(*) FROM "
+    "plain;"
+    "CREATE FUNCTION count_notes() RETURNS int8 LANGUAGE sql"
+    "    AS 'SELECT count(*) FROM public.notes';"
+    "CREATE MATERIALIZED VIEW by_function AS SELECT count_notes(); SET TimeZone = 'Asia/Tokyo';"
+    "CREATE MATERIALIZED VIEW day AS SELECT (timestamptz '2000-01-01 23:00Z')::date;"
+    "CREATE MATERIALIZED VIEW unfilled AS TABLE notes WITH NO DATA;"
+    "CREATE MATERIALIZED VIEW brittle AS SELECT 1 / (count(*) / 100) FROM notes";
 
-    for (const char *const *shard = LIST("a", "b"); *shard; shard++)
-        run_sql(on(bed, *shard), "ALTER DATABASE %s SET TimeZone = 'Asia/Tokyo'",
-                testbed_shard(bed, *shard)->name);
-    assert_contains(testbed_add(bed, "b")->err, "view public.brittle is out of date");
+static void materialized_views_follow_the_rows(struct testbed *bed)
+{
     assert_views_are_fresh(on(bed, "a"));
     assert_views_are_fresh(on(bed, "b"));
 }
 
-static void sequences_that_cycle_or_start_high_work(void **state)
+static const char sequences[] =
+    "CREATE SEQUENCE weekday MAXVALUE 7 CYCLE; SELECT setval('weekday', 6);"
+    "CREATE SEQUENCE wraps AS int CYCLE; CREATE TABLE jobs (id int DEFAULT nextval('wraps') "
+    "UNIQUE);"
+    "CREATE SEQUENCE high START 2000000000; SELECT setval('high', 5);"
+    "CREATE SEQUENCE low INCREMENT -1 START -2000000000; SELECT setval('low', -5)";
+
+static void sequences_that_cycle_or_start_high_work(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = found_with_notes(
-        "CREATE SEQUENCE weekday MAXVALUE 7 CYCLE; SELECT setval('weekday', 6);"
-        "CREATE SEQUENCE wraps AS int CYCLE; CREATE TABLE jobs (id int DEFAULT nextval('wraps') "
-        "UNIQUE);"
-        "CREATE SEQUENCE high START 2000000000; SELECT setval('high', 5);"
-        "CREATE SEQUENCE low INCREMENT -1 START -2000000000; SELECT setval('low', -5)");
     const char *draw = "SELECT nextval('weekday'), nextval('weekday'), nextval('wraps') < 1e9,"
                        "       nextval('high') < 1e9, nextval('low') > -1e9";
-
-    /* The tables that the trial has made are those that stay. */
-    struct mover *mover = mover_add(bed, "b", "schema");
-    const char *locked = query_text(on(bed, "b"), "SELECT array_agg(relation) FROM pg_locks");
-    mover_finish(mover);
-    assert_true(query_bool(on(bed, "b"), "SELECT 'jobs'::regclass = ANY ('%s'::oid[])", locked));
 
     assert_string_equal(query_text(on(bed, "a"), "%s", draw), "7|1|t|t|t");
     assert_string_equal(query_text(on(bed, "b"), "%s", draw), "7|1|f|f|f");
@@ -318,15 +301,36 @@ static void fill_takes_no_round_trip_for_each_table(void **state)
     assert_in_range(round_trips_to_fill(22), 1, few + 15);
 }
 
+static void whole_schema_arrives_by_one_clone(void **state)
+{
+    (void)state;
+    struct testbed *bed = found_with_notes(text_of("%s; %s; %s", awkward, views, sequences));
+
+    run_sql(above(bed, "a"), "CREATE ROLE keeper; GRANT keeper TO " OPERATOR_USER ";"
+                             "ALTER TABLE \"Add-ons\".theirs OWNER TO keeper");
+    run_sql(on(bed, "b"), "CREATE FUNCTION two() RETURNS int RETURN 0");
+    for (const char *const *shard = LIST("a", "b"); *shard; shard++)
+        run_sql(on(bed, *shard), "ALTER DATABASE %s SET TimeZone = 'Asia/Tokyo'",
+                testbed_shard(bed, *shard)->name);
+
+    /* The tables that the trial has made are those that stay. */
+    struct mover *mover = mover_add(bed, "b", "schema");
+    const char *locked = query_text(on(bed, "b"), "SELECT array_agg(relation) FROM pg_locks");
+    assert_contains(mover_finish(mover), "view public.brittle is out of date");
+    assert_true(query_bool(on(bed, "b"), "SELECT 'jobs'::regclass = ANY ('%s'::oid[])", locked));
+
+    schema_that_its_own_dump_cannot_restore_is_cloned(bed);
+    materialized_views_follow_the_rows(bed);
+    sequences_that_cycle_or_start_high_work(bed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(schema_that_its_own_dump_cannot_restore_is_cloned),
+        TEST(whole_schema_arrives_by_one_clone),
         TEST(index_on_a_function_that_needs_the_search_path_is_cloned_or_named),
         TEST(schema_past_the_lock_table_is_refused_with_a_value_that_does),
         TEST(extensions_rows_and_user_mappings_arrive_or_are_refused),
-        TEST(materialized_views_follow_the_rows),
-        TEST(sequences_that_cycle_or_start_high_work),
         TEST(what_the_provider_owns_is_left_alone),
         TEST(creator_of_a_role_is_told_how_to_become_it),
         TEST(fill_takes_no_round_trip_for_each_table),

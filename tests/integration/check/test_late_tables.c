@@ -50,10 +50,8 @@ static void kill_when_blocked(struct testbed *bed, const char *shard, const char
     run_sql(writer, "ROLLBACK");
 }
 
-static void whole_tables_are_copied_and_never_overwritten(void **state)
+static void whole_tables_are_copied_and_never_overwritten(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = two_shards();
     const char *const *add = LIST("table", "add", "colours", "--reference");
     const char *create = "CREATE TABLE colours (id serial PRIMARY KEY, name text);"
                          "CREATE TABLE versions (n int)";
@@ -78,10 +76,8 @@ static void whole_tables_are_copied_and_never_overwritten(void **state)
     shardctl_ok(bed, "verify");
 }
 
-static void misplaced_rows_are_refused_with_a_way_out(void **state)
+static void misplaced_rows_are_refused_with_a_way_out(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = two_shards();
     const char *file = text_of("%s/a.csv", bed->directory);
 
     on_both(bed, "CREATE TABLE tags (id serial, owner int NOT NULL)");
@@ -113,11 +109,8 @@ static int64_t exhaust(struct testbed *bed, const char *shard)
                                          " WHERE seqrelid = 'notes_id_seq'::regclass");
 }
 
-static void low_shards_get_ids_that_nobody_has_had(void **state)
+static void low_shards_get_ids_that_nobody_has_had(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = two_shards();
-
     assert_lacks(shardctl_ok(bed, "status")->out, "ids refill");
     assert_contains(shardctl_fails(bed, "ids", "refill", "id_seq")->err, "no shard has");
     const int64_t used = exhaust(bed, "a");
@@ -157,10 +150,8 @@ static void low_shards_get_ids_that_nobody_has_had(void **state)
     shardctl_fails(bed, "ids", "refill");
 }
 
-static void overlaps_are_mended_and_metrics_outlast_a_shard(void **state)
+static void overlaps_are_mended_and_metrics_outlast_a_shard(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = two_shards();
     const char *odd = "'\"do\\wn\"'";
 
     on_both(bed, "CREATE SEQUENCE \"do\\wn\" INCREMENT -50");
@@ -179,6 +170,8 @@ static void overlaps_are_mended_and_metrics_outlast_a_shard(void **state)
     assert_contains(metrics, "\nshardring_change_open 0\n");
     assert_contains(metrics,
                     "\nshardring_ids_left{sequence=\"public.\\\"do\\\\wn\\\"\",shard=\"a\"} ");
+    run_sql(as_superuser(testbed_shard(bed, "a")), "ALTER DATABASE %s ALLOW_CONNECTIONS true",
+            testbed_shard(bed, "b")->name);
 }
 
 static void suggested_commands_register_every_table(void **state)
@@ -221,13 +214,21 @@ static void suggested_commands_register_every_table(void **state)
         0);
 }
 
+static void split_cluster_takes_new_tables_and_new_ids(void **state)
+{
+    (void)state;
+    struct testbed *bed = two_shards();
+
+    overlaps_are_mended_and_metrics_outlast_a_shard(bed);
+    whole_tables_are_copied_and_never_overwritten(bed);
+    misplaced_rows_are_refused_with_a_way_out(bed);
+    low_shards_get_ids_that_nobody_has_had(bed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(whole_tables_are_copied_and_never_overwritten),
-        TEST(misplaced_rows_are_refused_with_a_way_out),
-        TEST(low_shards_get_ids_that_nobody_has_had),
-        TEST(overlaps_are_mended_and_metrics_outlast_a_shard),
+        TEST(split_cluster_takes_new_tables_and_new_ids),
         TEST(suggested_commands_register_every_table),
     };
 

@@ -8,11 +8,8 @@ static PGconn *on(struct testbed *bed, const char *shard)
     return as_operator(testbed_shard(bed, shard));
 }
 
-static void parted_rows_are_listed_and_a_flag_lets_them_go(void **state)
+static void parted_rows_are_listed_and_a_flag_lets_them_go(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = testbed_new();
-
     testbed_found(
         bed, "CREATE TABLE posts (id int PRIMARY KEY, k int NOT NULL, quotes int REFERENCES posts);"
              "INSERT INTO posts SELECT i, i, nullif(i - 1, 0) FROM generate_series(1, 40) i");
@@ -28,15 +25,12 @@ static void parted_rows_are_listed_and_a_flag_lets_them_go(void **state)
     assert_int_equal(testbed_assert_placed(bed, "posts", "k"), 40);
 }
 
-static void unregistered_rows_hold_a_shard_until_a_flag_lets_it_go(void **state)
+static void unregistered_rows_hold_a_shard_until_a_flag_lets_it_go(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = testbed_new();
-
-    testbed_found(bed, "CREATE TABLE notes (k int NOT NULL); CREATE TABLE blank (line text);"
-                       "CREATE TABLE \"Jottings\" AS SELECT 1 AS line");
-    shardctl_ok(bed, "table", "add", "notes", "--key", "k");
-    testbed_add(bed, "b");
+    shardctl_ok(bed, "ddl",
+                "ALTER TABLE posts DROP quotes; CREATE TABLE blank (line text);"
+                "CREATE TABLE \"Jottings\" (line int)");
+    run_sql(on(bed, "a"), "INSERT INTO \"Jottings\" VALUES (1)");
     const struct cause left = {"\"Jottings\" has rows", "left behind", "--leave-unregistered"};
     const char *before = testbed_state(bed);
 
@@ -46,22 +40,8 @@ static void unregistered_rows_hold_a_shard_until_a_flag_lets_it_go(void **state)
     assert_int_equal(query_integer(on(bed, "a"), "TABLE \"Jottings\""), 1);
 }
 
-static void equal_unique_values_are_named_however_they_are_spelled(void **state)
+static void equal_unique_values_are_named_however_they_are_spelled(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = testbed_new();
-
-    testbed_found(
-        bed,
-        "CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('glad');"
-        "CREATE DOMAIN price AS money;"
-        "CREATE TABLE users (k int PRIMARY KEY, nick citext UNIQUE, email text, mood mood UNIQUE,"
-        "    amount numeric UNIQUE, cost price UNIQUE, unset int UNIQUE, code int, live bool,"
-        "    lone int UNIQUE NULLS NOT DISTINCT);"
-        "CREATE UNIQUE INDEX lower_email ON users (lower(email));"
-        "CREATE UNIQUE INDEX live_code ON users (code) WHERE live");
-    shardctl_ok(bed, "table", "add", "users", "--key", "k");
-    testbed_add(bed, "b");
     const int one = key_on(bed, "a", 1), other = key_on(bed, "b", 1);
     run_sql(on(bed, "a"),
             "INSERT INTO users VALUES (%d, 'Al', 'A@x', 'glad', 1.0, 2, NULL, 7, true)", one);
@@ -99,10 +79,8 @@ static int64_t leaving_key(struct testbed *bed, json_t *plan, size_t move)
                          (long long)json_integer_at(ranges, "0.1"));
 }
 
-static void clash_between_two_sources_of_one_target_is_refused(void **state)
+static void clash_between_two_sources_of_one_target_is_refused(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = two_shards_of_users();
     json_t *plan = shardctl_json(bed, "add", "c", testbed_dsn(bed, "c"), "--dry-run");
 
     for (size_t i = 0; i < 2; i++)
@@ -112,12 +90,11 @@ static void clash_between_two_sources_of_one_target_is_refused(void **state)
     json_t *findings = refused_add(bed, "c", testbed_dsn(bed, "c"));
     expect_problems(findings, CAUSES({"users_email_key", "on shard \"a\"", "Change or delete"}));
     expect_finding(findings, "problem", (struct cause){"users_email_key", "on shard \"b\"", NULL});
+    run_sql(on(bed, "a"), "UPDATE users SET email = k");
 }
 
-static void clash_in_mid_move_names_both_rows_and_can_be_resumed(void **state)
+static void clash_in_mid_move_names_both_rows_and_can_be_resumed(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = two_shards_of_users();
     const int stays = key_on(bed, "a", 1), moves = key_on(bed, "b", 1);
 
     /* The preflight cannot see this write, and the mark must wait for it. */
@@ -135,17 +112,8 @@ static void clash_in_mid_move_names_both_rows_and_can_be_resumed(void **state)
     assert_int_equal(testbed_assert_placed(bed, "users", "k"), 60);
 }
 
-static void verify_finds_every_kind_of_damage(void **state)
+static void verify_finds_every_kind_of_damage(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = testbed_new();
-
-    testbed_found(bed, "CREATE TABLE notes (k int NOT NULL, id serial);"
-                       "CREATE TABLE tags (k int NOT NULL);"
-                       "CREATE TABLE units AS SELECT 'm' AS name");
-    shardctl_ok(bed, "table", "add", "notes", "tags", "--key", "k");
-    shardctl_ok(bed, "table", "add", "units", "--reference");
-    testbed_add(bed, "b");
     assert_int_equal(json_array_size(findings_of(0, bed, "verify")), 0);
 
     const int stray = key_on(bed, "a", 1);
@@ -169,15 +137,54 @@ static void verify_finds_every_kind_of_damage(void **state)
                {"\"b\" is behind", NULL, NULL}));
 }
 
+static void unique_values_that_would_meet_are_named(void **state)
+{
+    (void)state;
+    struct testbed *bed = two_shards_of_users();
+
+    clash_between_two_sources_of_one_target_is_refused(bed);
+    clash_in_mid_move_names_both_rows_and_can_be_resumed(bed);
+}
+
+static void rows_hold_a_plan_until_a_flag_lets_it_go(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+
+    parted_rows_are_listed_and_a_flag_lets_them_go(bed);
+    unregistered_rows_hold_a_shard_until_a_flag_lets_it_go(bed);
+}
+
+static void clashes_and_damage_are_found(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+
+    testbed_found(
+        bed,
+        "CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('glad');"
+        "CREATE DOMAIN price AS money;"
+        "CREATE TABLE users (k int PRIMARY KEY, nick citext UNIQUE, email text, mood mood UNIQUE,"
+        "    amount numeric UNIQUE, cost price UNIQUE, unset int UNIQUE, code int, live bool,"
+        "    lone int UNIQUE NULLS NOT DISTINCT);"
+        "CREATE UNIQUE INDEX lower_email ON users (lower(email));"
+        "CREATE UNIQUE INDEX live_code ON users (code) WHERE live;"
+        "CREATE TABLE notes (k int NOT NULL, id serial);"
+        "CREATE TABLE tags (k int NOT NULL);"
+        "CREATE TABLE units AS SELECT 'm' AS name");
+    shardctl_ok(bed, "table", "add", "users", "notes", "tags", "--key", "k");
+    shardctl_ok(bed, "table", "add", "units", "--reference");
+    testbed_add(bed, "b");
+    equal_unique_values_are_named_however_they_are_spelled(bed);
+    verify_finds_every_kind_of_damage(bed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(parted_rows_are_listed_and_a_flag_lets_them_go),
-        TEST(unregistered_rows_hold_a_shard_until_a_flag_lets_it_go),
-        TEST(equal_unique_values_are_named_however_they_are_spelled),
-        TEST(clash_between_two_sources_of_one_target_is_refused),
-        TEST(clash_in_mid_move_names_both_rows_and_can_be_resumed),
-        TEST(verify_finds_every_kind_of_damage),
+        TEST(clashes_and_damage_are_found),
+        TEST(rows_hold_a_plan_until_a_flag_lets_it_go),
+        TEST(unique_values_that_would_meet_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
