@@ -112,30 +112,47 @@ static void run_trial(struct sweep *sweep, struct trial trial)
     workload_continue(sweep->workload);
 }
 
-static void no_write_is_lost(void **state)
+static void run_every_trial(enum victim victim)
 {
-    const enum victim *victim = *state;
-    struct sweep sweep = {.victim = *victim};
-    const int endings = *victim == MOVER ? 2 : 3;
+    struct sweep sweep = {.victim = victim};
+    const int endings = victim == MOVER ? 2 : 3;
 
-    /* The quick part keeps to the two sides of the commit point. */
+    for (int n = 0; n < STEPS * endings; n++)
+        run_trial(&sweep, (struct trial){n / endings, (n / endings + n % endings) % 2,
+                                         (enum ending)(n % endings)});
+}
+
+/* The quick parts keep to the two sides of the commit point. */
+
+static void killed_mover_loses_no_write(void **state)
+{
+    (void)state;
     if (getenv("SOAK"))
-        for (int n = 0; n < STEPS * endings; n++)
-            run_trial(&sweep, (struct trial){n / endings, (n / endings + n % endings) % 2,
-                                             (enum ending)(n % endings)});
-    else if (*victim == TARGET)
-        run_trial(&sweep, (struct trial){CUT_OVER, false, CARRY_ON});
+        run_every_trial(MOVER);
     else
-        run_trial(&sweep, (struct trial){SETTLE, false, *victim == MOVER ? ABORT : RESUME});
+        run_trial(&(struct sweep){.victim = MOVER}, (struct trial){SETTLE, false, ABORT});
+}
+
+static void crashed_server_loses_no_write(void **state)
+{
+    (void)state;
+    struct sweep sweep = {.victim = TARGET};
+
+    if (getenv("SOAK")) {
+        run_every_trial(SOURCE);
+        run_every_trial(TARGET);
+        return;
+    }
+    run_trial(&sweep, (struct trial){CUT_OVER, false, CARRY_ON});
+    sweep.victim = SOURCE;
+    run_trial(&sweep, (struct trial){SETTLE, false, RESUME});
 }
 
 int main(void)
 {
-    static const enum victim mover = MOVER, source = SOURCE, target = TARGET;
     const struct CMUnitTest tests[] = {
-        TEST_CASE("killed_mover_loses_no_write", no_write_is_lost, &mover),
-        TEST_CASE("crashed_source_loses_no_write", no_write_is_lost, &source),
-        TEST_CASE("crashed_target_loses_no_write", no_write_is_lost, &target),
+        TEST(killed_mover_loses_no_write),
+        TEST(crashed_server_loses_no_write),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

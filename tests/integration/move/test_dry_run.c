@@ -35,17 +35,21 @@ static void fill(struct testbed *bed)
             " SELECT account_id, generate_series(1, account_id %% 17) FROM accounts");
 }
 
-/* Makes a change, after showing that its dry run leaves no trace. */
-#define rehearse(bed, ...) rehearse_runs(bed, LIST(__VA_ARGS__, "--dry-run"), LIST(__VA_ARGS__))
+/* Makes a change, after showing that its dry run leaves no trace. Updates `*now`, of everything().
+ */
+#define rehearse(bed, now, ...) \
+    rehearse_runs(bed, now, LIST(__VA_ARGS__, "--dry-run"), LIST(__VA_ARGS__))
 
-static void rehearse_runs(struct testbed *bed, const char *const *dry, const char *const *real)
+static void rehearse_runs(struct testbed *bed, const char **now, const char *const *dry,
+                          const char *const *real)
 {
-    const char *before = everything(bed);
+    const char *before = *now;
 
     process_expect(shardctl_launch(bed, (struct launch){.arguments = dry}), 0);
     assert_string_equal(everything(bed), before);
     process_expect(shardctl_launch(bed, (struct launch){.arguments = real}), 0);
-    assert_string_not_equal(everything(bed), before);
+    *now = everything(bed);
+    assert_string_not_equal(*now, before);
 }
 
 static void dry_runs_change_nothing_anywhere(void **state)
@@ -58,14 +62,15 @@ static void dry_runs_change_nothing_anywhere(void **state)
                     text_of("%s CREATE TABLE colours (name text PRIMARY KEY)", workload_schema));
     fill(bed);
 
-    rehearse(bed, "add", "a", testbed_dsn(bed, "a"));
-    rehearse(bed, "table", "add", "accounts", "entries", "--key", "account_id");
-    rehearse(bed, "table", "add", "colours", "--reference");
-    rehearse(bed, "table", "remove", "colours");
-    rehearse(bed, "add", "b", testbed_dsn(bed, "b"));
-    rehearse(bed, "add", "c", testbed_dsn(bed, "c"), "--exact");
-    rehearse(bed, "remove", "a");
-    rehearse(bed, "remove", "b", "--exact");
+    const char *now = everything(bed);
+    rehearse(bed, &now, "add", "a", testbed_dsn(bed, "a"));
+    rehearse(bed, &now, "table", "add", "accounts", "entries", "--key", "account_id");
+    rehearse(bed, &now, "table", "add", "colours", "--reference");
+    rehearse(bed, &now, "table", "remove", "colours");
+    rehearse(bed, &now, "add", "b", testbed_dsn(bed, "b"));
+    rehearse(bed, &now, "add", "c", testbed_dsn(bed, "c"), "--exact");
+    rehearse(bed, &now, "remove", "a");
+    rehearse(bed, &now, "remove", "b", "--exact");
 }
 
 static int64_t rows_on(struct testbed *bed, const char *shard, const char *condition)
@@ -115,6 +120,20 @@ static int64_t assert_foretold(struct testbed *bed, json_t *foretold, json_t *do
     return total;
 }
 
+static void assert_plan_gives_shares_by_weight(struct testbed *bed)
+{
+    json_t *plan =
+        shardctl_json(bed, "add", "b", testbed_dsn(bed, "b"), "--weight", "3", "--dry-run");
+
+    assert_float_equal(json_number_at(plan, "moved_fraction"), 0.75, 0.01);
+    assert_string_equal(json_text_at(plan, "shards.0.name"), "a");
+    assert_float_equal(json_number_at(plan, "shards.0.share_before"), 1, 1e-6);
+    assert_float_equal(json_number_at(plan, "shards.0.share_after"), 0.25, 0.01);
+    assert_string_equal(json_text_at(plan, "shards.1.name"), "b");
+    assert_float_equal(json_number_at(plan, "shards.1.share_before"), 0, 1e-6);
+    assert_float_equal(json_number_at(plan, "shards.1.share_after"), 0.75, 0.01);
+}
+
 static void exact_counts_are_what_the_real_run_moves(void **state)
 {
     (void)state;
@@ -122,6 +141,7 @@ static void exact_counts_are_what_the_real_run_moves(void **state)
 
     workload_found(bed);
     fill(bed);
+    assert_plan_gives_shares_by_weight(bed);
     for (size_t sources = 1; sources <= 2; sources++) {
         const char *name = sources == 1 ? "b" : "c", *dsn = testbed_dsn(bed, name);
         json_t *foretold = shardctl_json(bed, "add", name, dsn, "--dry-run", "--exact");
@@ -135,30 +155,11 @@ static void exact_counts_are_what_the_real_run_moves(void **state)
     assert_int_equal(assert_foretold(bed, foretold, shardctl_json(bed, "remove", "a"), 2), on_a);
 }
 
-static void plan_gives_shares_by_weight(void **state)
-{
-    (void)state;
-    struct testbed *bed = testbed_new();
-
-    workload_found(bed);
-    json_t *plan =
-        shardctl_json(bed, "add", "b", testbed_dsn(bed, "b"), "--weight", "3", "--dry-run");
-
-    assert_float_equal(json_number_at(plan, "moved_fraction"), 0.75, 0.01);
-    assert_string_equal(json_text_at(plan, "shards.0.name"), "a");
-    assert_float_equal(json_number_at(plan, "shards.0.share_before"), 1, 1e-6);
-    assert_float_equal(json_number_at(plan, "shards.0.share_after"), 0.25, 0.01);
-    assert_string_equal(json_text_at(plan, "shards.1.name"), "b");
-    assert_float_equal(json_number_at(plan, "shards.1.share_before"), 0, 1e-6);
-    assert_float_equal(json_number_at(plan, "shards.1.share_after"), 0.75, 0.01);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(dry_runs_change_nothing_anywhere),
         TEST(exact_counts_are_what_the_real_run_moves),
-        TEST(plan_gives_shares_by_weight),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
