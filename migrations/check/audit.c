@@ -125,8 +125,7 @@ static bool audit_rows(struct cluster *cluster, struct findings *findings, int64
     if (!reference_hold(first, error))
         return false;
     done = audit_references(cluster, first, &references, findings, error);
-    reference_release(first);
-    return done;
+    return reference_confirm(first, done, error);
 }
 
 static bool audit_guards(struct session *session, const struct map *map, struct findings *findings,

@@ -126,8 +126,7 @@ static bool check_references(struct cluster *cluster, const struct search *searc
 
     const bool done = reference_survey(cluster, &search->findings->arena, &lag, error) &&
                       (lag.count > 0 || check_tables(search, tables, true, error));
-    reference_release(first);
-    return done;
+    return reference_confirm(first, done, error);
 }
 
 static bool is_leaving(const struct map *after, const struct shard *shard)

@@ -106,23 +106,9 @@ static void notice_blocker(void *context, const char *who)
         cluster_notice(context, "waiting for %s", who);
 }
 
-/* It takes a shard of any format, since it also watches the upgrade. */
-static struct session *connect_watchdog(void *context, const char *name, shardring_error **error)
-{
-    struct cluster *cluster = context;
-
-    pthread_mutex_lock(&cluster->mutex);
-    const struct shard *shard = locate(cluster, name);
-    const bool is_new = shard != cluster->new_address && shard_is_new(cluster->map, shard);
-    pthread_mutex_unlock(&cluster->mutex);
-
-    return login_open(cluster, shard, is_new, cluster_stop_check(cluster), error);
-}
-
 struct blocker_sink cluster_blocker_sink(struct cluster *cluster)
 {
-    return (struct blocker_sink){notice_blocker, cluster, cluster->config, connect_watchdog,
-                                 cluster};
+    return (struct blocker_sink){notice_blocker, cluster, cluster->config};
 }
 
 /* Makes the entry if there is none, and empties one that is for another address. */

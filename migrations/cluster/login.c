@@ -35,6 +35,9 @@ static struct session *log_in(const struct login *login, shardring_error **error
                                                : keyring_connect_at(keyring, shard, shard->address,
                                                                     application, error);
 
+    /* Whoever tries again may then get a probe's place. */
+    if (!connection && error && error_has_sqlstate(*error, SQLSTATE_TOO_MANY_CLIENTS))
+        watches_make_room(login->cluster->watches, shard->name);
     if (!connection && !login->at_own_address) {
         error_context(error, "cannot connect to shard \"%s\"", shard->name);
         error_shard(error, shard->name);

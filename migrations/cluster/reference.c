@@ -3,26 +3,42 @@
 
 #include "migrations/cluster/each_shard.h"
 #include "migrations/shard/locks.h"
+#include "migrations/shard/watchdog.h"
 #include "router/api/reference.h"
 #include "schema/sql.h"
 
 bool reference_hold(struct session *session, shardring_error **error)
 {
-    if (!session_hold(&session, 1, error))
+    if (!watchdog_hold(&session, 1, error))
         return false;
     if (session_run(session, "SELECT pg_advisory_lock(" LOCK_REFERENCE_WRITE ")", NULL, error))
         return true;
-    session_release(session);
+    watchdog_release(session);
     return false;
+}
+
+/* A session that could not unlock is closed, so that it keeps no writer waiting. */
+static bool unlock(struct session *session, shardring_error **error)
+{
+    session_rollback(session);
+
+    const bool held =
+        session->connection &&
+        session_run(session, "SELECT pg_advisory_unlock(" LOCK_REFERENCE_WRITE ")", NULL, error);
+    if (!held)
+        session_lose(session, error);
+    watchdog_release(session);
+    return held;
 }
 
 void reference_release(struct session *session)
 {
-    session_rollback(session);
-    if (session->connection)
-        (void)!session_run(session, "SELECT pg_advisory_unlock(" LOCK_REFERENCE_WRITE ")", NULL,
-                           NULL);
-    session_release(session);
+    unlock(session, NULL);
+}
+
+bool reference_confirm(struct session *session, bool done, shardring_error **error)
+{
+    return unlock(session, done ? error : NULL) && done;
 }
 
 /* A new shard counts once the others list it. One that is down is left to a later writer. */

@@ -16,6 +16,8 @@ MUST_CHECK bool reference_finish(struct cluster *cluster, shardring_error **erro
  */
 MUST_CHECK bool reference_hold(struct session *session, shardring_error **error);
 void reference_release(struct session *session);
+/* Releases after work that was `done`, and fails if the lock was lost during it. */
+MUST_CHECK bool reference_confirm(struct session *session, bool done, shardring_error **error);
 
 /* The shards that lack the last write, and one that has it. */
 struct reference_lag {

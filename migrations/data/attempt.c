@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "migrations/cluster/each_shard.h"
+#include "migrations/shard/watchdog.h"
 #include "schema/sql.h"
 
 enum { RECORD_IS_CLOSED, RECORD_TEXT };
@@ -210,7 +211,7 @@ bool attempt_transact(struct write *write, shardring_error **error)
     for (size_t i = 0; i < write->count; i++)
         if (!*write->parts[i].record)
             held[count++] = write->parts[i].session;
-    if (!session_hold(held, count, error))
+    if (!watchdog_hold(held, count, error))
         return false;
 
     bool done = true;
@@ -220,7 +221,7 @@ bool attempt_transact(struct write *write, shardring_error **error)
            (write->dry_run || commit_parts(write, error));
     close_parts(write);
     while (count > 0)
-        session_release(held[--count]);
+        watchdog_release(held[--count]);
     return done;
 }
 

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "migrations/shard/watchdog.h"
 #include "router/api/reference.h"
 #include "schema/sql.h"
 
@@ -64,7 +65,7 @@ static bool watch_loan(void *context, const char *shard, PGconn *connection,
     call->loans = loan;
     watch_socket(session->watch, PQsocket(connection));
     watch_always(session->watch);
-    return session_run(session, sql_data_limits, NULL, error) && session_hold(&session, 1, error);
+    return session_run(session, sql_data_limits, NULL, error) && watchdog_hold(&session, 1, error);
 }
 
 static bool work_on_loan(void *context, PGconn *connection, shardring_error **error)

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "migrations/cluster/each_shard.h"
 #include "migrations/cluster/reference.h"
 #include "migrations/journal/history.h"
 #include "router/base/text.h"
@@ -56,10 +57,16 @@ static bool list_parts(struct ddl *ddl, shardring_error **error)
     return true;
 }
 
-static bool limit_lock_waits(const struct ddl *ddl, struct session *session,
-                             shardring_error **error)
+/* The turnstile stops the transactions on all tables, so a try that has it must be quick. */
+static const char *limits(struct ddl *ddl)
 {
-    return session_runf(session, error, "SET LOCAL lock_timeout = %" PRId64, ddl->pause.lock_wait);
+    const int64_t max_pause = ddl->pause.sink.config->max_pause, wait = ddl->pause.lock_wait;
+    const int64_t left = wait < max_pause / 2 ? max_pause - wait : max_pause / 2 + 1;
+
+    return format(&ddl->arena,
+                  "SET LOCAL lock_timeout = %" PRId64 "; %s SET LOCAL statement_timeout = %" PRId64
+                  ";",
+                  wait, pause_detour(&ddl->pause), *pause_detour(&ddl->pause) ? left : 0);
 }
 
 bool transaction_begin(struct write *write, struct write_part *shard, shardring_error **error)
@@ -71,7 +78,8 @@ bool transaction_begin(struct write *write, struct write_part *shard, shardring_
     /* The user's own statements take as long as they take, here as on one database. */
     return session_run(session, "BEGIN", NULL, error) &&
            pause_begin(&ddl->pause, session, COUNT_WAITS, error) &&
-           limit_lock_waits(ddl, session, error) &&
+           session_runf(session, error, "SET LOCAL lock_timeout = %" PRId64,
+                        ddl->pause.lock_wait) &&
            effect_survey(ddl, part, &part->before, error) &&
            session_run(session, "SELECT set_config('shardring.ddl', $1, true) IS NULL",
                        PARAMS(write->change->sql), error) &&
@@ -108,7 +116,7 @@ static bool note_lock(struct ddl *ddl, struct session *session, const struct ver
  */
 static bool run_sql(struct ddl *ddl, shardring_error **error)
 {
-    const char *sql = format(&ddl->arena, "%s%s", ddl->locks, sql_ddl_run);
+    const char *sql = format(&ddl->arena, "%s%s%s", limits(ddl), ddl->locks, sql_ddl_run);
     size_t running = 0;
 
     for (struct ddl_part *part = ddl->parts; part < end_of_parts(ddl); part++) {
@@ -184,9 +192,9 @@ bool transaction_run(struct write *write, shardring_error **error)
     }
     /* The checks run as the operator, whatever role and settings the SQL has left. */
     for (struct ddl_part *part = ddl->parts; part < end_of_parts(ddl); part++)
-        if (!part->committed &&
-            !(attempt_restore_settings(part->session, error) &&
-              limit_lock_waits(ddl, part->session, error) && effect_check(ddl, part, error)))
+        if (!part->committed && !(attempt_restore_settings(part->session, error) &&
+                                  session_run(part->session, limits(ddl), NULL, error) &&
+                                  effect_check(ddl, part, error)))
             return false;
     if (write->count > 1 && !(new_sequences_divide(ddl, error) &&
                               (ddl->repeats || effect_compare_references(ddl, error))))
@@ -237,10 +245,15 @@ static bool after_try(struct ddl *ddl, shardring_error *failure, shardring_error
             verdict = seen;
         }
     }
-    if (noted && failure && !(failed && pause_gave_way(failure, &verdict)))
+
+    /* The work has proved too slow to be done behind the turnstile. */
+    const bool was_slow = *pause_detour(&ddl->pause) && error_has_sqlstate(failure, "57014") &&
+                          verdict.reason == VERDICT_NONE;
+    ddl->pause.detour_misses += was_slow;
+    if (noted && failure && !(failed && (was_slow || pause_gave_way(failure, &verdict))))
         return error_pass(error, failure);
     shardring_error_free(failure);
-    if (!noted || !failed)
+    if (!noted || !failed || was_slow)
         return noted;
 
     ddl->pause.subject = *verdict.relation ? verdict.relation : "what it changes";
@@ -248,14 +261,9 @@ static bool after_try(struct ddl *ddl, shardring_error *failure, shardring_error
 }
 
 /* No server sees a deadlock that spans shards; the lock timeout ends that too. */
-bool transaction_keep_trying(void *context, shardring_error **error)
+static bool keep_trying(struct ddl *ddl, shardring_error **error)
 {
-    struct ddl *ddl = context;
-    bool done = false;
-
-    cluster_announce(ddl->write.cluster, "ddl", "running the change on every shard");
-    ddl->pause = pause_new(cluster_blocker_sink(ddl->write.cluster), NULL);
-    while (!done) {
+    for (bool done = false; !done;) {
         shardring_error *failure = NULL;
 
         if (!attempt_read_records(&ddl->write, error) || !list_parts(ddl, error))
@@ -265,4 +273,22 @@ bool transaction_keep_trying(void *context, shardring_error **error)
             return false;
     }
     return true;
+}
+
+bool transaction_keep_trying(void *context, shardring_error **error)
+{
+    struct ddl *ddl = context;
+    struct cluster *cluster = ddl->write.cluster;
+
+    cluster_announce(cluster, "ddl", "running the change on every shard");
+    ddl->pause = pause_new(cluster_blocker_sink(cluster), NULL);
+    ddl->pause.may_detour = cluster->config->max_pause > 0;
+
+    const bool done = keep_trying(ddl, error);
+
+    /* A detour that stays costs the application a little time, until the next map. */
+    for (struct shard_walk walk = each_shard(cluster, SHARDS_CONNECTED_MEMBERS);
+         each_shard_next(&walk, NULL);)
+        (void)!pause_end_detour(&ddl->pause, walk.session, NULL);
+    return done;
 }

@@ -109,6 +109,8 @@ static bool open_sessions(struct move *move, const char *shard, struct session *
     pthread_mutex_lock(&cluster->mutex);
     struct session *own = cluster_session(cluster, shard, error);
     const bool held = own && session_run(own, "SELECT", NULL, error);
+    if (held)
+        watchdog_disconnect(own); /* the move's sessions may need its place */
     pthread_mutex_unlock(&cluster->mutex);
 
     if (!held || !(*monitor = cluster_connect(cluster, shard, cluster_stop_check(cluster), error)))

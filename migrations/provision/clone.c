@@ -10,6 +10,7 @@
 #include "migrations/shard/dumped.h"
 #include "migrations/shard/install.h"
 #include "migrations/shard/locks.h"
+#include "migrations/shard/watchdog.h"
 #include "router/api/reference.h"
 #include "schema/sql.h"
 
@@ -149,7 +150,7 @@ static bool copy_tables(struct cluster *cluster, struct session *source, struct 
                         const struct map *tables, shardring_error **error)
 {
     /* The target's transaction has its reference lock. */
-    if (!session_hold(&target, 1, error))
+    if (!watchdog_hold(&target, 1, error))
         return false;
 
     const bool done = session_run(source, "BEGIN ISOLATION LEVEL REPEATABLE READ", NULL, error) &&
@@ -160,7 +161,7 @@ static bool copy_tables(struct cluster *cluster, struct session *source, struct 
 
     session_rollback(source);
     session_rollback(target);
-    session_release(target);
+    watchdog_release(target);
     return done;
 }
 

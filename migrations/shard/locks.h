@@ -20,4 +20,6 @@
 #define LOCK_EXEMPTION "1397902919, 9"
 
 /* migrations/watch/probe.h has two more, which only mark sessions and keep nobody out. */
-/* schema/shard/watchdog.sql has another such mark, whose first number is 1397902922. */
+/* schema/watch/watchdog.sql reads two such marks, whose first numbers are these. */
+#define LOCK_MARK_OF_PAUSE "1397902922"
+#define LOCK_MARK_OF_WAITS "1397902923"

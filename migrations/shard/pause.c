@@ -10,6 +10,8 @@ enum {
     FIRST_LOCK_WAIT_MS = 20,
     QUIET_MS = 500, /* before anyone is named */
     LONGEST_POLL_MS = 200,
+    HARMLESS_WAIT_MS = 40, /* shorter than any lock_timeout that an application would set */
+    DETOUR_MISSES = 2,
     MISFITS_TO_MENTION = 2,
     LONGEST_REST_MS = 10000
 };
@@ -46,16 +48,29 @@ struct pause pause_new(struct blocker_sink sink, const char *subject)
 
 bool pause_connect(const struct pause *pause, struct session *session, shardring_error **error)
 {
-    return watchdog_is_connected(session) ||
-           watchdog_adopt(session, pause->sink.connect(pause->sink.cluster, session->shard, error),
-                          error);
+    return watchdog_connect(session, error) &&
+           (!pause->has_detour ||
+            session_run(session, "CALL shardring.set_pausing(true)", NULL, error));
 }
 
 bool pause_begin(const struct pause *pause, struct session *session, enum counting counting,
                  shardring_error **error)
 {
-    return pause_connect(pause, session, error) &&
-           watchdog_start(session, counting, patience(pause), error);
+    return watchdog_start(session, counting, patience(pause), error);
+}
+
+const char *pause_detour(const struct pause *pause)
+{
+    return pause->has_detour && pause->detour_misses < DETOUR_MISSES &&
+                   pause->lock_wait > HARMLESS_WAIT_MS
+               ? "LOCK shardring.turnstile; "
+               : "";
+}
+
+bool pause_end_detour(const struct pause *pause, struct session *session, shardring_error **error)
+{
+    return !pause->has_detour ||
+           session_run(session, "CALL shardring.set_pausing(false)", NULL, error);
 }
 
 /* 55P03 is a lock timeout, and 40P01 a deadlock. */
@@ -192,11 +207,17 @@ bool pause_rest(struct pause *pause, struct session *session, const struct verdi
                 shardring_error **error)
 {
     const int64_t waited = pause->lock_wait;
+    const bool detoured = *pause_detour(pause);
     const int64_t rested = await_holders(pause, session, verdict->holders, error);
 
     if (rested < 0)
         return false;
     adapt(pause, session->shard, verdict, rested);
+
+    /* Long transactions on other tables must not hold this one up for good. */
+    pause->detour_misses += detoured && pause->drain > pause_longest_lock_wait(pause);
+    pause->has_detour |=
+        pause->may_detour && larger(pause->drain, pause->lock_wait) > HARMLESS_WAIT_MS;
     if (pause->misfits >= MISFITS_TO_MENTION) {
         SCOPED_ARENA arena = {0};
 

@@ -5,6 +5,10 @@
  *
  *     pause_connect, BEGIN, pause_begin, the work under lock_timeout = lock_wait, COMMIT,
  *     watchdog_finish; then pause_end, or if pause_gave_way, pause_rest and all of it again
+ *
+ * An application's lock_timeout cannot be lifted while it waits for its own table. So before a
+ * longer wait there is a detour: every routed transaction is sent through the turnstile, which the
+ * try locks first. A caller that allows that must call pause_end_detour, however the tries end.
  */
 #pragma once
 
@@ -17,12 +21,16 @@ struct pause {
     int64_t lock_wait;   /* for the next try; all times are milliseconds */
 
     /* The caller may set these. */
+    bool may_detour;
     int64_t work; /* expected, once the lock is granted */
     /* Called now and then during a long rest, with the sink's context. */
     bool (*meanwhile)(void *context, shardring_error **error);
 
     int64_t drain; /* how long the last try would have had to wait for its lock */
     bool told;     /* the sink has heard of a wait */
+
+    bool has_detour;   /* the shards send routed transactions through the turnstile */
+    int detour_misses; /* tries that kept it locked for longer than a pause allows */
 
     /* Since max_pause was first seen to be too short. */
     int misfits;
@@ -32,7 +40,7 @@ struct pause {
 };
 
 struct pause pause_new(struct blocker_sink sink, const char *subject);
-/* Gives the session a watchdog, unless it has one. */
+/* Outside a transaction: gives the session its watchdog, and its shard the detour. */
 MUST_CHECK bool pause_connect(const struct pause *pause, struct session *session,
                               shardring_error **error);
 /* Has the session's open transaction ended before anyone has waited for it for max_pause. */
@@ -48,6 +56,10 @@ MUST_CHECK bool pause_rest(struct pause *pause, struct session *session,
                            const struct verdict *verdict, shardring_error **error);
 /* Fails, with the same advice, once max_pause has been too short for retry_time. */
 MUST_CHECK bool pause_may_go_on(const struct pause *pause, shardring_error **error);
+/* SQL for the start of a try, which locks the turnstile; or "" if this try should not. */
+const char *pause_detour(const struct pause *pause);
+MUST_CHECK bool pause_end_detour(const struct pause *pause, struct session *session,
+                                 shardring_error **error);
 /* Tells the sink that the wait is over. */
 void pause_end(const struct pause *pause);
 

@@ -52,6 +52,7 @@ static struct session *start(struct session given, const char *shard, struct wat
     struct session *session = must(malloc(sizeof *session));
     *session = given;
     session->shard = must(strdup(shard));
+    session->watches = watches;
     session->watch = watch_new(watches, session->connection, shard);
     PQsetnonblocking(session->connection, 1);
     if (!session_run(session, "SELECT pg_catalog.pg_backend_pid()", NULL, error)) {
@@ -92,28 +93,10 @@ void session_close(struct session *session)
     session_close(session->watchdog);
     watch_free(session->watch);
     PQclear(session->result);
+    free(session->report);
     free(session->row_path);
     free(session->shard);
     free(session);
-}
-
-bool session_hold(struct session *const *sessions, size_t count, shardring_error **error)
-{
-    for (size_t i = 0; i < count; i++)
-        watch_hold(sessions[i]->watch);
-    for (size_t i = 0; i < count; i++)
-        while (!watch_is_ready(sessions[i]->watch))
-            if (!session_sleep(sessions[i]->stop_check, 1, error)) {
-                while (count > 0)
-                    session_release(sessions[--count]);
-                return false;
-            }
-    return true;
-}
-
-void session_release(struct session *session)
-{
-    watch_release(session->watch);
 }
 
 bool session_sleep(struct stop_check stop_check, int64_t milliseconds, shardring_error **error)

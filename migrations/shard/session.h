@@ -15,6 +15,8 @@
 /* A statement's parameters. With NULL instead, the SQL may hold several statements. */
 #define PARAMS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+#define SQLSTATE_TOO_MANY_CLIENTS "53300"
+
 /* The search path of our SQL, on which no other role can put an overload. */
 #define PINNED_PATH "pg_catalog, pg_temp"
 
@@ -36,11 +38,14 @@ struct session {
     struct stop_check stop_check;
     bool is_member; /* the database has the shardring schema, under this shard's name */
     bool borrowed;  /* the caller closes the connection, and not the session */
-    char
-        *row_path; /* its search path, if inspect_widen_path has replaced the pinned one; or NULL */
-    struct session *watchdog; /* see pause.h; NULL until it is needed */
+    char *row_path; /* its search path, if inspect_widen_path has replaced the pinned one */
+
+    struct session *watchdog; /* see watchdog.h; NULL until it is needed */
+    char *report;             /* of a watchdog: what its loop has last said, or NULL */
+    bool owes_verdict;        /* of a watchdog: it has seen a pause begin */
 
     int pid; /* of the server's process. Never use PQbackendPID, which a proxy may make up. */
+    struct watches *watches;
     struct watch *watch;
     int64_t heard; /* when bytes last passed, either way */
     int unsent;    /* how many the kernel then had */
@@ -90,7 +95,8 @@ MUST_CHECK bool session_send(struct session *session, const char *sql, const cha
 const PGresult *session_receive(struct session *session, shardring_error **error);
 /* Whether receiving would begin without a wait, if only to report a lost connection. */
 bool session_has_answer(struct session *session);
-/* As session_receive, for one statement of several. Its result is session->result, NULL after the last. */
+/* As session_receive, for one statement of several. Its result is session->result, NULL after the
+ * last. */
 MUST_CHECK bool session_next(struct session *session, shardring_error **error);
 
 /* For COPY: waits a moment for input, or until all output has gone. */
@@ -104,18 +110,6 @@ MUST_CHECK bool session_end_copy(struct session *session, shardring_error **erro
 bool session_fail(const struct session *session, const PGresult *result, shardring_error **error);
 /* Reports the connection's own error, and closes it. Returns false. */
 bool session_lose(struct session *session, shardring_error **error);
-
-/*
- * Puts the locks of these sessions under a lease, until session_release. Use it for locks that
- * stall the application, and that honest work may need for long. Holds nest.
- *
- * The lease runs out if shardctl, or any shard on which it has its own session, is silent for
- * max_pause. The server then ends the session as soon as anyone waits for it. The error of a
- * session that ended so is UNAVAILABLE, with REASON_TRY_AGAIN as its error_reason.
- */
-MUST_CHECK bool session_hold(struct session *const *sessions, size_t count,
-                             shardring_error **error);
-void session_release(struct session *session);
 
 /* Sleeps, unless `stop_check` fails first. It is called at least once. */
 MUST_CHECK bool session_sleep(struct stop_check stop_check, int64_t milliseconds,

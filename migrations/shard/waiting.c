@@ -8,12 +8,7 @@
 #include "router/base/clock.h"
 #include "schema/sql.h"
 
-enum {
-    QUIET_MS = 500,
-    LONGEST_POLL_MS = 100,
-    HARMLESS_WAIT_MS = 40, /* shorter than any lock_timeout that an application would set */
-    TURNSTILE_MISSES = 2
-};
+enum { QUIET_MS = 500, LONGEST_POLL_MS = 100 };
 
 /* Takes the value of `now` once, then polls `blockers` with it until that names nobody. */
 static bool wait_out(struct session *session, const char *now, const char *blockers,
@@ -54,36 +49,22 @@ bool wait_for_writers(struct session *session, struct blocker_sink sink, shardri
            wait_out(session, sql_shard_prepared_now, sql_shard_prepared, sink, error);
 }
 
-/*
- * An application's lock_timeout cannot be lifted while it waits for its own table. So before a
- * longer wait, every routed transaction is sent through the turnstile, and waits there.
- */
-struct detour {
-    bool is_on;
-    int misses; /* tries that met longer transactions there than a pause allows */
-};
-
-static bool try_ddl(struct pause *pause, struct session *session, const char *sql,
-                    bool through_turnstile, shardring_error **error)
+static bool try_ddl(const struct pause *pause, struct session *session, const char *sql,
+                    shardring_error **error)
 {
     return pause_connect(pause, session, error) && session_run(session, "BEGIN", NULL, error) &&
            pause_begin(pause, session, COUNT_ALL, error) &&
            session_runf(session, error, "SET LOCAL lock_timeout = %" PRId64 "; %s%s; COMMIT",
-                        pause->lock_wait, through_turnstile ? "LOCK shardring.turnstile; " : "",
-                        sql);
+                        pause->lock_wait, pause_detour(pause), sql);
 }
 
 static bool keep_trying_ddl(struct pause *pause, struct session *session, const char *sql,
-                            struct detour *detour, shardring_error **error)
+                            shardring_error **error)
 {
-    const bool is_ours = strncmp(pause->subject, "shardring.", strlen("shardring.")) == 0;
-
     for (;;) {
         SCOPED_ARENA arena = {0};
         shardring_error *failure = NULL;
-        const bool through_turnstile = detour->is_on && detour->misses < TURNSTILE_MISSES &&
-                                       pause->lock_wait > HARMLESS_WAIT_MS;
-        const bool ran = try_ddl(pause, session, sql, through_turnstile, &failure);
+        const bool ran = try_ddl(pause, session, sql, &failure);
         const struct verdict verdict = watchdog_finish(session, &arena);
 
         if (ran)
@@ -93,15 +74,6 @@ static bool keep_trying_ddl(struct pause *pause, struct session *session, const 
         shardring_error_free(failure);
         if (!pause_rest(pause, session, &verdict, error) || !pause_may_go_on(pause, error))
             return false;
-
-        /* Long transactions on other tables must not hold this one up for good. */
-        detour->misses += through_turnstile && pause->drain > pause_longest_lock_wait(pause);
-        if (!is_ours && !detour->is_on &&
-            (pause->drain > HARMLESS_WAIT_MS || pause->lock_wait > HARMLESS_WAIT_MS)) {
-            detour->is_on = true;
-            if (!session_run(session, "CALL shardring.set_pausing(true)", NULL, error))
-                return false;
-        }
     }
 }
 
@@ -109,13 +81,12 @@ bool wait_and_run_ddl(struct session *session, const char *sql, const char *rela
                       struct blocker_sink sink, shardring_error **error)
 {
     struct pause pause = pause_new(sink, relation);
-    struct detour detour = {0};
-    const bool done = keep_trying_ddl(&pause, session, sql, &detour, error);
 
-    if (detour.is_on &&
-        !session_run(session, "CALL shardring.set_pausing(false)", NULL, done ? error : NULL))
+    pause.may_detour = strncmp(relation, "shardring.", strlen("shardring.")) != 0;
+    const bool done = keep_trying_ddl(&pause, session, sql, error);
+
+    if (!pause_end_detour(&pause, session, done ? error : NULL) || !done)
         return false;
-    if (done)
-        pause_end(&pause);
-    return done;
+    pause_end(&pause);
+    return true;
 }

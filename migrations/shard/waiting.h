@@ -8,11 +8,7 @@
 struct blocker_sink {
     void (*blocked)(void *context, const char *who);
     void *context;
-
-    /* For locks that the application waits behind: their limits, and how to get a watchdog. */
-    const struct config *config;
-    struct session *(*connect)(void *cluster, const char *shard, shardring_error **error);
-    void *cluster;
+    const struct config *config; /* limits the locks that the application waits behind */
 };
 
 /* Waits for every transaction of the database that is open now. */

@@ -1,23 +1,19 @@
-/* Starting schema/shard/watchdog.sql, and reading its verdict. */
+/* Starting schema/watch/watchdog.sql, and reading its reports. */
 #include "migrations/shard/watchdog.h"
 
 #include <inttypes.h>
 #include <string.h>
 
+#include "migrations/base/map_json.h"
 #include "migrations/base/reason.h"
+#include "migrations/shard/locks.h"
 #include "router/base/clock.h"
+#include "router/base/input.h"
+#include "router/base/text.h"
+#include "router/login/connect.h"
 #include "schema/sql.h"
 
-enum { START_WAIT_MS = 10000, VERDICT_WAIT_MS = 2000 };
-
-/* The columns of schema/shard/watchdog.sql. */
-enum { COLUMN_REASON, COLUMN_TIMEOUT, COLUMN_HOLDERS, COLUMN_RELATION, COLUMN_MODE };
-
-static void forget_result(struct session *watchdog)
-{
-    PQclear(watchdog->result);
-    watchdog->result = NULL;
-}
+enum { REPORT_WAIT_MS = 2000, ROOM_WAIT_MS = 200 };
 
 static void dismiss(struct session *session)
 {
@@ -25,110 +21,224 @@ static void dismiss(struct session *session)
     session->watchdog = NULL;
 }
 
-bool watchdog_adopt(struct session *session, struct session *watchdog, shardring_error **error)
+static void keep_report(void *context, const PGresult *notice)
 {
-    dismiss(session);
-    session->watchdog = watchdog;
+    struct session *watchdog = context;
 
-    if (watchdog && session_runf(watchdog, error, "SET shardring.watched = %d", session->pid)) {
-        forget_result(watchdog);
+    if (text_equal(PQresultErrorField(notice, PG_DIAG_SEVERITY_NONLOCALIZED), "INFO"))
+        must_succeed(
+            text_set(&watchdog->report, PQresultErrorField(notice, PG_DIAG_MESSAGE_PRIMARY)));
+}
+
+static void forget_report(struct session *watchdog)
+{
+    must_succeed(text_set(&watchdog->report, NULL));
+}
+
+/* Takes in what the watchdog has sent. Does not wait. */
+static bool is_running(struct session *watchdog)
+{
+    return watchdog && watchdog->connection && input_read(watchdog->connection) &&
+           PQisBusy(watchdog->connection);
+}
+
+/* Waits a short time for the loop's end, or for a report. Dismisses a watchdog that is late. */
+static void await(struct session *session, bool report)
+{
+    const int64_t deadline = clock_now() + REPORT_WAIT_MS;
+    struct session *watchdog = session->watchdog;
+
+    while (is_running(watchdog) && !(report && watchdog->report)) {
+        if (clock_now() >= deadline) {
+            dismiss(session);
+            return;
+        }
+        poll(&(struct pollfd){PQsocket(watchdog->connection), .events = POLLIN}, 1, INPUT_INTERVAL);
+    }
+}
+
+/* Readies it for another loop, unless a lease keeps the present one going. */
+static void await_end(struct session *session)
+{
+    if (watch_lease(session->watch) == LEASE_NONE)
+        await(session, false);
+    if (!session->watchdog || is_running(session->watchdog))
+        return;
+    if (PQtransactionStatus(session->watchdog->connection) == PQTRANS_ACTIVE)
+        session_receive(session->watchdog, NULL);
+    if (PQtransactionStatus(session->watchdog->connection) != PQTRANS_IDLE)
+        dismiss(session);
+}
+
+static bool log_in(struct session *session, shardring_error **error)
+{
+    PGconn *connection = watch_connect(session->watch, session->connection);
+
+    if (PQstatus(connection) != CONNECTION_OK) {
+        connect_fail(connection, error);
+        PQfinish(connection);
+        error_shard(error, session->shard);
+        return error_context(error, "cannot connect a watchdog to shard \"%s\"", session->shard);
+    }
+    session->watchdog =
+        session_start(connection, session->shard, session->watches, session->stop_check, error);
+    if (session->watchdog &&
+        session_runf(session->watchdog, error,
+                     "%s %s; SET application_name = 'shardctl watchdog';"
+                     "SET shardring.watched = %d; SET shardring.dead_after = %" PRId64,
+                     sql_shard_settings, watch_mark(session->watchdog->watch), session->pid,
+                     watches_dead_after(session->watches))) {
+        PQsetNoticeReceiver(connection, keep_report, session->watchdog);
         return true;
     }
     dismiss(session);
     return false;
 }
 
-bool watchdog_is_connected(const struct session *session)
+bool watchdog_connect(struct session *session, shardring_error **error)
 {
-    return session->watchdog && session->watchdog->connection;
+    shardring_error *failure = NULL;
+
+    if (!session->connection)
+        return session_lose(session, error);
+    await_end(session);
+    if (session->watchdog || log_in(session, &failure))
+        return true;
+    if (!error_has_sqlstate(failure, SQLSTATE_TOO_MANY_CLIENTS))
+        return error_pass(error, failure);
+
+    /* No pause may begin without a watchdog, while a probe can be done without. */
+    error_clear(&failure);
+    watches_make_room(session->watches, session->shard);
+    return session_sleep(session->stop_check, ROOM_WAIT_MS, error) &&
+           (log_in(session, error) ||
+            error_hint(error,
+                       "Raise the role's CONNECTION LIMIT, or the server's max_connections."));
 }
 
-static bool is_running(const struct session *watchdog)
+void watchdog_disconnect(struct session *session)
 {
-    return watchdog->connection && PQtransactionStatus(watchdog->connection) == PQTRANS_ACTIVE;
+    await_end(session);
+    if (!is_running(session->watchdog))
+        dismiss(session);
 }
 
-static enum verdict_reason reason_in(const PGresult *row)
-{
-    const char *reason = PQntuples(row) == 1 ? PQgetvalue(row, 0, COLUMN_REASON) : "";
-
-    return !*reason                          ? VERDICT_NONE
-           : strcmp(reason, "deadlock") == 0 ? VERDICT_DEADLOCK
-           : strcmp(reason, "timeout") == 0  ? VERDICT_TIMEOUT
-                                             : VERDICT_PAUSE;
-}
-
-bool watchdog_check(struct session *session, shardring_error **error)
+/* Starts the loop unless it runs, and waits for its first word. */
+static bool run(struct session *session, shardring_error **error)
 {
     struct session *watchdog = session->watchdog;
 
-    if (is_running(watchdog)) {
-        if (!session_has_answer(watchdog))
-            return true;
-        if (!session_receive(watchdog, error))
+    if (PQtransactionStatus(watchdog->connection) != PQTRANS_ACTIVE &&
+        !session_send(watchdog, sql_watch_watchdog, NULL, error))
+        return false;
+    watchdog->heard = clock_now();
+    while (watchdog->connection && PQisBusy(watchdog->connection) && !watchdog->report)
+        if (!session_read(watchdog, error))
             return false;
-    }
-    return reason_in(watchdog->result) == VERDICT_NONE ||
-           reason_fail(error, REASON_TRY_AGAIN, "gave way to the application on shard \"%s\"",
-                       session->shard);
+    if (!watchdog->report)
+        return session_receive(watchdog, error) && session_lose(watchdog, error);
+    forget_report(watchdog);
+    return true;
 }
+
+/* Leases */
+
+static bool enforce_lease(struct session *session, shardring_error **error)
+{
+    shardring_error *failure = NULL;
+
+    while (watch_lease(session->watch) == LEASE_PENDING)
+        if (!session_sleep(session->stop_check, 1, error))
+            return false;
+    if (watch_lease(session->watch) == LEASE_NONE || is_running(session->watchdog))
+        return true;
+    if (watchdog_connect(session, &failure)) {
+        forget_report(session->watchdog);
+        if (run(session, &failure))
+            return true;
+    }
+    /* If the server is down, the session's own next statement says so. */
+    if (shardring_error_code(failure) != SHARDRING_UNAVAILABLE)
+        return error_pass(error, failure);
+    error_clear(&failure);
+    return true;
+}
+
+bool watchdog_hold(struct session *const *sessions, size_t count, shardring_error **error)
+{
+    bool done = true;
+
+    /* The last lease's loop must be over, or it might end just as this one begins. */
+    for (size_t i = 0; i < count; i++) {
+        await_end(sessions[i]);
+        watch_hold(sessions[i]->watch);
+    }
+    for (size_t i = 0; done && i < count; i++)
+        done = enforce_lease(sessions[i], error);
+    for (size_t i = 0; !done && i < count; i++)
+        watchdog_release(sessions[i]);
+    return done;
+}
+
+void watchdog_release(struct session *session)
+{
+    watch_release(session->watch);
+}
+
+/* Pauses */
 
 bool watchdog_start(struct session *session, enum counting counting, int64_t patience,
                     shardring_error **error)
 {
-    SCOPED_ARENA arena = {0};
-    const char *sql =
-        format(&arena, "SET shardring.patience = %" PRId64 "; SET shardring.counts_work = %s;\n%s",
-               patience, counting == COUNT_ALL ? "on" : "off", sql_shard_watchdog);
-
-    if (!session_send(session->watchdog, sql, NULL, error))
+    if (!watchdog_connect(session, error))
         return false;
+    forget_report(session->watchdog);
+    return session_runf(session, error, "SELECT pg_catalog.pg_advisory_xact_lock_shared(%s, %d)",
+                        counting == COUNT_ALL ? LOCK_MARK_OF_PAUSE : LOCK_MARK_OF_WAITS,
+                        (int)clock_earlier(patience, INT32_MAX)) &&
+           (session->watchdog->owes_verdict = run(session, error));
+}
 
-    /* Ask the watched session, which also proves that the two are on one server. */
-    for (const int64_t deadline = clock_now() + START_WAIT_MS; clock_now() < deadline;) {
-        if (!session_sleep(session->stop_check, 2, error) || !watchdog_check(session, error) ||
-            !session_run(session, sql_shard_is_watched, NULL, error))
-            return false;
-        if (result_bool(session->result, 0, 0))
-            return true;
-    }
-    dismiss(session);
-    fail(error, SHARDRING_UNAVAILABLE, "a second session on shard \"%s\" did not answer in time",
-         session->shard);
-    return error_shard(error, session->shard);
+static struct verdict read_verdict(const char *report, struct arena *arena)
+{
+    json_auto_t *seen = report ? json_loads(report, 0, NULL) : NULL;
+    const char *reason = json_get_string(seen, "reason");
+
+    return (struct verdict){
+        .reason = !*reason                          ? VERDICT_NONE
+                  : strcmp(reason, "deadlock") == 0 ? VERDICT_DEADLOCK
+                  : strcmp(reason, "timeout") == 0  ? VERDICT_TIMEOUT
+                                                    : VERDICT_PAUSE,
+        .timeout = format(arena, "%s", json_get_string(seen, "timeout")),
+        .holders = format(arena, "%s", json_get_string(seen, "holders")),
+        .relation = format(arena, "%s", json_get_string(seen, "relation")),
+        .mode = format(arena, "%s", json_get_string(seen, "mode")),
+    };
+}
+
+bool watchdog_check(struct session *session, shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+    struct session *watchdog = session->watchdog;
+
+    if (!is_running(watchdog) && !watchdog->report)
+        return session_lose(watchdog, error);
+    return !watchdog->report || read_verdict(watchdog->report, &arena).reason == VERDICT_NONE ||
+           reason_fail(error, REASON_TRY_AGAIN, "gave way to the application on shard \"%s\"",
+                       session->shard);
 }
 
 struct verdict watchdog_finish(struct session *session, struct arena *arena)
 {
-    struct session *watchdog = session->watchdog;
-    struct verdict verdict = {VERDICT_NONE, "", "", "", ""};
-
     session_rollback(session);
-    if (!watchdog)
-        return verdict;
+    if (!session->watchdog || !session->watchdog->owes_verdict)
+        return read_verdict(NULL, arena);
+    session->watchdog->owes_verdict = false;
 
     /* If the session was lost, its backend may live on. The watchdog then goes on without us. */
-    const int64_t deadline = clock_now() + VERDICT_WAIT_MS;
-    while (is_running(watchdog) && PQisBusy(watchdog->connection))
-        if (clock_now() >= deadline || !session_read(watchdog, NULL)) {
-            dismiss(session);
-            return verdict;
-        }
-    if (is_running(watchdog))
-        session_receive(watchdog, NULL);
-
-    const PGresult *row = watchdog->result;
-    if (PQntuples(row) == 1)
-        verdict = (struct verdict){
-            .reason = reason_in(row),
-            .timeout = format(arena, "%s", PQgetvalue(row, 0, COLUMN_TIMEOUT)),
-            .holders = format(arena, "%s", PQgetvalue(row, 0, COLUMN_HOLDERS)),
-            .relation = format(arena, "%s", PQgetvalue(row, 0, COLUMN_RELATION)),
-            .mode = format(arena, "%s", PQgetvalue(row, 0, COLUMN_MODE)),
-        };
-    forget_result(watchdog);
+    await(session, true);
 
     /* A last cancel may have met the rollback above. */
     session_rollback(session);
-    return verdict;
+    return read_verdict(session->watchdog ? session->watchdog->report : NULL, arena);
 }

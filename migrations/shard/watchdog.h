@@ -1,6 +1,7 @@
 /*
- * The watchdog of a session: a second session on its server, which ends a transaction that holds
- * the application up. It runs on the server, so it also acts when shardctl cannot.
+ * The watchdog of a session: a second session on its server, which ends work that holds the
+ * application up. It runs on the server, so it also acts when shardctl cannot. It bounds a short
+ * pause by the time that others wait, and a long hold by a lease.
  */
 #pragma once
 
@@ -26,13 +27,26 @@ struct verdict {
     const char *relation, *mode;
 };
 
-/* Makes `watchdog`, which may be NULL after a failure to connect, the session's own. */
-MUST_CHECK bool watchdog_adopt(struct session *session, struct session *watchdog,
-                               shardring_error **error);
-bool watchdog_is_connected(const struct session *session);
+/* Gives the session a watchdog, unless it has one. The calls below do that too, if need be. */
+MUST_CHECK bool watchdog_connect(struct session *session, shardring_error **error);
+/* Gives up the watchdog's connection, unless the session has a hold. */
+void watchdog_disconnect(struct session *session);
 
 /*
- * Returns once the session's open transaction is watched. Others may then wait for it for
+ * Puts the locks of these sessions under a lease, until watchdog_release. Use it for locks that
+ * stall the application, and that honest work may need for long. Holds nest. Where the server
+ * refuses the connections for it, there is no lease.
+ *
+ * The lease runs out if shardctl, or any shard on which it has its own session, is silent for
+ * max_pause. The watchdog then ends the session as soon as anyone waits for it. The error of a
+ * session that ended so is UNAVAILABLE, with REASON_TRY_AGAIN as its error_reason.
+ */
+MUST_CHECK bool watchdog_hold(struct session *const *sessions, size_t count,
+                              shardring_error **error);
+void watchdog_release(struct session *session);
+
+/*
+ * Returns once the session's open transaction is watched as a pause. Others may wait for it for
  * `patience` milliseconds in all, or without limit if that is 0.
  */
 MUST_CHECK bool watchdog_start(struct session *session, enum counting counting, int64_t patience,

@@ -46,9 +46,12 @@ struct watch {
     int64_t met_self; /* when the last probe began, if it found the session waiting for another */
     bool refused;
 
-    int holds, hold_count;     /* those that are nested now, and all outermost ones so far */
-    int64_t released, expires; /* `expires` is of the lease that the server has, or 0 */
-    bool guard_tried, ready, lapsed;
+    int64_t rests_until; /* the probe leaves its connection to others until then */
+
+    int holds; /* that are nested now */
+    enum lease lease;
+    int64_t expires; /* the lease that the server was last given, or 0 */
+    bool lapsed;
     const char *late_shard; /* the other shard whose silence has shortened the lease */
 };
 

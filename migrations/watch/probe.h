@@ -1,4 +1,4 @@
-/* Asking a server about one of its sessions, over other connections. */
+/* Asking a server about one of its sessions, over another connection. */
 #pragma once
 
 #include <stdatomic.h>
@@ -19,15 +19,13 @@ struct probe {
     const atomic_bool *stopped; /* ends a wait early */
 
     PGconn *connection;
-    PGconn *guard; /* on which the server itself enforces the lease; or NULL */
     int64_t swept; /* when it last looked for orphans */
 };
 
 /* Times are in milliseconds. */
 struct question {
     int pid;               /* of the session; with 0, the probe only logs in */
-    bool guard;            /* the session's locks are under a lease */
-    bool starts_guard;     /* there may be time for one more login */
+    bool has_lease;        /* the session's locks are under one */
     int64_t lease;         /* from now */
     int64_t dead_after;    /* a shardctl that has been silent for so long counts as dead */
     bool ends_others;      /* the sessions of such a shardctl are ended */

@@ -9,7 +9,7 @@ enum {
     SHORTEST_LEASE_MS = 400, /* a busy host would miss a shorter one */
     RENEWALS = 8,            /* in the time of one lease */
     RENEWAL_TRIPS = 4,       /* to learn that a shard is there, and to tell another */
-    LOGIN_TRIPS = 20,        /* to connect a probe and a guard */
+    LOGIN_TRIPS = 20,        /* to connect a probe */
     DEAD_AFTER_MS = 20000,   /* of another shardctl; with a connect_timeout, four times that */
     SHORTEST_DEAD_AFTER_MS = 3 * INTERVAL_MS
 };
@@ -40,10 +40,9 @@ static bool all_have_probed(const struct watches *all)
     return !watch;
 }
 
-/* A first question starts the guard, and later ones give it the lease. */
 static bool renews_lease(const struct watch *watch)
 {
-    return watch->holds > 0 && watch->guard_tried && (watch->ready || all_have_probed(watch->all));
+    return watch->lease == LEASE_GIVEN || (watch->holds > 0 && all_have_probed(watch->all));
 }
 
 static int64_t slowest_round_trip(const struct watches *all)
@@ -64,9 +63,7 @@ static int64_t full_lease(const struct watches *all)
 /* How long the server has not answered the probe, or the session has waited in vain. */
 static int64_t silence(const struct watch *watch, int64_t now)
 {
-    const bool logs_in = !watch->probed || (watch->holds > 0 && !watch->guard_tried);
-
-    return later(now - watch->answered - (logs_in ? LOGIN_TRIPS * watch->round_trip : 0),
+    return later(now - watch->answered - (watch->probed ? 0 : LOGIN_TRIPS * watch->round_trip),
                  watch->waited - later(watch->heard, watch->working));
 }
 
@@ -97,7 +94,7 @@ int64_t thread_interval(const struct watches *all)
     return timeout ? clock_earlier(INTERVAL_MS, timeout / 2) : INTERVAL_MS;
 }
 
-static int64_t dead_after(const struct watches *all)
+int64_t watches_dead_after(const struct watches *all)
 {
     const int64_t timeout = all->config->connect_timeout;
 
@@ -110,7 +107,9 @@ static int64_t due(const struct watch *watch)
     const struct watches *all = watch->all;
     const int64_t regular = watch->probed + thread_interval(all);
 
-    if (watch->holds > 0 && !watch->ready && (!watch->guard_tried || renews_lease(watch)))
+    /* A lease is given, and taken back, at once. */
+    if (watch->holds > 0 ? watch->lease == LEASE_PENDING && renews_lease(watch)
+                         : watch->expires != 0)
         return 0;
     if (limits_leases(watch) && any_holds(all))
         return watch->probed < all->held_at
@@ -130,20 +129,17 @@ static const char *list_abandoned(const struct watches *all, struct arena *arena
     return format(arena, "{%s}", lines_finish(&ids, arena));
 }
 
-/* A guard outlasts its hold a little, since another often follows. */
 static struct question next_question(struct watch *watch, struct arena *arena, int64_t now)
 {
     const struct watches *all = watch->all;
+    const bool has_lease = renews_lease(watch);
 
-    return (struct question){
-        .pid = watch->direct ? watch->pid : 0,
-        .guard = watch->holds > 0 ||
-                 now - watch->released<INTERVAL_MS, .starts_guard = watch->holds> 0 &&
-                     !watch->guard_tried,
-        .lease = renews_lease(watch) ? next_lease(watch, now) : dead_after(all),
-        .dead_after = dead_after(all),
-        .ends_others = all->operates,
-        .abandoned = list_abandoned(all, arena)};
+    return (struct question){.pid = watch->direct ? watch->pid : 0,
+                             .has_lease = has_lease,
+                             .lease = has_lease ? next_lease(watch, now) : 0,
+                             .dead_after = watches_dead_after(all),
+                             .ends_others = all->operates,
+                             .abandoned = list_abandoned(all, arena)};
 }
 
 static void note_answer(struct watch *watch, enum answer answer, int64_t asked, int64_t now)
@@ -161,7 +157,7 @@ static void note_answer(struct watch *watch, enum answer answer, int64_t asked, 
         return;
     }
     if (!watch->doubt_from)
-        watch->doubt_from = asked;
+        watch->doubt_from = answer == ANSWER_NONE ? asked : now;
     watch->doubt_until = now;
     if (watch->socket >= 0 && timeout && now - watch->answered >= timeout && answer == ANSWER_NONE)
         watch->shut_down = shutdown(watch->socket, SHUT_RDWR) == 0;
@@ -173,23 +169,27 @@ static void ask_once(struct watch *watch)
     SCOPED_ARENA arena = {0};
     const int64_t asked = clock_now();
     const struct question question = next_question(watch, &arena, asked);
-    const int hold = watch->hold_count;
-    const bool held = watch->holds > 0, renews = renews_lease(watch);
 
     pthread_mutex_unlock(&watch->all->mutex);
     const enum answer answer = probe_ask(&watch->probe, &question);
     pthread_mutex_lock(&watch->all->mutex);
 
     const int64_t now = clock_now();
+    const bool arrived = answer != ANSWER_NONE && answer != ANSWER_REFUSED;
     note_answer(watch, answer, asked, now);
-    watch->lapsed |= watch->expires && now >= watch->expires;
-    if (renews && watch->holds > 0 && hold == watch->hold_count && watch->probe.guard)
-        watch->expires = asked + question.lease;
-    if (hold == watch->hold_count) {
-        watch->ready = renews || !watch->probe.guard;
-        watch->guard_tried = held;
-    }
+    watch->lapsed |= watch->lease == LEASE_GIVEN && now >= watch->expires;
+    if (!question.has_lease || arrived)
+        watch->expires = question.has_lease ? asked + question.lease : 0;
+    if (watch->holds > 0 && question.has_lease && watch->lease == LEASE_PENDING)
+        watch->lease = arrived ? LEASE_GIVEN : LEASE_NONE;
     pthread_cond_broadcast(&watch->all->changed);
+}
+
+/* Whether the probe should be without a connection. */
+static bool is_resting(const struct watch *watch, int64_t now)
+{
+    return (now < watch->rests_until && !any_holds(watch->all) && !watch->expires) ||
+           (due(watch) == NO_DEADLINE && now - watch->probed > 2 * thread_interval(watch->all));
 }
 
 static void *run_watch(void *argument)
@@ -199,9 +199,12 @@ static void *run_watch(void *argument)
 
     pthread_mutex_lock(&all->mutex);
     while (!watch->stopped) {
-        const int64_t now = clock_now(),
-                      wake = clock_earlier(due(watch), now + thread_interval(all));
+        const int64_t now = clock_now(), idle = now + thread_interval(all);
+        const bool rests = is_resting(watch, now);
+        const int64_t wake = rests ? idle : clock_earlier(due(watch), idle);
 
+        if (rests)
+            probe_close(&watch->probe);
         if (wake <= now)
             ask_once(watch);
         else

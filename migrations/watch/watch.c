@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -39,16 +40,22 @@ void watches_free(struct watches *all)
     free(all);
 }
 
+void watches_make_room(struct watches *all, const char *shard)
+{
+    pthread_mutex_lock(&all->mutex);
+    for (struct watch *watch = all->first; watch; watch = watch->next)
+        if (strcmp(watch->shard, shard) == 0)
+            watch->rests_until = clock_now() + thread_interval(all);
+    pthread_cond_broadcast(&all->changed);
+    pthread_mutex_unlock(&all->mutex);
+}
+
 struct watch *watch_new(struct watches *all, PGconn *connection, const char *shard)
 {
     struct watch *watch = must(calloc(1, sizeof *watch));
 
-    *watch = (struct watch){all,
-                            .id = random_id(),
-                            .socket = -1,
-                            .always_from = NO_DEADLINE,
-                            .created = clock_now(),
-                            .released = INT32_MIN};
+    *watch = (struct watch){all, .id = random_id(), .socket = -1, .always_from = NO_DEADLINE,
+                            .created = clock_now()};
     watch->shard = format(&watch->arena, "%s", shard);
     watch->mark = format(&watch->arena,
                          "SELECT pg_advisory_lock_shared(" LOCK_MARK_OF_RUN ", %" PRId32 "),"
@@ -101,6 +108,15 @@ void watch_identify(struct watch *watch, int pid, bool direct)
     watch->pid = pid;
     watch->direct = direct;
     pthread_mutex_unlock(&watch->all->mutex);
+}
+
+PGconn *watch_connect(const struct watch *watch, PGconn *connection)
+{
+    PQconninfoOption *options = must(connect_options_of(connection));
+    PGconn *another = connect_server(options, watch->all->config->connect_timeout);
+
+    PQconninfoFree(options);
+    return another;
 }
 
 const char *watch_mark(const struct watch *watch)
@@ -168,9 +184,9 @@ void watch_hold(struct watch *watch)
 {
     pthread_mutex_lock(&watch->all->mutex);
     if (watch->all->config->max_pause && watch->holds++ == 0) {
-        watch->guard_tried = watch->ready = watch->lapsed = false;
+        watch->lease = LEASE_PENDING;
+        watch->lapsed = false;
         watch->late_shard = NULL;
-        watch->hold_count++;
         watch->all->held_at = clock_now();
         thread_start(watch);
         pthread_cond_broadcast(&watch->all->changed);
@@ -182,18 +198,18 @@ void watch_release(struct watch *watch)
 {
     pthread_mutex_lock(&watch->all->mutex);
     if (watch->holds > 0 && --watch->holds == 0) {
-        watch->released = clock_now();
-        watch->expires = 0;
+        watch->lease = LEASE_NONE;
+        pthread_cond_broadcast(&watch->all->changed);
     }
     pthread_mutex_unlock(&watch->all->mutex);
 }
 
-bool watch_is_ready(struct watch *watch)
+enum lease watch_lease(struct watch *watch)
 {
     pthread_mutex_lock(&watch->all->mutex);
-    const bool ready = watch->stopped || watch->holds == 0 || watch->ready;
+    const enum lease lease = watch->stopped ? LEASE_NONE : watch->lease;
     pthread_mutex_unlock(&watch->all->mutex);
-    return ready;
+    return lease;
 }
 
 void watch_explain(struct watch *watch, shardring_error **error)
@@ -201,7 +217,7 @@ void watch_explain(struct watch *watch, shardring_error **error)
     pthread_mutex_lock(&watch->all->mutex);
     if (watch->shut_down) {
         fail_silent(watch, error);
-    } else if (watch->expires && (watch->lapsed || clock_now() >= watch->expires)) {
+    } else if (watch->lease == LEASE_GIVEN && (watch->lapsed || clock_now() >= watch->expires)) {
         if (watch->late_shard)
             fail(error, SHARDRING_UNAVAILABLE,
                  "shard \"%s\" did not answer in time, so the locks on shard \"%s\" were let go",

@@ -2,7 +2,7 @@
 -- a transaction that the run $3 has in another database, which only a shared system catalog can cause.
 --
 -- It also gives that backend a lease of $2 milliseconds, or none. This session's name says when the
--- lease ends, since the guard can read that without any table.
+-- lease ends, since the watchdog can read that without any table.
 SELECT EXISTS (SELECT FROM pg_stat_get_activity($1) WHERE wait_event_type IS DISTINCT FROM 'Client'),
        CASE WHEN EXISTS (SELECT FROM pg_stat_get_activity($1)
                           WHERE wait_event IN ('transactionid', 'object', 'relation'))

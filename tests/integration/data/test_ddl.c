@@ -42,11 +42,8 @@ static void refuse(struct testbed *bed, const char *sql, const char *why)
     assert_string_equal(count_of(bed, "trace"), "0 0");
 }
 
-static void change_that_fails_or_does_harm_changes_no_shard(void **state)
+static void change_that_fails_or_does_harm_changes_no_shard(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = two_shards();
-
     run_sql(on(bed, "b"), "UPDATE notes SET body = NULL");
     refuse(bed, "ALTER TABLE notes ALTER body SET NOT NULL", "shard \"b\"");
     refuse(bed,
@@ -83,11 +80,8 @@ static struct process *run_file(struct testbed *bed, const char *script)
         bed, (struct launch){.arguments = LIST("ddl", "--file", "-"), .input = script});
 }
 
-static void migration_file_runs_unless_it_undoes_itself(void **state)
+static void migration_file_runs_unless_it_undoes_itself(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = two_shards();
-
     for (const char *const *marker =
              LIST("-- +goose Down", "--+GOOSE\tdown ", "-- migrate:down transaction:false",
                   "-- +migrate Down", "-- Down Migration", "-- //@UNDO", "# --- !Downs",
@@ -123,6 +117,15 @@ static void migration_file_runs_unless_it_undoes_itself(void **state)
     assert_contains(shardctl_fails(bed, "ddl", "--file", "/dev/zero")->err, "not UTF-8");
     assert_contains(process_expect(run_file(bed, text_of("%*s", 17 << 20, "SELECT")), 1)->err,
                     "longer than 16 MB");
+}
+
+static void change_reaches_every_shard_or_none(void **state)
+{
+    (void)state;
+    struct testbed *bed = two_shards();
+
+    migration_file_runs_unless_it_undoes_itself(bed);
+    change_that_fails_or_does_harm_changes_no_shard(bed);
 }
 
 static void kill_process(struct process *process)
@@ -229,8 +232,7 @@ static void columns_are_added_and_widened_under_writers(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(change_that_fails_or_does_harm_changes_no_shard),
-        TEST(migration_file_runs_unless_it_undoes_itself),
+        TEST(change_reaches_every_shard_or_none),
         TEST(killed_change_is_finished_once_or_closed),
         TEST(columns_are_added_and_widened_under_writers),
     };

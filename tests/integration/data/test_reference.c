@@ -26,8 +26,11 @@ static struct testbed *shop(const char *const *more_shards)
     testbed_found(bed, schema);
     shardctl_ok(bed, "table", "add", "plans", "perks", "keyless", "--reference");
     shardctl_ok(bed, "table", "add", "orders", "--key", "customer");
-    while (*more_shards)
-        testbed_add(bed, *more_shards++);
+    if (more_shards[0] && more_shards[1])
+        shardctl_ok(bed, "add", more_shards[0], testbed_dsn(bed, more_shards[0]), more_shards[1],
+                    testbed_dsn(bed, more_shards[1]));
+    else if (more_shards[0])
+        testbed_add(bed, more_shards[0]);
     return bed;
 }
 
@@ -109,10 +112,8 @@ static void await_waiters(struct database *shard, int count)
                count);
 }
 
-static void awkward_rows_arrive_whole_and_bad_writes_change_nothing(void **state)
+static void awkward_rows_arrive_whole_and_bad_writes_change_nothing(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = shop(LIST("b"));
     struct database *a = testbed_shard(bed, "a"), *b = testbed_shard(bed, "b");
 
     run_sql(as_operator(a),
@@ -167,9 +168,8 @@ static void awkward_rows_arrive_whole_and_bad_writes_change_nothing(void **state
 #define CHANGE "UPDATE plans SET n = n + 1;"
 #define SIGN "SELECT shardring.reference_sign();"
 
-static void functions_called_by_hand_cannot_make_the_shards_differ(void **state)
+static void functions_called_by_hand_cannot_make_the_shards_differ(struct testbed *bed)
 {
-    (void)state;
     static const char *const misuses[][2] = {
         {CAPTURE CHANGE, "reference lock"},
         {CAPTURE CHANGE SIGN, "reference lock"},
@@ -187,7 +187,6 @@ static void functions_called_by_hand_cannot_make_the_shards_differ(void **state)
         {ENTER CAPTURE "DECLARE late CURSOR WITH HOLD FOR SELECT change();", "on one shard alone"},
         {SIGN, "none that is open"},
     };
-    struct testbed *bed = shop(LIST("b"));
     PGconn *first = as_application(testbed_shard(bed, "a"));
     shardring *router = testbed_router(bed, NULL);
 
@@ -207,10 +206,8 @@ static void functions_called_by_hand_cannot_make_the_shards_differ(void **state)
     assert_everywhere(bed, LIST("a", "b"), "SELECT sum(n) FROM plans", "3");
 }
 
-static void write_reaches_every_shard_whatever_its_session_has(void **state)
+static void write_reaches_every_shard_whatever_its_session_has(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = shop(LIST("b"));
     shardring *router = testbed_router(bed, NULL);
     const shardring_statement statement = {
         .sql = "INSERT INTO perks (plan, at) VALUES (current_setting('app.plan')::int, '4.3.2024')",
@@ -224,6 +221,18 @@ static void write_reaches_every_shard_whatever_its_session_has(void **state)
         finish(start(router, "DO $$ BEGIN LISTEN news; " CHANGE " END $$"), SHARDRING_MISUSE),
         "has committed");
     assert_everywhere(bed, LIST("a", "b"), "SELECT sum(n) FROM plans", "3");
+}
+
+static void writes_keep_two_shards_equal(void **state)
+{
+    (void)state;
+    struct testbed *bed = shop(LIST("b"));
+
+    functions_called_by_hand_cannot_make_the_shards_differ(bed);
+    write_ok(testbed_router(bed, NULL), "UPDATE plans SET n = 0");
+    write_reaches_every_shard_whatever_its_session_has(bed);
+    write_ok(testbed_router(bed, NULL), "DELETE FROM perks");
+    awkward_rows_arrive_whole_and_bad_writes_change_nothing(bed);
 }
 
 /* Ends b's session after it has applied the write, and while c keeps the writer waiting. */
@@ -328,9 +337,7 @@ static void no_write_is_missed_while_shards_come_and_go(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(awkward_rows_arrive_whole_and_bad_writes_change_nothing),
-        TEST(functions_called_by_hand_cannot_make_the_shards_differ),
-        TEST(write_reaches_every_shard_whatever_its_session_has),
+        TEST(writes_keep_two_shards_equal),
         TEST(half_spread_write_is_finished_or_its_conflict_named),
         TEST(half_spread_write_is_finished_before_a_shard_leaves),
         TEST(no_write_is_missed_while_shards_come_and_go),

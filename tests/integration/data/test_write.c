@@ -77,14 +77,18 @@ static void assert_items(struct testbed *bed, int64_t count, int64_t sum)
     assert_int_equal(total(bed, "SELECT count(*) FROM shardring.staged"), 0);
 }
 
+static void empty_items(struct testbed *bed)
+{
+    run_sql(on(bed, "a"), "DELETE FROM items");
+    run_sql(on(bed, "b"), "DELETE FROM items");
+}
+
 #define LOAD LIST("load", "items", "-")
 #define LOAD_TAGS LIST("load", "tags", "-")
 #define BACKFILL LIST("sql", "--all", "UPDATE items SET n = n + 1")
 
-static void a_lost_connection_leaves_all_or_none(void **state)
+static void a_lost_connection_leaves_all_or_none(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = gated(NULL);
     struct process *run = held_at(bed, "a", LOAD);
 
     cut_off(bed, "a");
@@ -102,10 +106,8 @@ static void a_lost_connection_leaves_all_or_none(void **state)
     assert_int_equal(total(bed, "SELECT count(*) FROM tags"), 2 * ROWS);
 }
 
-static void a_killed_write_is_finished_once_or_undone(void **state)
+static void a_killed_write_is_finished_once_or_undone(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = gated(NULL);
     const char *elsewhere = text_of("%s/other.db", scratch_directory());
 
     kill_at(bed, "a", LOAD);
@@ -135,11 +137,9 @@ static void a_killed_write_is_finished_once_or_undone(void **state)
     assert_int_equal(total(bed, "SELECT count(*) FROM tags"), 2 * ROWS);
 }
 
-static void a_server_that_crashes_between_the_commits_gets_its_rows(void **state)
+static void a_server_that_crashes_between_the_commits_gets_its_rows(struct testbed *bed,
+                                                                    struct server *server)
 {
-    (void)state;
-    struct server *server = server_new(NULL, NULL);
-    struct testbed *bed = gated(server);
     struct process *run = held_at(bed, "b", LOAD);
 
     server_crash(server);
@@ -148,12 +148,9 @@ static void a_server_that_crashes_between_the_commits_gets_its_rows(void **state
     assert_items(bed, ROWS, 0);
 }
 
-static void shards_that_outlive_a_lost_one_all_get_the_write(void **state)
+static void shards_that_outlive_a_lost_one_all_get_the_write(struct testbed *bed,
+                                                             struct server *server)
 {
-    (void)state;
-    struct server *server = server_new(NULL, NULL);
-    struct testbed *bed = gated(server);
-
     run_sql(on(bed, "b"), "ALTER TABLE tags ENABLE TRIGGER gate");
     testbed_add(bed, "c");
     kill_at(bed, "b", LOAD);
@@ -166,10 +163,19 @@ static void shards_that_outlive_a_lost_one_all_get_the_write(void **state)
     assert_true(query_bool(on(bed, "c"), "SELECT count(*) > 0 FROM items"));
 }
 
-static void rows_that_a_shard_refuses_later_are_kept(void **state)
+static void writes_outlive_a_server(void **state)
 {
     (void)state;
-    struct testbed *bed = gated(NULL);
+    struct server *server = server_new(NULL, NULL);
+    struct testbed *bed = gated(server);
+
+    a_server_that_crashes_between_the_commits_gets_its_rows(bed, server);
+    empty_items(bed);
+    shards_that_outlive_a_lost_one_all_get_the_write(bed, server);
+}
+
+static void rows_that_a_shard_refuses_later_are_kept(struct testbed *bed)
+{
     const char *clash = "ALTER TABLE items ADD CONSTRAINT clash CHECK (n <> 0) NOT VALID";
 
     kill_at(bed, "b", LOAD);
@@ -190,25 +196,33 @@ static void rows_that_a_shard_refuses_later_are_kept(void **state)
     assert_contains(shardctl_ok(bed, "resume")->out, "No change is open");
 }
 
-static void staged_rows_that_are_gone_are_not_passed_over(void **state)
+static void staged_rows_that_are_gone_are_not_passed_over(struct testbed *bed)
 {
-    (void)state;
-    struct testbed *bed = gated(NULL);
-
     kill_at(bed, "b", LOAD);
     run_sql(on(bed, "b"), "DELETE FROM shardring.staged");
     assert_contains(shardctl_fails(bed, "resume")->err, "no longer has its rows");
 }
 
+static void interrupted_writes_reach_every_shard_or_none(void **state)
+{
+    (void)state;
+    struct testbed *bed = gated(NULL);
+
+    a_lost_connection_leaves_all_or_none(bed);
+    empty_items(bed);
+    shardctl_ok(bed, "sql", "--reference", "DELETE FROM tags");
+    a_killed_write_is_finished_once_or_undone(bed);
+    empty_items(bed);
+    rows_that_a_shard_refuses_later_are_kept(bed);
+    run_sql(on(bed, "b"), "ALTER TABLE items DROP CONSTRAINT clash");
+    staged_rows_that_are_gone_are_not_passed_over(bed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(a_lost_connection_leaves_all_or_none),
-        TEST(a_killed_write_is_finished_once_or_undone),
-        TEST(a_server_that_crashes_between_the_commits_gets_its_rows),
-        TEST(shards_that_outlive_a_lost_one_all_get_the_write),
-        TEST(rows_that_a_shard_refuses_later_are_kept),
-        TEST(staged_rows_that_are_gone_are_not_passed_over),
+        TEST(interrupted_writes_reach_every_shard_or_none),
+        TEST(writes_outlive_a_server),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "migrations/cluster/each_shard.h"
-#include "tests/support/cluster/testbed.h"
+#include "tests/support/cluster/mover.h"
 #include "tests/support/link.h"
 #include "tests/support/pooler.h"
 
@@ -71,10 +71,9 @@ static const char *impatient(void)
     return path;
 }
 
-static void locks_are_let_go_during_a_silence_and_the_work_is_done_after_it(void **state)
+static void
+locks_are_let_go_during_a_silence_and_the_work_is_done_after_it(const struct stage stage)
 {
-    (void)state;
-    const struct stage stage = two_shards();
     struct process *run = held_at_gate(
         &stage, stage.b, LIST("ddl", "ALTER TABLE items ADD x int; SELECT gate()"), NULL);
 
@@ -116,10 +115,58 @@ static void locks_are_let_go_during_a_silence_and_the_work_is_done_after_it(void
     assert_int_equal(total(&stage, "SELECT sum(n) FROM items"), 40);
 }
 
-static void a_wait_lasts_as_long_as_the_server_works(void **state)
+static void verify_that_lost_the_reference_lock_reports_no_difference(const struct stage stage)
+{
+    PGconn *writer = database_connect(testbed_shard(stage.bed, "b"), AS_SUPERUSER);
+
+    run_sql(stage.a, "BEGIN; SELECT shardring.reference_enter()");
+    struct process *run = shardctl_start(stage.bed, "verify");
+    await_true(stage.a, "SELECT true FROM pg_locks WHERE NOT granted AND locktype = 'advisory'");
+
+    /* Shard a has been read, and b not yet, when a write gets the lock. */
+    run_sql(writer, "BEGIN; SET LOCAL session_replication_role = replica;"
+                    "SET LOCAL shardring.mover = on; LOCK tags; INSERT INTO tags VALUES (1)");
+    run_sql(stage.a, "COMMIT");
+    await_true(stage.b,
+               "SELECT true FROM pg_locks WHERE NOT granted AND relation = 'tags'::regclass");
+    await_true(stage.a,
+               "SELECT true FROM pg_stat_activity WHERE datname = current_database()"
+               " AND application_name ~ '^shardctl,' AND state = 'idle' AND query !~ 'enter\\('");
+    process_signal(run, SIGSTOP);
+    run_sql(stage.a, "SELECT shardring.reference_enter()");
+    run_sql(writer, "COMMIT");
+    process_signal(run, SIGCONT);
+    assert_contains(process_expect(run, 1)->err, "shard \"a\" did not hear from shardctl");
+    assert_lacks(run->out, "differs");
+}
+
+/* A move needs four connections on its source, so none is left for a probe. */
+static void probes_make_room_on_a_full_server(void **state)
 {
     (void)state;
-    const struct stage stage = two_shards();
+    struct testbed *bed = testbed_new();
+    struct database *a = testbed_shard(bed, "a");
+
+    testbed_found(bed, "CREATE TABLE items (id int PRIMARY KEY);"
+                       "INSERT INTO items SELECT generate_series(1, 20)");
+    shardctl_ok(bed, "table", "add", "items", "--key", "id");
+
+    struct mover *mover = mover_add(bed, "b", "cut-over");
+    await_true(as_superuser(a),
+               "SELECT true FROM pg_stat_activity WHERE datname = current_database()"
+               " AND application_name ~ '^shardctl probe' LIMIT 1");
+    run_sql(as_superuser(a), "ALTER DATABASE %s CONNECTION LIMIT %s", a->name,
+            query_text(
+                as_superuser(a),
+                "SELECT count(*) + 1 FROM pg_stat_activity WHERE datname = current_database()"
+                " AND backend_type = 'client backend' AND application_name !~ 'probe|watchdog'"));
+    mover_finish(mover);
+    run_sql(as_superuser(a), "ALTER DATABASE %s CONNECTION LIMIT -1", a->name);
+    assert_int_equal(testbed_assert_placed(bed, "items", "id"), 20);
+}
+
+static void a_wait_lasts_as_long_as_the_server_works(const struct stage stage)
+{
     struct config *config = config_load(impatient(), NULL);
     struct cluster *cluster =
         cluster_open(stage.bed->catalog, config, ACCESS_OPERATE, (struct observer){0}, NULL);
@@ -149,10 +196,9 @@ static void a_wait_lasts_as_long_as_the_server_works(void **state)
     config_free(config);
 }
 
-static void a_dead_operator_does_not_keep_the_next_out(void **state)
+static void a_dead_operator_does_not_keep_the_next_out(const struct stage stage)
 {
-    (void)state;
-    const struct stage stage = two_shards();
+    const int64_t before = total(&stage, "SELECT sum(n) FROM items");
     struct process *run =
         held_at_gate(&stage, stage.b, LIST("sql", "--all", "UPDATE items SET n = n + 1"), NULL);
 
@@ -164,13 +210,12 @@ static void a_dead_operator_does_not_keep_the_next_out(void **state)
     for (int64_t deadline = test_deadline();
          shardctl_run(stage.bed, "--config", impatient(), "resume")->status != 0;)
         test_wait(deadline, "the operator's lock");
-    assert_int_equal(total(&stage, "SELECT sum(n) FROM items"), 20);
+    assert_int_equal(total(&stage, "SELECT sum(n) FROM items"), before + 20);
+    link_thaw(stage.link);
 }
 
-static void a_wait_for_itself_is_refused_and_errors_name_their_object(void **state)
+static void a_wait_for_itself_is_refused_and_errors_name_their_object(const struct stage stage)
 {
-    (void)state;
-    const struct stage stage = two_shards();
     static const char alter[] = "ALTER ROLE CURRENT_USER SET work_mem = '5MB'";
 
     assert_contains(shardctl_fails(stage.bed, "ddl", alter)->err, "once on each server");
@@ -188,6 +233,18 @@ static void a_wait_for_itself_is_refused_and_errors_name_their_object(void **sta
     assert_lacks(said, "inline_code_block");
     assert_contains(shardctl_fails(stage.bed, "ddl", "CREATE UNIQUE INDEX one ON items (n)")->err,
                     "schema \"public\", table \"items\", constraint \"one\"");
+}
+
+static void waits_end_and_locks_are_let_go_whoever_goes_silent(void **state)
+{
+    (void)state;
+    const struct stage stage = two_shards();
+
+    a_wait_for_itself_is_refused_and_errors_name_their_object(stage);
+    locks_are_let_go_during_a_silence_and_the_work_is_done_after_it(stage);
+    a_dead_operator_does_not_keep_the_next_out(stage);
+    verify_that_lost_the_reference_lock_reports_no_difference(stage);
+    a_wait_lasts_as_long_as_the_server_works(stage);
 }
 
 /* In session mode, PgBouncer makes up the process id as Neon does, and shares nothing. */
@@ -301,10 +358,8 @@ static void every_command_ends_and_names_the_silent_shard(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(locks_are_let_go_during_a_silence_and_the_work_is_done_after_it),
-        TEST(a_wait_lasts_as_long_as_the_server_works),
-        TEST(a_dead_operator_does_not_keep_the_next_out),
-        TEST(a_wait_for_itself_is_refused_and_errors_name_their_object),
+        TEST(probes_make_room_on_a_full_server),
+        TEST(waits_end_and_locks_are_let_go_whoever_goes_silent),
         TEST(proxies_and_the_databases_time_limits_do_not_stop_it),
         TEST(shards_are_logged_in_to_at_once),
         TEST(every_command_ends_and_names_the_silent_shard),

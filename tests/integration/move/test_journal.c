@@ -230,7 +230,7 @@ static void change_keeps_its_limits(void **state)
     mover_kill(mover_start(bed, LIST("remove", "b", "max_pause", "4320ms"), "copy"));
     run_sql(as_superuser(b), "ALTER DATABASE %s SET log_statement = 'all'", b->name);
     shardctl_ok(bed, "resume");
-    assert_contains(server_log(b->server), "patience = 3456");
+    assert_contains(server_log(b->server), "1397902922, 3456");
 }
 
 static void assert_refused_as_damaged(struct testbed *bed, struct database *shard,

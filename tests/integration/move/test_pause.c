@@ -97,10 +97,27 @@ static void routed_transactions_outwait_their_lock_timeout_for_a_guard(void **st
     testbed_found(bed, orders);
     const struct load load = load_start(
         a, "SET LOCAL lock_timeout = 150; PERFORM shardring.enter(shardring.token(1::int8), 1)",
-        0.5);
+        0.4);
 
     shardctl_ok(bed, "table", "add", "orders", "--key", "owner", "--max-pause", "10s");
     assert_false(query_bool(as_superuser(a), "SELECT shardring.is_pausing()"));
+    shardctl_ok(bed, "ddl", "ALTER TABLE orders ADD note text", "--max-pause", "10s");
+    assert_false(query_bool(as_superuser(a), "SELECT shardring.is_pausing()"));
+    load_finish(&load);
+}
+
+/* The change can end only in a try that has not locked the turnstile. */
+static void slow_schema_change_does_not_keep_the_turnstile(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+
+    testbed_found(bed, orders);
+    const struct load load = load_start(testbed_shard(bed, "a"), "NULL", 0.1);
+
+    shardctl_ok(bed, "ddl",
+                "ALTER TABLE orders ADD note text; SELECT pg_sleep(1000) FROM pg_locks"
+                " WHERE pid = pg_backend_pid() AND relation = 'shardring.turnstile'::regclass");
     load_finish(&load);
 }
 
@@ -204,6 +221,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(too_short_a_pause_is_refused_with_a_value_that_works),
         TEST(routed_transactions_outwait_their_lock_timeout_for_a_guard),
+        TEST(slow_schema_change_does_not_keep_the_turnstile),
         TEST(timeouts_do_not_end_a_wait_at_the_turnstile_but_a_cancel_does),
         TEST(pause_ends_although_the_mover_is_suspended_in_a_large_last_round),
         TEST(schema_change_gives_way_before_a_deadlock_or_a_roles_timeout),

@@ -124,10 +124,8 @@ static void two_sources_move_side_by_side(void **state)
     assert_at_rest(bed);
 }
 
-static void second_operator_is_refused_until_the_first_loses_its_lock(void **state)
+static void second_operator_is_refused_until_the_first_loses_its_lock(struct split split)
 {
-    (void)state;
-    const struct split split = split_begin(NULL, plain_notes, "copy");
     const char *notes = moving_notes(&split, split.a);
 
     const struct process *refused =
@@ -147,10 +145,8 @@ static void second_operator_is_refused_until_the_first_loses_its_lock(void **sta
     assert_moved(&split, notes);
 }
 
-static void mover_that_was_away_does_not_revive_an_aborted_change(void **state)
+static void mover_that_was_away_does_not_revive_an_aborted_change(struct split split)
 {
-    (void)state;
-    const struct split split = split_begin(NULL, plain_notes, "verify");
     const char *notes = moving_notes(&split, split.a);
 
     mover_cut_off(split.mover);
@@ -164,12 +160,8 @@ static void mover_that_was_away_does_not_revive_an_aborted_change(void **state)
     assert_at_rest(split.bed);
 }
 
-static void close_that_reached_only_the_removed_shard_is_finished(void **state)
+static void close_that_reached_only_the_removed_shard_is_finished(struct split split)
 {
-    (void)state;
-    const struct split split = split_begin(NULL, plain_notes, "close");
-
-    mover_finish(split.mover);
     struct mover *mover = mover_start(split.bed, LIST("remove", "a"), "close");
     run_sql(as_superuser(split.b),
             "%s; CREATE TRIGGER gate AFTER UPDATE ON shardring.journal FOR EACH ROW"
@@ -184,6 +176,17 @@ static void close_that_reached_only_the_removed_shard_is_finished(void **state)
     assert_contains(shardctl_ok(split.bed, "resume")->out, "Done");
     assert_at_rest(split.bed);
     assert_int_equal(testbed_assert_placed(split.bed, "notes", "owner"), NOTES);
+}
+
+static void operators_take_over_from_each_other(void **state)
+{
+    (void)state;
+    struct split split = split_begin(NULL, plain_notes, "verify");
+
+    mover_that_was_away_does_not_revive_an_aborted_change(split);
+    split.mover = mover_add(split.bed, "b", "copy");
+    second_operator_is_refused_until_the_first_loses_its_lock(split);
+    close_that_reached_only_the_removed_shard_is_finished(split);
 }
 
 static void set_synchronous_standby(struct database *shard, const char *name)
@@ -281,9 +284,7 @@ int main(void)
         TEST(stopped_copy_says_how_far_it_is_and_goes_on_from_its_chunk),
         TEST(kept_source_is_purged_from_a_stale_catalog_and_history_tells),
         TEST(two_sources_move_side_by_side),
-        TEST(second_operator_is_refused_until_the_first_loses_its_lock),
-        TEST(mover_that_was_away_does_not_revive_an_aborted_change),
-        TEST(close_that_reached_only_the_removed_shard_is_finished),
+        TEST(operators_take_over_from_each_other),
         TEST(commit_in_flight_is_waited_for_before_the_source_is_believed),
         TEST(purge_waits_for_the_standbys_of_both_shards),
     };

@@ -108,10 +108,8 @@ static void write_that_is_open_across_any_step_ends_on_the_owner(void **state)
     assert_int_equal(count_moving_notes(&split, split.a), 0);
 }
 
-static void write_from_before_the_mark_is_waited_for(void **state)
+static void write_from_before_the_mark_is_waited_for(struct split split)
 {
-    (void)state;
-    const struct split split = split_begin(NULL, plain_notes, "mark");
     const int key = moving_key(&split, 0), prepared_key = moving_key(&split, key);
     PGconn *writer = as_application(split.a), *preparer = database_connect(split.a, AS_APPLICATION);
 
@@ -123,19 +121,17 @@ static void write_from_before_the_mark_is_waited_for(void **state)
     run_sql(writer, "COMMIT");
     await_standstill(&split, "prepared transaction 'late'");
     run_sql(preparer, "COMMIT PREPARED 'late'");
-    mover_finish(split.mover);
+    mover_await(split.mover);
 
     assert_string_equal(body_on(split.b, key), "new");
     assert_string_equal(body_on(split.b, prepared_key), "new");
 }
 
-static void cutover_gives_way_to_a_holder_and_names_it(void **state)
+static void cutover_gives_way_to_a_holder_and_names_it(struct split split)
 {
-    (void)state;
-    const struct split split = split_begin(NULL, plain_notes, "cut-over");
-    const int held_key = moving_key(&split, 0), other_key = moving_key(&split, held_key);
+    const int held_key = moving_key(&split, NOTES / 2), other_key = moving_key(&split, held_key);
     shardring *router = testbed_router(split.bed, NULL);
-    PGconn *holder = as_application(split.a);
+    PGconn *holder = database_connect(split.a, AS_APPLICATION);
 
     run_sql(holder, "BEGIN; %s", entry_for(&split, held_key));
     mover_release(split.mover, "settle");
@@ -154,10 +150,17 @@ static void cutover_gives_way_to_a_holder_and_names_it(void **state)
     assert_string_equal(body_on(split.b, other_key), "new");
 }
 
-static void old_snapshot_on_the_target_never_serves_a_moved_key(void **state)
+static void move_waits_for_open_transactions(void **state)
 {
     (void)state;
-    const struct split split = split_begin(NULL, plain_notes, "cut-over");
+    const struct split split = split_begin(NULL, plain_notes, "mark");
+
+    write_from_before_the_mark_is_waited_for(split);
+    cutover_gives_way_to_a_holder_and_names_it(split);
+}
+
+static void old_snapshot_on_the_target_never_serves_a_moved_key(struct split split)
+{
     const int key = moving_key(&split, 0);
     const char *stale_entry = entry_for(&split, key);
     PGconn *reader = as_application(split.b);
@@ -170,16 +173,14 @@ static void old_snapshot_on_the_target_never_serves_a_moved_key(void **state)
     assert_true(is_cut_over(&split));
     expect_sqlstate(reader, "SR001", "%s", stale_entry);
     run_sql(reader, "ROLLBACK");
-    mover_finish(split.mover);
+    mover_await(split.mover);
     run_sql(reader, "%s", stale_entry);
     assert_string_equal(body_on(split.b, key), "new");
 }
 
-static void router_that_slept_through_a_move_back_stays_off_the_armed_target(void **state)
+static void router_that_slept_through_a_move_back_stays_off_the_armed_target(struct split split)
 {
-    (void)state;
-    struct split split = split_begin(NULL, plain_notes, "purge");
-    const int key = moving_key(&split, 0);
+    const int key = moving_key(&split, NOTES / 2);
     shardring *sleeper = testbed_router(split.bed, testbed_copy_catalog(split.bed));
 
     mover_finish(split.mover);
@@ -191,6 +192,15 @@ static void router_that_slept_through_a_move_back_stays_off_the_armed_target(voi
     assert_string_equal(body_on(split.a, key), "new");
     mover_finish(split.mover);
     assert_string_equal(body_on(split.b, key), "new");
+}
+
+static void target_serves_nobody_too_early(void **state)
+{
+    (void)state;
+    const struct split split = split_begin(NULL, plain_notes, "cut-over");
+
+    old_snapshot_on_the_target_never_serves_a_moved_key(split);
+    router_that_slept_through_a_move_back_stays_off_the_armed_target(split);
 }
 
 static void old_shard_refuses_moved_keys_even_in_prepared_statements(void **state)
@@ -265,10 +275,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(write_that_is_open_across_any_step_ends_on_the_owner),
-        TEST(write_from_before_the_mark_is_waited_for),
-        TEST(cutover_gives_way_to_a_holder_and_names_it),
-        TEST(old_snapshot_on_the_target_never_serves_a_moved_key),
-        TEST(router_that_slept_through_a_move_back_stays_off_the_armed_target),
+        TEST(move_waits_for_open_transactions),
+        TEST(target_serves_nobody_too_early),
         TEST(old_shard_refuses_moved_keys_even_in_prepared_statements),
         TEST(plain_role_logs_its_cascades_but_cannot_touch_the_log),
     };

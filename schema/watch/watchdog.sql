@@ -1,21 +1,22 @@
--- Watches the open transaction of the backend shardring.watched until it ends, and ends it if the
--- application would suffer. It needs nothing from its client, which may be suspended or cut off.
+-- Ends the work of the backend shardring.watched if the application would suffer. It needs nothing
+-- from its client, which may be suspended or cut off. It runs while that backend has either of these:
 --
--- Others may wait for it for shardring.patience milliseconds in all, or without limit if that is 0.
--- Unless shardring.counts_work is on, only the time that the backend waits for locks is counted.
+-- A lease, whose end probe.sql puts in its session's name. After that, the backend is ended as soon
+-- as another waits for it, or else after shardring.dead_after milliseconds.
 --
+-- A pause: a transaction with the advisory lock (1397902922, n). Others may wait for it for n
+-- milliseconds in all, or without limit if n is 0. With 1397902923, only the time counts for which
+-- it waits for locks itself.
+--
+-- It sends an INFO when it starts, and when a pause begins or ends. The last has the verdict.
 -- It is no function of the shard, since it also watches the upgrade that installs those.
-SET client_connection_check_interval = 0;
 DO $$
 DECLARE
     watched     int := current_setting('shardring.watched');
-    patience    interval := nullif(current_setting('shardring.patience'), '0') || ' ms';
-    counts_work bool := current_setting('shardring.counts_work');
+    dead_after  interval := current_setting('shardring.dead_after') || ' ms';
     turnstile   oid := coalesce(to_regclass('shardring.turnstile')::oid, 0);
     map_table   oid := coalesce(to_regclass('shardring.cluster')::oid, 0);
     this_db     oid := (SELECT oid FROM pg_database WHERE datname = current_database());
-    its_id      text := (SELECT virtualxid FROM pg_locks
-                          WHERE (pid, locktype, mode) = (watched, 'virtualxid', 'ExclusiveLock'));
     -- The server's own timeouts. They are hidden where our role has its own.
     defaults    text[] := ARRAY(
         SELECT name || '=' || reset_val FROM pg_settings
@@ -23,31 +24,72 @@ DECLARE
            AND NOT EXISTS (SELECT FROM pg_db_role_setting s, unnest(setconfig) AS c
                             WHERE pg_get_userbyid(setrole) = session_user AND c ^@ (name || '=')));
 
-    moment      timestamptz := clock_timestamp();
+    moment      timestamptz;
     before      timestamptz;
     backend     record;
-    last_change timestamptz;
     locks       pg_locks[]; -- the backend's, and all that are waited for
-    awaited     pg_locks;   -- by the backend
     first_wait  timestamptz;
-    spent       interval := '0'; -- of the patience
-    silent      interval := '0'; -- how long the backend has been waiting for its client
+    lease       text;
+    expires     timestamptz;
+    awake       timestamptz := '-infinity'; -- since the server last stood still
+
+    -- Of the pause.
+    mark        pg_locks;
+    its_id      text;
+    patience    interval;
+    counts_work bool;
+    last_change timestamptz;
+    awaited     pg_locks;
+    spent       interval; -- of the patience
+    silent      interval; -- how long the backend has been waiting for its client
     holders     text;
     reason      text;
     timeout     text;
 BEGIN
     LOOP
+        PERFORM pg_sleep(CASE WHEN its_id IS NULL THEN 0.02 ELSE 0.004 END) WHERE moment IS NOT NULL;
+        COMMIT; -- so that nobody waits for this transaction, and the activity is read again
         before := moment;
         moment := clock_timestamp();
 
         -- The backend before its locks, so that one that is idle after a rollback is left alone.
-        PERFORM pg_stat_clear_snapshot();
-        SELECT coalesce(wait_event_type, '') AS waits_for, state_change,
+        SELECT pid, coalesce(wait_event_type, '') AS waits_for, state_change,
                wait_event = 'SyncRep' OR (state = 'active' AND query = 'COMMIT') AS commits
           INTO backend FROM pg_stat_get_activity(watched);
         locks := ARRAY(SELECT l FROM pg_locks l WHERE pid = watched OR NOT granted);
-        EXIT WHEN NOT EXISTS (SELECT FROM unnest(locks)
-                               WHERE (pid, virtualxid) = (watched, its_id));
+        mark := (SELECT l FROM unnest(locks) l
+                  WHERE (pid, locktype) = (watched, 'advisory')
+                    AND classid IN (1397902922, 1397902923) LIMIT 1);
+
+        -- A probe that shardctl has given up may live on beside the present one.
+        SELECT split_part(application_name, ' ', 4) INTO lease FROM pg_stat_get_activity(NULL)
+         WHERE application_name ~ ('^shardctl probe ' || watched || '( [0-9]{1,15})?$')
+           AND pg_get_userbyid(usesysid) = session_user
+         ORDER BY state_change DESC LIMIT 1;
+        IF FOUND THEN
+            expires := to_timestamp(nullif(lease, '')::float8 / 1000);
+        END IF;
+
+        IF before IS NULL OR mark.virtualtransaction IS DISTINCT FROM its_id THEN
+            RAISE INFO '%', json_build_object('reason', reason, 'timeout', timeout,
+                                              'holders', holders, 'mode', awaited.mode,
+                                              'relation', nullif(awaited.relation, turnstile)::regclass);
+            its_id := mark.virtualtransaction;
+            patience := nullif(mark.objid, 0) || ' ms';
+            counts_work := mark.classid = 1397902922;
+            SELECT '0', '0', NULL, NULL, NULL INTO spent, silent, holders, reason, timeout;
+            awaited := NULL;
+            -- A pause is watched to its end, even if shardctl closes this connection.
+            PERFORM set_config('client_connection_check_interval', '0', false)
+              WHERE its_id IS NOT NULL;
+        END IF;
+        EXIT WHEN its_id IS NULL AND (expires IS NULL OR backend.pid IS NULL);
+
+        -- A server that stood still, or whose clock was set, could not hear from shardctl.
+        IF moment - before > '1 s' THEN
+            awake := moment;
+        END IF;
+        CONTINUE WHEN its_id IS NULL AND moment < expires;
 
         -- Only operators wait for the map's table. OFFSET keeps the costly test for the last.
         SELECT since INTO first_wait
@@ -55,6 +97,14 @@ BEGIN
                  WHERE NOT granted AND relation IS DISTINCT FROM map_table
                  ORDER BY since OFFSET 0) AS waiter
          WHERE watched = ANY (pg_blocking_pids(pid)) LIMIT 1;
+
+        -- A commit is left alone: ended, it would succeed without its synchronous standby.
+        IF moment >= expires AND moment > awake + '0.4 s' AND backend.commits IS NOT TRUE
+           AND (first_wait IS NOT NULL OR moment - expires > dead_after) THEN
+            PERFORM pg_terminate_backend(watched);
+        END IF;
+        CONTINUE WHEN its_id IS NULL;
+
         silent := CASE WHEN backend.waits_for = 'Client' AND backend.state_change = last_change
                        THEN silent + (moment - before) ELSE '0' END;
         last_change := backend.state_change;
@@ -117,7 +167,6 @@ BEGIN
             reason := CASE WHEN timeout IS NOT NULL THEN 'timeout' END;
         END IF;
 
-        -- A commit is left alone: cancelled, it would succeed without its synchronous standby.
         -- A backend that waits for its client, to read or to write, does not obey a cancel.
         IF reason IS NOT NULL AND backend.commits IS NOT TRUE THEN
             IF backend.waits_for = 'Client' THEN
@@ -126,14 +175,5 @@ BEGIN
                 PERFORM pg_cancel_backend(watched);
             END IF;
         END IF;
-
-        -- Tells schema/shard/is_watched.sql that the watch has begun.
-        PERFORM pg_advisory_xact_lock_shared(1397902922, watched), pg_sleep(0.004);
     END LOOP;
-
-    PERFORM set_config('shardring.verdict',
-                       ARRAY[reason, timeout, holders, awaited.relation::regclass::text,
-                             awaited.mode]::text, true);
-END $$;
-SELECT verdict[1], verdict[2], verdict[3], verdict[4], verdict[5]
-  FROM CAST(current_setting('shardring.verdict') AS text[]) AS verdict;
+END $$
