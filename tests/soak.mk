@@ -3,6 +3,8 @@
 SEED  ?= 1
 COUNT ?= 100
 
+SOAK_TESTS = $(patsubst tests/%.c,%,$(shell grep -l '"SOAK"' $(TEST_SOURCES)))
+
 .PHONY: soak model
 
 model:
@@ -11,4 +13,4 @@ model:
 
 soak:
 	@SOAK=1 SEED='$(SEED)' COUNT='$(COUNT)' TIME_LIMIT="$${TIME_LIMIT:-0}" \
-	    $(MAKE) test TESTS='$(or $(TESTS),crash integration/move/test_whole integration/router/test_no_memory integration/release/test_upgrade_stopped)'
+	    $(MAKE) test TESTS='$(or $(TESTS),$(SOAK_TESTS))'
