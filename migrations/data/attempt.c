@@ -94,13 +94,27 @@ bool attempt_read_records(void *context, shardring_error **error)
     return work_on_parts(write, read_record, error) && connected == write->count;
 }
 
+bool attempt_rule_out(struct write *write, shardring_error **error)
+{
+    struct cluster *cluster = write->cluster;
+
+    /* The first shard commits first, so it is the only one that must answer. */
+    for (size_t i = 0; i < write->count; i++)
+        write->parts[i].session = cluster_session(cluster, write->parts[i].shard, i ? NULL : error);
+    return write->parts[0].session && journal_write(cluster, write->change, false, error) &&
+           work_on_parts(write, read_record, error) &&
+           (!write->decided ||
+            fail(error, SHARDRING_MISUSE, "another operator has committed the change"));
+}
+
 bool attempt_store_record(const struct write *write, const struct write_part *part,
                           const char *record, shardring_error **error)
 {
     return session_run(part->session, sql_data_store_record,
-                       PARAMS(write->id_text, part->record, record), error) &&
+                       PARAMS(write->id_text, part->record, record, write->decided ? "t" : "f"),
+                       error) &&
            (session_affected(part->session) == 1 ||
-            fail(error, SHARDRING_SQL, "shard \"%s\" has no record of the change", part->shard));
+            fail(error, SHARDRING_SQL, "the change is not running on shard \"%s\"", part->shard));
 }
 
 bool attempt_apply_settings(const struct write *write, struct session *session,
@@ -190,8 +204,11 @@ static bool close_part(struct write *write, struct write_part *part, shardring_e
     if (!part->open)
         return true;
     session_rollback(part->session);
-    if (part->session->connection && !attempt_restore_settings(part->session, NULL))
-        session_lose(part->session, NULL);
+    /* A watchdog's last cancel may meet the first try. */
+    for (int tries = 0; tries < 2 && part->session->connection; tries++)
+        if (attempt_restore_settings(part->session, NULL))
+            return true;
+    session_lose(part->session, NULL);
     return true;
 }
 

@@ -12,6 +12,11 @@ MUST_CHECK bool attempt_transact(struct write *write, shardring_error **error);
 /* The same on one shard, with `set_aside` as the work. */
 MUST_CHECK bool attempt_set_aside(struct write *write, struct write_part *part,
                                   shardring_error **error);
+/*
+ * Stores that the change is aborting, after which no attempt can commit, and fails if one has.
+ * That may be another operator's, who came while this one had lost its sessions.
+ */
+MUST_CHECK bool attempt_rule_out(struct write *write, shardring_error **error);
 
 /* For the kinds of work. */
 

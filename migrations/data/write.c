@@ -71,23 +71,24 @@ static void discard(const struct write *write)
                               NULL);
 }
 
-/* No shard can still get a record. Unless the write is reversible, none has one. */
+/* As far as this operator knows, no shard has a record, or else the write is reversible. */
 static bool undo(struct write *write, shardring_error **error)
 {
     struct cluster *cluster = write->cluster;
     struct change *change = write->change;
+    const bool changes_map = write->work && write->work->changes_map;
 
     change_set_state(change, CHANGE_ABORTING);
-    if (write->decided && !(journal_record(cluster, change, error) &&
-                            cluster_retry(cluster, write->work->reverse, write, error)))
+    if (!changes_map)
+        cluster->observer.stop = NULL; /* an interrupt may be why it is undone */
+    if (write->decided ? !(journal_record(cluster, change, error) &&
+                           cluster_retry(cluster, write->work->reverse, write, error))
+                       : !attempt_rule_out(write, error))
         return false;
-    if (write->work && write->work->changes_map)
+    if (changes_map)
         return close_and_publish(cluster, change, CHANGE_ABORTED, error);
 
-    cluster->observer.stop = NULL; /* an interrupt may be why it is undone */
-    /* A shard that stays down learns of the abort from the others. */
-    for (size_t i = 0; i < write->count; i++)
-        (void)cluster_session(cluster, write->parts[i].shard, NULL);
+    /* A shard that is down learns of the abort from the others. */
     change_set_state(change, CHANGE_ABORTED);
     if (!cluster_any(cluster, error) || !journal_write(cluster, change, false, error)) {
         change_set_state(change, CHANGE_ABORTING);
@@ -99,8 +100,15 @@ static bool undo(struct write *write, shardring_error **error)
 
 static bool fail_and_undo(struct write *write, shardring_error *cause, shardring_error **error)
 {
+    shardring_error *obstacle = NULL;
+
     change_set_error(write->change, cause, NULL);
-    undo(write, NULL);
+    /* What another operator has done meanwhile matters more than why this one failed. */
+    if (!undo(write, &obstacle) && shardring_error_code(obstacle) == SHARDRING_MISUSE) {
+        shardring_error_free(cause);
+        return error_pass(error, obstacle);
+    }
+    shardring_error_free(obstacle);
     return error_pass(error, cause);
 }
 

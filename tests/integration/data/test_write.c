@@ -137,6 +137,51 @@ static void a_killed_write_is_finished_once_or_undone(struct testbed *bed)
     assert_int_equal(total(bed, "SELECT count(*) FROM tags"), 2 * ROWS);
 }
 
+/* Returns a backfill that is suspended before its commits, and has lost all its sessions. */
+static struct process *away_in_a_backfill(struct testbed *bed)
+{
+    PGconn *superuser = as_superuser(testbed_shard(bed, "a"));
+    const char *no_lease = text_of("%s/shardring.ini", scratch_directory());
+
+    file_write(no_lease, "[move]\nmax_pause = 0\n");
+    run_sql(on(bed, "a"), "BEGIN; LOCK items");
+    struct process *run =
+        shardctl_launch(bed, (struct launch){.arguments = LIST("--config", no_lease, "sql", "--all",
+                                                               "UPDATE items SET n = n + 1")});
+    await_true(superuser, "SELECT true FROM pg_locks"
+                          " WHERE relation = 'items'::regclass AND NOT granted");
+    process_signal(run, SIGSTOP);
+    run_sql(superuser, "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity"
+                       " WHERE application_name ^@ 'shardctl'");
+    run_sql(on(bed, "a"), "COMMIT");
+    return run;
+}
+
+static void an_operator_that_was_away_does_not_undo_what_another_committed(struct testbed *bed)
+{
+    const char *other = text_of("%s/other.db", scratch_directory());
+    const char *const *resume = LIST("--catalog", other, "resume");
+
+    shardctl_ok(bed, "--catalog", other, "join", testbed_dsn(bed, "b"));
+    for (int done = 0; done <= 1; done++) {
+        const int64_t sum = total(bed, "SELECT coalesce(sum(n), 0) FROM items");
+        struct process *away = away_in_a_backfill(bed);
+
+        if (done)
+            process_expect(shardctl_launch(bed, (struct launch){.arguments = resume}), 0);
+        else
+            kill_at(bed, "b", resume);
+        process_signal(away, SIGCONT);
+        process_expect(away, 1);
+        shardctl_ok(bed, "resume");
+        assert_items(bed, ROWS, sum + ROWS);
+        assert_int_equal(total(bed, "SELECT (entry ->> 'state' = 'done')::int"
+                                    " FROM shardring.journal ORDER BY id DESC LIMIT 1"),
+                         2);
+        assert_contains(away->err, "another operator");
+    }
+}
+
 static void a_server_that_crashes_between_the_commits_gets_its_rows(struct testbed *bed,
                                                                     struct server *server)
 {
@@ -212,6 +257,7 @@ static void interrupted_writes_reach_every_shard_or_none(void **state)
     empty_items(bed);
     shardctl_ok(bed, "sql", "--reference", "DELETE FROM tags");
     a_killed_write_is_finished_once_or_undone(bed);
+    an_operator_that_was_away_does_not_undo_what_another_committed(bed);
     empty_items(bed);
     rows_that_a_shard_refuses_later_are_kept(bed);
     run_sql(on(bed, "b"), "ALTER TABLE items DROP CONSTRAINT clash");
