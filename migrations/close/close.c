@@ -14,6 +14,7 @@ struct closing {
     struct change *change;
     struct map *map;    /* the final one */
     const char *locked; /* the shard on which reference writes are held off, or NULL */
+    const char *first;  /* the same, also while the lock is lost */
 };
 
 static bool ring_agrees(const struct map *map, const struct pin *pin)
@@ -87,7 +88,7 @@ static bool lock_reference_writes(struct closing *closing, shardring_error **err
     struct session *first = cluster_any(cluster, error);
     if (!first || !reference_hold(first, error))
         return false;
-    closing->locked = map_shard(cluster->map, first->shard)->name;
+    closing->first = closing->locked = map_shard(cluster->map, first->shard)->name;
     return reference_finish(cluster, error);
 }
 
@@ -143,11 +144,28 @@ static bool prepare_leaving(void *context, shardring_error **error)
     return done;
 }
 
+/* A first shard that leaves must keep the lock until it has the final map. It may have lost it. */
+static bool renew_reference_lock(struct closing *closing, shardring_error **error)
+{
+    if (!closing->first || map_shard(closing->map, closing->first))
+        return true;
+
+    struct session *first = cluster_session(closing->cluster, closing->first, error);
+    if (!first || !session_run(first, "SELECT shardring.revision()", NULL, error))
+        return false;
+    if (result_integer(first->result, 0, 0) >= closing->map->revision)
+        return true;
+    unlock_reference_writes(closing);
+    return lock_reference_writes(closing, error);
+}
+
 static bool tell_leaving_shards(void *context, shardring_error **error)
 {
-    const struct closing *closing = context;
+    struct closing *closing = context;
     struct cluster *cluster = closing->cluster;
 
+    if (!renew_reference_lock(closing, error))
+        return false;
     for (size_t i = 0; i < cluster->map->shard_count; i++) {
         const char *name = cluster->map->shards[i].name;
 
@@ -216,7 +234,7 @@ bool close_and_publish(struct cluster *cluster, struct change *change, enum chan
 
     const enum change_state before = change->state;
     const bool complete = before == CHANGE_RUNNING && state == CHANGE_DONE;
-    struct closing closing = {cluster, change, final_map(cluster->map, change, complete), NULL};
+    struct closing closing = {cluster, change, .map = final_map(cluster->map, change, complete)};
 
     cluster_announce(cluster, "close", "recording the change on every shard");
     bool done = close_under_old_map(&closing, state, error);

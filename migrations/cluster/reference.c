@@ -119,8 +119,7 @@ bool reference_finish(struct cluster *cluster, shardring_error **error)
 
     for (size_t i = 0; done && i < lag.count; i++)
         done = catch_up(cluster, lag.ahead, lag.behind[i], error);
-    reference_release(first);
-    return done;
+    return reference_confirm(first, done, error);
 }
 
 bool reference_copy_standing(struct session *source, struct session *target,

@@ -285,10 +285,24 @@ static void half_spread_write_is_finished_before_a_shard_leaves(void **state)
     (void)state;
     struct testbed *bed = shop(LIST("b", "c"));
     struct mover *mover = mover_start(bed, LIST("remove", "a"), "close");
+    struct database *a = testbed_shard(bed, "a");
+    shardring *router = testbed_router(bed, NULL);
 
-    interrupt(bed, testbed_router(bed, NULL), "UPDATE plans SET n = 1");
-    assert_contains(mover_finish(mover), "finished a reference write on shard \"b\"");
+    interrupt(bed, router, "UPDATE plans SET n = 1");
+    run_sql(as_operator(a), "BEGIN; SELECT FROM shardring.journal FOR UPDATE");
+    mover_release(mover, NULL);
+    await_waiters(a, 1);
     assert_everywhere(bed, LIST("b", "c"), "SELECT sum(n) FROM plans", "3");
+
+    /* The mover loses the reference lock just before the shard has the final map. */
+    process_signal(mover->process, SIGSTOP);
+    run_sql(as_superuser(a), "SELECT pg_terminate_backend(pid, 20000) FROM pg_stat_activity"
+                             " WHERE datname = current_database() AND wait_event_type = 'Lock'");
+    run_sql(as_operator(a), "COMMIT");
+    interrupt(bed, router, "UPDATE plans SET n = 2");
+    process_signal(mover->process, SIGCONT);
+    assert_contains(mover_finish(mover), "finished a reference write on shard \"b\"");
+    assert_everywhere(bed, LIST("b", "c"), "SELECT sum(n) FROM plans", "6");
 }
 
 static void no_write_is_missed_while_shards_come_and_go(void **state)
