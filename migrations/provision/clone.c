@@ -162,7 +162,8 @@ static bool copy_tables(struct cluster *cluster, struct session *source, struct 
     session_rollback(source);
     session_rollback(target);
     watchdog_release(target);
-    return done;
+    /* The callers go on with this session, which connecting again would free. */
+    return done && (source->connection || session_lose(source, error));
 }
 
 /* Reference writes wait from before the copy until they know of the target, so it misses none. */

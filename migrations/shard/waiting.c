@@ -49,12 +49,15 @@ bool wait_for_writers(struct session *session, struct blocker_sink sink, shardri
            wait_out(session, sql_shard_prepared_now, sql_shard_prepared, sink, error);
 }
 
+/* One message, so that no round trip is made under the lock. The name is for the watchdog. */
 static bool try_ddl(const struct pause *pause, struct session *session, const char *sql,
                     shardring_error **error)
 {
     return pause_connect(pause, session, error) && session_run(session, "BEGIN", NULL, error) &&
            pause_begin(pause, session, COUNT_ALL, error) &&
-           session_runf(session, error, "SET LOCAL lock_timeout = %" PRId64 "; %s%s; COMMIT",
+           session_runf(session, error,
+                        "SET LOCAL lock_timeout = %" PRId64 "; %s%s;"
+                        " SET LOCAL application_name = 'shardctl commit'; COMMIT",
                         pause->lock_wait, pause_detour(pause), sql);
 }
 

@@ -31,6 +31,7 @@ DECLARE
     first_wait  timestamptz;
     lease       text;
     expires     timestamptz;
+    lapsed      bool;
     awake       timestamptz := '-infinity'; -- since the server last stood still
 
     -- Of the pause.
@@ -53,10 +54,14 @@ BEGIN
         moment := clock_timestamp();
 
         -- The backend before its locks, so that one that is idle after a rollback is left alone.
-        SELECT pid, coalesce(wait_event_type, '') AS waits_for, state_change,
-               wait_event = 'SyncRep' OR (state = 'active' AND query = 'COMMIT') AS commits
+        SELECT pid, coalesce(wait_event_type, '') AS waits_for, state_change
           INTO backend FROM pg_stat_get_activity(watched);
         locks := ARRAY(SELECT l FROM pg_locks l WHERE pid = watched OR NOT granted);
+        -- After a restart, the pid may be a stranger's. Ours has the mark of a shardctl.
+        IF NOT EXISTS (SELECT FROM unnest(locks)
+                        WHERE (pid, locktype, classid) = (watched, 'advisory', 1397902920)) THEN
+            backend.pid := NULL;
+        END IF;
         mark := (SELECT l FROM unnest(locks) l
                   WHERE (pid, locktype) = (watched, 'advisory')
                     AND classid IN (1397902922, 1397902923) LIMIT 1);
@@ -98,12 +103,9 @@ BEGIN
                  ORDER BY since OFFSET 0) AS waiter
          WHERE watched = ANY (pg_blocking_pids(pid)) LIMIT 1;
 
-        -- A commit is left alone: ended, it would succeed without its synchronous standby.
-        IF moment >= expires AND moment > awake + '0.4 s' AND backend.commits IS NOT TRUE
-           AND (first_wait IS NOT NULL OR moment - expires > dead_after) THEN
-            PERFORM pg_terminate_backend(watched);
-        END IF;
-        CONTINUE WHEN its_id IS NULL;
+        lapsed := moment >= expires AND moment > awake + '0.4 s'
+                  AND (first_wait IS NOT NULL OR moment - expires > dead_after);
+        CONTINUE WHEN its_id IS NULL AND lapsed IS NOT TRUE;
 
         silent := CASE WHEN backend.waits_for = 'Client' AND backend.state_change = last_change
                        THEN silent + (moment - before) ELSE '0' END;
@@ -168,12 +170,14 @@ BEGIN
         END IF;
 
         -- A backend that waits for its client, to read or to write, does not obey a cancel.
-        IF reason IS NOT NULL AND backend.commits IS NOT TRUE THEN
-            IF backend.waits_for = 'Client' THEN
-                PERFORM pg_terminate_backend(watched);
-            ELSE
-                PERFORM pg_cancel_backend(watched);
-            END IF;
+        -- A commit is left alone: ended, it would succeed without its synchronous standby.
+        IF lapsed OR (its_id IS NOT NULL AND reason IS NOT NULL) THEN
+            PERFORM pg_stat_clear_snapshot();
+            PERFORM CASE WHEN lapsed OR backend.waits_for = 'Client'
+                         THEN pg_terminate_backend(pid) ELSE pg_cancel_backend(pid) END
+               FROM pg_stat_get_activity(watched)
+              WHERE (wait_event = 'SyncRep' OR application_name = 'shardctl commit'
+                     OR (state = 'active' AND query = 'COMMIT')) IS NOT TRUE;
         END IF;
     END LOOP;
 END $$
