@@ -87,6 +87,30 @@ static void tell(struct pause *pause, const char *who)
 }
 
 /*
+ * A try waits too briefly for the server to cancel autovacuum, so wait longer, for a lock that
+ * stalls nobody. If that fails, the worker is waited for as any other holder is.
+ */
+static bool cancel_vacuums(struct pause *pause, struct session *session, const char *holders,
+                           shardring_error **error)
+{
+    if (!*holders)
+        return true;
+
+    enum { TABLE, STATEMENTS };
+    SCOPED_ARENA arena = {0};
+    SCOPED(error_clear) shardring_error *failure = NULL;
+    const PGresult *found =
+        session_rows(session, &arena, sql_shard_vacuums, PARAMS(holders), error);
+
+    if (PQntuples(found) == 0)
+        return found != NULL;
+    tell(pause, format(&arena, "autovacuum to leave %s on shard \"%s\"",
+                       PQgetvalue(found, 0, TABLE), session->shard));
+    return session_run(session, PQgetvalue(found, 0, STATEMENTS), NULL, &failure) ||
+           session->connection || error_repeat(error, failure);
+}
+
+/*
  * The age of another role's transaction is hidden, so watch how long the holders take to end. That
  * is also the wait that would have got the lock. Gives -1 on failure.
  */
@@ -206,10 +230,13 @@ static void adapt(struct pause *pause, const char *shard, const struct verdict *
 bool pause_rest(struct pause *pause, struct session *session, const struct verdict *verdict,
                 shardring_error **error)
 {
-    const int64_t waited = pause->lock_wait;
+    const int64_t start = clock_now(), waited = pause->lock_wait;
     const bool detoured = *pause_detour(pause);
-    const int64_t rested = await_holders(pause, session, verdict->holders, error);
 
+    if (!cancel_vacuums(pause, session, verdict->holders, error))
+        return false;
+
+    const int64_t rested = await_holders(pause, session, verdict->holders, error);
     if (rested < 0)
         return false;
     adapt(pause, session->shard, verdict, rested);
@@ -230,7 +257,7 @@ bool pause_rest(struct pause *pause, struct session *session, const struct verdi
     const int64_t rest = verdict->reason == VERDICT_NONE
                              ? smaller(3 * waited, QUIET_MS)
                              : smaller(patience(pause) * pause->misfits + waited, LONGEST_REST_MS);
-    return session_sleep(session->stop_check, rest - rested, error);
+    return session_sleep(session->stop_check, start + rest - clock_now(), error);
 }
 
 bool pause_may_go_on(const struct pause *pause, shardring_error **error)

@@ -50,7 +50,8 @@ MUST_CHECK bool pause_begin(const struct pause *pause, struct session *session,
 bool pause_gave_way(const shardring_error *failure, const struct verdict *verdict);
 /*
  * Waits for the transactions that were in the way of a try, and sets the next lock_wait by how long
- * they took. Tells the sink who they are, or which max_pause would be enough.
+ * they took. Tells the sink who they are, or which max_pause would be enough. An autovacuum worker
+ * is made to leave.
  */
 MUST_CHECK bool pause_rest(struct pause *pause, struct session *session,
                            const struct verdict *verdict, shardring_error **error);

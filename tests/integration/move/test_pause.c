@@ -216,6 +216,48 @@ static void schema_change_gives_way_before_a_deadlock_or_a_roles_timeout(void **
     assert_int_equal(PQnfields(query_rows(reader, "TABLE stop")), 2);
 }
 
+/* Returns once a worker has begun a vacuum of the relation that would take many minutes. */
+static void await_vacuum(struct database *database, const char *relation)
+{
+    await_true(as_superuser(database),
+               "SELECT true FROM pg_stat_progress_vacuum WHERE relid = (%s)", relation);
+}
+
+static void autovacuum_gives_way_on_a_partition_and_on_a_toast_table(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+    struct database *a =
+        testbed_use(bed, "a",
+                    database_new(server_new(NULL, "autovacuum = on\nautovacuum_naptime = 1\n"
+                                                  "autovacuum_vacuum_cost_delay = 100\n"
+                                                  "autovacuum_vacuum_cost_limit = 1\n"
+                                                  "autovacuum_vacuum_threshold = 2000000000\n"
+                                                  "autovacuum_vacuum_insert_threshold = -1\n"
+                                                  "autovacuum_analyze_threshold = 2000000000\n"
+                                                  "deadlock_timeout = 700")));
+
+    testbed_found(bed, "CREATE TABLE events (k int NOT NULL) PARTITION BY LIST (k);"
+                       "CREATE TABLE rest PARTITION OF events DEFAULT"
+                       "    WITH (autovacuum_vacuum_threshold = 1, fillfactor = 10);"
+                       "INSERT INTO events SELECT generate_series(1, 20000); DELETE FROM events;"
+                       "CREATE TABLE files (k int, body text)"
+                       "    WITH (toast.autovacuum_vacuum_threshold = 1, fillfactor = 50);"
+                       "ALTER TABLE files ALTER body SET STORAGE EXTERNAL;"
+                       "INSERT INTO files VALUES (1, repeat('x', 8000000)); DELETE FROM files;"
+                       "SELECT pg_stat_force_next_flush()");
+
+    await_vacuum(a, "'rest'::regclass");
+    assert_contains(shardctl_ok(bed, "table", "add", "events", "--key", "k")->err,
+                    "autovacuum to leave public.rest");
+
+    await_vacuum(a, "SELECT reltoastrelid FROM pg_class WHERE relname = 'files'");
+    assert_lacks(shardctl_ok(bed, "ddl", "ALTER TABLE files ALTER k TYPE bigint")->err,
+                 "--max-pause");
+    assert_true(query_bool(as_superuser(a), "SELECT reloptions = '{fillfactor=50}' FROM pg_class"
+                                            " WHERE relname = 'files'"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -225,6 +267,7 @@ int main(void)
         TEST(timeouts_do_not_end_a_wait_at_the_turnstile_but_a_cancel_does),
         TEST(pause_ends_although_the_mover_is_suspended_in_a_large_last_round),
         TEST(schema_change_gives_way_before_a_deadlock_or_a_roles_timeout),
+        TEST(autovacuum_gives_way_on_a_partition_and_on_a_toast_table),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
