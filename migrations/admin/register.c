@@ -95,20 +95,23 @@ static bool add_named(struct cluster *cluster, const char *name, enum table_role
 }
 
 /*
- * The map is published last, so that a table is never registered while its rows are wrong. If
- * shardctl is killed, the next try uses the guards that it left, or the next change drops them.
+ * The map is published last, so that a table is never registered while its rows are wrong or its
+ * guard is missing. If shardctl is killed, the next try uses the guards that it left, or the next
+ * change drops them.
  */
-static bool prepare_late(struct cluster *cluster, size_t known, struct findings *findings,
-                         shardring_error **error)
+static bool prepare(struct cluster *cluster, size_t known, struct findings *findings,
+                    shardring_error **error)
 {
-    if (!register_late(cluster, known, false, findings, error))
+    const bool is_late = cluster->map->shard_count > 1;
+
+    if (is_late && !register_late(cluster, known, false, findings, error))
         return false;
     if (cluster->access == ACCESS_READ || findings_count(findings, SEVERITY_PROBLEM) > 0)
         return true;
 
     /* Fitting a guard waits for the table's writers, so the second check sees all their rows. */
     const bool done = publish_guards(cluster, SHARDS_ALL, error) &&
-                      register_late(cluster, known, true, findings, error);
+                      (!is_late || register_late(cluster, known, true, findings, error));
     if (done && findings_count(findings, SEVERITY_PROBLEM) == 0)
         return true;
 
@@ -135,7 +138,7 @@ bool register_add(struct cluster *cluster, const char *const *names, size_t coun
         return true;
     if (role == TABLE_SHARDED && known == 0)
         preflight_explain(findings);
-    return cluster->map->shard_count == 1 || prepare_late(cluster, known, findings, error);
+    return prepare(cluster, known, findings, error);
 }
 
 bool register_remove(struct cluster *cluster, const char *const *names, size_t count,

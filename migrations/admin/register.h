@@ -6,7 +6,7 @@
 
 /*
  * Adds tables, named as SQL spells them, to the map in memory, and runs the preflight. `key` is for
- * sharded ones. On several shards, a cluster that is open for changes also has them guarded and
+ * sharded ones. A cluster that is open for changes also has them guarded, and on several shards
  * filled. They are not registered until register_commit.
  */
 MUST_CHECK bool register_add(struct cluster *cluster, const char *const *names, size_t count,

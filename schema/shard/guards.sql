@@ -1,8 +1,8 @@
 -- The statements that would make the guards match the registered tables, in order, each with the
 -- relation that it locks and what is wrong. With $2, only the trigger functions, which a new
 -- shard needs before its tables.
-WITH wanted(oid, name, function, definition) AS (
-    SELECT t.oid, 'shardring_' || lower(e.event), 'note_' || t.id,
+WITH wanted(oid, name, function, key, definition) AS (
+    SELECT t.oid, 'shardring_' || lower(e.event), 'note_' || t.id, t.key_number,
            format('AFTER %s ON %s FOR EACH ROW '
                   'WHEN (NOT shardring.is_mover() AND shardring.guard(%s))', e.event, t.name,
                   (SELECT string_agg(format(t.hash, format('%s.%I', r, t.key_column)), ', ')
@@ -12,20 +12,23 @@ WITH wanted(oid, name, function, definition) AS (
            AS e(event, rows)
      WHERE t.role = 'sharded' AND t.key_number IS NOT NULL
     UNION ALL
-    SELECT oid, 'shardring_reference', 'guard_reference',
+    SELECT oid, 'shardring_reference', 'guard_reference', 0,
            format('AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW '
                   'WHEN (shardring.is_split() AND NOT shardring.is_mover())', name)
       FROM registered WHERE role = 'reference' AND oid IS NOT NULL
     UNION ALL
-    SELECT oid, 'shardring_truncate', 'guard_reference',
+    SELECT oid, 'shardring_truncate', 'guard_reference', 0,
            format('BEFORE TRUNCATE ON %s WHEN (shardring.is_split())', oid::regclass)
       FROM part WHERE role = 'reference'
 ),
 function AS (
     SELECT oid, proname::text AS name FROM pg_proc WHERE pronamespace = 'shardring'::regnamespace
 ),
+-- A `table add` that did not finish may have left a guard on another key.
 fitted AS (
-    SELECT g.tgrelid AS oid, g.tgname::text AS name, f.name AS function, g.tgenabled, g.tgparentid
+    SELECT g.tgrelid AS oid, g.tgname::text AS name, f.name AS function, g.tgenabled, g.tgparentid,
+           (SELECT max(refobjsubid) FROM pg_depend
+             WHERE (classid, objid) = (g.tableoid, g.oid)) AS key
       FROM pg_trigger g JOIN function f ON f.oid = g.tgfoid
      WHERE f.name <> 'reference_require_signature'
 ),
@@ -56,7 +59,8 @@ statement(rank, relation, problem, text) AS (
                           string_agg(name, ', ' ORDER BY name)),
            string_agg(format('DROP TRIGGER %I ON %s', name, oid::regclass), '; ' ORDER BY name)
       FROM fitted
-     WHERE tgparentid = 0 AND (oid, name, function) NOT IN (SELECT oid, name, function FROM wanted)
+     WHERE tgparentid = 0
+       AND (oid, name, function, key) NOT IN (SELECT oid, name, function, key FROM wanted)
      GROUP BY oid
     UNION ALL
     SELECT 4, oid, format('%s lacks the trigger %s', oid::regclass,
@@ -64,7 +68,8 @@ statement(rank, relation, problem, text) AS (
            string_agg(format('CREATE TRIGGER %I %s EXECUTE FUNCTION shardring.%I(); '
                              'ALTER TABLE %s ENABLE ALWAYS TRIGGER %1$I', name, definition,
                              function, oid::regclass), '; ' ORDER BY name)
-      FROM wanted WHERE (oid, name, function) NOT IN (SELECT oid, name, function FROM fitted)
+      FROM wanted
+     WHERE (oid, name, function, key) NOT IN (SELECT oid, name, function, key FROM fitted)
      GROUP BY oid
     UNION ALL
     SELECT 5, f.oid, format('the trigger %s is disabled on %s', f.name, f.oid::regclass),

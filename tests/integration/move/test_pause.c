@@ -258,6 +258,32 @@ static void autovacuum_gives_way_on_a_partition_and_on_a_toast_table(void **stat
                                             " WHERE relname = 'files'"));
 }
 
+static void interrupted_table_add_registers_nothing_on_one_shard(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+    struct database *a = testbed_shard(bed, "a");
+
+    testbed_found(bed, "CREATE TABLE accounts (k int NOT NULL, owner int NOT NULL);"
+                       "CREATE TABLE events (k int NOT NULL)");
+    run_sql(as_application(a), "BEGIN; INSERT INTO events VALUES (1)");
+    struct process *add = shardctl_start(bed, "table", "add", "accounts", "events", "--key", "k");
+
+    process_await(add, "using public.events");
+    process_signal(add, SIGINT);
+    process_wait(add);
+    run_sql(as_application(a), "COMMIT");
+    assert_lacks(shardctl_ok(bed, "table", "list")->out, "events");
+
+    /* The guard that was left on accounts is for another key. */
+    shardctl_ok(bed, "table", "add", "accounts", "--key", "owner");
+    assert_contains(query_text(as_superuser(a), "SELECT pg_get_triggerdef(oid) FROM pg_trigger"
+                                                " WHERE tgrelid = 'accounts'::regclass"),
+                    "new.owner");
+    shardctl_ok(bed, "table", "add", "events", "--key", "k");
+    shardctl_ok(bed, "verify");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -268,6 +294,7 @@ int main(void)
         TEST(pause_ends_although_the_mover_is_suspended_in_a_large_last_round),
         TEST(schema_change_gives_way_before_a_deadlock_or_a_roles_timeout),
         TEST(autovacuum_gives_way_on_a_partition_and_on_a_toast_table),
+        TEST(interrupted_table_add_registers_nothing_on_one_shard),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
