@@ -18,6 +18,7 @@ static const struct check {
     bool finds_parted_rows;                       /* which --allow-parted-rows allows */
     bool tries;                                   /* its rows are attempts, for findings_try */
 } checks[] = {
+    {sql_check_watch_rights, .places = ON_DATABASE | ON_SHARD},
     {sql_check_database, .places = ON_DATABASE},
     {sql_check_try_server, .places = ON_DATABASE, .tries = true},
     {sql_check_tables, .places = ON_SHARD | ON_READY_SCHEMA},
@@ -49,14 +50,17 @@ bool checks_run(unsigned places, struct session *session, const struct check_inp
         const struct map *tables =
             input->new_tables && !check->needs_all_tables ? input->new_tables : input->map;
         const char *params[MOST_PARAMETERS + 1] = {0};
+        SCOPED(error_clear) shardring_error *failure = NULL;
 
         if (!(check->places & places))
             continue;
         for (size_t i = 0; i < MOST_PARAMETERS; i++)
             params[i] = values[check->parameters[i]];
-        done = (check->tries ? findings_try : findings_collect)(
-            findings, session, inspect(session, &arena, tables, check->sql, params, error),
-            check->finds_parted_rows ? input->parted : input->move, error);
+        done =
+            (check->tries ? findings_try : findings_collect)(
+                findings, session, inspect(session, &arena, tables, check->sql, params, &failure),
+                check->finds_parted_rows ? input->parted : input->move, &failure) ||
+            findings_excuse(findings, failure, error);
     }
     return done;
 }

@@ -12,6 +12,7 @@
 #pragma once
 
 #include "migrations/cluster/cluster.h"
+#include "migrations/placement/ring_diff.h"
 #include "migrations/shard/findings.h"
 
 enum check_place {
@@ -68,6 +69,12 @@ MUST_CHECK bool checks_compare(struct session *one, struct session *other, const
 
 /* Adds one shard's findings to those of all, and frees them. */
 void checks_merge(struct findings *all, struct findings *own);
+
+/* connections.c: the limits of each shard's database, role and server that are too low for a plan.
+ */
+
+MUST_CHECK bool connections_check(struct cluster *cluster, const struct ring_diff *plan,
+                                  struct findings *findings, shardring_error **error);
 
 /* new_shard.c: whether a database can become a shard. */
 

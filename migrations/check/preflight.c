@@ -143,10 +143,14 @@ bool preflight_plan(struct cluster *cluster, const struct preflight_plan *planne
     const struct map *map = cluster->map;
     const struct check_input input = {
         .map = map, .parted = planned->parted, .values[VALUE_FIRST_TABLE_ID] = "0"};
+    SCOPED(error_clear) shardring_error *uncounted = NULL;
 
     if (!check_shards(cluster, input, planned->target->ring, findings, error) ||
         !huge_rows_check(cluster, planned->plan, findings, error))
         return false;
+    if (!connections_check(cluster, planned->plan, findings, &uncounted) &&
+        !error_has_sqlstate(uncounted, "42501")) /* watch_rights.sql names what is missing */
+        return error_repeat(error, uncounted);
 
     for (uint32_t i = 0; i < map->shard_count; i++) {
         const struct shard *shard = &map->shards[i];
@@ -155,10 +159,9 @@ bool preflight_plan(struct cluster *cluster, const struct preflight_plan *planne
         if (shard_is_new(map, shard) && !new_shard_check(cluster, shard, findings, error))
             return false;
 
-        /* A table with a problem may not be readable, and that problem has been reported. */
         if (!check_unique_values(cluster, planned->plan, i, findings, &failure) &&
-            !(error_has_sqlstate(failure, "42") && findings_count(findings, SEVERITY_PROBLEM) > 0))
-            return error_repeat(error, failure);
+            !findings_excuse(findings, failure, error))
+            return false;
     }
     if (!map->ring)
         return true;

@@ -70,6 +70,13 @@ void findings_free(struct findings *findings)
     *findings = (struct findings){0};
 }
 
+bool findings_excuse(const struct findings *findings, const shardring_error *failure,
+                     shardring_error **error)
+{
+    return (error_has_sqlstate(failure, "42") && findings_count(findings, SEVERITY_PROBLEM) > 0) ||
+           error_repeat(error, failure);
+}
+
 static enum severity severity_named(const char *name, enum severity move)
 {
     return strcmp(name, "problem") == 0   ? SEVERITY_PROBLEM
@@ -106,11 +113,9 @@ bool findings_collect(struct findings *findings, struct session *session, const 
 
             /* If this role may not run the query, the finding is kept as it is. */
             if (!found && !error_has_sqlstate(failure, "42501")) {
-                /* A table with a problem may not be readable, and that has been reported. */
-                if (error_has_sqlstate(failure, "42") &&
-                    findings_count(findings, SEVERITY_PROBLEM) > 0)
+                if (findings_excuse(findings, failure, error))
                     continue;
-                return error_repeat(error, failure);
+                return false;
             }
             if (found && !*found)
                 continue;

@@ -32,6 +32,12 @@ void findings_add_error(struct findings *findings, enum severity severity,
                         const shardring_error *error, const char *shard);
 size_t findings_count(const struct findings *findings, enum severity severity);
 void findings_free(struct findings *findings);
+/*
+ * For a check that could not run. What has a problem may not be readable, so such a failure is
+ * passed over once a problem has been found. Any other is copied to `error`.
+ */
+MUST_CHECK bool findings_excuse(const struct findings *findings, const shardring_error *failure,
+                                shardring_error **error);
 
 /*
  * Adds a check's rows: severity, message, detail, hint, probe. A row with a probe counts only if

@@ -112,8 +112,8 @@ bool watchdog_connect(struct session *session, shardring_error **error)
     watches_make_room(session->watches, session->shard);
     return session_sleep(session->stop_check, ROOM_WAIT_MS, error) &&
            (log_in(session, error) ||
-            error_hint(error,
-                       "Raise the role's CONNECTION LIMIT, or the server's max_connections."));
+            error_hint(error, "Raise the CONNECTION LIMIT of the role or the database, or the "
+                              "server's max_connections."));
 }
 
 void watchdog_disconnect(struct session *session)

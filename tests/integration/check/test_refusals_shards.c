@@ -174,6 +174,58 @@ static void schema_that_the_operator_cannot_clone_is_refused(void **state)
                            {"citext is in another schema", NULL, "SET SCHEMA extras"}));
 }
 
+static void each_right_that_the_watchdog_lacks_is_named(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+    struct database *a = found_with_notes(bed, "CREATE TABLE tags (k int PRIMARY KEY)");
+    const struct cause *causes =
+        CAUSES({"EXECUTE on pg_cancel_backend", NULL, NULL},
+               {"EXECUTE on pg_terminate_backend", NULL, NULL},
+               {"SELECT on pg_stat_activity", NULL, NULL}, {"SELECT on pg_locks", NULL, NULL});
+
+    run_sql(as_superuser(a),
+            "REVOKE EXECUTE ON FUNCTION pg_terminate_backend, pg_cancel_backend FROM PUBLIC;"
+            "REVOKE SELECT ON pg_stat_activity, pg_locks FROM PUBLIC");
+    expect_problems(findings_of(1, bed, "check"), causes);
+    expect_problems(findings_of(1, bed, "table", "add", "tags", "--key", "k"), causes);
+
+    json_t *findings = findings_of(1, bed, "add", "b", testbed_dsn(bed, "b"));
+    expect_problems(findings, causes);
+    follow_hints(as_superuser(a), findings);
+    testbed_add(bed, "b");
+}
+
+static void too_few_connections_are_refused_with_a_number_that_works(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+    struct server *server = server_new(NULL, "max_connections = 11");
+    struct database *a = testbed_use(bed, "a", database_new(server));
+    struct database *b = testbed_use(bed, "b", database_new(server));
+
+    found_with_notes(bed, "");
+    PGconn *admin = as_superuser(a), *spare = database_connect(a, AS_SUPERUSER);
+
+    /* This test has three sessions on a, one of them as the operator. */
+    await_true(admin, "SELECT count(*) = 3 FROM pg_stat_activity WHERE usename IS NOT NULL"
+                      " AND backend_type = 'client backend'");
+    run_sql(admin, "ALTER DATABASE %s CONNECTION LIMIT 6", a->name);
+    run_sql(admin, "ALTER ROLE " OPERATOR_USER " CONNECTION LIMIT 7");
+    json_t *findings = findings_of(1, bed, "add", "b", b->dsn, "--dry-run");
+    expect_problems(findings, CAUSES({"database", "needs 4, and 3 are left", "LIMIT 7"},
+                                     {"role", "needs 7, and 6 are left", "LIMIT 8"},
+                                     {"server", "needs 7, and 5 are left", "max_connections"}));
+
+    run_sql(admin, "ALTER DATABASE %s CONNECTION LIMIT 5", a->name);
+    run_sql(admin, "ALTER ROLE " OPERATOR_USER " CONNECTION LIMIT 7");
+    test_release(spare);
+    test_release(as_operator(a));
+    await_true(admin, "SELECT count(*) = 1 FROM pg_stat_activity"
+                      " WHERE backend_type = 'client backend'");
+    testbed_add(bed, "b");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -184,6 +236,8 @@ int main(void)
         TEST(every_difference_of_a_ready_made_schema_is_listed),
         TEST(hints_equip_a_bare_server),
         TEST(schema_that_the_operator_cannot_clone_is_refused),
+        TEST(each_right_that_the_watchdog_lacks_is_named),
+        TEST(too_few_connections_are_refused_with_a_number_that_works),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
