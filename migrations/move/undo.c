@@ -80,7 +80,7 @@ bool undo_move(struct move *move, shardring_error **error)
 {
     SCOPED(error_clear) shardring_error *absence = NULL;
 
-    progress_announce(move, "undo", "taking the move back");
+    progress_announce(move, "undo", "taking the move back, unless it is cut over");
     const bool reached = reach_target(move, &absence);
     return undo_both(move, reached, absence, error);
 }

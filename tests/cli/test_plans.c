@@ -101,6 +101,11 @@ static void markup_and_control_characters_stay_text(void **state)
     assert_contains(page_in(bed), "&#60;script&#62;");
     for (const char *const *part = LIST("\033", "<script", "<b>&'", "http", "src="); *part; part++)
         assert_lacks(page_in(bed), *part);
+
+    /* libpq indents its later lines in the same way. */
+    assert_contains(
+        shardctl_fails(bed, "ddl", "DO $$BEGIN RAISE USING detail = E'a\\n\\tb'; END$$")->err,
+        "a\n         b");
 }
 
 static void refused_plan_has_a_page_with_its_problems(struct testbed *bed)

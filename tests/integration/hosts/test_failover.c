@@ -193,7 +193,8 @@ static void failover_that_lost_a_cutover_is_reported_and_deletes_nothing(void **
     assert_contains(warning, "claims tokens");
     assert_contains(warning, "shardctl verify");
     assert_contains(shardctl_fails(split.bed, "resume")->err, "forgotten its cutover");
-    assert_contains(shardctl_ok(split.bed, "abort")->out, "finished, as it had been cut over");
+    assert_contains(shardctl_ok(split.bed, "abort")->out,
+                    "finished, as it had been cut over\nToo late to abort");
     assert_string_equal(body_on(split.b, key), "new");
 }
 

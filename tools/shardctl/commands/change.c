@@ -37,6 +37,17 @@ bool confirm(struct invocation *invocation)
            fail(&invocation->error, SHARDRING_MISUSE, "cancelled; nothing was changed");
 }
 
+static const char *ending_of(const struct change *change)
+{
+    size_t moved = 0;
+
+    for (size_t i = 0; i < change->move_count; i++)
+        moved += change->moves[i].outcome == MOVE_MOVED;
+    return change->state == CHANGE_DONE               ? "Done"
+           : moved > 0 && moved == change->move_count ? "Too late to abort"
+                                                      : "Aborted";
+}
+
 static void print_outcome(struct invocation *invocation, struct change *change)
 {
     const char *command = change->command;
@@ -60,9 +71,8 @@ static void print_outcome(struct invocation *invocation, struct change *change)
                    "Done: %s. Next, register its tables: shardctl table add TABLE... --key COLUMN",
                    command);
     else
-        print_line(stdout, "%s: %s. %s moved; the cluster has %s at epoch %s.",
-                   change->state == CHANGE_DONE ? "Done" : "Aborted", command,
-                   format_some(arena, change_rows_moved(change), "row"),
+        print_line(stdout, "%s: %s. %s moved; the cluster has %s at epoch %s.", ending_of(change),
+                   command, format_some(arena, change_rows_moved(change), "row"),
                    format_some(arena, (int64_t)map->shard_count, "shard"),
                    format_integer(arena, map->epoch));
 }

@@ -32,7 +32,7 @@ void print_line(FILE *to, const char *pattern, ...)
     arena_free(&arena);
 }
 
-/* Later lines stand under the first. */
+/* Later lines stand under the first, without the tab that libpq indents them with. */
 static void print_labelled(FILE *to, const char *label, const char *text)
 {
     for (const char *line = text; *line; label = "") {
@@ -40,6 +40,7 @@ static void print_labelled(FILE *to, const char *label, const char *text)
 
         print_line(to, "%-8s %.*s", label, (int)length, line);
         line += length + (line[length] == '\n');
+        line += *line == '\t';
     }
 }
 
