@@ -32,8 +32,6 @@ bool attempt_fail(struct write *write, struct write_part *part)
     return false;
 }
 
-typedef bool part_work(struct write *write, struct write_part *part, shardring_error **error);
-
 struct each_part {
     struct write *write;
     part_work *work;
@@ -57,6 +55,15 @@ static bool work_on_parts(struct write *write, part_work *work, shardring_error 
 {
     return each_shard_work(write->cluster, SHARDS_CONNECTED_MEMBERS, work_on_part,
                            &(struct each_part){write, work}, error);
+}
+
+bool attempt_work(struct write *write, part_work *work, shardring_error **error)
+{
+    for (const struct write_part *part = write->parts; part < write->parts + write->count; part++)
+        if (cluster_member(write->cluster, part->shard) != part->session)
+            return fail(error, SHARDRING_UNAVAILABLE, "lost the connection to shard \"%s\"",
+                        part->shard);
+    return work_on_parts(write, work, error);
 }
 
 static bool read_record(struct write *write, struct write_part *part, shardring_error **error)
@@ -126,10 +133,15 @@ bool attempt_apply_settings(const struct write *write, struct session *session,
                        PARAMS(write->change->settings, is_local ? "t" : "f"), error);
 }
 
+const char *attempt_restore_sql(struct arena *arena)
+{
+    return format(arena, "RESET ROLE; RESET ALL; %s DISCARD TEMP;", sql_shard_settings);
+}
+
 bool attempt_restore_settings(struct session *session, shardring_error **error)
 {
-    return session_runf(session, error, "RESET ROLE; RESET ALL; %s DISCARD TEMP",
-                        sql_shard_settings);
+    SCOPED_ARENA arena = {0};
+    return session_run(session, attempt_restore_sql(&arena), NULL, error);
 }
 
 /* The record comes before the work, which may leave the session with any role and search path. */
@@ -168,12 +180,27 @@ static bool check_constraints(struct write *write, shardring_error **error)
     return true;
 }
 
-static enum outcome commit_part(void *write, struct commit_part *commit, shardring_error **error)
+/* Does nothing if the COMMIT is on its way. */
+static bool send_commit(struct commit_part *commit, shardring_error **error)
 {
+    struct session *session = ((struct write_part *)commit)->session;
+
+    return PQtransactionStatus(session->connection) == PQTRANS_ACTIVE ||
+           session_send(session, "COMMIT", NULL, error);
+}
+
+static enum outcome commit_part(void *context, struct commit_part *commit, shardring_error **error)
+{
+    struct write *write = context;
     struct write_part *part = (struct write_part *)commit;
 
-    if (session_run(part->session, "COMMIT", NULL, error))
+    /* Once the write is decided, the rest commit together. Each reports in its own turn. */
+    for (struct commit_part *later = commit->next; write->decided && later; later = later->next)
+        send_commit(later, NULL);
+    if (send_commit(commit, error) && session_receive(part->session, error)) {
+        write->decided = true;
         return OUTCOME_COMMITTED;
+    }
     if (!part->session->connection)
         return OUTCOME_IN_DOUBT;
     attempt_keep_result(write, part);
@@ -190,10 +217,7 @@ static bool commit_parts(struct write *write, shardring_error **error)
         write->cluster->observer.stop = NULL; /* to stop now would leave the write half done */
     FOR_EACH_PART(part, write)
         coordinator_add(&coordinator, &part->commit);
-
-    const bool all = coordinator_commit(&coordinator, error) == NULL;
-    write->decided = coordinator.decided;
-    return all;
+    return coordinator_commit(&coordinator, error) == NULL;
 }
 
 /* Frees the locks. Then the session has the operator's settings again, or is closed. */

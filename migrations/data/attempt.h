@@ -20,6 +20,11 @@ MUST_CHECK bool attempt_rule_out(struct write *write, shardring_error **error);
 
 /* For the kinds of work. */
 
+typedef bool part_work(struct write *write, struct write_part *part, shardring_error **error);
+
+/* Works on every part at once, open or not, under the rules of each_shard_work. */
+MUST_CHECK bool attempt_work(struct write *write, part_work *work, shardring_error **error);
+
 /* The usual `begin`: under the database's own settings, and then as attempt_enter. */
 bool attempt_begin(struct write *write, struct write_part *part, shardring_error **error);
 /* In the part's transaction: stores a plain commit record, and applies the plan's settings. */
@@ -34,6 +39,8 @@ MUST_CHECK bool attempt_apply_settings(const struct write *write, struct session
                                        shardring_error **error);
 /* Gives it back the operator's role and settings, whatever the user's SQL has done to them. */
 MUST_CHECK bool attempt_restore_settings(struct session *session, shardring_error **error);
+/* The statements that do that. */
+const char *attempt_restore_sql(struct arena *arena);
 
 /* Keeps the last result of the part's session. */
 void attempt_keep_result(struct write *write, struct write_part *part);

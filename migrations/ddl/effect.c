@@ -1,9 +1,11 @@
 /* What a schema change has done to the registered tables, judged before it commits. */
 #include "migrations/ddl/internal.h"
 
+#include <string.h>
+
 #include "migrations/check/checks.h"
-#include "migrations/shard/inspect.h"
 #include "migrations/shard/install.h"
+#include "migrations/shard/script.h"
 #include "router/base/text.h"
 #include "schema/sql.h"
 
@@ -11,14 +13,19 @@ static const char key_hint[] =
     "Rows are placed by their keys. A key column may be renamed, and retyped among smallint, int "
     "and bigint or between varchar and text, if its values stay as they are.";
 
-bool effect_survey(struct ddl *ddl, const struct ddl_part *part, const char **survey,
-                   shardring_error **error)
+const PGresult *effect_survey(struct ddl *ddl, const struct ddl_part *part, shardring_error **error)
 {
-    const PGresult *row =
-        inspect(part->session, &ddl->arena, part->map, sql_ddl_survey, NULL, error);
+    return inspect(part->session, &ddl->arena, part->map, sql_ddl_survey, NULL, error);
+}
 
-    *survey = row ? PQgetvalue(row, 0, 0) : NULL;
-    return row != NULL;
+const char *effect_document(const PGresult *survey)
+{
+    return PQgetvalue(survey, 0, SURVEY_DOCUMENT);
+}
+
+bool effect_has_changed(const struct ddl_part *part, enum survey_column column)
+{
+    return strcmp(PQgetvalue(part->before, 0, column), PQgetvalue(part->after, 0, column)) != 0;
 }
 
 static bool follow_table(struct map *map, struct table *table, const PGresult *rows, int row,
@@ -39,15 +46,15 @@ static bool follow_table(struct map *map, struct table *table, const PGresult *r
     return true;
 }
 
-static bool follow_tables(struct ddl_part *part, json_t *dropped, shardring_error **error)
+static bool follow_tables(struct ddl_part *part, shardring_error **error)
 {
     const PGresult *rows =
-        session_query(part->session, sql_ddl_follow, PARAMS(part->before), error);
+        session_query(part->session, sql_ddl_follow, PARAMS(effect_document(part->before)), error);
 
     for (int row = 0; row < PQntuples(rows); row++)
         for (size_t i = 0; i < part->map->table_count; i++)
             if (part->map->tables[i].id == result_integer(rows, row, 0) &&
-                !follow_table(part->map, &part->map->tables[i], rows, row, dropped, error))
+                !follow_table(part->map, &part->map->tables[i], rows, row, part->dropped, error))
                 return false;
     return rows != NULL;
 }
@@ -69,40 +76,81 @@ static bool check_keys(struct ddl_part *part, shardring_error **error)
     return error_hint(error, "%s", key_hint);
 }
 
+/* Runs the queries of a script in one round trip, and gives their results in order. */
+static const PGresult **query_all(struct script *script, size_t count, shardring_error **error)
+{
+    const PGresult **results =
+        (const PGresult **)arena_array(script->arena, count, sizeof(PGresult *));
+
+    if (count == 0)
+        return results;
+    if (!script_send(script, error))
+        return NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (!script_await(script, PGRES_TUPLES_OK, error))
+            return NULL;
+        results[i] = arena_keep_result(script->arena, script->session->result);
+        script->session->result = NULL;
+    }
+    return script_finish(script, error) ? results : NULL;
+}
+
 static bool check_placement(struct ddl *ddl, struct ddl_part *part, shardring_error **error)
 {
-    const PGresult *suspects = inspect(part->session, &ddl->arena, part->map, sql_ddl_unguarded,
-                                       PARAMS(part->before, part->after), error);
+    if (ddl->write.count == 1 || !effect_has_changed(part, SURVEY_GUARDS))
+        return true;
 
-    for (int row = 0; row < PQntuples(suspects); row++) {
-        const PGresult *key =
-            session_query(part->session, PQgetvalue(suspects, row, 1), NULL, error);
+    const PGresult *suspects =
+        inspect(part->session, &ddl->arena, part->map, sql_ddl_unguarded,
+                PARAMS(effect_document(part->before), effect_document(part->after)), error);
+    struct script script = {part->session, &ddl->arena, .verb = "check"};
+    const int count = PQntuples(suspects);
 
-        if (!key)
-            return false;
-        if (PQntuples(key) > 0) {
-            fail(error, SHARDRING_SQL, "the change would leave rows of %s on the wrong shard",
-                 PQgetvalue(suspects, row, 0));
-            error_detail(error, "Shard \"%s\" does not own the key %s.", part->session->shard,
-                         PQgetvalue(key, 0, 0));
-            return error_hint(error, "%s", key_hint);
-        }
+    if (!suspects)
+        return false;
+    for (int row = 0; row < count; row++)
+        script_add(&script, PQgetvalue(suspects, row, 0), "%s", PQgetvalue(suspects, row, 1));
+
+    const PGresult **keys = query_all(&script, (size_t)count, error);
+    for (int row = 0; keys && row < count; row++) {
+        if (PQntuples(keys[row]) == 0)
+            continue;
+        fail(error, SHARDRING_SQL, "the change would leave rows of %s on the wrong shard",
+             PQgetvalue(suspects, row, 0));
+        error_detail(error, "Shard \"%s\" does not own the key %s.", part->session->shard,
+                     PQgetvalue(keys[row], 0, 0));
+        return error_hint(error, "%s", key_hint);
     }
-    return suspects != NULL;
+    return keys != NULL;
+}
+
+static bool check_part(struct write *write, struct write_part *shard, shardring_error **error)
+{
+    struct ddl *ddl = (struct ddl *)write;
+    struct ddl_part *part = ddl_part_of(write, shard);
+
+    if (part->committed)
+        return true;
+    if (!follow_tables(part, error) || !check_keys(part, error))
+        return false;
+    part->after = effect_survey(ddl, part, error);
+    return part->after && check_placement(ddl, part, error) &&
+           install_guards_now(part->session, part->map, false, error);
 }
 
 /* The first shard sets the effect, and the others must leave the same tables. */
-static bool compare_effect(struct ddl *ddl, struct ddl_part *part, json_t *dropped,
-                           shardring_error **error)
+static bool compare_effect(struct ddl *ddl, struct ddl_part *part, shardring_error **error)
 {
     if (!ddl->effect) {
-        const char *created =
-            session_value(part->session, sql_ddl_created, PARAMS(part->before), error);
+        const char *created = effect_has_changed(part, SURVEY_RELATIONS)
+                                  ? session_value(part->session, sql_ddl_created,
+                                                  PARAMS(effect_document(part->before)), error)
+                                  : "[]";
 
         if (created)
             ddl->effect =
                 must(json_pack("{so so sO s{}}", "tables", tables_to_json(part->map), "created",
-                               json_loads(created, 0, NULL), "dropped", dropped, "ids"));
+                               json_loads(created, 0, NULL), "dropped", part->dropped, "ids"));
         return created != NULL;
     }
 
@@ -114,57 +162,77 @@ static bool compare_effect(struct ddl *ddl, struct ddl_part *part, json_t *dropp
     return error_hint(error, "`shardctl verify` shows how the shards differ.");
 }
 
-bool effect_check(struct ddl *ddl, struct ddl_part *part, shardring_error **error)
+bool effect_check(struct ddl *ddl, shardring_error **error)
 {
-    json_auto_t *dropped = json_array();
-
-    return follow_tables(part, dropped, error) && check_keys(part, error) &&
-           effect_survey(ddl, part, &part->after, error) &&
-           (ddl->write.count == 1 || check_placement(ddl, part, error)) &&
-           install_guards_now(part->session, part->map, false, error) &&
-           compare_effect(ddl, part, dropped, error);
+    if (!attempt_work(&ddl->write, check_part, error))
+        return false;
+    for (size_t i = 0; i < ddl->write.count; i++)
+        if (!ddl->parts[i].committed && !compare_effect(ddl, &ddl->parts[i], error))
+            return false;
+    return true;
 }
 
-static bool compare_reference(struct ddl *ddl, const struct shape *shape, shardring_error **error)
+static bool list_references(struct ddl *ddl, shardring_error **error)
 {
-    struct arena *arena = &ddl->arena;
-    const char *query = inspect_checksum_query(arena, shape, NULL);
-    const PGresult *expected = session_rows(ddl->parts[0].session, arena, query, NULL, error);
+    const struct ddl_part *first = &ddl->parts[0];
+    const PGresult *changed =
+        session_rows(first->session, &ddl->arena, sql_ddl_references,
+                     PARAMS(effect_document(first->before), effect_document(first->after)), error);
+    const size_t count = (size_t)PQntuples(changed);
+    struct shapes all;
 
-    for (size_t i = 1; expected && i < ddl->write.count; i++) {
-        const PGresult *actual = session_query(ddl->parts[i].session, query, NULL, error);
+    if (count == 0)
+        return changed != NULL;
+    if (!inspect_shapes(first->session, &ddl->arena, first->map, TABLE_REFERENCE, "", &all, error))
+        return false;
+    ddl->references =
+        (struct shapes){arena_array(&ddl->arena, count, sizeof *all.items), .count = count};
+    for (size_t i = 0; i < count; i++)
+        ddl->references.items[i] = *inspect_find_shape(&all, result_integer(changed, (int)i, 0));
+    return true;
+}
 
-        if (!actual)
-            return false;
-        if (inspect_checksums_agree(expected, actual))
+static bool read_checksums(struct write *write, struct write_part *shard, shardring_error **error)
+{
+    struct ddl *ddl = (struct ddl *)write;
+    struct ddl_part *part = ddl_part_of(write, shard);
+    const struct shapes *shapes = &ddl->references;
+    struct script script = {part->session, &ddl->arena, .verb = "check"};
+
+    for (const struct shape *shape = shapes->items; shape < shapes->items + shapes->count; shape++)
+        script_add(&script, shape->table->name, "%s",
+                   inspect_checksum_query(&ddl->arena, shape, NULL));
+    part->checksums = query_all(&script, shapes->count, error);
+    return part->checksums != NULL;
+}
+
+static bool compare_reference(struct ddl *ddl, size_t table, shardring_error **error)
+{
+    const struct ddl_part *first = &ddl->parts[0];
+
+    for (const struct ddl_part *part = first + 1; part < first + ddl->write.count; part++) {
+        if (inspect_checksums_agree(first->checksums[table], part->checksums[table]))
             continue;
         fail(error, SHARDRING_SQL, "reference table %s would differ between shards",
-             shape->table->name);
+             ddl->references.items[table].table->name);
         error_detail(error,
                      "A value such as now() or random() is not the same on \"%s\" and \"%s\".",
-                     ddl->parts[0].session->shard, ddl->parts[i].session->shard);
+                     first->session->shard, part->session->shard);
         return error_hint(error,
                           "Add the column with a constant default or none, then SET DEFAULT, "
                           "and fill it with `shardctl sql --reference`.");
     }
-    return expected != NULL;
+    return true;
 }
 
 bool effect_compare_references(struct ddl *ddl, shardring_error **error)
 {
-    const struct ddl_part *first = &ddl->parts[0];
-    const PGresult *changed = session_rows(first->session, &ddl->arena, sql_ddl_references,
-                                           PARAMS(first->before, first->after), error);
-    struct shapes shapes;
-
-    if (PQntuples(changed) == 0)
-        return changed != NULL;
-    if (!inspect_shapes(first->session, &ddl->arena, first->map, TABLE_REFERENCE, "", &shapes,
-                        error))
+    if (!effect_has_changed(&ddl->parts[0], SURVEY_REFERENCES))
+        return true;
+    if (!list_references(ddl, error) || !attempt_work(&ddl->write, read_checksums, error))
         return false;
-    for (int row = 0; row < PQntuples(changed); row++)
-        if (!compare_reference(ddl, inspect_find_shape(&shapes, result_integer(changed, row, 0)),
-                               error))
+    for (size_t table = 0; table < ddl->references.count; table++)
+        if (!compare_reference(ddl, table, error))
             return false;
     return true;
 }

@@ -8,15 +8,32 @@
 #pragma once
 
 #include "migrations/data/attempt.h"
+#include "migrations/provision/sequences.h"
+#include "migrations/shard/inspect.h"
 #include "migrations/shard/pause.h"
+
+/* The columns of schema/ddl/survey.sql. */
+enum survey_column {
+    SURVEY_DOCUMENT,
+    SURVEY_GUARDS,
+    SURVEY_REFERENCES,
+    SURVEY_SEQUENCES,
+    SURVEY_RELATIONS
+};
 
 /* One shard's part in one attempt. */
 struct ddl_part {
     struct session *session;
     bool committed; /* before this attempt */
     bool running;
-    const char *before, *after; /* schema/ddl/survey.sql */
-    struct map *map;            /* with the tables as the SQL has left them */
+    const PGresult *before, *after; /* the surveys */
+    struct map *map;                /* with the tables as the SQL has left them */
+    json_t *dropped;                /* the names of the registered tables that are gone */
+    const PGresult **checksums;     /* of the reference tables that have changed */
+
+    /* For new_sequences.c. */
+    const PGresult *touched; /* schema/ddl/sequences.sql; NULL if no sequence has changed */
+    struct lines ranges, renumbering; /* statements that are yet to run */
 };
 
 struct ddl {
@@ -29,10 +46,18 @@ struct ddl {
 
     /* Of this attempt. */
     struct arena arena;
-    struct ddl_part *parts; /* by shard */
-    json_t *effect;         /* the commit record; NULL until some shard has run the SQL */
-    bool repeats;           /* some shard has committed that effect */
+    struct ddl_part *parts;      /* by shard */
+    json_t *effect;              /* the commit record; NULL until some shard has run the SQL */
+    bool repeats;                /* some shard has committed that effect */
+    struct shapes references;    /* the reference tables that have changed */
+    struct sequences *sequences; /* by shard */
 };
+
+/* For the work that attempt_work is given. */
+static inline struct ddl_part *ddl_part_of(struct write *write, const struct write_part *shard)
+{
+    return &((struct ddl *)write)->parts[shard - write->parts];
+}
 
 /* transaction.c */
 
@@ -45,10 +70,14 @@ void transaction_free(struct ddl *ddl);
 
 /* effect.c: these work inside the parts' transactions. */
 
-MUST_CHECK bool effect_survey(struct ddl *ddl, const struct ddl_part *part, const char **survey,
+const PGresult *effect_survey(struct ddl *ddl, const struct ddl_part *part,
                               shardring_error **error);
+/* The parameter that gives a query a survey. */
+const char *effect_document(const PGresult *survey);
+/* Whether the part's two surveys differ in this respect. */
+bool effect_has_changed(const struct ddl_part *part, enum survey_column column);
 /* Follows the tables, refuses harm to their keys, fits the guards, and compares the effect. */
-MUST_CHECK bool effect_check(struct ddl *ddl, struct ddl_part *part, shardring_error **error);
+MUST_CHECK bool effect_check(struct ddl *ddl, shardring_error **error);
 /* Refuses a change that has given a reference table different rows on different shards. */
 MUST_CHECK bool effect_compare_references(struct ddl *ddl, shardring_error **error);
 

@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 
-#include "migrations/provision/sequences.h"
 #include "schema/sql.h"
 
 /* The columns of schema/ddl/sequences.sql. */
@@ -41,7 +40,7 @@ static const json_t *division_of(struct ddl *ddl, const struct sequences *all,
             furthest = sequence;
     }
 
-    const int64_t each = sequence_room(furthest) / (int64_t)ddl->write.count;
+    const int64_t each = sequence_room(furthest) / (int64_t)ddl->write.cluster->map->shard_count;
     if (each < LEAST_IDS) {
         fail(error, SHARDRING_SQL, "sequence %s has too few ids to give each shard a range", name);
         error_hint(error, "Widen the columns that hold its ids, and raise its MAXVALUE.");
@@ -54,8 +53,8 @@ static const json_t *division_of(struct ddl *ddl, const struct sequences *all,
 }
 
 /* The first shard keeps the beginning of the range, and with it the ids that it has given. */
-static bool take_range(struct arena *arena, struct session *session, size_t shard,
-                       struct sequence sequence, const json_t *division, shardring_error **error)
+static const char *range_sql(struct arena *arena, size_t shard, struct sequence sequence,
+                             const json_t *division)
 {
     const int64_t width = json_integer_value(json_array_get(division, 1));
     const int64_t base = json_integer_value(json_array_get(division, 0)) + (int64_t)shard * width;
@@ -65,7 +64,7 @@ static bool take_range(struct arena *arena, struct session *session, size_t shar
 
     if (shard == 0 && sequence.value != base)
         sql = format(arena, "%s RESTART %" PRId64, sql, sequence_actual(&sequence, range.first));
-    return session_run(session, sql, NULL, error);
+    return sql;
 }
 
 /* A new serial column has counted from 1 on every shard. No trigger fires for this. */
@@ -78,13 +77,14 @@ static bool renumber(struct ddl *ddl, struct session *session, const char *state
            attempt_restore_settings(session, error);
 }
 
-static bool divide_or_check(struct ddl *ddl, const struct sequences *all, size_t shard,
-                            const PGresult *touched, int row, shardring_error **error)
+static bool divide_or_check(struct ddl *ddl, size_t shard, int row, shardring_error **error)
 {
+    struct ddl_part *part = &ddl->parts[shard];
+    const PGresult *touched = part->touched;
+    const struct sequences *all = ddl->sequences;
     const struct sequence *sequence =
         sequences_find(&all[shard], PQgetvalue(touched, row, TOUCHED_NAME));
     const char *renumbering = PQgetvalue(touched, row, TOUCHED_RENUMBERING);
-    struct session *session = ddl->parts[shard].session;
 
     if (!sequence) /* an extension's, which shardring leaves alone */
         return true;
@@ -99,32 +99,64 @@ static bool divide_or_check(struct ddl *ddl, const struct sequences *all, size_t
     }
 
     const json_t *division = division_of(ddl, all, sequence, error);
-    return division && take_range(&ddl->arena, session, shard, *sequence, division, error) &&
-           (shard == 0 || !*renumbering || renumber(ddl, session, renumbering, error));
+    if (!division)
+        return false;
+    lines_add(&part->ranges, "%s;", range_sql(&ddl->arena, shard, *sequence, division));
+    if (shard > 0 && *renumbering)
+        lines_add(&part->renumbering, "%s;", renumbering);
+    return true;
+}
+
+static bool read_touched(struct write *write, struct write_part *shard, shardring_error **error)
+{
+    struct ddl *ddl = (struct ddl *)write;
+    struct ddl_part *part = ddl_part_of(write, shard);
+
+    if (part->committed || !effect_has_changed(part, SURVEY_SEQUENCES))
+        return true;
+    part->touched =
+        session_rows(part->session, &ddl->arena, sql_ddl_sequences,
+                     PARAMS(effect_document(part->before), effect_document(part->after)), error);
+    return part->touched != NULL;
+}
+
+static bool read_sequences(struct write *write, struct write_part *shard, shardring_error **error)
+{
+    struct ddl *ddl = (struct ddl *)write;
+
+    return sequences_read(shard->session, &ddl->arena, write->cluster->map,
+                          &ddl->sequences[shard - write->parts], error);
+}
+
+static bool take_ranges(struct write *write, struct write_part *shard, shardring_error **error)
+{
+    struct ddl *ddl = (struct ddl *)write;
+    struct ddl_part *part = ddl_part_of(write, shard);
+    const char *ranges = lines_finish(&part->ranges, &ddl->arena);
+    const char *renumbering = lines_finish(&part->renumbering, &ddl->arena);
+
+    return (!*ranges || session_run(part->session, ranges, NULL, error)) &&
+           (!*renumbering || renumber(ddl, part->session, renumbering, error));
 }
 
 bool new_sequences_divide(struct ddl *ddl, shardring_error **error)
 {
-    struct arena *arena = &ddl->arena;
-    const PGresult **touched = arena_array(arena, ddl->write.count, sizeof(PGresult *));
-    struct sequences *all = arena_array(arena, ddl->write.count, sizeof *all);
+    struct write *write = &ddl->write;
     bool any = false;
 
-    for (size_t i = 0; i < ddl->write.count; i++) {
-        const struct ddl_part *part = &ddl->parts[i];
+    if (!attempt_work(write, read_touched, error))
+        return false;
+    for (size_t i = 0; i < write->count; i++)
+        any |= PQntuples(ddl->parts[i].touched) > 0;
+    if (!any)
+        return true;
 
-        if (!part->committed &&
-            !(touched[i] = session_rows(part->session, arena, sql_ddl_sequences,
-                                        PARAMS(part->before, part->after), error)))
-            return false;
-        any |= PQntuples(touched[i]) > 0;
-    }
-    for (size_t i = 0; any && i < ddl->write.count; i++)
-        if (!sequences_read(ddl->parts[i].session, arena, ddl->write.cluster->map, &all[i], error))
-            return false;
-    for (size_t i = 0; i < ddl->write.count; i++)
-        for (int row = 0; row < PQntuples(touched[i]); row++)
-            if (!divide_or_check(ddl, all, i, touched[i], row, error))
+    ddl->sequences = arena_array(&ddl->arena, write->count, sizeof *ddl->sequences);
+    if (!attempt_work(write, read_sequences, error))
+        return false;
+    for (size_t i = 0; i < write->count; i++)
+        for (int row = 0; row < PQntuples(ddl->parts[i].touched); row++)
+            if (!divide_or_check(ddl, i, row, error))
                 return false;
-    return true;
+    return attempt_work(write, take_ranges, error);
 }

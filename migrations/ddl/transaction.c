@@ -17,8 +17,14 @@ static struct ddl_part *end_of_parts(const struct ddl *ddl)
 
 static void forget_attempt(struct ddl *ddl)
 {
-    for (size_t i = 0; ddl->parts && i < ddl->write.count; i++)
-        map_free(ddl->parts[i].map);
+    for (size_t i = 0; ddl->parts && i < ddl->write.count; i++) {
+        struct ddl_part *part = &ddl->parts[i];
+
+        map_free(part->map);
+        json_decref(part->dropped);
+        lines_finish(&part->ranges, &ddl->arena);
+        lines_finish(&part->renumbering, &ddl->arena);
+    }
     json_decref(ddl->effect);
     arena_free(&ddl->arena);
     ddl->parts = NULL;
@@ -43,7 +49,8 @@ static bool list_parts(struct ddl *ddl, shardring_error **error)
         struct ddl_part *part = &ddl->parts[i];
 
         *part = (struct ddl_part){shard->session, .committed = *shard->record != '\0',
-                                  .map = must(map_copy(write->cluster->map))};
+                                  .map = must(map_copy(write->cluster->map)),
+                                  .dropped = must(json_array())};
 
         json_auto_t *state =
             part->committed ? json_loads(shard->record, 0, NULL)
@@ -72,7 +79,7 @@ static const char *limits(struct ddl *ddl)
 bool transaction_begin(struct write *write, struct write_part *shard, shardring_error **error)
 {
     struct ddl *ddl = (struct ddl *)write;
-    struct ddl_part *part = &ddl->parts[shard - write->parts];
+    struct ddl_part *part = ddl_part_of(write, shard);
     struct session *session = part->session;
 
     /* The user's own statements take as long as they take, here as on one database. */
@@ -80,7 +87,7 @@ bool transaction_begin(struct write *write, struct write_part *shard, shardring_
            pause_begin(&ddl->pause, session, COUNT_WAITS, error) &&
            session_runf(session, error, "SET LOCAL lock_timeout = %" PRId64,
                         ddl->pause.lock_wait) &&
-           effect_survey(ddl, part, &part->before, error) &&
+           (part->before = effect_survey(ddl, part, error)) &&
            session_run(session, "SELECT set_config('shardring.ddl', $1, true) IS NULL",
                        PARAMS(write->change->sql), error) &&
            attempt_apply_settings(write, session, error);
@@ -113,10 +120,13 @@ static bool note_lock(struct ddl *ddl, struct session *session, const struct ver
  *
  * The locks that earlier attempts waited for are taken first. Otherwise every attempt could lose to
  * a transaction that holds the second table, and queues for the first while that is rewritten.
+ *
+ * The checks that follow run as the operator, whatever role and settings the SQL has left.
  */
 static bool run_sql(struct ddl *ddl, shardring_error **error)
 {
-    const char *sql = format(&ddl->arena, "%s%s%s", limits(ddl), ddl->locks, sql_ddl_run);
+    const char *sql = format(&ddl->arena, "%s%s%s; %s%s", limits(ddl), ddl->locks, sql_ddl_run,
+                             attempt_restore_sql(&ddl->arena), limits(ddl));
     size_t running = 0;
 
     for (struct ddl_part *part = ddl->parts; part < end_of_parts(ddl); part++) {
@@ -141,14 +151,23 @@ static bool run_sql(struct ddl *ddl, shardring_error **error)
     return true;
 }
 
+static bool roll_back_if_idle(void *context, struct session *session, uint32_t index,
+                              shardring_error **error)
+{
+    const struct ddl *ddl = context;
+
+    (void)error;
+    if (!ddl->parts[index].running)
+        session_rollback(session);
+    return true;
+}
+
 /* A rollback would close these sessions, and so lose the operator's lock and the reference lock. */
 static void cancel_running(struct ddl *ddl)
 {
     struct cluster *cluster = ddl->write.cluster;
 
-    for (struct ddl_part *part = ddl->parts; part < end_of_parts(ddl); part++)
-        if (!part->running)
-            session_rollback(part->session);
+    (void)!each_shard_work(cluster, SHARDS_CONNECTED_MEMBERS, roll_back_if_idle, ddl, NULL);
     for (struct ddl_part *part = ddl->parts; part < end_of_parts(ddl); part++) {
         if (!part->running || !part->session->connection || !session_read(part->session, NULL))
             continue;
@@ -182,6 +201,16 @@ static bool explain_failure(shardring_error **error)
                "BEGIN if it ends with COMMIT; leave out any others, ROLLBACK and savepoints.");
 }
 
+static bool store_effect(struct write *write, struct write_part *shard, shardring_error **error)
+{
+    struct ddl *ddl = (struct ddl *)write;
+
+    return !shard->open ||
+           attempt_store_record(write, shard, json_text(&ddl->arena, json_incref(ddl->effect)),
+                                error);
+}
+
+/* The locks are held from here on, so each step works on all shards at once. */
 bool transaction_run(struct write *write, shardring_error **error)
 {
     struct ddl *ddl = (struct ddl *)write;
@@ -190,22 +219,14 @@ bool transaction_run(struct write *write, shardring_error **error)
         cancel_running(ddl);
         return explain_failure(error);
     }
-    /* The checks run as the operator, whatever role and settings the SQL has left. */
-    for (struct ddl_part *part = ddl->parts; part < end_of_parts(ddl); part++)
-        if (!part->committed && !(attempt_restore_settings(part->session, error) &&
-                                  session_run(part->session, limits(ddl), NULL, error) &&
-                                  effect_check(ddl, part, error)))
-            return false;
+    if (!effect_check(ddl, error))
+        return false;
     if (write->count > 1 && !(new_sequences_divide(ddl, error) &&
                               (ddl->repeats || effect_compare_references(ddl, error))))
         return false;
 
     /* The record comes last, because only now is the effect known. */
-    const char *record = json_text(&ddl->arena, json_incref(ddl->effect));
-    FOR_EACH_PART(part, write)
-        if (!write->dry_run && !attempt_store_record(write, part, record, error))
-            return false;
-    return true;
+    return write->dry_run || attempt_work(write, store_effect, error);
 }
 
 /* A reference write carries whole rows, so it must find the same columns on every shard. */

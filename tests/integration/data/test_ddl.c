@@ -1,10 +1,8 @@
 /* shardctl ddl: a schema change reaches every shard or none, whatever happens on the way. */
 #include "tests/support/cluster/workload.h"
 
-static struct testbed *two_shards(void)
+static struct testbed *two_shards(struct testbed *bed)
 {
-    struct testbed *bed = testbed_new();
-
     testbed_found(bed, text_of("%s"
                                "CREATE TABLE notes (owner int NOT NULL, body text,"
                                "    id int GENERATED ALWAYS AS IDENTITY) PARTITION BY LIST (body);"
@@ -122,7 +120,7 @@ static void migration_file_runs_unless_it_undoes_itself(struct testbed *bed)
 static void change_reaches_every_shard_or_none(void **state)
 {
     (void)state;
-    struct testbed *bed = two_shards();
+    struct testbed *bed = two_shards(testbed_new());
 
     migration_file_runs_unless_it_undoes_itself(bed);
     change_that_fails_or_does_harm_changes_no_shard(bed);
@@ -134,6 +132,11 @@ static void kill_process(struct process *process)
     process_wait(process);
 }
 
+static void await_at_gate(PGconn *gate, int number)
+{
+    await_true(gate, "SELECT true FROM pg_locks WHERE objid = %d AND NOT granted", number);
+}
+
 /* A cursor WITH HOLD runs at COMMIT, so the test can stop a change there on one shard. */
 static void kill_at_commit(struct testbed *bed, const char *shard, const char *sql)
 {
@@ -141,22 +144,88 @@ static void kill_at_commit(struct testbed *bed, const char *shard, const char *s
 
     run_sql(gate, "SELECT pg_advisory_lock(7)");
     struct process *ddl = shardctl_start(
-        bed, "ddl", text_of("%s; DECLARE gate CURSOR WITH HOLD FOR SELECT pass()", sql));
-    await_true(gate, "SELECT true FROM pg_locks WHERE locktype = 'advisory' AND NOT granted");
+        bed, "ddl", text_of("%s; DECLARE gate CURSOR WITH HOLD FOR SELECT pass(7)", sql));
+    await_at_gate(gate, 7);
     kill_process(ddl);
     await_true(gate,
                "SELECT count(*) = 0 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted");
     run_sql(gate, "SELECT pg_advisory_unlock(7)");
 }
 
+/* Holds the change on that shard at gate 7, which is in its SQL, and at gate 8, in its COMMIT. */
+static struct process *start_gated(struct testbed *bed, PGconn *gate)
+{
+    run_sql(gate, "SELECT pg_advisory_lock(7), pg_advisory_lock(8)");
+    struct process *ddl =
+        shardctl_start(bed, "ddl", "--max-pause", "0",
+                       "ALTER TABLE entries ADD x int; ALTER TABLE entries DROP x;"
+                       "SELECT pass(7); DECLARE gate CURSOR WITH HOLD FOR SELECT pass(8)");
+    await_at_gate(gate, 7);
+    return ddl;
+}
+
+/* On the first shard, from the start of the SQL until the COMMIT. */
+static int64_t round_trips_under_lock(struct testbed *bed, const struct link *a)
+{
+    PGconn *gate = on(bed, "a");
+    struct process *ddl = start_gated(bed, gate);
+    const int64_t before = link_round_trips(a);
+
+    run_sql(gate, "SELECT pg_advisory_unlock(7)");
+    await_at_gate(gate, 8);
+    const int64_t count = link_round_trips(a) - before;
+    run_sql(gate, "SELECT pg_advisory_unlock(8)");
+    process_expect(ddl, 0);
+    return count;
+}
+
+static void locks_are_held_for_few_round_trips(struct testbed *bed, struct link *a,
+                                               const struct link *b)
+{
+    enum { CHECKS = 4, BEFORE_COMMIT = CHECKS + 3, BYTES_INTO_CHECKS = 4000 };
+    PGconn *gate = on(bed, "a");
+
+    /* On a busy machine, shardctl's probes of the server may add to a count. */
+    int64_t count = INT64_MAX;
+    for (int tries = 0; tries < 5 && count > BEFORE_COMMIT; tries++)
+        count = round_trips_under_lock(bed, a);
+    assert_in_range(count, 1, BEFORE_COMMIT);
+
+    /* The checks on b do not wait for those on a. */
+    struct process *ddl = start_gated(bed, gate);
+    await_true(on(bed, "b"),
+               "SELECT true FROM pg_stat_activity WHERE datname = current_database()"
+               " AND state = 'idle in transaction' AND query LIKE '%%Runs the operator%%'");
+    const int64_t before = link_round_trips(b);
+    link_freeze_after(a, BYTES_INTO_CHECKS);
+    run_sql(gate, "SELECT pg_advisory_unlock_all()");
+    for (int64_t deadline = test_deadline(); link_round_trips(b) - before < CHECKS;)
+        test_wait(deadline, "the checks on b");
+    link_thaw(a);
+    process_expect(ddl, 0);
+
+    /* The COMMIT on c does not wait for that on b. */
+    testbed_add(bed, "c");
+    gate = on(bed, "b");
+    run_sql(gate, "SELECT pg_advisory_lock(8)");
+    ddl = shardctl_start(bed, "ddl",
+                         "CREATE TABLE last (); DECLARE gate CURSOR WITH HOLD FOR SELECT pass(8)");
+    await_true(on(bed, "c"), "SELECT to_regclass('last') IS NOT NULL");
+    assert_string_equal(count_of(bed, "last"), "1 0");
+    run_sql(gate, "SELECT pg_advisory_unlock(8)");
+    process_expect(ddl, 0);
+}
+
 static void killed_change_is_finished_once_or_closed(void **state)
 {
     (void)state;
-    struct testbed *bed = two_shards(), *host = testbed_new();
+    struct testbed *bed = testbed_new(), *host = testbed_new();
+    struct link *a = testbed_behind_link(bed, "a", 0), *b = testbed_behind_link(bed, "b", 0);
 
+    two_shards(bed);
     shardctl_ok(bed, "ddl",
-                "CREATE FUNCTION public.pass() RETURNS void LANGUAGE sql SET lock_timeout = 0"
-                " AS 'SELECT pg_advisory_xact_lock(7)'");
+                "CREATE FUNCTION public.pass(int) RETURNS void LANGUAGE sql SET lock_timeout = 0"
+                " AS 'SELECT pg_advisory_xact_lock($1)'");
     kill_at_commit(bed, "a", "CREATE TABLE never ()");
     shardctl_ok(bed, "abort");
     assert_string_equal(count_of(bed, "never"), "0 0");
@@ -187,12 +256,14 @@ static void killed_change_is_finished_once_or_closed(void **state)
     shardctl_ok(bed, "verify");
     shardctl_ok(bed, "ddl", "DROP INDEX CONCURRENTLY by_version");
     assert_string_equal(count_of(bed, "by_version"), "0 0");
+
+    locks_are_held_for_few_round_trips(bed, a, b);
 }
 
 static void columns_are_added_and_widened_under_writers(void **state)
 {
     (void)state;
-    struct testbed *bed = two_shards();
+    struct testbed *bed = two_shards(testbed_new());
     struct workload *workload = workload_start(bed, (struct workload_options){.accounts = 16});
     const char *file = text_of("%s/change.sql", bed->directory);
     PGconn *reader = as_application(testbed_shard(bed, "b"));

@@ -198,7 +198,14 @@ static void shards_that_outlive_a_lost_one_all_get_the_write(struct testbed *bed
 {
     run_sql(on(bed, "b"), "ALTER TABLE tags ENABLE TRIGGER gate");
     testbed_add(bed, "c");
-    kill_at(bed, "b", LOAD);
+    run_sql(on(bed, "c"), "SELECT pg_advisory_lock(77)");
+
+    struct process *run = held_at(bed, "b", LOAD);
+    await_true(on(bed, "c"), "SELECT true " IN_GATE);
+    process_signal(run, SIGKILL);
+    process_wait(run);
+    cut_off(bed, "b");
+    cut_off(bed, "c");
 
     const int64_t on_a = query_integer(on(bed, "a"), "SELECT count(*) FROM items");
     assert_int_equal(query_integer(on(bed, "c"), "SELECT count(*) FROM items"), 0);
