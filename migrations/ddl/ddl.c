@@ -11,6 +11,7 @@ static bool run(struct ddl *ddl, shardring_error **error)
     struct write *write = &ddl->write;
 
     if (!write->change->concurrent) {
+        cluster_announce(write->cluster, "ddl", "running the change on every shard");
         if (cluster_retry(write->cluster, transaction_keep_trying, ddl, error))
             return true;
         if (!error_has_sqlstate(*error, SQLSTATE_IN_TRANSACTION) ||
@@ -34,6 +35,7 @@ static bool run_and_update_map(struct write *write, shardring_error **error)
 
     if (!run(ddl, error))
         return false;
+    write->change->made = true;
     if (!write->change->concurrent) {
         report_effect(ddl);
         must_succeed(
@@ -54,7 +56,16 @@ bool ddl_finish(struct cluster *cluster, struct change *change, shardring_error 
 
     ddl.write.reversible = concurrent_index_is_reversible(change);
 
-    return write_finish(&ddl.write, error);
+    if (write_finish(&ddl.write, error))
+        return true;
+    if (!change->made)
+        return false;
+    error_context(error, "the schema change was made on every shard, but recording that failed");
+
+    const char *hint = shardring_error_hint(*error);
+    return error_hint(error,
+                      "%s%sDo not repeat the command: `shardctl resume` records it, if need be.",
+                      hint, *hint ? "\n" : "");
 }
 
 bool ddl_start(struct cluster *cluster, const char *sql, const char *command, bool dry_run,

@@ -29,6 +29,7 @@ static void forget_attempt(struct ddl *ddl)
     arena_free(&ddl->arena);
     ddl->parts = NULL;
     ddl->effect = NULL;
+    ddl->references = (struct shapes){0};
 }
 
 void transaction_free(struct ddl *ddl)
@@ -301,7 +302,6 @@ bool transaction_keep_trying(void *context, shardring_error **error)
     struct ddl *ddl = context;
     struct cluster *cluster = ddl->write.cluster;
 
-    cluster_announce(cluster, "ddl", "running the change on every shard");
     ddl->pause = pause_new(cluster_blocker_sink(cluster), NULL);
     ddl->pause.may_detour = cluster->config->max_pause > 0;
 

@@ -95,6 +95,7 @@ struct change {
     /* Of this run only. */
     char clock[sizeof "2000-01-01T00:00:00Z"]; /* the text of `noted`, which changes often */
     bool stored;                               /* some shard is known to have it */
+    bool made;                                 /* every shard has made the schema change */
     bool resumed;                              /* another run began it */
     bool keep_source;                          /* it stops before the purge */
 

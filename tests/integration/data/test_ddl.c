@@ -1,4 +1,6 @@
 /* shardctl ddl: a schema change reaches every shard or none, whatever happens on the way. */
+#include <string.h>
+
 #include "tests/support/cluster/workload.h"
 
 static struct testbed *two_shards(struct testbed *bed)
@@ -179,6 +181,30 @@ static int64_t round_trips_under_lock(struct testbed *bed, const struct link *a)
     return count;
 }
 
+/* The link is cut once before any shard commits, and the change is stopped while it closes. */
+static void change_that_is_stopped_at_its_close_says_it_is_made(struct testbed *bed, struct link *b)
+{
+    PGconn *gate = on(bed, "b"), *journal = on(bed, "a");
+    struct process *ddl = start_gated(bed, gate);
+
+    link_cut(b);
+    run_sql(gate, "SELECT pg_advisory_unlock(7)");
+    await_at_gate(gate, 8);
+    run_sql(journal, "BEGIN; LOCK shardring.journal IN SHARE MODE");
+    run_sql(gate, "SELECT pg_advisory_unlock(8)");
+    await_true(
+        journal,
+        "SELECT true FROM pg_locks WHERE relation = 'shardring.journal'::regclass AND NOT granted");
+    process_signal(ddl, SIGINT);
+    process_await(ddl, "was made on every shard");
+    run_sql(journal, "COMMIT");
+
+    const char *said = process_expect(ddl, 1)->err;
+    assert_lacks(said, "abort");
+    assert_lacks(strstr(said, "running the change") + 1, "running the change");
+    shardctl_ok(bed, "resume");
+}
+
 static void locks_are_held_for_few_round_trips(struct testbed *bed, struct link *a,
                                                const struct link *b)
 {
@@ -234,7 +260,7 @@ static void killed_change_is_finished_once_or_closed(void **state)
     assert_string_equal(count_of(bed, "half"), "1 0");
     assert_contains(shardctl_fails(bed, "ddl", "SELECT")->err, "is still open");
     shardctl_ok(host, "join", testbed_dsn(bed, "b"));
-    shardctl_ok(host, "resume");
+    assert_lacks(shardctl_ok(host, "resume")->out, "moved");
     assert_string_equal(count_of(bed, "half"), "1 1");
     assert_contains(shardctl_ok(bed, "table", "list")->out, "public.tariffs");
 
@@ -257,6 +283,7 @@ static void killed_change_is_finished_once_or_closed(void **state)
     shardctl_ok(bed, "ddl", "DROP INDEX CONCURRENTLY by_version");
     assert_string_equal(count_of(bed, "by_version"), "0 0");
 
+    change_that_is_stopped_at_its_close_says_it_is_made(bed, b);
     locks_are_held_for_few_round_trips(bed, a, b);
 }
 

@@ -61,6 +61,8 @@ static void print_outcome(struct invocation *invocation, struct change *change)
 
     if (change->kind == CHANGE_LOST)
         print_loss(change);
+    else if (change->kind != CHANGE_MOVES)
+        print_line(stdout, "%s: %s.", ending_of(change), command);
     else if (change_is_open(change))
         print_line(stdout,
                    "The keys of \"%s\" have moved, and the sources keep their old rows. "
@@ -85,7 +87,7 @@ int conclude_change(struct invocation *invocation, struct change *change, bool d
             print_outcome(invocation, change);
         else
             puts("No change is open.");
-    } else if (!done && change && change_is_open(change)) {
+    } else if (!done && change_is_open(change) && !change->made) {
         const char *hint = shardring_error_hint(invocation->error);
 
         error_hint(&invocation->error,

@@ -150,7 +150,7 @@ int run_ddl(struct invocation *invocation)
         print_outcome(invocation, entry, dry_run);
 
     const char *hint = shardring_error_hint(*error);
-    if (!done)
+    if (!done && !change->made)
         error_hint(error, "%s%s%s", hint, *hint ? "\n" : "", describe_failure(change));
     change_free(change);
     return done ? EXIT_DONE : EXIT_FAILED;
