@@ -102,6 +102,15 @@ static bool fail_without_plan(const struct cluster *cluster, const struct change
                       change->id);
 }
 
+/* A change is stored on the first shard first, so the others may not know of it. */
+static bool require_first_shard(const struct cluster *cluster, shardring_error **error)
+{
+    const shardring_error *failure = cluster_failure(cluster, cluster->map->shards[0].name);
+
+    return !failure || error_repeat(error, failure) ||
+           error_context(error, "cannot tell whether a change is open");
+}
+
 struct search {
     struct cluster *cluster;
     bool to_abort;
@@ -124,8 +133,10 @@ static bool find_newest(void *context, shardring_error **error)
     if (cluster->map->shard_count > 0 && (!open || kinds[open->kind].needs_owner) &&
         !cluster_any(cluster, error))
         return false;
+    if (!open)
+        return cluster->map->shard_count == 0 || require_first_shard(cluster, error);
     /* Going forward needs every shard: one that is down may know of an abort, or of a cutover. */
-    return !open || search->to_abort || open->state == CHANGE_ABORTING ||
+    return search->to_abort || open->state == CHANGE_ABORTING ||
            cluster_require_all(cluster, error);
 }
 

@@ -193,6 +193,18 @@ static void a_server_that_crashes_between_the_commits_gets_its_rows(struct testb
     assert_items(bed, ROWS, 0);
 }
 
+static void a_first_shard_that_is_down_may_have_an_open_change(struct testbed *bed)
+{
+    struct database *a = testbed_shard(bed, "a");
+    const char *impatient = text_of("%s/shardring.ini", scratch_directory());
+
+    file_write(impatient, "[move]\nretry_time = 1ms\n");
+    run_sql(server_connect(a->server), "ALTER DATABASE %s ALLOW_CONNECTIONS false", a->name);
+    assert_contains(shardctl_fails(bed, "--config", impatient, "resume")->err,
+                    "cannot tell whether a change is open");
+    run_sql(server_connect(a->server), "ALTER DATABASE %s ALLOW_CONNECTIONS true", a->name);
+}
+
 static void shards_that_outlive_a_lost_one_all_get_the_write(struct testbed *bed,
                                                              struct server *server)
 {
@@ -222,6 +234,7 @@ static void writes_outlive_a_server(void **state)
     struct testbed *bed = gated(server);
 
     a_server_that_crashes_between_the_commits_gets_its_rows(bed, server);
+    a_first_shard_that_is_down_may_have_an_open_change(bed);
     empty_items(bed);
     shards_that_outlive_a_lost_one_all_get_the_write(bed, server);
 }
