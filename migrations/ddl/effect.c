@@ -25,7 +25,8 @@ const char *effect_document(const PGresult *survey)
 
 bool effect_has_changed(const struct ddl_part *part, enum survey_column column)
 {
-    return strcmp(PQgetvalue(part->before, 0, column), PQgetvalue(part->after, 0, column)) != 0;
+    return strcmp(PQgetvalue(part->before, 0, (int)column),
+                  PQgetvalue(part->after, 0, (int)column)) != 0;
 }
 
 static bool follow_table(struct map *map, struct table *table, const PGresult *rows, int row,
