@@ -66,7 +66,7 @@ static bool read_records(struct write *write, shardring_error **error)
 
 static void discard(const struct write *write)
 {
-    if (write->work && write->work->discard)
+    if (write->work->discard)
         (void)!each_shard_run(write->cluster, SHARDS_CONNECTED_MEMBERS, write->work->discard, NULL,
                               NULL);
 }
@@ -76,16 +76,15 @@ static bool undo(struct write *write, shardring_error **error)
 {
     struct cluster *cluster = write->cluster;
     struct change *change = write->change;
-    const bool changes_map = write->work && write->work->changes_map;
 
     change_set_state(change, CHANGE_ABORTING);
-    if (!changes_map)
+    if (!write->work->changes_map)
         cluster->observer.stop = NULL; /* an interrupt may be why it is undone */
     if (write->decided ? !(journal_record(cluster, change, error) &&
                            cluster_retry(cluster, write->work->reverse, write, error))
                        : !attempt_rule_out(write, error))
         return false;
-    if (changes_map)
+    if (write->work->changes_map)
         return close_and_publish(cluster, change, CHANGE_ABORTED, error);
 
     /* A shard that is down learns of the abort from the others. */
@@ -124,7 +123,7 @@ static bool close_write(struct write *write, shardring_error **error)
 {
     struct change *change = write->change;
 
-    if (write->work && write->work->changes_map)
+    if (write->work->changes_map)
         return close_and_publish(write->cluster, change, CHANGE_DONE, error);
     change_set_state(change, change->left_out.count == 0 ? CHANGE_DONE : CHANGE_ABORTED);
     if (journal_record(write->cluster, change, error))
@@ -308,6 +307,9 @@ bool write_finish_on_survivors(struct cluster *cluster, struct change *change,
     return true;
 }
 
+/* A reference write makes no attempts: the router's own protocol spreads it. */
+static const struct write_work reference_work = {0};
+
 struct reference_call {
     struct write *write;
     loan_work *work;
@@ -348,6 +350,7 @@ bool write_run_reference(struct write *write, shardring *router, loan_work *work
     struct reference_call call = {write, work, context};
     shardring_error *failure = NULL;
 
+    write->work = &reference_work;
     return (open_write(write, error) &&
             (loans_write_reference(write->cluster, router, work_on_first_shard, &call, &failure) ||
              recover(write, failure, error)) &&
@@ -357,7 +360,7 @@ bool write_run_reference(struct write *write, shardring *router, loan_work *work
 
 bool write_finish_reference(struct cluster *cluster, struct change *change, shardring_error **error)
 {
-    struct write write = write_of(cluster, change, NULL);
+    struct write write = write_of(cluster, change, &reference_work);
 
     if (!take_up(&write, error))
         return false;
