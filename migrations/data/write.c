@@ -237,13 +237,10 @@ static bool keep_trying(struct write *write, shardring_error **error)
 
 static bool note_failure(struct write *write, shardring_error **error)
 {
-    const char *hint = shardring_error_hint(*error);
-
     if (!change_is_open(write->change))
         return false;
     journal_note_error(write->cluster, write->change, *error);
-    return error_hint(error, "%s%sDo not repeat the command: `shardctl resume` finishes it.", hint,
-                      *hint ? "\n" : "");
+    return error_add_hint(error, "Do not repeat the command: `shardctl resume` finishes it.");
 }
 
 bool write_run(struct write *write, const struct write_work *work, shardring_error **error)

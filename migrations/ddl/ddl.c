@@ -61,11 +61,8 @@ bool ddl_finish(struct cluster *cluster, struct change *change, shardring_error 
     if (!change->made)
         return false;
     error_context(error, "the schema change was made on every shard, but recording that failed");
-
-    const char *hint = shardring_error_hint(*error);
-    return error_hint(error,
-                      "%s%sDo not repeat the command: `shardctl resume` records it, if need be.",
-                      hint, *hint ? "\n" : "");
+    return error_add_hint(error,
+                          "Do not repeat the command: `shardctl resume` records it, if need be.");
 }
 
 bool ddl_start(struct cluster *cluster, const char *sql, const char *command, bool dry_run,

@@ -144,6 +144,13 @@ bool error_hint(shardring_error **error, const char *format, ...)
     return false;
 }
 
+bool error_add_hint(shardring_error **error, const char *line)
+{
+    const char *hint = shardring_error_hint(error ? *error : NULL);
+
+    return error_hint(error, "%s%s%s", hint, *hint ? "\n" : "", line);
+}
+
 bool error_context(shardring_error **error, const char *format, ...)
 {
     char *context = NULL;

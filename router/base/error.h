@@ -30,6 +30,8 @@ bool fail_postgres(shardring_error **error, const PGconn *connection, const PGre
 /* These amend the error just made. */
 bool error_detail(shardring_error **error, const char *format, ...) PRINTF_LIKE(2, 3);
 bool error_hint(shardring_error **error, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Adds a line to the hint that it has, if any. */
+bool error_add_hint(shardring_error **error, const char *line);
 bool error_shard(shardring_error **error, const char *shard);
 bool error_sqlstate(shardring_error **error, const char *sqlstate);
 bool error_recode(shardring_error **error, shardring_code code);

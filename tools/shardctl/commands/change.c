@@ -88,16 +88,15 @@ int conclude_change(struct invocation *invocation, struct change *change, bool d
         else
             puts("No change is open.");
     } else if (!done && change_is_open(change) && !change->made) {
-        const char *hint = shardring_error_hint(invocation->error);
-
-        error_hint(&invocation->error,
-                   "%s%s%s\n"
-                   "`shardctl resume` goes on with it, and `shardctl abort` undoes what it can.",
-                   hint, *hint ? "\n" : "",
-                   change->stored
-                       ? "The change is still open, and the shards keep serving their keys."
-                       : "The change may not have begun. Run the command again, unless `shardctl "
-                         "status` shows it. If it does,");
+        error_add_hint(
+            &invocation->error,
+            change->stored
+                ? "The change is still open, and the shards keep serving their keys."
+                : "The change may not have begun. Run the command again, unless `shardctl "
+                  "status` shows it. If it does,");
+        error_add_hint(
+            &invocation->error,
+            "`shardctl resume` goes on with it, and `shardctl abort` undoes what it can.");
     }
     change_free(change);
     return done ? EXIT_DONE : EXIT_FAILED;

@@ -148,10 +148,8 @@ int run_ddl(struct invocation *invocation)
     json_t *entry = entry_json(change);
     if (set_document(invocation, json_pack("{sb so}", "dry_run", dry_run, "change", entry)) && done)
         print_outcome(invocation, entry, dry_run);
-
-    const char *hint = shardring_error_hint(*error);
     if (!done && !change->made)
-        error_hint(error, "%s%s%s", hint, *hint ? "\n" : "", describe_failure(change));
+        error_add_hint(error, describe_failure(change));
     change_free(change);
     return done ? EXIT_DONE : EXIT_FAILED;
 }
