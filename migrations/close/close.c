@@ -12,9 +12,9 @@
 struct closing {
     struct cluster *cluster;
     struct change *change;
-    struct map *map;    /* the final one */
-    const char *locked; /* the shard on which reference writes are held off, or NULL */
-    const char *first;  /* the same, also while the lock is lost */
+    struct map *map;   /* the final one */
+    const char *first; /* the shard on which reference writes are held off, or NULL */
+    bool locked;       /* it has the lock, as far as is known */
 };
 
 static bool ring_agrees(const struct map *map, const struct pin *pin)
@@ -70,11 +70,11 @@ static struct map *final_map(const struct map *open, const struct change *change
 static void unlock_reference_writes(struct closing *closing)
 {
     struct session *session =
-        closing->locked ? cluster_member(closing->cluster, closing->locked) : NULL;
+        closing->locked ? cluster_member(closing->cluster, closing->first) : NULL;
 
     if (session)
         reference_release(session);
-    closing->locked = NULL;
+    closing->locked = false;
 }
 
 static bool lock_reference_writes(struct closing *closing, shardring_error **error)
@@ -88,7 +88,8 @@ static bool lock_reference_writes(struct closing *closing, shardring_error **err
     struct session *first = cluster_any(cluster, error);
     if (!first || !reference_hold(first, error))
         return false;
-    closing->first = closing->locked = map_shard(cluster->map, first->shard)->name;
+    closing->first = map_shard(cluster->map, first->shard)->name;
+    closing->locked = true;
     return reference_finish(cluster, error);
 }
 
