@@ -70,8 +70,7 @@ MUST_CHECK bool checks_compare(struct session *one, struct session *other, const
 /* Adds one shard's findings to those of all, and frees them. */
 void checks_merge(struct findings *all, struct findings *own);
 
-/* connections.c: the limits of each shard's database, role and server that are too low for a plan.
- */
+/* connections.c: the limits of a database, role or server that are too low for a plan. */
 
 MUST_CHECK bool connections_check(struct cluster *cluster, const struct ring_diff *plan,
                                   struct findings *findings, shardring_error **error);

@@ -149,8 +149,8 @@ bool preflight_plan(struct cluster *cluster, const struct preflight_plan *planne
         !huge_rows_check(cluster, planned->plan, findings, error))
         return false;
     if (!connections_check(cluster, planned->plan, findings, &uncounted) &&
-        !error_has_sqlstate(uncounted, "42501")) /* watch_rights.sql names what is missing */
-        return error_repeat(error, uncounted);
+        !findings_excuse(findings, uncounted, error))
+        return false;
 
     for (uint32_t i = 0; i < map->shard_count; i++) {
         const struct shard *shard = &map->shards[i];
