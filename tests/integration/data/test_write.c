@@ -182,6 +182,24 @@ static void an_operator_that_was_away_does_not_undo_what_another_committed(struc
     }
 }
 
+/* As if a rival's abort had reached one shard, just after `resume` read the journal. */
+static void nothing_is_committed_once_an_abort_has_begun(struct testbed *bed)
+{
+    const int64_t sum = total(bed, "SELECT sum(n) FROM items");
+
+    kill_at(bed, "a", BACKFILL);
+    run_sql(on(bed, "b"),
+            "BEGIN; UPDATE shardring.journal"
+            " SET entry = entry || '{\"state\": \"aborting\"}' WHERE plan IS NOT NULL");
+
+    struct process *run = shardctl_launch(bed, (struct launch){.arguments = LIST("resume")});
+    await_true(as_superuser(testbed_shard(bed, "b")),
+               "SELECT true FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted");
+    run_sql(on(bed, "b"), "COMMIT");
+    assert_contains(process_expect(run, 1)->err, "the change is not running");
+    assert_items(bed, ROWS, sum);
+}
+
 static void a_server_that_crashes_between_the_commits_gets_its_rows(struct testbed *bed,
                                                                     struct server *server)
 {
@@ -278,6 +296,7 @@ static void interrupted_writes_reach_every_shard_or_none(void **state)
     shardctl_ok(bed, "sql", "--reference", "DELETE FROM tags");
     a_killed_write_is_finished_once_or_undone(bed);
     an_operator_that_was_away_does_not_undo_what_another_committed(bed);
+    nothing_is_committed_once_an_abort_has_begun(bed);
     empty_items(bed);
     rows_that_a_shard_refuses_later_are_kept(bed);
     run_sql(on(bed, "b"), "ALTER TABLE items DROP CONSTRAINT clash");
