@@ -71,9 +71,11 @@ static const struct page pages[] = {
     {"docs/starting/splitting.md", .stage = one_database},
     {"docs/operator/monitoring.md", .stage = SHARED, .then = "cat shardring.prom",
      .prints = {"shardring_epoch"}},
+    {"docs/application/fan-out.md", .stage = SHARED,
+     .calls = "count_orders(router, &total, &error) && total == 100"},
     {"docs/application/library.md", .stage = SHARED, .givens = {{"open_shop", "touch shop.ini"}},
      .calls = "(other = open_shop(&error)) && (rows = read_credit(other, \"42\", &error)) && "
-              "count_orders(router, &total, &error) && total == 100 && sell_tea(router, &error)"},
+              "sell_tea(router, &error)"},
     {"docs/application/reference-tables.md", .stage = SHARED,
      .calls = "add_product(router, \"cup\", &error)"},
     {"docs/application/routing.md", .stage = SHARED,
@@ -96,7 +98,8 @@ static const struct page pages[] = {
                 {"--local", "shardctl ddl 'CREATE TABLE schema_migrations (version text);"
                             "              CREATE TABLE ar_internal_metadata (key text)'"}}},
     {"docs/operator/security.md", .stage = new_server, .prints = {"CREATE DATABASE"}},
-    {"docs/operator/sql.md", .stage = two_shards,
+    {"docs/operator/sql.md", .stage = two_shards},
+    {"docs/operator/load.md", .stage = SHARED,
      .givens = {{"load", "printf 'customer_id,reference,sku,cents\\n1,csv,tea,1\\n' >orders.csv\n"
                          "sed s/csv/tsv/ orders.csv | tr , '\\t' | gzip >orders.tsv.gz"}}},
     {"docs/reference/settings.md", .stage = SHARED},
