@@ -64,10 +64,10 @@ const struct command command_table[] = {
      "Takes back the moves that are not cut over, finishes the others, and says which."},
 
     {"sql", "(--key KEY | --all | --reference) SQL", 1, 1, TEXTS,
-     TAKES(KEY) | TAKES(ALL) | TAKES(WRITE_REFERENCE) | KEYS | TAKES(CSV), run_sql_command,
-     "run a statement on one shard, on all, or on reference tables",
+     TAKES(KEY) | TAKES(ALL) | TAKES(WRITE_REFERENCE) | TAKES(PER_SHARD) | KEYS | TAKES(CSV),
+     run_sql_command, "run a statement on one shard, on all, or on reference tables",
      "With --all, a read sees each row once, and a write reaches every shard or none."},
-    {"ddl", "(SQL | --file FILE)", 0, 1, TEXTS, TAKES(FILE) | LOCKING, run_ddl,
+    {"ddl", "(SQL | --file FILE)", 0, 1, TEXTS, TAKES(FILE) | TAKES(PER_SHARD) | LOCKING, run_ddl,
      "change the schema on every shard",
      "A change that fails on any shard changes none. `resume` finishes one that was killed."},
     {"load", "TABLE FILE", 2, 2, NAMES,

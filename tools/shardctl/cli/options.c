@@ -24,6 +24,7 @@ const struct option options[OPTION_COUNT] = {
     [OPTION_KEY] = {"key", "KEY", "run it on this key's shard"},
     [OPTION_ALL] = {"all", NULL, "run it on every shard"},
     [OPTION_WRITE_REFERENCE] = {"reference", NULL, "it reads or writes reference tables"},
+    [OPTION_PER_SHARD] = {"per-shard", NULL, "each shard answers for its own rows alone"},
     [OPTION_CSV] = {"csv", NULL, "print the rows as CSV, under one header line"},
     [OPTION_FILE] = {"file", "FILE", "read the SQL from this file"},
     [OPTION_DELIMITER] = {"delimiter", "C", "the character between fields, or tab (the header's)"},
