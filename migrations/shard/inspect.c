@@ -8,6 +8,29 @@
 #include "router/base/text.h"
 #include "schema/sql.h"
 
+/* Each may use `registered`, and those below it. */
+static const struct {
+    const char *name, *sql;
+} prelude[] = {
+    {"finder", sql_shard_prelude_finder},
+    {"namer", sql_shard_prelude_namer},
+    {"field", sql_shard_prelude_field},
+    {"domain_base", sql_shard_prelude_domain_base},
+    {"provider_schema", sql_shard_prelude_provider_schema},
+    {"part", sql_shard_prelude_part},
+};
+
+/* The server analyzes a WITH query even if nothing reads it, so those not named are left out. */
+static const char *with_prelude(struct arena *arena, const char *query)
+{
+    const char *rest = format(arena, "SELECT * FROM (%s) AS query", query);
+
+    for (size_t i = 0; i < LENGTH(prelude); i++)
+        if (strstr(rest, prelude[i].name))
+            rest = format(arena, ",\n%s%s", prelude[i].sql, rest);
+    return format(arena, "%s%s", sql_shard_registered, rest);
+}
+
 const PGresult *inspect(struct session *session, struct arena *arena, const struct map *map,
                         const char *query, const char *const *params, shardring_error **error)
 {
@@ -25,9 +48,7 @@ const PGresult *inspect(struct session *session, struct arena *arena, const stru
     const bool is_wide = session && session->row_path;
     if (is_wide && !session_run(session, "SET search_path = " PINNED_PATH, NULL, error))
         return NULL;
-    const PGresult *rows = session_rows(
-        session, arena, format(arena, "%sSELECT * FROM (%s) AS query", sql_shard_registered, query),
-        all, error);
+    const PGresult *rows = session_rows(session, arena, with_prelude(arena, query), all, error);
     if (is_wide &&
         !session_runf(session, rows ? error : NULL, "SET search_path = %s", session->row_path))
         return NULL;
