@@ -31,6 +31,14 @@ if [ "${1:-}" = --one ]; then
     exit
 fi
 
+# The programs share one initdb. Root's servers run as another user, who may be shut out of TMPDIR.
+[ "$(id -u)" = 0 ] && parent=/tmp || parent=${TMPDIR:-/tmp}
+TEST_TEMPLATES=$(mktemp -d "$parent/shardring-test-XXXXXX")
+export TEST_TEMPLATES
+trap 'rm -rf "$TEST_TEMPLATES"' EXIT
+trap 'exit 130' INT TERM HUP PIPE
+chmod 711 "$TEST_TEMPLATES"
+
 for program; do rm -f "$program.counts"; done
 printf '%s\n' "$@" | xargs -r -P "${JOBS:-$(($(nproc) < 7 ? $(nproc) + 1 : 8))}" -I {} "$0" --one {}
 

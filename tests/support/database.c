@@ -38,7 +38,7 @@ static void run_listed(PGconn *connection, const char *query)
 static void drop_database(void *thing)
 {
     const struct database *database = thing;
-    PGconn *server = server_connect(server_shared());
+    PGconn *server = server_shared_session();
 
     if (query_bool(server, "SELECT count(*) > 0 FROM pg_prepared_xacts WHERE database = '%s'",
                    database->name)) {
@@ -66,13 +66,16 @@ static struct database *create(struct server *server, const char *template, cons
     static unsigned created;
     struct database *database =
         describe_database(server ? server : server_shared(), text_of("test_%u", ++created));
-    PGconn *connection = server_connect(database->server);
+    const bool shared = database->server->shared;
+    PGconn *connection = shared ? server_shared_session() : server_connect(server);
 
     run_sql(connection,
             "CREATE DATABASE %s OWNER " OPERATOR_USER " TEMPLATE %s STRATEGY file_copy %s",
             database->name, template, clause);
+    if (shared)
+        return test_defer(drop_database, database);
     test_release(connection);
-    return database->server->shared ? test_defer(drop_database, database) : database;
+    return database;
 }
 
 struct database *database_new_with(struct server *server, const char *clause)

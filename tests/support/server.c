@@ -3,6 +3,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -26,10 +27,18 @@ static const char create_roles[] =
     "depipBaOpMx/ETLFaTn+RoMy4j1dAx/4q0USF2ICWhY=';\n"
     "GRANT SET ON PARAMETER session_replication_role TO " OPERATOR_USER ";\n";
 
+/* Each pg_dump reads all the comments on built-in objects, and each new database copies them. */
+static const char drop_comments[] =
+    "DELETE FROM pg_description WHERE classoid <> 'pg_namespace'::regclass"
+    "                             AND classoid <> 'pg_extension'::regclass;\n"
+    "VACUUM (FULL, FREEZE) pg_description;\n";
+
 /* Without fsync, commits still survive a crash of the server, though not of the machine. */
 static const char common_settings[] = "listen_addresses = '127.0.0.1'\n"
                                       "unix_socket_directories = ''\n"
                                       "fsync = off\n"
+                                      "full_page_writes = off\n"
+                                      "wal_init_zero = off\n"
                                       "shared_buffers = 32MB\n"
                                       "dynamic_shared_memory_type = mmap\n"
                                       "max_wal_size = 256MB\n"
@@ -37,6 +46,11 @@ static const char common_settings[] = "listen_addresses = '127.0.0.1'\n"
                                       "jit = off\n"
                                       "log_checkpoints = off\n"
                                       "log_line_prefix = '%m [%p] %d %a: '\n";
+
+/* Most backends live for a few statements, and would spend much of that on growing their heaps. */
+static const char heap_settings[] = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"
+                                    ":glibc.malloc.top_pad=16777216"
+                                    ":glibc.malloc.mmap_threshold=33554432";
 
 static const char host_rules[] = "host all all 127.0.0.1/32 scram-sha-256\n"
                                  "host replication all 127.0.0.1/32 scram-sha-256\n";
@@ -68,24 +82,44 @@ static void run_unprivileged(const char *const *arguments, const char *input)
     process_expect(process_start(launch), 0);
 }
 
-/* The data directory to copy for servers of this version, made on first use. */
+static void run_single_user(const char *bin, const char *data, const char *database,
+                            const char *sql)
+{
+    run_unprivileged(LIST(text_of("%s/postgres", bin), "--single", "-F", "-D", data, "-c",
+                          "exit_on_error=on", database),
+                     sql);
+}
+
+static void make_template(const char *bin, const char *data)
+{
+    make_unprivileged_directory(data);
+    run_unprivileged(LIST(text_of("%s/initdb", bin), "--no-sync", "--username", SUPERUSER,
+                          "--encoding=UTF8", "--locale=C", "--wal-segsize=1", data),
+                     NULL);
+    run_single_user(bin, data, "postgres", create_roles);
+    run_single_user(bin, data, "template0", drop_comments);
+    file_write(text_of("%s/pg_hba.conf", data), host_rules);
+}
+
+/*
+ * The data directory to copy for servers of this version, made on first use. The programs of one
+ * run share it, through the directory that tools/run-tests.sh gives them.
+ */
 static const char *template_for(const char *bin)
 {
+    const char *shared = getenv("TEST_TEMPLATES");
     char *name = text_of("template%s", bin);
 
     for (char *slash; (slash = strchr(name, '/'));)
         *slash = '-';
 
-    const char *data = text_of("%s/%s", janitor_directory(), name);
+    const char *data = text_of("%s/%s", shared ? shared : janitor_directory(), name);
     if (!file_exists(data)) {
-        make_unprivileged_directory(data);
-        run_unprivileged(LIST(text_of("%s/initdb", bin), "--no-sync", "--username", SUPERUSER,
-                              "--encoding=UTF8", "--locale=C", "--wal-segsize=1", data),
-                         NULL);
-        run_unprivileged(LIST(text_of("%s/postgres", bin), "--single", "-F", "-D", data, "-c",
-                              "exit_on_error=on", "postgres"),
-                         create_roles);
-        file_write(text_of("%s/pg_hba.conf", data), host_rules);
+        const char *draft = text_of("%s.%d", data, getpid());
+
+        make_template(bin, draft);
+        if (rename(draft, data) != 0 && !file_exists(data)) /* another program may be first */
+            test_fail("cannot create %s: %s", data, strerror(errno));
     }
     return data;
 }
@@ -262,6 +296,7 @@ void server_start(struct server *server)
     struct launch launch = {
         .arguments = LIST(text_of("%s/postgres", server->bin), "-D", data_directory(server), "-p",
                           text_of("%d", server->port)),
+        .environment = LIST(heap_settings),
         .unprivileged = true,
     };
 
@@ -338,19 +373,39 @@ static void ignore_notice(void *context, const char *message)
 }
 
 /* The timeouts turn a test that would hang into one that fails. */
-PGconn *connect_to(const char *dsn)
+static PGconn *log_in(const char *dsn)
 {
     const char *const *names = LIST("application_name", "connect_timeout", "options", "dbname");
     const char *const *values = LIST("test", "60", "-c statement_timeout=120s", dsn);
-    PGconn *connection = test_defer(close_connection, PQconnectdbParams(names, values, true));
+    PGconn *connection = PQconnectdbParams(names, values, true);
 
     if (PQstatus(connection) != CONNECTION_OK)
-        test_fail("cannot connect to %s: %s", dsn, PQerrorMessage(connection));
+        test_fail("cannot connect to %s: %s", dsn,
+                  PQerrorMessage(test_defer(close_connection, connection)));
     PQsetNoticeProcessor(connection, ignore_notice, NULL);
     return connection;
+}
+
+PGconn *connect_to(const char *dsn)
+{
+    return test_defer(close_connection, log_in(dsn));
 }
 
 PGconn *server_connect(const struct server *server)
 {
     return connect_to(superuser_dsn(server));
+}
+
+PGconn *server_shared_session(void)
+{
+    static PGconn *session;
+
+    PQclear(PQexec(session, "")); /* finds out whether a test has ended it */
+    if (PQstatus(session) != CONNECTION_OK) {
+        PGconn *fresh = log_in(superuser_dsn(server_shared()));
+
+        PQfinish(session);
+        session = fresh;
+    }
+    return session;
 }

@@ -64,3 +64,5 @@ const char *server_dsn(const struct server *server, const char *database, const 
 PGconn *connect_to(const char *dsn);
 /* A new connection as the superuser, to the database "postgres". */
 PGconn *server_connect(const struct server *server);
+/* Such a connection to the shared server, which lasts from test to test. Leave it as it was. */
+PGconn *server_shared_session(void);
