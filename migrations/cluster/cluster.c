@@ -7,6 +7,7 @@
 
 #include "migrations/shard/formats.h"
 #include "migrations/shard/inspect.h"
+#include "migrations/shard/install.h"
 #include "router/base/text.h"
 #include "router/login/connect.h"
 #include "router/map/map_rows.h"
@@ -155,7 +156,9 @@ bool cluster_upgrade_shard(struct cluster *cluster, struct session *session,
     if (installed.format == 0 || installed.age == AGE_CURRENT)
         return true;
     cluster_announce(cluster, "upgrade", "upgrading shard \"%s\"", session->shard);
-    return formats_run_upgrade(session, installed.format, cluster_blocker_sink(cluster), error);
+    return formats_run_upgrade(session, installed.format, cluster_blocker_sink(cluster), error) &&
+           install_new_guards(session, cluster->map, cluster_blocker_sink(cluster), error) &&
+           formats_finish_upgrade(session, error);
 }
 
 /*

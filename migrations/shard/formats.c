@@ -34,7 +34,12 @@ static const char *fingerprint(struct arena *arena)
     return lines_finish(&hashes, arena);
 }
 
-const char *formats_script(struct arena *arena, int from)
+static const char *stamp_sql(struct arena *arena, const char *stamp)
+{
+    return format(arena, "CALL shardring.define('functions_fingerprint', text '%s');", stamp);
+}
+
+static const char *stamped_script(struct arena *arena, int from, const char *stamp)
 {
     struct lines script = {0};
 
@@ -45,9 +50,13 @@ const char *formats_script(struct arena *arena, int from)
         lines_add(&script, "%s", functions[i].text);
     lines_add(&script, "CALL shardring.define('schema_format', %d);", formats_newest());
     lines_add(&script, "CALL shardring.define('functions_release', " RELEASE ");");
-    lines_add(&script, "CALL shardring.define('functions_fingerprint', text '%s');",
-              fingerprint(arena));
+    lines_add(&script, "%s", stamp_sql(arena, stamp));
     return lines_finish(&script, arena);
+}
+
+const char *formats_script(struct arena *arena, int from)
+{
+    return stamped_script(arena, from, fingerprint(arena));
 }
 
 static bool read_record(struct session *session, struct installed *installed,
@@ -124,26 +133,34 @@ bool formats_read_for_upgrade(struct session *session, struct installed *install
 }
 
 /* Hands the session the script that schema/shard/run.sql runs. */
-static bool send_script(struct session *session, int from, shardring_error **error)
+static bool send_script(struct session *session, const char *script, shardring_error **error)
 {
-    SCOPED_ARENA arena = {0};
     return session_run(session, "SELECT FROM set_config('shardring.script', $1, false)",
-                       PARAMS(formats_script(&arena, from)), error);
+                       PARAMS(script), error);
 }
 
 bool formats_install(struct session *session, shardring_error **error)
 {
+    SCOPED_ARENA arena = {0};
     struct installed installed;
 
     if (!formats_read_for_upgrade(session, &installed, error))
         return false;
-    return installed.age == AGE_CURRENT || (send_script(session, installed.format, error) &&
-                                            session_run(session, sql_shard_run, NULL, error));
+    return installed.age == AGE_CURRENT ||
+           (send_script(session, formats_script(&arena, installed.format), error) &&
+            session_run(session, sql_shard_run, NULL, error));
 }
 
 bool formats_run_upgrade(struct session *session, int from, struct blocker_sink sink,
                          shardring_error **error)
 {
-    return send_script(session, from, error) &&
+    SCOPED_ARENA arena = {0};
+    return send_script(session, stamped_script(&arena, from, ""), error) &&
            wait_and_run_ddl(session, sql_shard_run, "shardring.*", sink, error);
+}
+
+bool formats_finish_upgrade(struct session *session, shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+    return session_run(session, stamp_sql(&arena, fingerprint(&arena)), NULL, error);
 }

@@ -36,6 +36,10 @@ MUST_CHECK bool formats_read_for_upgrade(struct session *session, struct install
 
 /* In the caller's transaction, makes the schema or upgrades it. Does nothing to a current one. */
 MUST_CHECK bool formats_install(struct session *session, shardring_error **error);
-/* Upgrades from that format, in a transaction of its own that gives way to the application. */
+/*
+ * Upgrades from that format, in a transaction of its own that gives way to the application. The
+ * shard counts as older until formats_finish_upgrade, which follows once it has its guards.
+ */
 MUST_CHECK bool formats_run_upgrade(struct session *session, int from, struct blocker_sink sink,
                                     shardring_error **error);
+MUST_CHECK bool formats_finish_upgrade(struct session *session, shardring_error **error);

@@ -35,8 +35,8 @@ bool install_guards_now(struct session *session, const struct map *map, bool fun
                         shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
-    const PGresult *needed =
-        inspect(session, &arena, map, sql_shard_guards, PARAMS(functions_only ? "t" : "f"), error);
+    const PGresult *needed = inspect(session, &arena, map, sql_shard_guards,
+                                     PARAMS(functions_only ? "functions" : "all"), error);
     struct lines script = {.separator = "; "};
 
     for (int i = 0; i < PQntuples(needed); i++)
@@ -56,11 +56,29 @@ bool install_guards(struct session *session, const struct map *map, struct block
                     shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
-    const PGresult *needed = inspect(session, &arena, map, sql_shard_guards, PARAMS("f"), error);
+    const PGresult *needed = inspect(session, &arena, map, sql_shard_guards, PARAMS("all"), error);
     struct script script = {.session = session, .arena = &arena};
 
     for (int i = 0; i < PQntuples(needed); i++)
         script_add(&script, PQgetvalue(needed, i, GUARD_RELATION), "%s",
                    PQgetvalue(needed, i, GUARD_STATEMENT));
     return needed && script_run_ddl(&script, sink, error);
+}
+
+/* A transaction that entered before the upgrade has noted no key, so new guards would refuse it. */
+bool install_new_guards(struct session *session, const struct map *map, struct blocker_sink sink,
+                        shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+    struct map *renamed = must(map_copy(map));
+    const PGresult *needed =
+        inspect_renames(session, renamed, error)
+            ? inspect(session, &arena, renamed, sql_shard_guards, PARAMS("all"), error)
+            : NULL;
+    const bool done =
+        needed && (PQntuples(needed) == 0 || (wait_for_transactions(session, sink, error) &&
+                                              install_guards(session, renamed, sink, error)));
+
+    map_free(renamed);
+    return done;
 }

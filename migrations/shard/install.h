@@ -19,7 +19,11 @@ MUST_CHECK bool install_map(struct session *session, const struct map *map,
 MUST_CHECK bool install_guards(struct session *session, const struct map *map,
                                struct blocker_sink sink, shardring_error **error);
 
-/* The same in the caller's transaction, where it waits for its locks. */
+/* The same after an upgrade, even if tables have been renamed since the map was stored. */
+MUST_CHECK bool install_new_guards(struct session *session, const struct map *map,
+                                   struct blocker_sink sink, shardring_error **error);
+
+/* As install_guards, in the caller's transaction, where it waits for its locks. */
 MUST_CHECK bool install_guards_now(struct session *session, const struct map *map,
                                    bool functions_only, shardring_error **error);
 

@@ -34,6 +34,7 @@ static PGconn *start_loan(struct request *request, shardring_error **error)
     }
     /* This does nothing after the first loan. */
     PQregisterEventProc(connection->postgres, note_listen, "shardring", connection);
+    connection->keyed = request->target == TARGET_KEY && !is_read_only(request->flags);
     connection->sent_listen = false;
     connection->dirty = true;
     connection->view = view_share(request->view);

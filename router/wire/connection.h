@@ -45,6 +45,7 @@ struct connection {
     bool prepares;      /* it keeps prepared statements and settings between transactions */
     bool reused;        /* it has been idle, so the server may have closed it */
     bool read_only;     /* the transaction on loan is read-only */
+    bool keyed;         /* it may write, and only the rows of its key */
     bool sent_listen;   /* it has run a LISTEN command */
     bool dirty;         /* a caller may have left something in the session */
     char *kept;         /* the settings that cleaning restores, as an SQL array; or NULL */

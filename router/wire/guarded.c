@@ -174,6 +174,8 @@ void guarded_send(struct exchange *exchange, const struct guarded *plan, int64_t
 
 void guarded_commit(struct exchange *exchange)
 {
+    if (exchange->connection->keyed)
+        send_command(exchange, STEP_CHECK, "SELECT shardring.assert_entered()", NULL);
     send_commit(exchange, &(struct guarded){.cleans = true});
 }
 

@@ -10,6 +10,8 @@ SELECT p.oid::regclass::text COLLATE "C" AS name, p.id,
        LATERAL (SELECT string_agg(g.oid || ':' || g.xmin, ',' ORDER BY g.oid) AS versions,
                        count(*) FILTER (WHERE g.tgenabled = 'A')
                   FROM pg_trigger g
-                 WHERE g.tgrelid = p.oid AND g.tgname LIKE 'shardring\_%') AS guards
+                 WHERE g.tgrelid = p.oid
+                   AND g.tgname IN ('shardring_insert', 'shardring_update', 'shardring_delete')
+               ) AS guards
  WHERE p.role = 'sharded'
  ORDER BY name

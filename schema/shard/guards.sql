@@ -1,6 +1,7 @@
 -- The statements that would make the guards match the registered tables, in order, each with the
--- relation that it locks and what is wrong. With $2, only the trigger functions, which a new
--- shard needs before its tables.
+-- relation that it locks and what is wrong. If $2 is 'functions', only the trigger functions,
+-- which a new shard needs before its tables. Unless it is 'all', a partition's trigger on statements
+-- is left out: PostgreSQL neither gives it to a new partition, nor takes it from a detached one.
 WITH wanted(oid, name, function, key, definition) AS (
     SELECT t.oid, 'shardring_' || lower(e.event), 'note_' || t.id, t.key_number,
            format('AFTER %s ON %s FOR EACH ROW '
@@ -11,6 +12,15 @@ WITH wanted(oid, name, function, key, definition) AS (
            (VALUES ('INSERT', '{new}'::text[]), ('UPDATE', '{old,new}'), ('DELETE', '{old}'))
            AS e(event, rows)
      WHERE t.role = 'sharded' AND t.key_number IS NOT NULL
+    UNION ALL
+    SELECT p.oid, 'shardring_statement', 'guard_statement', 0,
+           format('BEFORE UPDATE OR DELETE OR TRUNCATE ON %s', p.oid::regclass)
+      FROM part p JOIN pg_class c ON c.oid = p.oid
+     WHERE p.role = 'sharded' AND c.relkind IN ('r', 'p') AND (p.oid = p.root OR $2 = 'all')
+    UNION ALL
+    SELECT oid, 'shardring_unrouted', 'guard_statement', 0,
+           format('AFTER UPDATE OR DELETE ON %s FOR EACH ROW WHEN (shardring.is_unrouted())', name)
+      FROM registered WHERE role = 'sharded' AND relkind = 'p'
     UNION ALL
     SELECT oid, 'shardring_reference', 'guard_reference', 0,
            format('AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW '
@@ -59,7 +69,7 @@ statement(rank, relation, problem, text) AS (
                           string_agg(name, ', ' ORDER BY name)),
            string_agg(format('DROP TRIGGER %I ON %s', name, oid::regclass), '; ' ORDER BY name)
       FROM fitted
-     WHERE tgparentid = 0
+     WHERE tgparentid = 0 AND (name <> 'shardring_statement' OR $2 = 'all')
        AND (oid, name, function, key) NOT IN (SELECT oid, name, function, key FROM wanted)
      GROUP BY oid
     UNION ALL
@@ -85,5 +95,5 @@ statement(rank, relation, problem, text) AS (
        AND name NOT IN (SELECT 'note_' || id FROM registered WHERE role = 'sharded')
 )
 SELECT text, coalesce(relation::regclass::text, 'shardring.cluster'), problem
-  FROM statement WHERE rank = 1 OR NOT $2
+  FROM statement WHERE rank = 1 OR $2 <> 'functions'
  ORDER BY rank, text

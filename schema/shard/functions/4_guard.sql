@@ -74,11 +74,38 @@ RETURN (SELECT CASE WHEN owner = c.shard THEN format('a shard other than "%s"', 
           FROM shardring.own c, shardring.owner_of(token) AS owner);
 CALL shardring.permit('shardring.describe_owner(int8)', 'PUBLIC');
 
--- The first statement of every routed transaction. Returns the revision of this shard's map.
--- The token 2^32, one past the ring, stands for a transaction that has no key.
+-- The epoch that enter() has noted for this transaction, or NULL.
+CREATE OR REPLACE FUNCTION shardring.entered_epoch() RETURNS int8
+LANGUAGE sql STABLE PARALLEL SAFE RETURN nullif(current_setting('shardring.epoch', true), '')::int8;
+CALL shardring.permit('shardring.entered_epoch()', 'PUBLIC');
+
+-- The tokens that it has noted, or NULL in a transaction that does not route.
+CREATE OR REPLACE FUNCTION shardring.entered_tokens() RETURNS int8[]
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN string_to_array(nullif(current_setting('shardring.entered', true), ''), ',')::int8[];
+CALL shardring.permit('shardring.entered_tokens()', 'PUBLIC');
+
+-- Whether this transaction may write only the rows of those tokens.
+CREATE OR REPLACE FUNCTION shardring.is_keyed() RETURNS bool
+LANGUAGE sql STABLE PARALLEL SAFE RETURN (4294967296 <> ALL (shardring.entered_tokens())) IS TRUE;
+CALL shardring.permit('shardring.is_keyed()', 'PUBLIC');
+
+-- The first statement of every routed transaction, once for each of its keys. Returns the revision
+-- of this shard's map. The token 2^32, one past the ring, stands for the shard as a whole.
 CREATE OR REPLACE FUNCTION shardring.enter(token int8, epoch int8) RETURNS int8
 LANGUAGE plpgsql AS $$
+DECLARE
+    entered pg_catalog.text := pg_catalog.current_setting('shardring.entered', true);
 BEGIN
+    IF entered OPERATOR(pg_catalog.<>) '' THEN
+        -- A key that arrived at a later epoch may have no rows in this transaction's snapshot.
+        epoch := shardring.entered_epoch();
+        entered := pg_catalog.set_config('shardring.entered', pg_catalog.array_to_string(
+            pg_catalog.array_remove(shardring.entered_tokens(), token)
+            OPERATOR(pg_catalog.||) token, ','), true);
+    ELSE
+        entered := pg_catalog.set_config('shardring.entered', token::pg_catalog.text, true);
+    END IF;
     IF token OPERATOR(pg_catalog.<@) shardring.settled()
        AND (pg_catalog.isempty(shardring.arriving()) AND NOT shardring.is_pausing()) THEN
         RETURN shardring.revision();
@@ -98,48 +125,81 @@ BEGIN
 END $$;
 CALL shardring.permit('shardring.enter(int8, int8)', 'PUBLIC');
 
--- The epoch that enter() has noted for this transaction, or NULL.
-CREATE OR REPLACE FUNCTION shardring.entered_epoch() RETURNS int8
-LANGUAGE sql STABLE PARALLEL SAFE RETURN nullif(current_setting('shardring.epoch', true), '')::int8;
-CALL shardring.permit('shardring.entered_epoch()', 'PUBLIC');
+-- The last statement of a keyed transaction that a router has lent.
+CREATE OR REPLACE FUNCTION shardring.assert_entered() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF shardring.entered_tokens() IS NULL
+       AND pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL THEN
+        RAISE 'cannot commit a transaction that has lost its key'
+        USING ERRCODE = 'SR006',
+              DETAIL = 'After a RESET ALL, a COMMIT or a ROLLBACK, its writes were not checked '
+                       'against the key.',
+              HINT = 'Leave those to the router, which cleans the session after each loan.';
+    END IF;
+END $$;
+CALL shardring.permit('shardring.assert_entered()', 'PUBLIC');
 
--- The WHEN clause of a sharded table's triggers, given the hash of a written row's key. Refuses
--- a misplaced row; otherwise says whether the trigger must fire, to note the row in the log.
+-- Refuses a written row that is misplaced, or is not of this transaction's keys. Otherwise says
+-- whether the trigger must fire, to note the row in the log.
+CREATE OR REPLACE FUNCTION shardring.guard_token(token int8) RETURNS bool
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF token IS NULL THEN
+        RAISE not_null_violation USING MESSAGE = 'a shard key cannot be NULL';
+    ELSIF shardring.admits(token, shardring.entered_epoch()) IS NOT TRUE THEN
+        RAISE 'this row''s shard key belongs to %', shardring.describe_owner(token)
+        USING ERRCODE = 'SR002', DETAIL = pg_catalog.format('Its token is %s.', token),
+              HINT = 'Route the write by that key. To give a row another key, insert it by the '
+                     'new key and delete it by the old one.';
+    ELSIF shardring.is_keyed()
+          AND token OPERATOR(pg_catalog.<>) ALL (shardring.entered_tokens()) THEN
+        RAISE 'this row''s shard key is not the key of the call'
+        USING ERRCODE = 'SR002',
+              DETAIL = pg_catalog.format('Its token is %s, and the call''s is %s. Two keys need '
+                                         'not be on one shard.', token,
+                                         pg_catalog.current_setting('shardring.entered')),
+              HINT = 'Route the write by that key. To give a row another key, insert it by the '
+                     'new key and delete it by the old one.';
+    END IF;
+    IF token OPERATOR(pg_catalog.<@) shardring.arriving() THEN
+        PERFORM shardring.record_arrival_write(token);
+    END IF;
+    RETURN token OPERATOR(pg_catalog.<@) shardring.leaving();
+END $$;
+CALL shardring.permit('shardring.guard_token(int8)', 'PUBLIC');
+
+-- Whether guard_token() would return false, for the common cases. It is inlined where it is used.
+CREATE OR REPLACE FUNCTION shardring.is_plain_row(token int8, settled int8multirange) RETURNS bool
+LANGUAGE sql STABLE
+RETURN token <@ settled AND CASE coalesce(current_setting('shardring.entered', true), '')
+                                WHEN token::text THEN true
+                                WHEN '' THEN true
+                                WHEN '4294967296' THEN true END;
+CALL shardring.permit('shardring.is_plain_row(int8, int8multirange)', 'PUBLIC');
+
+-- The WHEN clause of a sharded table's row triggers, given the hash of a written row's key.
 CREATE OR REPLACE FUNCTION shardring.guard(hash int4) RETURNS bool
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF (hash::bigint OPERATOR(pg_catalog.&) 4294967295)
-       OPERATOR(pg_catalog.<@) shardring.settled() THEN
+    IF shardring.is_plain_row(hash::bigint OPERATOR(pg_catalog.&) 4294967295,
+                              shardring.settled()) THEN
         RETURN false;
     END IF;
-    DECLARE
-        token bigint := hash::bigint OPERATOR(pg_catalog.&) 4294967295;
-        epoch bigint := shardring.entered_epoch();
-    BEGIN
-        IF token IS NULL THEN
-            RAISE not_null_violation USING MESSAGE = 'a shard key cannot be NULL';
-        ELSIF shardring.admits(token, epoch) IS NOT TRUE THEN
-            RAISE 'this row''s shard key belongs to %', shardring.describe_owner(token)
-            USING ERRCODE = 'SR002', DETAIL = pg_catalog.format('Its token is %s.', token),
-                  HINT = 'Route the write by that key. To give a row a key of another shard, '
-                         'insert it there and delete it here.';
-        END IF;
-        IF token OPERATOR(pg_catalog.<@) shardring.arriving() THEN
-            PERFORM shardring.record_arrival_write(token);
-        END IF;
-        RETURN token OPERATOR(pg_catalog.<@) shardring.leaving();
-    END;
+    RETURN shardring.guard_token(hash::bigint OPERATOR(pg_catalog.&) 4294967295);
 END $$;
 CALL shardring.permit('shardring.guard(int4)', 'PUBLIC');
 
--- The same for an UPDATE, whose old and new keys must both be this shard's.
+-- The same for an UPDATE, whose old and new keys must both pass.
 CREATE OR REPLACE FUNCTION shardring.guard(old_hash int4, new_hash int4) RETURNS bool
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF old_hash OPERATOR(pg_catalog.=) new_hash THEN
-        RETURN NOT (new_hash::bigint OPERATOR(pg_catalog.&) 4294967295)
-                   OPERATOR(pg_catalog.<@) shardring.settled()
-           AND shardring.guard(new_hash);
+    IF old_hash OPERATOR(pg_catalog.=) new_hash
+       AND shardring.is_plain_row(new_hash::bigint OPERATOR(pg_catalog.&) 4294967295,
+                                  shardring.settled()) THEN
+        RETURN false;
+    ELSIF old_hash OPERATOR(pg_catalog.=) new_hash THEN
+        RETURN shardring.guard_token(new_hash::bigint OPERATOR(pg_catalog.&) 4294967295);
     END IF;
     RETURN (SELECT pg_catalog.bool_or(shardring.guard(hash))
               FROM pg_catalog.unnest(ARRAY[old_hash, new_hash]) AS hash);

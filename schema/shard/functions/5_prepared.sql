@@ -38,17 +38,20 @@ CALL shardring.permit(
 -- The SQL of a guard, which returns the map's revision and a stamp, or no row if neither is new and
 -- the token is settled. $1 and $2 are as for enter(), and $3 is the last stamp. The server reads
 -- 'now' when it analyses the guard, so the stamp changes whenever anything that the guard names
--- may have. The CTE never runs: it only names things, which also locks the relations.
-CREATE OR REPLACE FUNCTION shardring.guard_over(relations regclass[]) RETURNS text
+-- may have. The CTE never runs: it only names things, which also locks the relations. Before a
+-- statement that may write, a guard that skips enter() notes the token in its place.
+CREATE OR REPLACE FUNCTION shardring.guard_over(relations regclass[], may_write bool) RETURNS text
 LANGUAGE sql STABLE
 RETURN format(
     'WITH watched AS (SELECT shardring.revision()%1$s) '
     'SELECT shardring.enter_prepared($1, $2, $3, %2$s, %3$L, %4$L), %2$s '
     'WHERE $3 OPERATOR(pg_catalog.<>) %2$s OR NOT pg_catalog.isempty(shardring.arriving()) '
-    'OR NOT $1::bigint OPERATOR(pg_catalog.<@) shardring.settled()',
+    'OR NOT $1::bigint OPERATOR(pg_catalog.<@) shardring.settled()%5$s',
     (SELECT string_agg(format(', (SELECT 1 FROM ONLY %s)', r), '') FROM unnest(relations) r),
-    '''now''::pg_catalog.timestamptz', relations, shardring.fingerprint(relations));
-CALL shardring.permit('shardring.guard_over(regclass[])', 'PUBLIC');
+    '''now''::pg_catalog.timestamptz', relations, shardring.fingerprint(relations),
+    CASE WHEN may_write THEN
+        ' OR pg_catalog.set_config(''shardring.entered'', $1::pg_catalog.text, true) IS NULL' END);
+CALL shardring.permit('shardring.guard_over(regclass[], bool)', 'PUBLIC');
 
 -- Judges a statement by its words. Each word counts as naming every object of that name.
 --
@@ -82,19 +85,23 @@ BEGIN ATOMIC
                                bool_or(provolatile = 'v' OR strpos(proname, '_to_xml') > 0)
                           FROM pg_proc WHERE proname = ANY (words)
                        ) AS f(of_user, changes_session)
+    ),
+    verdict AS MATERIALIZED (
+        SELECT relations, names_users_code,
+               (writes OR names_users_code OR changes_session OR NOT plain) IS NOT TRUE
+               -- An operator or a cast calls its function without naming it.
+               AND NOT EXISTS (
+                   SELECT FROM (SELECT oprcode::oid FROM pg_operator WHERE oid >= 16384
+                                UNION ALL
+                                SELECT castfunc FROM pg_cast WHERE oid >= 16384) AS unnamed(function)
+                    WHERE (SELECT l.lanname NOT IN ('c', 'internal')
+                             FROM pg_proc f JOIN pg_language l ON l.oid = f.prolang
+                            WHERE f.oid = function)) AS stateless
+          FROM facts
     )
     SELECT CASE WHEN (infers AND names_users_code) IS NOT TRUE
-                THEN shardring.guard_over(relations) END,
-           (writes OR names_users_code OR changes_session OR NOT plain) IS NOT TRUE
-           -- An operator or a cast calls its function without naming it.
-           AND NOT EXISTS (
-               SELECT FROM (SELECT oprcode::oid FROM pg_operator WHERE oid >= 16384
-                            UNION ALL
-                            SELECT castfunc FROM pg_cast WHERE oid >= 16384) AS unnamed(function)
-                WHERE (SELECT l.lanname NOT IN ('c', 'internal')
-                         FROM pg_proc f JOIN pg_language l ON l.oid = f.prolang
-                        WHERE f.oid = function))
-      FROM facts
+                THEN shardring.guard_over(relations, NOT stateless) END, stateless
+      FROM verdict
      WHERE strpos(lower(query COLLATE "C"), 'u&"') = 0
        AND (strpos(query, chr(92)) = 0 OR current_setting('standard_conforming_strings')::bool);
 END;

@@ -16,8 +16,20 @@ static void released_application_keeps_writing_through_upgrade_resume_and_add(vo
     run_sql(writer, "UPDATE customers SET name = 'leaving' WHERE name <> 'first'"
                     "   AND shardring.token(customer_id) <@ shardring.leaving()");
     run_sql(writer, "BEGIN ISOLATION LEVEL REPEATABLE READ; %s", pay);
-    assert_string_equal(states_of(shardctl_json(bed, "upgrade")), "upgraded upgraded upgraded");
+    PGconn *routed = database_connect(testbed_shard(bed, "a"), AS_APPLICATION);
+    run_sql(routed, "BEGIN; SET LOCAL shardring.per_shard = off;"
+                    "SELECT shardring.enter(4294967296, 1)");
+
+    /* The new guards wait for both, even for one that holds no lock. */
+    struct process *upgrade = shardctl_start(bed, "--json", "upgrade");
+    await_true(as_operator(testbed_shard(bed, "a")),
+               "SELECT count(*) = 1 FROM pg_proc WHERE proname = 'guard_statement'");
     run_sql(writer, "%s; COMMIT", pay);
+    process_await(upgrade, "waiting");
+    run_sql(routed, "DELETE FROM orders WHERE false; COMMIT");
+    assert_string_equal(states_of(process_json(process_expect(upgrade, 0))),
+                        "upgraded upgraded upgraded");
+    expect_sqlstate(routed, "SR005", "SET shardring.per_shard = off; DELETE FROM orders");
     application_await(application);
     assert_lacks(shardctl_ok(bed, "resume")->err, "again");
     assert_string_equal(query_text(as_operator(testbed_shard(bed, "c")),
@@ -200,13 +212,23 @@ static void killed_upgrade_leaves_a_working_cluster_and_runs_again(void **state)
     assert_contains(shardctl_fails(bed, "weight", "b", "2")->err, "shardctl upgrade");
     process_expect(released_start(bed, "weight", "b", "2"), 1);
 
+    /* Now b gets its functions, and not yet its guards. */
+    holder = database_connect(testbed_shard(bed, "b"), AS_APPLICATION);
+    run_sql(holder, "BEGIN");
+    upgrade = shardctl_start(bed, "upgrade");
+    process_await(upgrade, "waiting");
+    kill_upgrade(upgrade);
+    test_release(holder);
+    assert_string_equal(states_of(shardctl_json(bed, "upgrade", "--dry-run")), "current due");
+
     sqlite3 *catalog = NULL;
     assert_int_equal(sqlite3_open(bed->catalog, &catalog), SQLITE_OK);
     test_defer(close_catalog, catalog);
     assert_int_equal(sqlite3_exec(catalog, "BEGIN IMMEDIATE", NULL, NULL, NULL), SQLITE_OK);
     upgrade = shardctl_start(bed, "upgrade");
     await_true(as_operator(testbed_shard(bed, "b")),
-               "SELECT count(*) = 1 FROM pg_proc WHERE proname = 'schema_format'");
+               "SELECT count(*) = 1 FROM pg_proc WHERE proname = 'functions_fingerprint'"
+               "   AND prosrc ~ '[0-9a-f]{8}'");
     kill_upgrade(upgrade);
     test_release(catalog);
 

@@ -55,8 +55,9 @@ static void open_ddl_is_finished(void **state)
     await_true(b, "SELECT count(*) = 1 FROM pg_class WHERE relname = 'by_sku'");
     process_signal(ddl, SIGKILL);
     process_wait(ddl);
-    shardctl_ok(bed, "upgrade");
+    await_true(b, "SELECT count(*) = 0 FROM pg_stat_progress_create_index");
     test_release(reader);
+    shardctl_ok(bed, "upgrade");
 
     assert_contains(shardctl_ok(bed, "resume")->out, "by_sku");
     assert_true(
