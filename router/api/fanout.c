@@ -125,32 +125,22 @@ static bool list_awaited(struct fanout *fanout)
     return any;
 }
 
-static bool cannot_filter(const struct exchange *part)
-{
-    return exchange_failed_with(part, STEP_ENTER_FANOUT, SQLSTATE_UNFILTERED);
-}
-
 /*
  * Takes answers until all have come, a part has failed, or the sink has stopped. Returns the part
- * that failed, if any. A shard that cannot filter the query counts last: another may ask for a
- * newer map, under which no filter is needed.
+ * that failed, if any.
  */
 static struct exchange *wait_for_parts(struct fanout *fanout)
 {
     for (;;) {
         const bool waiting = list_awaited(fanout);
-        struct exchange *unfiltered = NULL;
 
         if (fanout->sink.stopped)
             return NULL;
-        for (size_t i = 0; i < fanout->count; i++) {
-            if (cannot_filter(&fanout->parts[i]))
-                unfiltered = &fanout->parts[i];
-            else if (exchange_failed(&fanout->parts[i]))
+        for (size_t i = 0; i < fanout->count; i++)
+            if (exchange_failed(&fanout->parts[i]))
                 return &fanout->parts[i];
-        }
         if (!waiting)
-            return unfiltered;
+            return NULL;
         exchange_poll(fanout->awaited, fanout->sockets, fanout->count);
     }
 }
@@ -245,8 +235,7 @@ static enum request_outcome attempt(struct fanout *fanout)
         request->pool = request->view->pools[i];
         if (!open_part(fanout, i))
             return no_memory(request);
-        failed = fanout->parts[i].connection->prepares ? NULL : wait_for_parts(fanout);
-        if (failed && !cannot_filter(failed))
+        if (!fanout->parts[i].connection->prepares && (failed = wait_for_parts(fanout)))
             return blame(request, failed);
     }
     if ((failed = wait_for_parts(fanout)))

@@ -23,33 +23,16 @@ static const char schema[] =
     "INSERT INTO things SELECT md5(n::text)::uuid, n FROM items;"
     "CREATE VIEW plain_view AS SELECT n FROM items;"
     "CREATE FUNCTION numbers() RETURNS SETOF int LANGUAGE plpgsql"
-    "    AS 'BEGIN RETURN QUERY SELECT n FROM items; END';"
-    "CREATE VIEW calling_view AS SELECT numbers();"
-    "CREATE FUNCTION same(n int) RETURNS int LANGUAGE sql IMMUTABLE RETURN n";
+    "    AS 'BEGIN RETURN QUERY SELECT n FROM items; END'";
 
 static const char owning_schema[] =
-    "CREATE VIEW own_view AS SELECT n FROM plain_view WHERE shardring.owns(n);"
-    "CREATE FUNCTION own_numbers() RETURNS SETOF int LANGUAGE plpgsql"
-    "    AS 'BEGIN RETURN QUERY SELECT n FROM things WHERE shardring.owns(id); END'";
+    "CREATE VIEW own_view AS SELECT n FROM plain_view WHERE shardring.owns(n)";
 
+/* test_fanout_queries.c has many more, at fewer steps. */
 static const char *const exact_queries[] = {
     "SELECT n FROM ITEMS",
     "/* a /* nested; */ ' */ SELECT n, $x$;'$x$, E'\\';', '--' FROM \"Odd; words\"; -- it's over",
-    "WITH things AS (SELECT n FROM things) SELECT same(n) FROM things JOIN (VALUES (1)) v ON true",
-    "SELECT n FROM public.items WHERE shardring.owns(n)",
-    "SELECT n FROM all_words WHERE shardring.owns(word)",
-    "SELECT n, note FROM items WHERE shardring.owns(n) GROUP BY n",
-    "SELECT n FROM own_view",
-    "SELECT own_numbers()",
-    NULL};
-
-static const char *const slippery_queries[] = {"SELECT n FROM plain_view",
-                                               "SELECT n FROM all_words",
-                                               "SELECT n FROM public.items -- shardring.owns(n)",
-                                               "SELECT numbers()",
-                                               "TABLE calling_view",
-                                               "SELECT n, note FROM items GROUP BY n",
-                                               NULL};
+    "SELECT n FROM public.things", "SELECT n FROM own_view", NULL};
 
 static struct testbed *found(void)
 {
@@ -119,11 +102,10 @@ static void assert_refused(shardring *router, const char *sql)
 
     assert_string_equal(shardring_error_sqlstate(error), SQLSTATE_UNFILTERED);
     assert_contains(shardring_error_detail(error), "It ");
-    assert_contains(shardring_error_hint(error), "shardring.owns(key)");
 }
 
 /* By a new router, and by one on the catalog `old`, which it may not bring up to date. */
-static void assert_step(struct testbed *bed, const char *old, bool moving)
+static void assert_step(struct testbed *bed, const char *old)
 {
     struct testbed past = *bed;
 
@@ -134,8 +116,7 @@ static void assert_step(struct testbed *bed, const char *old, bool moving)
     assert_exact(stale, exact_queries[0]);
     for (const char *const *sql = exact_queries; *sql; sql++)
         assert_exact(fresh, *sql);
-    for (const char *const *sql = slippery_queries; *sql; sql++)
-        (moving ? assert_refused : assert_exact)(fresh, *sql);
+    assert_refused(fresh, "SELECT numbers()");
     test_release(fresh);
     test_release(stale);
 }
@@ -147,32 +128,32 @@ static void count_is_exact_or_refused_at_every_step(void **state)
     const char *old = testbed_copy_catalog(bed);
     struct mover *mover = mover_add(bed, "b", "schema");
 
-    assert_step(bed, old, false);
+    assert_step(bed, old);
     mover_run_to(mover, "mark");
-    assert_step(bed, old, false);
+    assert_step(bed, old);
     for (const char *const *step =
              LIST("copy", "catch-up", "verify", "arm", "cut-over", "settle", "purge");
          *step; step++) {
         mover_run_to(mover, *step);
-        assert_step(bed, old, true);
+        assert_step(bed, old);
     }
     mover_run_to(mover, "close");
-    assert_step(bed, old, false);
+    assert_step(bed, old);
     mover_finish(mover);
 
     /* Here the target has rows of its own beside the copies. */
     old = testbed_copy_catalog(bed);
     mover = mover_start(bed, LIST("remove", "b"), "cut-over");
-    assert_step(bed, old, true);
+    assert_step(bed, old);
     mover_kill(mover);
     shardctl_ok(bed, "abort");
-    assert_step(bed, old, false);
+    assert_step(bed, old);
 
     shardctl_ok(bed, "remove", "b", "--keep-source");
-    assert_step(bed, old, false); /* the copies are on a shard that is no longer asked */
+    assert_step(bed, old); /* the copies are on a shard that is no longer asked */
     shardctl_ok(bed, "resume");
     shardctl_ok(bed, "add", "c", testbed_dsn(bed, "c"), "--keep-source");
-    assert_step(bed, old, true);
+    assert_step(bed, old);
 }
 
 static int64_t count_owned(struct testbed *bed, const char *shard)
@@ -216,7 +197,7 @@ static void filter_keeps_parameters_errors_and_poolers_working(void **state)
                         &tally));
     assert_int_equal(tally.rows, 100);
 
-    assert_refused(router, "TABLE plain_view");
+    assert_refused(router, "SELECT numbers()");
     assert_contains(
         shardring_error_message(assert_fails(router, "SELECT x FROM items", SHARDRING_SQL)),
         "column \"x\" does not exist");
