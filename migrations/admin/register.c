@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "migrations/base/shell.h"
+#include "migrations/check/accept.h"
 #include "migrations/check/preflight.h"
 #include "migrations/cluster/publish.h"
 #include "migrations/journal/idle.h"
@@ -11,11 +12,8 @@
 #include "router/map/token.h"
 #include "schema/sql.h"
 
-enum { RESOLVED_NAME, RESOLVED_ROOT, RESOLVED_KEY, RESOLVED_KIND, RESOLVED_IS_OURS };
-
-/* A name is looked up as the application would, on the database's own search path. */
-static const PGresult *resolve(struct session *session, struct arena *arena, const char *name,
-                               const char *key, shardring_error **error)
+const PGresult *register_resolve(struct session *session, struct arena *arena, const char *name,
+                                 const char *key, shardring_error **error)
 {
     const PGresult *path = session_rows(session, arena, sql_admin_search_path, NULL, error);
 
@@ -71,7 +69,7 @@ static bool add_named(struct cluster *cluster, const char *name, enum table_role
     struct shard_walk walk = each_shard(cluster, SHARDS_ALL);
 
     while (each_shard_next(&walk, error)) {
-        const PGresult *row = resolve(walk.session, arena, name, key, error);
+        const PGresult *row = register_resolve(walk.session, arena, name, key, error);
 
         if (!row)
             return false;
@@ -121,18 +119,34 @@ static bool prepare(struct cluster *cluster, size_t known, struct findings *find
     return publish_guards(cluster, SHARDS_ALL, done ? error : NULL) && done;
 }
 
+/* Judges the differences that the map's tables have, and that `before` lacks. */
+static bool judge(struct cluster *cluster, const struct differences *before,
+                  struct findings *findings, shardring_error **error)
+{
+    const struct accept_rules rules = {
+        cluster->accept, cluster->map->shard_count > 1 ? SEVERITY_PROBLEM : SEVERITY_WARNING,
+        before, .is_surveyed = true};
+
+    return accept_survey(cluster, cluster->map, &findings->differences, error) &&
+           accept_judge_all(cluster, &rules, findings, error);
+}
+
 bool register_add(struct cluster *cluster, const char *const *names, size_t count,
                   enum table_role role, const char *key, struct findings *findings,
                   shardring_error **error)
 {
-    if (!idle_require(cluster, NULL, error))
+    SCOPED(differences_free) struct differences before = {0};
+
+    if (!idle_require(cluster, NULL, error) ||
+        !accept_survey(cluster, cluster->map, &before, error))
         return false;
 
     const size_t known = cluster->map->table_count;
     for (size_t i = 0; i < count; i++)
         if (!add_named(cluster, names[i], role, key, findings, error))
             return false;
-    if (!preflight_cluster(cluster, SEVERITY_WARNING, findings, error))
+    if (!preflight_cluster(cluster, SEVERITY_WARNING, findings, error) ||
+        !judge(cluster, &before, findings, error))
         return false;
     if (findings_count(findings, SEVERITY_PROBLEM) > 0)
         return true;
@@ -144,27 +158,27 @@ bool register_add(struct cluster *cluster, const char *const *names, size_t coun
 bool register_remove(struct cluster *cluster, const char *const *names, size_t count,
                      struct findings *findings, shardring_error **error)
 {
-    if (!idle_require(cluster, NULL, error))
+    SCOPED(differences_free) struct differences before = {0};
+
+    if (!idle_require(cluster, NULL, error) ||
+        !accept_survey(cluster, cluster->map, &before, error))
         return false;
     for (size_t i = 0; i < count; i++) {
         const struct table *table = table_named(cluster->map, names[i], error);
 
         if (!table)
             return false;
-        if (table->role == TABLE_SHARDED && cluster->map->shard_count > 1)
-            findings_put(
-                findings, SEVERITY_WARNING,
-                format(&findings->arena, "the rows of %s stay spread over the shards", table->name),
-                "They are no longer guarded, and will not follow their keys in a move.", NULL);
         map_remove_table(cluster->map, table);
     }
-    return true;
+    return judge(cluster, &before, findings, error);
 }
 
 /* The map goes first: a guard that is missing then is fitted by the next change, or by a retry. */
-bool register_commit(struct cluster *cluster, shardring_error **error)
+bool register_commit(struct cluster *cluster, const struct findings *findings,
+                     shardring_error **error)
 {
     cluster->map->revision++;
-    return publish_map(cluster, PUBLISH_TO_ALL, NULL, NULL, error) &&
+    return accept_store_all(cluster, findings->accepted, error) &&
+           publish_map(cluster, PUBLISH_TO_ALL, NULL, NULL, error) &&
            publish_guards(cluster, SHARDS_ALL, error);
 }

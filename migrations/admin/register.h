@@ -15,8 +15,17 @@ MUST_CHECK bool register_add(struct cluster *cluster, const char *const *names, 
 MUST_CHECK bool register_remove(struct cluster *cluster, const char *const *names, size_t count,
                                 struct findings *findings, shardring_error **error);
 
-/* Publishes the map's tables, and fits every shard's guards to them. */
-MUST_CHECK bool register_commit(struct cluster *cluster, shardring_error **error);
+/* Stores what `findings` has accepted, publishes the map's tables, and fits the guards to them. */
+MUST_CHECK bool register_commit(struct cluster *cluster, const struct findings *findings,
+                                shardring_error **error);
+
+/*
+ * Looks up a table or an index as the application would, on the database's own search path. Gives
+ * one row of schema/admin/resolve.sql, or none. `key` may be NULL.
+ */
+enum { RESOLVED_NAME, RESOLVED_ROOT, RESOLVED_KEY, RESOLVED_KIND, RESOLVED_IS_OURS };
+const PGresult *register_resolve(struct session *session, struct arena *arena, const char *name,
+                                 const char *key, shardring_error **error);
 
 /* register_late.c: registering tables on a cluster that has several shards already. */
 

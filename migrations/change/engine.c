@@ -40,6 +40,8 @@ static struct change *change_of(const struct proposal *proposal, const char *com
                          shards[move->source].name, shards[move->target].name, &move->ranges);
     }
     change->leave_unregistered = proposal->options.leave_unregistered;
+    if (proposal->findings.accepted)
+        change->accepted = format(&change->arena, "%s", proposal->findings.accepted);
     return change;
 }
 

@@ -25,7 +25,7 @@ static const struct check {
     {sql_check_try_tables, .places = ON_SHARD | ON_READY_SCHEMA | ON_TRIED_SCHEMA,
      .parameters = {VALUE_IS_NEW}, .tries = true},
     {sql_check_keys, .places = ON_SHARD | ON_READY_SCHEMA | ON_DDL},
-    {sql_check_views_and_publications, .places = ON_SHARD},
+    {sql_check_views, .places = ON_SHARD},
     {sql_check_row_identity, .places = ON_SHARD, .parameters = {VALUE_MAX_PAUSE}},
     {sql_check_foreign_keys, .places = ON_SHARD, .parameters = {VALUE_FIRST_TABLE_ID},
      .needs_all_tables = true},
@@ -91,5 +91,7 @@ void checks_merge(struct findings *all, struct findings *own)
 {
     for (size_t i = 0; i < own->count; i++)
         findings_add(all, own->items[i]);
+    for (size_t i = 0; i < own->differences.count; i++)
+        differences_add(&all->differences, own->differences.items[i]);
     findings_free(own);
 }

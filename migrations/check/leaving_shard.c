@@ -106,7 +106,7 @@ static bool check_tables(const struct search *search, const PGresult *tables, bo
                                           detail,
                                           format(arena, "%s; or pass --leave-unregistered.",
                                                  PQgetvalue(tables, row, COLUMN_ADVICE)),
-                                          search->leaving->shard});
+                                          .shards = search->leaving->shard});
     }
     return true;
 }

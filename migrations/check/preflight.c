@@ -1,6 +1,7 @@
 /* Which checks run before a change, and in which order. */
 #include "migrations/check/preflight.h"
 
+#include "migrations/check/accept.h"
 #include "migrations/check/huge_rows.h"
 #include "migrations/cluster/each_shard.h"
 #include "migrations/shard/inspect.h"
@@ -9,9 +10,8 @@ void preflight_explain(struct findings *findings)
 {
     findings_put(
         findings, SEVERITY_NOTE, "what a second shard changes for the application",
-        "Every program must route. One that does not gets an error when it inserts a moved key,\n"
-        "and its SELECT, UPDATE and DELETE just find no row.\n"
-        "Uniqueness holds per shard, unless the index includes the key.\n"
+        "Every program must route. One that does not gets errors from its writes, and its SELECT\n"
+        "sees only one shard's rows.\n"
         "Ids stay unique, but are no longer in order.\n"
         "Reference tables take writes only through shardctl sql --reference, or the library.",
         NULL);
@@ -119,22 +119,23 @@ static bool check_unique_values(struct cluster *cluster, const struct ring_diff 
     return unique_conflicts_find(map, parts, count, findings, error);
 }
 
-static bool check_first_split(struct cluster *cluster, struct findings *findings,
-                              shardring_error **error)
+bool preflight_differences(struct cluster *cluster, bool shows_all, struct findings *findings,
+                           shardring_error **error)
 {
     const struct map *map = cluster->map;
-    const struct check_input input = {.map = map, .move = SEVERITY_WARNING};
-    bool sharded = false;
+    const struct accept_rules rules = {cluster->accept, SEVERITY_PROBLEM, .is_surveyed = true,
+                                       .shows_all = shows_all};
 
-    for (size_t i = 0; i < map->table_count; i++)
-        sharded |= map->tables[i].role == TABLE_SHARDED;
-    if (!sharded)
-        findings_put(findings, SEVERITY_WARNING, "no table is sharded, so no row will move", NULL,
-                     "First: shardctl table add TABLE... --key COLUMN");
-    preflight_explain(findings);
+    if (map->ring->count == 1) {
+        struct session *session = cluster_any(cluster, error);
 
-    struct session *session = cluster_any(cluster, error);
-    return session && checks_run(ON_FIRST_SPLIT, session, &input, findings, error);
+        preflight_explain(findings);
+        if (!session || !checks_run(ON_FIRST_SPLIT, session, &(struct check_input){.map = map},
+                                    findings, error))
+            return false;
+    }
+    return accept_survey(cluster, map, &findings->differences, error) &&
+           accept_judge_all(cluster, &rules, findings, error);
 }
 
 bool preflight_plan(struct cluster *cluster, const struct preflight_plan *planned,
@@ -165,7 +166,9 @@ bool preflight_plan(struct cluster *cluster, const struct preflight_plan *planne
     }
     if (!map->ring)
         return true;
+
+    /* One shard is one database, so nothing stands in the way of going back to that. */
     return leaving_shard_check(cluster, planned->target, planned->left_behind, findings, error) &&
-           (map->ring->count > 1 || planned->plan->move_count == 0 ||
-            check_first_split(cluster, findings, error));
+           (planned->target->ring->count == 1 ||
+            preflight_differences(cluster, false, findings, error));
 }

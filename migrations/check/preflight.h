@@ -25,5 +25,12 @@ struct preflight_plan {
 MUST_CHECK bool preflight_plan(struct cluster *cluster, const struct preflight_plan *planned,
                                struct findings *findings, shardring_error **error);
 
+/*
+ * Refuses each difference that several shards would make, unless it is accepted. preflight_plan
+ * ends with this. With `shows_all`, those that were accepted earlier get a note.
+ */
+MUST_CHECK bool preflight_differences(struct cluster *cluster, bool shows_all,
+                                      struct findings *findings, shardring_error **error);
+
 /* Says what sharding changes for the application. */
 void preflight_explain(struct findings *findings);

@@ -19,6 +19,9 @@ struct cluster {
     /* The open transaction in which a proposal has cloned the schema to its new shard; or NULL. */
     struct session *trial;
 
+    /* The kinds of difference that this run accepts, with commas between; or NULL. */
+    const char *accept;
+
     /* For `shard set`: the shard of this name is reached at this address, whatever the map says. */
     const struct shard *new_address;
     bool upgrades_new_address; /* an older schema there is upgraded, and not refused */

@@ -137,11 +137,13 @@ static bool run_on(struct write *write, struct write_part *part, shardring_error
 {
     json_auto_t *before = json_loads(part->record, 0, NULL);
     json_auto_t *after = must(json_pack("{s[]}", "made"));
+    json_t *made = json_object_get(after, "made");
+    const int kind = kind_of(write->change);
 
     return json_object_get(before, "made") ||
-           ((kind_of(write->change) == KIND_DROP
-                 ? drop_on(write, part, error)
-                 : build_on(write, part, json_object_get(after, "made"), error)) &&
+           ((kind == KIND_DROP ? drop_on(write, part, error)
+                               : build_on(write, part, made, error)) &&
+            effect_judge_indexes(write, part->session, kind == KIND_CREATE ? made : NULL, error) &&
             attempt_store_record(write, part, json_text(write->arena, json_incref(after)), error));
 }
 
@@ -166,6 +168,8 @@ bool concurrent_index_reverse(void *context, shardring_error **error)
     bool done = read_records(write, error);
 
     for (size_t i = 0; done && i < write->count; i++)
-        done = !*write->parts[i].record || drop_new_indexes(write, &write->parts[i], kept, error);
+        done = !*write->parts[i].record ||
+               (drop_new_indexes(write, &write->parts[i], kept, error) &&
+                effect_judge_indexes(write, write->parts[i].session, NULL, error));
     return done;
 }

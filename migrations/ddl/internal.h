@@ -18,7 +18,8 @@ enum survey_column {
     SURVEY_GUARDS,
     SURVEY_REFERENCES,
     SURVEY_SEQUENCES,
-    SURVEY_RELATIONS
+    SURVEY_RELATIONS,
+    SURVEY_DIFFERENCES /* which effect_survey adds */
 };
 
 /* One shard's part in one attempt. */
@@ -78,6 +79,12 @@ const char *effect_document(const PGresult *survey);
 bool effect_has_changed(const struct ddl_part *part, enum survey_column column);
 /* Follows the tables, refuses harm to their keys, fits the guards, and compares the effect. */
 MUST_CHECK bool effect_check(struct ddl *ddl, shardring_error **error);
+/*
+ * For a concurrent statement, outside any transaction: judges the differences that the indexes
+ * `made` bring, and forgets those that are gone. `made` lists oids, and may be NULL.
+ */
+MUST_CHECK bool effect_judge_indexes(const struct write *write, struct session *session,
+                                     const json_t *made, shardring_error **error);
 /* Refuses a change that has given a reference table different rows on different shards. */
 MUST_CHECK bool effect_compare_references(struct ddl *ddl, shardring_error **error);
 

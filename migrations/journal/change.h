@@ -84,6 +84,8 @@ struct change {
     /* The shards' names and weights and the pins to reach; the tables before a schema change. */
     struct map *target;
     bool leave_unregistered;  /* a leaving shard may have rows in tables that are not registered */
+    const char *accepted;     /* all differences that the cluster is to remember, as JSON */
+    const char *accept;       /* the kinds of difference that a schema change may bring */
     struct name_list lost;    /* the shards that are given up */
     const char *sql;          /* of a schema change or a backfill; it must be UTF-8 */
     const char *settings;     /* for the server's json_each_text */

@@ -110,6 +110,8 @@ static const struct member plan_members[] = {
     {"pins", PINS, REQUIRED},
     {"moves", MOVES, IN_CHANGE(moves), REQUIRED, .members = move_plan_members},
     {"leave_unregistered", FLAG, IN_CHANGE(leave_unregistered)},
+    {"accepted", TEXT, IN_CHANGE(accepted)},
+    {"accept", TEXT, IN_CHANGE(accept)},
     {"lost", SET, IN_CHANGE(lost), .kinds = KIND(LOST)},
     {"sql", TEXT, IN_CHANGE(sql), .kinds = KIND(DDL) | KIND(BACKFILL)},
     {"refreshes", FLAG, IN_CHANGE(refreshes), .kinds = KIND(BACKFILL)},

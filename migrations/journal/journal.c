@@ -113,11 +113,13 @@ bool journal_store(const struct map *map, struct change *change, struct session 
                                     open ? entry_plan_text(&arena, change) : "");
     const char *pins = json_text(&arena, pins_to_json(open ? change->target : map));
 
-    const bool done = session_run(session, "BEGIN", NULL, error) &&
-                      install_map(session, map, error) &&
-                      session_run(session, sql_journal_store_change, row, error) &&
-                      session_run(session, sql_journal_store_keys, PARAMS(pins), error) &&
-                      session_run(session, "COMMIT", NULL, error);
+    const bool done =
+        session_run(session, "BEGIN", NULL, error) && install_map(session, map, error) &&
+        session_run(session, sql_journal_store_change, row, error) &&
+        session_run(session, sql_journal_store_keys, PARAMS(pins), error) &&
+        (!open || !change->accepted ||
+         session_run(session, sql_journal_store_accepted, PARAMS(change->accepted), error)) &&
+        session_run(session, "COMMIT", NULL, error);
     change->stored |= done;
     return done;
 }
@@ -204,6 +206,11 @@ static bool run_within_limits(struct cluster *cluster, struct change *change, ch
 bool journal_run(struct cluster *cluster, struct change *change, change_work *work,
                  shardring_error **error)
 {
+    /* The plan keeps --accept, for the run that resumes it. */
+    if (change->resumed)
+        cluster->accept = change->accept;
+    else
+        change->accept = cluster->accept;
     change_set_error(change, NULL, NULL);
     if ((!history_catalog_is_old(cluster->catalog) || history_upgrade_catalog(cluster, error)) &&
         run_within_limits(cluster, change, work, error))

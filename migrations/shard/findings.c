@@ -16,9 +16,13 @@ static const char *keep(struct findings *findings, const char *text)
 
 void findings_add(struct findings *findings, struct finding finding)
 {
-    finding = (struct finding){finding.severity, keep(findings, finding.message),
-                               keep(findings, finding.detail), keep(findings, finding.hint),
-                               keep(findings, finding.shards)};
+    finding = (struct finding){finding.severity,
+                               keep(findings, finding.message),
+                               keep(findings, finding.detail),
+                               keep(findings, finding.hint),
+                               keep(findings, finding.shards),
+                               keep(findings, finding.kind),
+                               keep(findings, finding.objects)};
 
     for (size_t i = 0; i < findings->count; i++) {
         struct finding *known = &findings->items[i];
@@ -37,13 +41,14 @@ void findings_add(struct findings *findings, struct finding finding)
 void findings_put(struct findings *findings, enum severity severity, const char *message,
                   const char *detail, const char *hint)
 {
-    findings_add(findings, (struct finding){severity, message, detail, hint, NULL});
+    findings_add(findings, (struct finding){severity, message, detail, hint, .shards = NULL});
 }
 
 void findings_problem(struct findings *findings, const char *shard, const char *message,
                       const char *detail, const char *hint)
 {
-    findings_add(findings, (struct finding){SEVERITY_PROBLEM, message, detail, hint, shard});
+    findings_add(findings,
+                 (struct finding){SEVERITY_PROBLEM, message, detail, hint, .shards = shard});
 }
 
 void findings_add_error(struct findings *findings, enum severity severity,
@@ -51,7 +56,7 @@ void findings_add_error(struct findings *findings, enum severity severity,
 {
     findings_add(findings, (struct finding){severity, shardring_error_message(error),
                                             shardring_error_detail(error),
-                                            shardring_error_hint(error), shard});
+                                            shardring_error_hint(error), .shards = shard});
 }
 
 size_t findings_count(const struct findings *findings, enum severity severity)
@@ -66,6 +71,7 @@ size_t findings_count(const struct findings *findings, enum severity severity)
 void findings_free(struct findings *findings)
 {
     arena_free(&findings->arena);
+    differences_free(&findings->differences);
     free(findings->items);
     *findings = (struct findings){0};
 }
@@ -102,7 +108,8 @@ bool findings_collect(struct findings *findings, struct session *session, const 
     for (int row = 0; row < PQntuples(rows); row++) {
         struct finding finding = {severity_named(PQgetvalue(rows, row, 0), move),
                                   PQgetvalue(rows, row, 1), PQgetvalue(rows, row, 2),
-                                  hint_of(&findings->arena, rows, row), session->shard};
+                                  hint_of(&findings->arena, rows, row), .shards = session->shard};
+        const int kind = difference_kind_named(PQgetvalue(rows, row, 0));
 
         if (!PQgetisnull(rows, row, 4)) {
             SCOPED(error_clear) shardring_error *failure = NULL;
@@ -122,7 +129,12 @@ bool findings_collect(struct findings *findings, struct session *session, const 
             if (found)
                 finding.detail = found;
         }
-        findings_add(findings, finding);
+        if (kind < 0)
+            findings_add(findings, finding);
+        else
+            differences_add(&findings->differences,
+                            (struct difference){(enum difference_kind)kind, finding.message,
+                                                finding.detail, .hint = finding.hint});
     }
     return rows != NULL;
 }
@@ -151,7 +163,7 @@ bool findings_try(struct findings *findings, struct session *session, const PGre
         findings_add(findings,
                      (struct finding){severity_named(PQgetvalue(rows, row, SEVERITY), move),
                                       PQgetvalue(rows, row, MESSAGE), PQgetvalue(failures, i, 1),
-                                      PQgetvalue(rows, row, HINT), session->shard});
+                                      PQgetvalue(rows, row, HINT), .shards = session->shard});
     }
     return true;
 }

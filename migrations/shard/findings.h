@@ -1,6 +1,7 @@
 /* What a check has found: all causes at once, each with its fix. */
 #pragma once
 
+#include "migrations/shard/differences.h"
 #include "migrations/shard/session.h"
 
 enum severity { SEVERITY_PROBLEM, SEVERITY_WARNING, SEVERITY_NOTE };
@@ -10,6 +11,8 @@ struct finding {
     enum severity severity;
     const char *message, *detail, *hint;
     const char *shards; /* where it was found, or NULL */
+    /* If it tells of differences: the name of their kind, and all of them as JSON. */
+    const char *kind, *objects;
 };
 
 /* Starts as {0}. */
@@ -17,6 +20,9 @@ struct findings {
     struct arena arena; /* for the findings' text too */
     struct finding *items;
     size_t count;
+
+    struct differences differences; /* that are yet to be judged, and so are no findings yet */
+    const char *accepted; /* once they are: all that the cluster is to remember, as JSON */
 };
 
 /* Copies `finding`. One that repeats another only adds its shard. */
@@ -44,6 +50,8 @@ MUST_CHECK bool findings_excuse(const struct findings *findings, const shardring
  * that query returns a value, which replaces its detail. The severity "move" is for what only
  * stands in the way of a move, and counts as `move`. A check whose hints end in a command has a
  * sixth column: NULL, or a JSON array of that command's last words, which are quoted here.
+ *
+ * A row whose severity names a kind of difference is such a difference, and its message the object.
  */
 MUST_CHECK bool findings_collect(struct findings *findings, struct session *session,
                                  const PGresult *rows, enum severity move, shardring_error **error);

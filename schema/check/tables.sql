@@ -6,14 +6,7 @@ WITH relation AS (
 ),
 -- Unique and exclusion indexes of sharded tables that do not include the key.
 keyless AS (
-    SELECT r.name, r.key_column, x.relname AS index, i.indimmediate,
-           EXISTS (SELECT FROM field f
-                     LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (f.attrelid, f.attnum)
-                     JOIN pg_attribute a ON a.attrelid = r.oid AND a.attname = f.attname
-                    WHERE f.id = r.id AND i.indisunique
-                      AND a.attnum = ANY ((i.indkey::int2[])[:i.indnkeyatts - 1])
-                      AND (f.attidentity <> '' OR pg_get_expr(d.adbin, d.adrelid) ~ '^nextval\('))
-               AS by_sequence
+    SELECT r.name, r.key_column, x.relname AS index, i.indimmediate
       FROM relation r JOIN pg_index i ON i.indrelid = r.oid AND (i.indisunique OR i.indisexclusion)
       JOIN pg_class x ON x.oid = i.indexrelid AND NOT x.relispartition
       JOIN pg_attribute k ON k.attrelid = r.oid AND k.attname = r.key_column::name
@@ -101,11 +94,3 @@ SELECT 'warning', format('reference table %s has no primary key', name),
   FROM relation r
  WHERE role = 'reference' AND oid = root AND relkind IN ('r', 'p')
    AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = r.oid AND indisprimary)
-UNION ALL
-SELECT 'warning', 'unique indexes without the key hold on each shard only',
-       string_agg(format('%I on %s', index, name), ', ' ORDER BY name, index) || '.',
-       CASE WHEN bool_and(by_sequence)
-            THEN 'Their ids come from sequences, and so stay unique unless a program picks its own.'
-            ELSE 'Ids from a sequence stay unique. Add the key to any other index, or keep its '
-                 'values unique in the application: a move stops at two equal ones.' END, NULL
-  FROM keyless WHERE indimmediate HAVING count(*) > 0

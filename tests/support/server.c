@@ -376,7 +376,7 @@ static void ignore_notice(void *context, const char *message)
 static PGconn *log_in(const char *dsn)
 {
     const char *const *names = LIST("application_name", "connect_timeout", "options", "dbname");
-    const char *const *values = LIST("test", "60", "-c statement_timeout=120s", dsn);
+    const char *const *values = LIST("shardring test", "60", "-c statement_timeout=120s", dsn);
     PGconn *connection = PQconnectdbParams(names, values, true);
 
     if (PQstatus(connection) != CONNECTION_OK)

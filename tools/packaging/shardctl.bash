@@ -13,6 +13,7 @@ _shardctl() {
     case $previous in
     --placement) choices='balanced hashed' ;;
     --by) choices='ring rows bytes' ;;
+    --accept) choices=$("$1" rebalance --accept '' 2>&1 | sed -n 's/.*kinds are: //p' | tr -d ,.) ;;
     --type) choices='int text uuid' ;;
     --catalog | --config | --file | --report) choices= ;;
     *)

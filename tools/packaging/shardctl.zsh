@@ -12,6 +12,7 @@ done
 case $words[CURRENT-1] in
 --placement) choices=(balanced hashed) ;;
 --by) choices=(ring rows bytes) ;;
+--accept) choices=($($words[1] rebalance --accept '' 2>&1 | sed -n 's/.*kinds are: //p' | tr -d ,.)) ;;
 --type) choices=(int text uuid) ;;
 --catalog | --config | --file | --report) ;;
 *)

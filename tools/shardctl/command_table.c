@@ -8,7 +8,7 @@
 #define LIMITS (TAKES(JOBS) | TAKES(MAX_RATE) | TAKES(MAX_PAUSE) | TAKES(YES))
 #define CHANGE                                                                     \
     (LIMITS | TAKES(DRY_RUN) | TAKES(EXACT) | TAKES(REPORT) | TAKES(KEEP_SOURCE) | \
-     TAKES(ALLOW_PARTED_ROWS))
+     TAKES(ALLOW_PARTED_ROWS) | TAKES(ACCEPT))
 #define LOCKING (TAKES(DRY_RUN) | TAKES(MAX_PAUSE) | TAKES(YES))
 #define KEYS (TAKES(TABLE) | TAKES(TYPE))
 
@@ -22,16 +22,25 @@ const struct command command_table[] = {
      "nothing changes on the servers. A catalog of the same cluster is brought up to date."},
 
     {"table add", "TABLE... (--key COLUMN | --reference | --local)", 1, MANY, NAMES,
-     TAKES(KEY_COLUMN) | TAKES(REFERENCE) | TAKES(LOCAL) | LOCKING, run_table_add,
+     TAKES(KEY_COLUMN) | TAKES(REFERENCE) | TAKES(LOCAL) | TAKES(ACCEPT) | LOCKING, run_table_add,
      "register tables",
-     "Names are spelt as in SQL. Rows with equal keys are always on the same shard. A table that\n"
-     "is not registered arrives empty on a new shard."},
+     "Names are spelt as in SQL. Rows with equal keys are always on the same shard. A split\n"
+     "is refused while a table is not registered."},
     {"table list", "", 0, 0, NAMES, 0, run_table_list, "list the registered tables", NULL},
-    {"table remove", "TABLE...", 1, MANY, NAMES, LOCKING, run_table_remove, "unregister tables",
-     "Takes their guards off. No row is deleted."},
+    {"table remove", "TABLE...", 1, MANY, NAMES, TAKES(ACCEPT) | LOCKING, run_table_remove,
+     "unregister tables", "Takes their guards off. No row is deleted."},
     {"table suggest", "COLUMN", 1, 1, NAMES, 0, run_table_suggest,
      "suggest how to register the tables",
      "Follows the foreign keys from the tables that have COLUMN, and prints the commands to run."},
+    {"index add", "INDEX... --per-shard", 1, MANY, NAMES,
+     TAKES(INDEX_PER_SHARD) | TAKES(DRY_RUN) | TAKES(YES), run_index_add,
+     "accept unique indexes that lack the key",
+     "A split is refused while a unique index or an exclusion constraint could hold one value on\n"
+     "two shards. `shardctl check` names those."},
+    {"index list", "", 0, 0, NAMES, 0, run_index_list, "list the indexes that have been added",
+     NULL},
+    {"index remove", "INDEX...", 1, MANY, NAMES, TAKES(DRY_RUN) | TAKES(YES), run_index_remove,
+     "take indexes off that list", "No index is dropped. The next change asks about them again."},
 
     {"add", "NAME DSN [NAME DSN]...", 2, MANY, NAMES_AND_DSNS, CHANGE | TAKES(WEIGHT) | TAKES(FROM),
      run_add, "add a shard, and move its share of the rows there",
@@ -67,7 +76,8 @@ const struct command command_table[] = {
      TAKES(KEY) | TAKES(ALL) | TAKES(WRITE_REFERENCE) | TAKES(PER_SHARD) | KEYS | TAKES(CSV),
      run_sql_command, "run a statement on one shard, on all, or on reference tables",
      "With --all, a read sees each row once, and a write reaches every shard or none."},
-    {"ddl", "(SQL | --file FILE)", 0, 1, TEXTS, TAKES(FILE) | TAKES(PER_SHARD) | LOCKING, run_ddl,
+    {"ddl", "(SQL | --file FILE)", 0, 1, TEXTS,
+     TAKES(FILE) | TAKES(PER_SHARD) | TAKES(ACCEPT) | LOCKING, run_ddl,
      "change the schema on every shard",
      "A change that fails on any shard changes none. `resume` finishes one that was killed."},
     {"load", "TABLE FILE", 2, 2, NAMES,

@@ -77,9 +77,12 @@ static bool obey(char *catalog, char *order_path, char **command, shardring_erro
                removing = strcmp(*command, "remove") == 0;
     struct config *config = config_load(NULL, error);
     struct change *change = NULL;
+    const char *accept = NULL;
 
     for (char **setting = command + (adding ? 3 : 1 + (losing || removing)); *setting; setting += 2)
-        if (!config || !config_set(config, "move", setting[0], setting[1], error))
+        if (strcmp(setting[0], "accept") == 0)
+            accept = setting[1];
+        else if (!config || !config_set(config, "move", setting[0], setting[1], error))
             return false;
 
     const struct observer observer = {observe, order_path, NULL};
@@ -87,6 +90,7 @@ static bool obey(char *catalog, char *order_path, char **command, shardring_erro
         config ? cluster_open(catalog, config, ACCESS_OPERATE, observer, error) : NULL;
     if (!cluster)
         return false;
+    cluster->accept = accept;
     if (adding || removing)
         return reshape(cluster, command[1], adding ? command[2] : NULL, error);
     if (losing)

@@ -22,7 +22,8 @@ struct mover {
 
 /*
  * Starts "add" NAME DSN, "remove" NAME, "lose" NAME, "resume" or "abort" on the testbed's catalog,
- * and returns once it is held before `step`. Pairs such as "max_pause", "0" may follow the command.
+ * and returns once it is held before `step`. Pairs such as "max_pause", "0" or "accept", "unique"
+ * may follow the command.
  */
 struct mover *mover_start(struct testbed *bed, const char *const *command, const char *step);
 struct mover *mover_add(struct testbed *bed, const char *shard, const char *step);

@@ -41,7 +41,9 @@ struct testbed *pagila_on_one_shard(struct server *server)
     testbed_use(bed, "a", pagila_load(server));
     shardctl_ok(bed, "init");
     testbed_add(bed, "a");
-    shardctl_ok(bed, "table", "add", "customer", "rental", "payment", "--key", "customer_id");
-    shardctl_ok(bed, "table", "add", REFERENCE_TABLES, "--reference");
+    shardctl_ok(bed, "table", "add", "customer", "rental", "payment", "--key", "customer_id",
+                "--accept", PAGILA_DIFFERENCES);
+    shardctl_ok(bed, "table", "add", REFERENCE_TABLES, "--reference", "--accept",
+                PAGILA_DIFFERENCES);
     return bed;
 }

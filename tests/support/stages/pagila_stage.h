@@ -7,6 +7,9 @@
     "actor", "address", "category", "city", "country", "film", "film_actor", "film_category", \
         "inventory", "language", "staff", "store"
 
+/* The kinds that its schema has, which `table add` accepts ahead of the split. */
+#define PAGILA_DIFFERENCES "unique,foreign-key,cascade,materialized-view"
+
 enum { CUSTOMERS = 599 };
 
 /* Gives each payment its rental's customer, without which the database cannot be split. */

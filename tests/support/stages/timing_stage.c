@@ -20,9 +20,11 @@ struct split split_begin(struct testbed *bed, const char *schema, const char *st
     split.b = testbed_shard(split.bed, "b");
     testbed_found(split.bed, schema);
     if (strstr(schema, "TABLE replies"))
-        shardctl_ok(split.bed, "table", "add", "notes", "replies", "--key", "owner");
+        shardctl_ok(split.bed, "table", "add", "notes", "replies", "--key", "owner", "--accept",
+                    "unique,foreign-key");
     else
-        shardctl_ok(split.bed, "table", "add", "notes", "--key", "owner");
+        shardctl_ok(split.bed, "table", "add", "notes", "--key", "owner", "--accept",
+                    "unique,foreign-key");
     split.mover = mover_add(split.bed, "b", step);
     split.moves = text_of("shardring.token(owner::int8) <@ '%s'::int8multirange",
                           query_text(as_superuser(split.a),

@@ -161,6 +161,41 @@ static bool check_against_command(struct invocation *invocation)
     return true;
 }
 
+static bool unknown_kind(struct invocation *invocation, const char *name)
+{
+    struct lines kinds = {.separator = ", "};
+
+    for (size_t kind = 0; kind < DIFFERENCE_KIND_COUNT; kind++)
+        lines_add(&kinds, "%s", difference_kinds[kind].name);
+    wrong_usage(invocation, "--accept knows no kind \"%s\"", name);
+    return error_hint(&invocation->error, "The kinds are: %s.",
+                      lines_finish(&kinds, &invocation->arena));
+}
+
+static void accept_kind(struct invocation *invocation, const char *name)
+{
+    invocation->accept =
+        invocation->accept ? format(&invocation->arena, "%s,%s", invocation->accept, name) : name;
+}
+
+static bool read_accept(struct invocation *invocation)
+{
+    for (const char *const *list = option_values(invocation, OPTION_ACCEPT); *list; list++) {
+        for (char *rest = format(&invocation->arena, "%s", *list); rest;) {
+            const char *name = strsep(&rest, ",");
+
+            name += strspn(name, " ");
+            if (difference_kind_named(name) < 0)
+                return unknown_kind(invocation, name);
+            accept_kind(invocation, name);
+        }
+    }
+    /* Only such a foreign key can have parted rows. */
+    if (option(invocation, OPTION_ALLOW_PARTED_ROWS))
+        accept_kind(invocation, difference_kinds[DIFFERENCE_FOREIGN_KEY].name);
+    return true;
+}
+
 bool parse_arguments(struct invocation *invocation, int count, char **words)
 {
     bool only_arguments = false;
@@ -181,5 +216,6 @@ bool parse_arguments(struct invocation *invocation, int count, char **words)
     if (invocation->argument_count > 0 && !find_command(invocation))
         return false;
     return !invocation->command || option(invocation, OPTION_HELP) ||
-           option(invocation, OPTION_VERSION) || check_against_command(invocation);
+           option(invocation, OPTION_VERSION) ||
+           (check_against_command(invocation) && read_accept(invocation));
 }

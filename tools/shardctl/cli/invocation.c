@@ -155,6 +155,8 @@ struct cluster *open_cluster(struct invocation *invocation, enum access access)
     invocation->observer.stop = &stop_requested;
     invocation->cluster = cluster_open(invocation->catalog, invocation->config, access,
                                        invocation->observer, &invocation->error);
+    if (invocation->cluster)
+        invocation->cluster->accept = invocation->accept;
     return invocation->cluster;
 }
 

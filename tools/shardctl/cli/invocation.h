@@ -43,6 +43,7 @@ struct invocation {
     struct given_option *given;
     size_t given_count;
 
+    const char *accept; /* the kinds that --accept names, with commas between; or NULL */
     struct config *config;
     const char *catalog;
     struct observer observer;

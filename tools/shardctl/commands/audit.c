@@ -1,6 +1,7 @@
 /* shardctl check and verify. */
 #include "tools/shardctl/commands/commands.h"
 
+#include "migrations/check/accept.h"
 #include "migrations/check/audit.h"
 #include "migrations/check/preflight.h"
 #include "migrations/journal/behind.h"
@@ -56,10 +57,9 @@ int run_check(struct invocation *invocation)
         cluster_follow_renames(cluster, &invocation->error) &&
         behind_find(cluster, &invocation->findings, &invocation->error) &&
         preflight_cluster(cluster, SEVERITY_PROBLEM, &invocation->findings, &invocation->error) &&
-        (cluster->map->shard_count == 0 || check_replicas(invocation));
+        preflight_differences(cluster, true, &invocation->findings, &invocation->error) &&
+        check_replicas(invocation);
 
-    if (checked && cluster->map->shard_count == 1)
-        preflight_explain(&invocation->findings);
     return print_result(invocation, checked, "Nothing stands in the way of a move.");
 }
 
@@ -72,9 +72,12 @@ int run_verify(struct invocation *invocation)
     struct arena *arena = &invocation->arena;
     const size_t shard_count = cluster->map->shard_count;
     int64_t *rows = arena_array(arena, shard_count, sizeof *rows), total = 0;
-    const bool checked = cluster_follow_renames(cluster, &invocation->error) &&
-                         behind_find(cluster, &invocation->findings, &invocation->error) &&
-                         audit_cluster(cluster, &invocation->findings, rows, &invocation->error);
+    const bool checked =
+        cluster_follow_renames(cluster, &invocation->error) &&
+        behind_find(cluster, &invocation->findings, &invocation->error) &&
+        audit_cluster(cluster, &invocation->findings, rows, &invocation->error) &&
+        accept_judge_all(cluster, &(struct accept_rules){.severity = SEVERITY_PROBLEM},
+                         &invocation->findings, &invocation->error);
 
     json_t *shards = json_array();
     for (size_t i = 0; i < shard_count; i++) {

@@ -46,7 +46,7 @@ static int commit(struct invocation *invocation, bool examined, const char *verb
     set_document(invocation,
                  json_pack("{sb so}", "dry_run", dry_run, "findings", findings_to_json(findings)));
     if (!require_no_problems(findings, "; nothing was changed", &invocation->error) ||
-        (!dry_run && !register_commit(cluster, &invocation->error)))
+        (!dry_run && !register_commit(cluster, findings, &invocation->error)))
         return EXIT_FAILED;
     if (option(invocation, OPTION_JSON))
         json_object_set_new(invocation->document, "tables", tables_to_json(cluster->map));

@@ -133,6 +133,7 @@ int run_ddl(struct invocation *invocation)
                                            invocation->observer, error);
     if (dry_run ? !invocation->cluster : !open_cluster(invocation, ACCESS_OPERATE))
         return EXIT_FAILED;
+    invocation->cluster->accept = invocation->accept;
 
     struct change *change = NULL;
     const char *command = path ? format(&invocation->arena, "ddl --file %s", path)

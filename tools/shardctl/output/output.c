@@ -110,12 +110,16 @@ json_t *findings_to_json(const struct findings *findings)
 
     for (size_t i = 0; i < findings->count; i++) {
         const struct finding *finding = &findings->items[i];
-
-        json_array_append_new(
-            list,
+        json_t *item =
             json_pack("{ss so so so ss}", "severity", severity_names[finding->severity], "message",
                       json_any_string(finding->message), "detail", json_any_string(finding->detail),
-                      "hint", json_any_string(finding->hint), "shards", finding->shards));
+                      "hint", json_any_string(finding->hint), "shards", finding->shards);
+
+        if (*finding->kind) {
+            json_object_set_new(item, "kind", json_string(finding->kind));
+            json_object_set_new(item, "objects", json_loads(finding->objects, 0, NULL));
+        }
+        json_array_append_new(list, item);
     }
     return list;
 }
@@ -124,9 +128,19 @@ bool require_no_problems(const struct findings *findings, const char *consequenc
                          shardring_error **error)
 {
     const size_t problems = findings_count(findings, SEVERITY_PROBLEM);
+    SCOPED_ARENA arena = {0};
+    struct lines kinds = {.separator = ","};
 
-    return problems == 0 || fail(error, SHARDRING_MISUSE, "found %zu problem%s%s", problems,
-                                 problems == 1 ? "" : "s", consequence);
+    if (problems == 0)
+        return true;
+    fail(error, SHARDRING_MISUSE, "found %zu problem%s%s", problems, problems == 1 ? "" : "s",
+         consequence);
+    for (size_t i = 0; i < findings->count; i++)
+        if (findings->items[i].severity == SEVERITY_PROBLEM && *findings->items[i].kind)
+            lines_add(&kinds, "%s", findings->items[i].kind);
+    return kinds.count > 0 &&
+           error_hint(error, "Mend what you can. For the differences that are left: --accept %s",
+                      lines_finish(&kinds, &arena));
 }
 
 void grid_add(struct grid *grid, const char *pattern, ...)
