@@ -103,8 +103,9 @@ CALL shardring.permit('shardring.has_rare_form(text)', 'PUBLIC');
 -- that no view or table had to be left as it was.
 --
 -- A join keeps the table itself in the query, and so its primary key, row type and system columns.
--- Every table gets its full name, so that a view's is not taken for a CTE around the view.
+-- In a view every table gets its full name, so that it is not taken for a CTE around the view.
 CREATE OR REPLACE FUNCTION shardring.filtered(query text, type_list text, filter text,
+                                              in_view bool DEFAULT false,
                                               OUT result text, OUT is_whole bool)
 LANGUAGE plpgsql STRICT AS $$
 DECLARE
@@ -116,7 +117,8 @@ BEGIN
     result := query;
     is_whole := NOT shardring.has_rare_form(code);
     FOR place IN SELECT *, stop OPERATOR(pg_catalog.-) start OPERATOR(pg_catalog.+) 1 AS size
-                   FROM shardring.places_in(code)
+                   FROM shardring.places_in(code) p
+                  WHERE in_view OR p.key IS NOT NULL OR p.view IS NOT NULL
     LOOP
         CONTINUE WHEN NOT shardring.is_read(
             pg_catalog.concat(pg_catalog.left(query, place.start OPERATOR(pg_catalog.-) 1),
@@ -127,7 +129,7 @@ BEGIN
         item := pg_catalog.concat(place.full_name, place.as_alias);
         IF place.view IS NOT NULL THEN
             SELECT * INTO view
-              FROM shardring.filtered(shardring.view_query(place.view), '', filter);
+              FROM shardring.filtered(shardring.view_query(place.view), '', filter, in_view => true);
             is_whole := is_whole AND view.is_whole IS TRUE;
             IF view.result IS NOT NULL THEN
                 item := pg_catalog.format('(%s) AS %s', view.result, place.label);
@@ -142,4 +144,4 @@ BEGIN
                           FROM place.start FOR place.size);
     END LOOP;
 END $$;
-CALL shardring.permit('shardring.filtered(text, text, text)', 'PUBLIC');
+CALL shardring.permit('shardring.filtered(text, text, text, bool)', 'PUBLIC');
