@@ -100,15 +100,25 @@ static struct shape read_shape(const struct table *table, const char *log, const
     };
 }
 
+static bool has_role(const struct map *map, enum table_role role)
+{
+    for (size_t i = 0; i < map->table_count; i++)
+        if (map->tables[i].role == role)
+            return true;
+    return false;
+}
+
 bool inspect_shapes(struct session *session, struct arena *arena, const struct map *map,
                     enum table_role role, const char *log_suffix, struct shapes *shapes,
                     shardring_error **error)
 {
-    const PGresult *rows =
-        inspect(session, arena, map, sql_shard_shapes, PARAMS(log_suffix), error);
-
     *shapes = (struct shapes){arena_array(arena, map->table_count, sizeof *shapes->items),
                               .log = format(arena, "shardring.log_%s", log_suffix)};
+    if (!has_role(map, role))
+        return session != NULL;
+
+    const PGresult *rows =
+        inspect(session, arena, map, sql_shard_shapes, PARAMS(log_suffix), error);
     for (size_t i = 0; rows && i < map->table_count; i++) {
         const struct table *table = &map->tables[i];
         int row = 0;
