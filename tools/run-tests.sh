@@ -40,7 +40,7 @@ trap 'exit 130' INT TERM HUP PIPE
 chmod 711 "$TEST_TEMPLATES"
 
 for program; do rm -f "$program.counts"; done
-printf '%s\n' "$@" | xargs -r -P "${JOBS:-$(($(nproc) < 7 ? $(nproc) + 1 : 8))}" -I {} "$0" --one {}
+printf '%s\n' "$@" | xargs -r -P "${JOBS:-$(($(nproc) < 6 ? $(nproc) + 2 : 8))}" -I {} "$0" --one {}
 
 echo
 passed=0 failed=0 skipped=0
