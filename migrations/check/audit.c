@@ -1,9 +1,10 @@
 /* Checking the shards against the map and against each other. */
 #include "migrations/check/audit.h"
 
-#include "migrations/check/checks.h"
+#include "migrations/check/unique_conflicts.h"
 #include "migrations/cluster/each_shard.h"
 #include "migrations/cluster/reference.h"
+#include "migrations/provision/clone.h"
 #include "migrations/provision/sequences.h"
 #include "migrations/shard/inspect.h"
 #include "migrations/shard/install.h"
@@ -105,6 +106,52 @@ static bool audit_references(struct cluster *cluster, struct session *first,
     return true;
 }
 
+/*
+ * Gives each token to one shard, whatever the ring says: in mid-move, two have its rows, and only
+ * one has them as they are now. A target's count once no source serves the token.
+ */
+static bool audit_unique_values(struct cluster *cluster, struct findings *findings,
+                                shardring_error **error)
+{
+    static const char *const claims[] = {"shardring.settled() + shardring.leaving()",
+                                         "shardring.arriving()"};
+    SCOPED_ARENA arena = {0};
+    struct token_rows *parts = arena_array(&arena, cluster->map->shard_count, sizeof *parts);
+    const char *given = "{}";
+    size_t count = 0;
+
+    for (size_t round = 0; round < LENGTH(claims); round++) {
+        const char *query =
+            format(&arena, "SELECT claim - $1 + $2, claim + $1 FROM (SELECT %s) AS c(claim)",
+                   claims[round]);
+        struct shard_walk walk = each_shard(cluster, SHARDS_CONNECTED_MEMBERS);
+
+        for (count = 0; each_shard_next(&walk, error); count++) {
+            const PGresult *row =
+                session_rows(walk.session, &arena, query,
+                             PARAMS(given, round > 0 ? parts[count].tokens : "{}"), error);
+
+            if (!row)
+                return false;
+            parts[count] = (struct token_rows){walk.session, PQgetvalue(row, 0, 0)};
+            given = PQgetvalue(row, 0, 1);
+        }
+    }
+    return unique_conflicts_among(cluster->map, parts, count, findings, error);
+}
+
+static bool audit_views(struct cluster *cluster, struct session *first, struct findings *findings,
+                        shardring_error **error)
+{
+    struct shard_walk walk = each_shard(cluster, SHARDS_CONNECTED_OWNERS);
+
+    while (each_shard_next(&walk, error))
+        if (walk.session != first &&
+            !views_compare_rows(first, walk.session, cluster->map, findings, error))
+            return false;
+    return true;
+}
+
 static bool audit_rows(struct cluster *cluster, struct findings *findings, int64_t *rows,
                        shardring_error **error)
 {
@@ -132,7 +179,7 @@ static bool audit_guards(struct session *session, const struct map *map, struct 
                          shardring_error **error)
 {
     const PGresult *wrong =
-        inspect(session, &findings->arena, map, sql_shard_guards, PARAMS("f"), error);
+        inspect(session, &findings->arena, map, sql_shard_guards, PARAMS("required"), error);
 
     for (int row = 0; row < PQntuples(wrong); row++)
         findings_problem(findings, session->shard, PQgetvalue(wrong, row, GUARD_PROBLEM), NULL,
@@ -190,7 +237,9 @@ bool audit_cluster(struct cluster *cluster, struct findings *findings, int64_t *
             return false;
     if (!first || !audit_ids(cluster, findings, error))
         return false;
-    if (audit_rows(cluster, findings, rows, &failure))
+    if (audit_rows(cluster, findings, rows, &failure) &&
+        audit_views(cluster, first, findings, &failure) &&
+        audit_unique_values(cluster, findings, &failure))
         return true;
     if (shardring_error_code(failure) != SHARDRING_SQL)
         return error_repeat(error, failure);

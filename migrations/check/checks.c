@@ -3,7 +3,10 @@
 
 #include <string.h>
 
+#include "migrations/check/collations.h"
+#include "migrations/provision/clone.h"
 #include "migrations/provision/grants.h"
+#include "migrations/provision/settings.h"
 #include "migrations/shard/inspect.h"
 #include "schema/sql.h"
 
@@ -84,7 +87,10 @@ bool checks_compare(struct session *one, struct session *other, const struct map
                     enum severity severity, struct findings *findings, shardring_error **error)
 {
     return checks_compare_tables(one, other, map, severity, findings, error) &&
-           grants_compare(one, other, COMING_NOTHING, severity, findings, error);
+           grants_compare(one, other, COMING_NOTHING, severity, findings, error) &&
+           views_compare(one, other, map, severity, findings, error) &&
+           settings_compare(one, other, SETTINGS_AS_THEY_ARE, &findings->differences, error) &&
+           collations_compare(one, other, &findings->differences, error);
 }
 
 void checks_merge(struct findings *all, struct findings *own)

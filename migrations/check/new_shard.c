@@ -4,10 +4,12 @@
 #include <string.h>
 
 #include "migrations/base/reason.h"
+#include "migrations/check/collations.h"
 #include "migrations/cluster/each_shard.h"
 #include "migrations/provision/clone.h"
 #include "migrations/provision/grants.h"
 #include "migrations/provision/sequences.h"
+#include "migrations/provision/settings.h"
 #include "migrations/shard/dumped.h"
 #include "schema/sql.h"
 
@@ -141,9 +143,11 @@ static bool check_clone(struct cluster *cluster, struct session *model, const ch
         return true;
     }
 
+    /* The collations that came with the schema can be compared only now. */
     const bool done = match->has_schema ||
-                      checks_run(ON_TRIED_SCHEMA, cluster->trial,
-                                 &(struct check_input){.map = cluster->map}, findings, error);
+                      (collations_compare(model, cluster->trial, &findings->differences, error) &&
+                       checks_run(ON_TRIED_SCHEMA, cluster->trial,
+                                  &(struct check_input){.map = cluster->map}, findings, error));
 
     /* Others may use what was there before, so its locks must go. */
     if (match->has_schema || past != PAST_NONE || !may_keep_trial(cluster))
@@ -197,7 +201,8 @@ static bool check_ready_schema(struct cluster *cluster, struct session *model,
 {
     const size_t problems = findings_count(findings, SEVERITY_PROBLEM);
 
-    if (!checks_compare_tables(model, session, cluster->map, SEVERITY_PROBLEM, findings, error))
+    if (!checks_compare_tables(model, session, cluster->map, SEVERITY_PROBLEM, findings, error) ||
+        !views_compare(model, session, cluster->map, SEVERITY_PROBLEM, findings, error))
         return false;
     if (findings_count(findings, SEVERITY_PROBLEM) > problems)
         return true;
@@ -240,12 +245,17 @@ static bool check_ids(struct cluster *cluster, struct findings *findings, shardr
     return all != NULL;
 }
 
-static void warn_of_list(struct findings *findings, const char *message, const char *list,
-                         const char *hint)
+static void list_missing(const char *shard, const struct schema_match *match,
+                         struct findings *findings)
 {
-    if (*list)
-        findings_put(findings, SEVERITY_WARNING, message, format(&findings->arena, "%s.", list),
-                     hint);
+    json_auto_t *names = json_loads(match->missing, 0, NULL);
+    const char *hint = format(&findings->arena, "Shard \"%s\" lacks them.", shard);
+
+    for (size_t i = 0; i < json_array_size(names); i++)
+        differences_add(&findings->differences,
+                        (struct difference){DIFFERENCE_MISSING,
+                                            .object = json_string_value(json_array_get(names, i)),
+                                            .hint = hint});
 }
 
 bool new_shard_check(struct cluster *cluster, const struct shard *shard, struct findings *findings,
@@ -272,13 +282,12 @@ bool new_shard_check(struct cluster *cluster, const struct shard *shard, struct 
     if (!model || !clone_compare(model, session, &findings->arena, cluster->map, &match, error))
         return false;
 
-    warn_of_list(findings, "unregistered tables arrive empty on a new shard", match.unregistered,
-                 "To copy one: shardctl table add TABLE --reference, or --local.");
     if (match.has_schema)
-        warn_of_list(findings, "the schema that the new shard already has lacks some objects",
-                     match.missing, "Create them there if the application needs them.");
+        list_missing(shard->name, &match, findings);
     return check_needs(cluster, model, session, &match, findings, error) &&
            check_access(model, session, past, !match.has_schema, findings, error) &&
+           settings_compare(model, session, SETTINGS_ONCE_COPIED, &findings->differences, error) &&
+           collations_compare(model, session, &findings->differences, error) &&
            check_ids(cluster, findings, error) &&
            (!match.has_schema ||
             check_ready_schema(cluster, model, session, past, findings, error)) &&

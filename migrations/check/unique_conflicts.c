@@ -2,7 +2,7 @@
  * Each shard sorts the hashes of its values, and a merge of those streams finds the equal ones.
  * Equal hashes only nominate rows: a server then compares their values.
  */
-#include "migrations/check/checks.h"
+#include "migrations/check/unique_conflicts.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -18,13 +18,15 @@ enum {
     INDEX_HASH,
     INDEX_CONDITION,
     INDEX_AS_JSON,
-    INDEX_FROM_JSON
+    INDEX_FROM_JSON,
+    INDEX_HOLDS_ACROSS /* the application may count on it across shards */
 };
-enum { MOST_NAMED = 5, HASHES_AT_ONCE = 50000 };
+enum { MOST_NAMED = 5, FIRST_BATCH = 500, LARGEST_BATCH = 32000 };
 
 struct cursor {
     struct session *session;
     const char *rows; /* a FROM and WHERE clause */
+    bool was_idle;    /* so the transaction is the cursor's own */
     struct arena batch;
     const PGresult *hashes; /* empty at the end */
     int next;
@@ -71,7 +73,7 @@ static struct cursor *lowest(struct cursor *cursors, size_t count, struct cursor
 }
 
 /* The next hashes that several shards have, as an array; "{}" after the last. */
-static const char *nominate(struct cursor *cursors, size_t count, struct arena *arena,
+static const char *nominate(struct cursor *cursors, size_t count, size_t most, struct arena *arena,
                             shardring_error **error)
 {
     struct lines hashes = {.separator = ","};
@@ -79,7 +81,7 @@ static const char *nominate(struct cursor *cursors, size_t count, struct arena *
     int64_t last = 0;
     bool done = true;
 
-    while (done && hashes.count < HASHES_AT_ONCE && (low = lowest(cursors, count, &equal))) {
+    while (done && hashes.count < most && (low = lowest(cursors, count, &equal))) {
         if (equal && (hashes.count == 0 || low->hash != last))
             lines_add(&hashes, "%" PRId64, last = low->hash);
         done = advance(low, error);
@@ -136,12 +138,14 @@ static bool compare_values(const struct cursor *cursors, size_t count, const PGr
     return equal != NULL;
 }
 
+/* Each batch costs a scan. Real duplicates show in the first, so that one is small. */
 static bool merge(struct cursor *cursors, size_t count, const PGresult *indexes, int index,
                   struct lines *conflicts, shardring_error **error)
 {
-    while (conflicts->count <= MOST_NAMED) {
+    for (size_t most = FIRST_BATCH; conflicts->count <= MOST_NAMED;
+         most = most < LARGEST_BATCH ? 8 * most : most) {
         SCOPED_ARENA arena = {0};
-        const char *hashes = nominate(cursors, count, &arena, error);
+        const char *hashes = nominate(cursors, count, most, &arena, error);
 
         if (!hashes || strcmp(hashes, "{}") == 0)
             return hashes != NULL;
@@ -149,6 +153,24 @@ static bool merge(struct cursor *cursors, size_t count, const PGresult *indexes,
             return false;
     }
     return true;
+}
+
+/*
+ * The nominated rows are read at a later snapshot than the hashes. So a value that has just gone
+ * from one shard to another is not taken for a duplicate.
+ */
+static bool begin(struct cursor *cursor, shardring_error **error)
+{
+    cursor->was_idle = PQtransactionStatus(cursor->session->connection) == PQTRANS_IDLE;
+    return session_run(cursor->session, cursor->was_idle ? "BEGIN" : "SAVEPOINT hashes", NULL,
+                       error);
+}
+
+static bool end(const struct cursor *cursor, shardring_error **error)
+{
+    return session_run(cursor->session,
+                       cursor->was_idle ? "ROLLBACK" : "ROLLBACK TO hashes; RELEASE hashes", NULL,
+                       error);
 }
 
 static bool check_index(const struct token_rows *parts, size_t count, const PGresult *indexes,
@@ -165,13 +187,12 @@ static bool check_index(const struct token_rows *parts, size_t count, const PGre
             format(&arena, "%s t WHERE %s <@ '%s'::int8multirange AND %s",
                    PQgetvalue(indexes, index, INDEX_TABLE), PQgetvalue(indexes, index, INDEX_TOKEN),
                    parts[i].tokens, PQgetvalue(indexes, index, INDEX_CONDITION));
-        done =
-            session_run(cursors[i].session, "BEGIN ISOLATION LEVEL REPEATABLE READ", NULL, error) &&
-            declare(cursors[i].session, "hashes",
-                    format(&arena, "SELECT %s FROM %s ORDER BY 1",
-                           PQgetvalue(indexes, index, INDEX_HASH), cursors[i].rows),
-                    error) &&
-            advance(&cursors[i], error);
+        done = begin(&cursors[i], error) &&
+               declare(cursors[i].session, "hashes",
+                       format(&arena, "SELECT %s FROM %s ORDER BY 1",
+                              PQgetvalue(indexes, index, INDEX_HASH), cursors[i].rows),
+                       error) &&
+               advance(&cursors[i], error);
     }
     done = done && merge(cursors, count, indexes, index, &conflicts, error);
 
@@ -183,26 +204,44 @@ static bool check_index(const struct token_rows *parts, size_t count, const PGre
                    PQgetvalue(indexes, index, INDEX_NAME), PQgetvalue(indexes, index, INDEX_TABLE)),
             detail, "Change or delete one row of each pair: they cannot end on one shard.");
     for (size_t i = 0; i < count; i++) {
-        session_rollback(cursors[i].session);
+        done = done && end(&cursors[i], error);
         arena_free(&cursors[i].batch);
     }
+    for (size_t i = 0; !done && i < count; i++)
+        session_rollback(parts[i].session);
+    return done;
+}
+
+enum meeting { ON_ONE_SHARD, ACROSS_SHARDS };
+
+static bool check_indexes(const struct map *map, const struct token_rows *parts, size_t count,
+                          enum meeting meeting, struct findings *findings, shardring_error **error)
+{
+    if (count < 2)
+        return true;
+
+    SCOPED_ARENA arena = {0};
+    const char *query = format(&arena, "WITH keyless AS (%s) %s", sql_check_keyless_indexes,
+                               sql_check_unique_indexes);
+    const PGresult *indexes = inspect(parts[0].session, &arena, map, query, NULL, error);
+    bool done = indexes != NULL;
+
+    for (int i = 0; done && i < PQntuples(indexes); i++)
+        if (meeting == ON_ONE_SHARD || result_bool(indexes, i, INDEX_HOLDS_ACROSS))
+            done = check_index(parts, count, indexes, i, findings, error);
     return done;
 }
 
 bool unique_conflicts_find(const struct map *map, const struct token_rows *parts, size_t count,
                            struct findings *findings, shardring_error **error)
 {
-    if (count < 2)
-        return true;
+    return check_indexes(map, parts, count, ON_ONE_SHARD, findings, error);
+}
 
-    SCOPED_ARENA arena = {0};
-    const PGresult *indexes =
-        inspect(parts[0].session, &arena, map, sql_check_unique_indexes, NULL, error);
-    bool done = indexes != NULL;
-
-    for (int i = 0; done && i < PQntuples(indexes); i++)
-        done = check_index(parts, count, indexes, i, findings, error);
-    return done;
+bool unique_conflicts_among(const struct map *tables, const struct token_rows *parts, size_t count,
+                            struct findings *findings, shardring_error **error)
+{
+    return check_indexes(tables, parts, count, ACROSS_SHARDS, findings, error);
 }
 
 void unique_conflicts_explain(const struct map *map, struct session *source, const char *tokens,

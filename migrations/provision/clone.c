@@ -6,6 +6,7 @@
 #include "migrations/cluster/reference.h"
 #include "migrations/cluster/whole_tables.h"
 #include "migrations/provision/grants.h"
+#include "migrations/provision/settings.h"
 #include "migrations/shard/copy_pipe.h"
 #include "migrations/shard/dumped.h"
 #include "migrations/shard/install.h"
@@ -26,7 +27,7 @@ struct session *clone_model(struct cluster *cluster, shardring_error **error)
 }
 
 /* The columns of schema/provision/objects.sql. */
-enum { OBJECTS_NAMES, OBJECTS_SHARED, OBJECTS_MISSING, OBJECTS_UNREGISTERED, OBJECTS_FACTS };
+enum { OBJECTS_NAMES, OBJECTS_SHARED, OBJECTS_MISSING, OBJECTS_FACTS };
 
 bool clone_compare(struct session *model, struct session *new_shard, struct arena *arena,
                    const struct map *map, struct schema_match *match, shardring_error **error)
@@ -38,9 +39,9 @@ bool clone_compare(struct session *model, struct session *new_shard, struct aren
                                   : NULL;
 
     if (row)
-        *match = (struct schema_match){
-            result_bool(row, 0, OBJECTS_SHARED), PQgetvalue(row, 0, OBJECTS_MISSING),
-            PQgetvalue(row, 0, OBJECTS_UNREGISTERED), PQgetvalue(row, 0, OBJECTS_FACTS)};
+        *match = (struct schema_match){result_bool(row, 0, OBJECTS_SHARED),
+                                       PQgetvalue(row, 0, OBJECTS_MISSING),
+                                       PQgetvalue(row, 0, OBJECTS_FACTS)};
     return row != NULL;
 }
 
@@ -136,9 +137,24 @@ static bool clone_afresh(struct cluster *cluster, const char *shard, shardring_e
     return restored;
 }
 
+/* A session has the settings of the time when it logged in, so it ends if they change. */
+static bool give_settings(struct cluster *cluster, const char *shard, shardring_error **error)
+{
+    struct session *model = clone_model(cluster, error);
+    struct session *session = model ? cluster_session(cluster, shard, error) : NULL;
+    bool changed;
+
+    if (!session || !settings_copy(model, session, &changed, error))
+        return false;
+    if (changed)
+        session_lose(session, NULL);
+    return true;
+}
+
 bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **error)
 {
-    if (!commit_trial(cluster) && !clone_afresh(cluster, shard, error))
+    if ((!commit_trial(cluster) && !clone_afresh(cluster, shard, error)) ||
+        !give_settings(cluster, shard, error))
         return false;
 
     struct session *session = cluster_session(cluster, shard, error);

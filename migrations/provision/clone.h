@@ -2,16 +2,16 @@
 #pragma once
 
 #include "migrations/cluster/cluster.h"
+#include "migrations/shard/findings.h"
 #include "migrations/shard/inspect.h"
 
 /* The shard to copy from: of those that own tokens, one with the oldest server. */
 struct session *clone_model(struct cluster *cluster, shardring_error **error);
 
 struct schema_match {
-    bool has_schema;          /* the new shard has some of the model's tables, so is not cloned */
-    const char *missing;      /* the model's objects that it lacks */
-    const char *unregistered; /* the model's tables whose rows nothing copies */
-    const char *facts;        /* the JSON that ends schema/provision/objects.sql */
+    bool has_schema;     /* the new shard has some of the model's tables, so is not cloned */
+    const char *missing; /* the model's objects that it lacks, as a JSON array */
+    const char *facts;   /* the JSON that ends schema/provision/objects.sql */
 };
 
 MUST_CHECK bool clone_compare(struct session *model, struct session *new_shard, struct arena *arena,
@@ -29,7 +29,7 @@ void clone_drop_trial(struct cluster *cluster);
 
 /*
  * Gives a new shard the shardring schema, the model's schema unless it has one, the model's grants,
- * and its extensions' configuration rows. Repeatable.
+ * its extensions' configuration rows and its settings. Repeatable.
  */
 MUST_CHECK bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **error);
 
@@ -60,12 +60,25 @@ MUST_CHECK bool restore_positions(struct session *session, shardring_error **err
 
 /* views.c: materialized views. */
 
-enum views_stale { STALE_SHARDED /* those that may read a sharded table */, STALE_ALL };
+enum views_stale {
+    STALE_SHARDED, /* those that may read a sharded table */
+    STALE_UNLIKE,  /* those over reference tables whose rows are not the model's */
+    STALE_ALL
+};
 
-/* Refreshes the stale ones, and those that have rows only on `model`. */
+/* Refreshes the stale ones, and those that have rows only on `model`. Empties one that fails. */
 MUST_CHECK bool views_refresh(struct cluster *cluster, struct session *session,
                               struct session *model, enum views_stale stale,
                               shardring_error **error);
+
+/* Finds the materialized views that one shard lacks, or defines otherwise. */
+MUST_CHECK bool views_compare(struct session *one, struct session *other, const struct map *map,
+                              enum severity severity, struct findings *findings,
+                              shardring_error **error);
+/* Finds those that only one has populated, and those over reference tables whose rows differ. */
+MUST_CHECK bool views_compare_rows(struct session *one, struct session *other,
+                                   const struct map *map, struct findings *findings,
+                                   shardring_error **error);
 
 /* fill.c: what a change does for its new shards before any move. Both calls can be repeated. */
 

@@ -24,6 +24,18 @@ static bool give_schema(struct cluster *cluster, const char *shard, shardring_er
     return clone_schema(cluster, shard, error);
 }
 
+/* Rows cannot be copied into a view, so one that is out of date on another shard is refreshed. */
+static bool give_views(struct cluster *cluster, struct session *model, struct session *target,
+                       shardring_error **error)
+{
+    struct shard_walk walk = each_shard(cluster, SHARDS_CONNECTED_OWNERS);
+    bool done = views_refresh(cluster, target, model, STALE_ALL, error);
+
+    while (done && each_shard_next(&walk, error))
+        done = views_refresh(cluster, walk.session, target, STALE_UNLIKE, error);
+    return done;
+}
+
 /* Transactions from before the second shard can still write reference tables directly. */
 static bool give_tables(struct cluster *cluster, const char *shard, shardring_error **error)
 {
@@ -34,7 +46,7 @@ static bool give_tables(struct cluster *cluster, const char *shard, shardring_er
                      shard);
     return target && wait_for_writers(model, cluster_blocker_sink(cluster), error) &&
            clone_tables(cluster, model, target, cluster->map, error) &&
-           views_refresh(cluster, target, model, STALE_ALL, error);
+           give_views(cluster, model, target, error);
 }
 
 /*

@@ -49,7 +49,7 @@ const struct difference_rules difference_kinds[DIFFERENCE_KIND_COUNT] = {
     [DIFFERENCE_SETTINGS] = {"settings", "the shards' settings differ",
                              "One statement could give different answers from shard to shard.",
                              .is_surveyed = false},
-    [DIFFERENCE_MISSING] = {"missing", "the schema that the new shard already has lacks objects",
+    [DIFFERENCE_MISSING] = {"missing", "a shard lacks some objects that another has",
                             "Statements that need them would fail there, or do something else.",
                             "Create them there.", .is_surveyed = false},
 };
@@ -95,6 +95,13 @@ void differences_free(struct differences *list)
     arena_free(&list->arena);
     free(list->items);
     *list = (struct differences){0};
+}
+
+const char *differences_either(struct arena *arena, const char *one, const char *other)
+{
+    const bool in_order = strcmp(one, other) < 0;
+
+    return format(arena, "%s, or %s", in_order ? one : other, in_order ? other : one);
 }
 
 void differences_read(struct differences *list, const char *json)

@@ -54,6 +54,8 @@ void differences_add(struct differences *list, struct difference difference);
 const struct difference *differences_find(const struct differences *list,
                                           const struct difference *wanted);
 void differences_free(struct differences *list);
+/* A detail that names two shards' values, and is the same whichever shard comes first. */
+const char *differences_either(struct arena *arena, const char *one, const char *other);
 
 /* Adds those of a JSON array, whose objects have the members of struct difference. */
 void differences_read(struct differences *list, const char *json);

@@ -1,5 +1,5 @@
--- What a copy of this database's schema needs of its server, and what a dump does not carry, as
--- JSON for schema/check/new_shard.sql. $2 is the last column of schema/provision/objects.sql.
+-- What a copy of this database's schema needs of its server, as JSON for
+-- schema/check/new_shard.sql. $2 is the last column of schema/provision/objects.sql.
 WITH tie(role, class, oid) AS (
     SELECT refobjid, classid, objid
       FROM pg_shdepend JOIN pg_database d ON d.oid = dbid AND d.datname = current_database()
@@ -51,9 +51,4 @@ SELECT $2::jsonb || jsonb_build_object(
                      LEFT JOIN pg_attribute g ON (g.attrelid, g.attnum) = (a.adrelid, a.adnum)
                                              AND g.attgenerated <> ''
                     WHERE f.prosqlbody IS NULL AND coalesce(f.proconfig::text, '') !~ 'search_path='
-                      AND coalesce(x.indrelid, k.conrelid, g.attrelid) IN (SELECT oid FROM part)),
-    'collation', concat_ws(' ', d.datcollate, to_jsonb(d) ->> 'daticulocale',
-                           to_jsonb(d) ->> 'datlocale'),
-    'settings', (SELECT json_agg(s) FROM pg_db_role_setting, unnest(setconfig) AS s
-                  WHERE setdatabase = d.oid AND setrole = 0))
-  FROM pg_database d WHERE d.datname = current_database()
+                      AND coalesce(x.indrelid, k.conrelid, g.attrelid) IN (SELECT oid FROM part)))

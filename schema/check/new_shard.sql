@@ -23,14 +23,6 @@ extension AS (
            NOT model -> 'kept_roles' ? (home ->> 'owner')
            OR EXISTS (SELECT FROM pg_namespace WHERE nspname = home ->> 'schema') AS has_home
       FROM need, jsonb_each(model -> 'extensions') AS e(name, home)
-),
-setting AS (
-    SELECT name, max(value) FILTER (WHERE side = 'model') AS theirs,
-           max(value) FILTER (WHERE side = 'own') AS ours
-      FROM need, LATERAL (VALUES ('model', model), ('own', own)) AS sides(side, needs),
-           jsonb_array_elements_text(needs -> 'settings') AS entry(text),
-           split_part(text, '=', 1) AS name, substr(text, length(name) + 2) AS value
-     GROUP BY name
 )
 SELECT DISTINCT 'problem', format('role %I is missing on the new shard', name),
        format('It %s %s, for one. A dump carries no roles.',
@@ -97,26 +89,6 @@ SELECT 'problem',
   FROM need, jsonb_array_elements_text(model -> 'path') AS name
  WHERE model ? 'needs_path' AND model -> 'schemas' ? name AND NOT own -> 'path' ? name
 HAVING count(*) > 0
-UNION ALL
-SELECT 'warning', 'the new shard has another default collation',
-       format('It has %s, and the existing shards %s. Text will sort differently there.',
-              own ->> 'collation', model ->> 'collation'),
-       'Create its database with the same locale.', NULL
-  FROM need WHERE own -> 'collation' <> model -> 'collation'
-UNION ALL
-SELECT 'warning', 'the new shard has other database settings',
-       string_agg(format('%s is %s there, and %s on the existing shards.', name,
-                         coalesce(quote_literal(ours), 'not set'),
-                         coalesce(quote_literal(theirs), 'not set')), E'\n' ORDER BY name),
-       E'A dump does not carry them. There:\n' || string_agg(
-           format('ALTER DATABASE %I SET %s = %s;', current_database(), name,
-                  CASE WHEN theirs IS NULL THEN 'DEFAULT'
-                       -- These lists are stored with their quotes.
-                       WHEN name ~ '^(search_path|temp_tablespaces|\w+_preload_libraries)$'
-                            AND theirs <> '""' THEN theirs
-                       ELSE quote_literal(replace(theirs, '""', '')) END),
-           E'\n' ORDER BY name), NULL
-  FROM setting WHERE theirs IS DISTINCT FROM ours HAVING count(*) > 0
 UNION ALL
 SELECT 'problem', format('table %s already has rows on the new shard', name),
        'Or it may: this role cannot read it.',

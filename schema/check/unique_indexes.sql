@@ -1,6 +1,8 @@
 -- The unique indexes of sharded tables that lack the key, each as its name, its table, and pieces
 -- of SQL. On a row "t": its token, a hash of the indexed values, the condition for being in the
 -- index, and a JSON array of a description and those values. On such an array "v": the values.
+-- Last, whether it is meant to hold across shards, by "keyless": see keyless_indexes.sql.
+-- An exclusion constraint whose operators are all "=" counts as a unique index.
 --
 -- An enum hashes by its oid, which differs between servers, and a few types do not hash at all;
 -- their text stands in.
@@ -11,9 +13,13 @@ SELECT format('%I', x.relname), p.oid::regclass::text,
                  CASE WHEN NOT i.indnullsnotdistinct THEN indexed.present END),
        format($$to_json(ARRAY[format('(%%s)=%%s with %%s %%s', %L, ROW(%1$s), %L, t.%2$I), %3$s])$$,
               indexed.list, t.key_column, indexed.as_text),
-       indexed.from_text
+       indexed.from_text, i.indexrelid IN (SELECT oid FROM keyless WHERE verdict <> 'per shard')
   FROM registered t JOIN part p USING (id)
-  JOIN pg_index i ON i.indrelid = p.oid AND i.indisunique
+  JOIN pg_index i ON i.indrelid = p.oid
+                 AND (i.indisunique OR (SELECT bool_and(oprname = '=')
+                                          FROM pg_constraint JOIN pg_operator e
+                                                               ON e.oid = ANY (conexclop)
+                                         WHERE conrelid = p.oid AND conindid = i.indexrelid))
   JOIN pg_class x ON x.oid = i.indexrelid AND NOT x.relispartition
   JOIN pg_attribute k ON k.attrelid = p.oid AND k.attname = t.key_column::name,
        LATERAL (
@@ -25,11 +31,19 @@ SELECT format('%I', x.relname), p.oid::regclass::text,
                   string_agg(format('(v ->> %s)::%s', n, type), ', ' ORDER BY n) AS from_text
              FROM generate_series(1, i.indnkeyatts) AS n
              JOIN pg_opclass o ON o.oid = i.indclass[n - 1]
-             JOIN pg_type y ON y.oid = o.opcintype,
+             JOIN pg_attribute a ON (a.attrelid, a.attnum) = (i.indexrelid, n)
+             LEFT JOIN domain_base d ON d.oid = a.atttypid
+             -- The class of an array or a range does not say of what.
+             JOIN pg_type c ON c.oid = o.opcintype
+             JOIN pg_type y ON y.oid = CASE WHEN c.typtype = 'p' AND i.indisunique
+                                            THEN coalesce(d.base, a.atttypid) ELSE c.oid END
+             LEFT JOIN pg_range r ON y.oid IN (r.rngtypid, r.rngmultitypid)
+             JOIN pg_type e ON e.oid = CASE y.typcategory WHEN 'A' THEN y.typelem
+                                                          ELSE coalesce(r.rngsubtype, y.oid) END,
                   pg_get_indexdef(i.indexrelid, n, false) AS term,
-                  coalesce(CASE WHEN y.typcategory IN ('B', 'D', 'I', 'N', 'S', 'T')
-                                     AND y.typname <> 'money'
-                                     OR y.typname IN ('uuid', 'bytea', 'jsonb')
+                  coalesce(CASE WHEN e.typcategory IN ('B', 'D', 'I', 'N', 'S', 'T')
+                                     AND e.typname <> 'money'
+                                     OR e.typname IN ('uuid', 'bytea', 'jsonb')
                                 THEN concat(format_type(y.oid, -1), ' COLLATE '
                                             || nullif(i.indcollation[n - 1], 0)::regcollation) END,
                            'text COLLATE "C"') AS type) AS indexed

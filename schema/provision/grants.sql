@@ -57,12 +57,12 @@ list(kind, name, origin, owner, columns, acl, start) AS (
       FROM object o
       LEFT JOIN pg_init_privs i ON (i.classoid, i.objoid, i.objsubid) = (o.class, o.oid, 0),
            acldefault(code::"char", owner) AS usual
-     WHERE acl IS NOT NULL OR origin = 'common'
+     WHERE acl IS NOT NULL AND acl IS DISTINCT FROM i.initprivs OR origin = 'common'
     UNION ALL
     SELECT kind, name, origin, owner, format(' (%I)', attname), attacl, i.initprivs
       FROM object o JOIN pg_attribute a ON kind = 'TABLE' AND attrelid = o.oid AND NOT attisdropped
       LEFT JOIN pg_init_privs i ON (i.classoid, i.objoid, i.objsubid) = (o.class, o.oid, attnum)
-     WHERE attacl IS NOT NULL
+     WHERE attacl IS NOT NULL AND attacl IS DISTINCT FROM i.initprivs
     UNION ALL
     SELECT CASE defaclobjtype WHEN 'r' THEN 'TABLES' WHEN 'S' THEN 'SEQUENCES'
                               WHEN 'f' THEN 'ROUTINES' WHEN 'T' THEN 'TYPES'

@@ -41,7 +41,7 @@ kept_schema AS (
     SELECT * FROM provider_schema WHERE format('schema %I', nspname) IN (TABLE present)
 ),
 object AS (
-    SELECT o.*, o.name NOT IN (TABLE present) AS is_lacking, c.relkind, c.relispartition,
+    SELECT o.*, o.name NOT IN (TABLE present) AS is_lacking, c.relkind,
            quote_ident(n.nspname) || '.' || quote_ident(c.relname) AS qualified
       FROM stored o LEFT JOIN pg_namespace n ON n.oid = o.namespace
       LEFT JOIN pg_class c ON (c.tableoid, c.oid) = (o.class, o.oid)
@@ -75,9 +75,7 @@ SELECT (SELECT coalesce(json_agg(name), '[]')
           FROM (SELECT name FROM object UNION ALL SELECT name FROM mapping) AS named),
        EXISTS (SELECT FROM cloned WHERE NOT is_lacking AND pg_has_role(owner, 'MEMBER')
                                     AND class IN ('pg_class'::regclass, 'pg_type'::regclass)),
-       (SELECT string_agg(name, ', ' ORDER BY name COLLATE "C") FROM cloned WHERE is_lacking),
-       (SELECT string_agg(oid::regclass::text, ', ' ORDER BY name COLLATE "C") FROM cloned
-         WHERE relkind IN ('r', 'p') AND NOT relispartition AND oid NOT IN (SELECT oid FROM part)),
+       to_json(ARRAY(SELECT name FROM cloned WHERE is_lacking ORDER BY name COLLATE "C")),
        json_build_object(
            'owners', ARRAY(SELECT row_to_json(o) FROM owner o),
            'kept_schemas', ARRAY(SELECT nspname FROM kept_schema ORDER BY 1),

@@ -12,6 +12,10 @@ WITH line(vital, exact, text) AS (
                   CASE WHEN attgenerated <> '' THEN ' GENERATED' END)
       FROM field
     UNION ALL
+    SELECT false, true, format('collation of %s.%I: %s', attrelid::regclass, attname,
+                               attcollation::regcollation)
+      FROM field WHERE attcollation NOT IN (0, '"default"'::regcollation)
+    UNION ALL
     SELECT p.role = 'sharded', true,
            format('partition %s %s', p.oid::regclass, pg_get_expr(c.relpartbound, 0))
       FROM part p JOIN pg_class c ON c.oid = p.oid WHERE p.oid <> p.root

@@ -33,6 +33,7 @@ static struct database *found_with(struct testbed *bed, const char *schema)
     shardctl_ok(bed, "init");
     testbed_add(bed, "a");
     shardctl_ok(bed, "table", "add", "notes", "--key", "k");
+    shardctl_ok(bed, "table", "add", "audit", "--local");
     return a;
 }
 
@@ -214,7 +215,8 @@ static void dump_of_a_shards_schema_is_used(void **state)
     run_sql(as_operator(owner), "CREATE TABLE shardring.salvage_1 AS SELECT 1;"
                                 "CREATE MATERIALIZED VIEW kept AS SELECT shardring.token(1)");
     expect_problems(findings_of(1, bed, "add", "owner", owner->dsn),
-                    CAUSES({"salvage_1 has rows", NULL, NULL}, {"view public.kept", NULL, NULL}));
+                    CAUSES({"salvage_1 has rows", NULL, NULL}, {"view public.kept", NULL, NULL},
+                           {"lacks some objects", "view public.kept", NULL}));
     run_sql(as_operator(owner), "DELETE FROM shardring.salvage_1; DROP MATERIALIZED VIEW kept");
 
     shardctl_ok(bed, "add", "owner", owner->dsn, "privileges", testbed_dsn(bed, "privileges"));

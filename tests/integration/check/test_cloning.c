@@ -10,6 +10,8 @@
     "CREATE TABLE notes (k int PRIMARY KEY, body text);" \
     "INSERT INTO notes SELECT generate_series(1, 100), 'text';"
 
+#define ACCEPT "--accept", "unregistered"
+
 static PGconn *on(struct testbed *bed, const char *shard)
 {
     return as_operator(testbed_shard(bed, shard));
@@ -31,7 +33,7 @@ static struct testbed *found_with_notes(const char *more)
 
 static json_t *problems_of_adding(struct testbed *bed)
 {
-    return findings_of(1, bed, "add", "b", testbed_dsn(bed, "b"), "--dry-run");
+    return findings_of(1, bed, "add", "b", testbed_dsn(bed, "b"), "--dry-run", ACCEPT);
 }
 
 static const char awkward[] =
@@ -67,7 +69,7 @@ static void index_on_a_function_that_needs_the_search_path_is_cloned_or_named(vo
         "CREATE OR REPLACE FUNCTION tidy(text) RETURNS text IMMUTABLE LANGUAGE sql"
         "    AS 'SELECT helper($1)'");
 
-    expect_problems(refused_add(bed, "b", testbed_dsn(bed, "b")),
+    expect_problems(problems_of_adding(bed),
                     CAUSES({"cannot clone index \"tidied\"", "CREATE INDEX", "SET search_path"}));
     if (PQserverVersion(on(bed, "a")) >= 170000)
         return;
@@ -78,7 +80,7 @@ static void index_on_a_function_that_needs_the_search_path_is_cloned_or_named(vo
     json_t *findings = problems_of_adding(bed);
     expect_problems(findings, CAUSES({"search path of the new shard lacks attic", "tidy", NULL}));
     follow_hints(on(bed, "b"), findings);
-    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--dry-run");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--dry-run", ACCEPT);
 }
 
 static void schema_past_the_lock_table_is_refused_with_a_value_that_does(void **state)
@@ -100,7 +102,7 @@ static void schema_past_the_lock_table_is_refused_with_a_value_that_does(void **
     run_sql(above(bed, "b"), "ALTER SYSTEM SET max_locks_per_transaction = %ld",
             strtol(hint + strcspn(hint, "123456789"), NULL, 10));
     server_restart(small);
-    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--dry-run");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--dry-run", ACCEPT);
 }
 
 /* What an extension's script would do, which a test cannot install. */
@@ -151,10 +153,10 @@ static void extensions_rows_and_user_mappings_arrive_or_are_refused(void **state
     for (const char *const *shard = LIST("a", "b"); *shard; shard++)
         run_sql(above(bed, *shard), "GRANT ALL ON config TO app_owner");
     const char *before = database_dump(testbed_shard(bed, "b"));
-    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--dry-run");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--dry-run", ACCEPT);
     assert_string_equal(database_dump(testbed_shard(bed, "b")), before);
 
-    testbed_add(bed, "b");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), ACCEPT);
     for (const char *const *query =
              LIST("SELECT * FROM config ORDER BY id", "SELECT nextval('config_id_seq')",
                   "SELECT usename, umoptions FROM pg_user_mappings ORDER BY 1");
@@ -245,7 +247,7 @@ static void what_the_provider_owns_is_left_alone(void **state)
             "GRANT SELECT ON \"Auth\".tokens TO app_user;"
             "ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO app_user;"
             "ALTER TABLE \"Auth\".tokens ENABLE ROW LEVEL SECURITY");
-    assert_lacks(testbed_add(bed, "b")->err, "unregistered");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), ACCEPT);
     assert_int_equal(query_integer(above(bed, "b"), "SELECT nextval('\"Auth\".messages_id_seq')"),
                      1);
     shardctl_ok(bed, "verify");
@@ -270,7 +272,7 @@ static void creator_of_a_role_is_told_how_to_become_it(void **state)
     json_t *findings = problems_of_adding(bed);
     expect_problems(findings, CAUSES({"their owner keeper", NULL, "SET TRUE"}));
     follow_hints(on(bed, "b"), findings);
-    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--dry-run");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--dry-run", ACCEPT);
 }
 
 /* Up to the first step of the move. The source is near, as pg_dump asks it about each object. */
@@ -314,9 +316,12 @@ static void whole_schema_arrives_by_one_clone(void **state)
                 testbed_shard(bed, *shard)->name);
 
     /* The tables that the trial has made are those that stay. */
-    struct mover *mover = mover_add(bed, "b", "schema");
+    struct mover *mover = mover_start(
+        bed, LIST("add", "b", testbed_dsn(bed, "b"), "accept", "materialized-view,unregistered"),
+        "schema");
     const char *locked = query_text(on(bed, "b"), "SELECT array_agg(relation) FROM pg_locks");
-    assert_contains(mover_finish(mover), "view public.brittle is out of date");
+    assert_contains(mover_finish(mover), "view public.brittle cannot be read");
+    expect_sqlstate(on(bed, "a"), "55000", "TABLE brittle");
     assert_true(query_bool(on(bed, "b"), "SELECT 'jobs'::regclass = ANY ('%s'::oid[])", locked));
 
     schema_that_its_own_dump_cannot_restore_is_cloned(bed);

@@ -85,7 +85,7 @@ static void commands_run_no_double(void **state)
     testbed_add(bed, "a");
     shardctl_ok(bed, "table", "add", "plans", "--reference");
     shardctl_ok(bed, "table", "add", "users", "--key", "k");
-    testbed_add(bed, "b");
+    shardctl_ok(bed, "add", "b", b->dsn, "--accept", "unique");
     shardctl_ok(host, "join", testbed_dsn(bed, "b"));
     shardctl_ok(bed, "ddl", "ALTER TABLE users ALTER k TYPE bigint, ADD n serial");
     shardctl_ok(bed, "ddl", "CREATE INDEX CONCURRENTLY ON users (plan)");

@@ -1,0 +1,13 @@
+/* Values of a unique index that are on two shards. checks.h has the calls for a move. */
+#pragma once
+
+#include "migrations/check/checks.h"
+
+/*
+ * Finds them among parts that stay on different shards, in the sharded tables of `tables`. An index
+ * that was accepted as holding on each shard only is passed over. A session that is in a
+ * transaction stays in it, unless this fails, so its own uncommitted rows count.
+ */
+MUST_CHECK bool unique_conflicts_among(const struct map *tables, const struct token_rows *parts,
+                                       size_t count, struct findings *findings,
+                                       shardring_error **error);
