@@ -137,8 +137,11 @@ static bool clone_afresh(struct cluster *cluster, const char *shard, shardring_e
     return restored;
 }
 
-/* A session has the settings of the time when it logged in, so it ends if they change. */
-static bool give_settings(struct cluster *cluster, const char *shard, shardring_error **error)
+/*
+ * A session keeps the settings that it had at its login. So they are copied before the schema,
+ * without which no router keeps a session there; and our own session ends if they have changed.
+ */
+bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **error)
 {
     struct session *model = clone_model(cluster, error);
     struct session *session = model ? cluster_session(cluster, shard, error) : NULL;
@@ -146,18 +149,11 @@ static bool give_settings(struct cluster *cluster, const char *shard, shardring_
 
     if (!session || !settings_copy(model, session, &changed, error))
         return false;
+
+    const bool has_schema = commit_trial(cluster) || clone_afresh(cluster, shard, error);
     if (changed)
         session_lose(session, NULL);
-    return true;
-}
-
-bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **error)
-{
-    if ((!commit_trial(cluster) && !clone_afresh(cluster, shard, error)) ||
-        !give_settings(cluster, shard, error))
-        return false;
-
-    struct session *session = cluster_session(cluster, shard, error);
+    session = has_schema ? cluster_session(cluster, shard, error) : NULL;
     return session && cluster_admit(cluster, shard, error) &&
            install_guards(session, cluster->map, cluster_blocker_sink(cluster), error);
 }

@@ -7,7 +7,8 @@
 WITH stored(name, definition, is_default) AS (
     SELECT c.oid::regcollation::text,
            CASE WHEN collprovider = 'd'
-                THEN (SELECT jsonb_object_agg(regexp_replace(key, '^dat(loc(?=provider))?', ''), value)
+                THEN (SELECT jsonb_object_agg(regexp_replace(key, '^dat(loc(?=provider))?', ''),
+                                              value)
                         FROM pg_database d, jsonb_each(to_jsonb(d))
                        WHERE datname = current_database())
                 ELSE (SELECT jsonb_object_agg(substr(key, 5), value) FROM jsonb_each(to_jsonb(c)))

@@ -55,5 +55,6 @@ candidate AS (
                              SELECT FROM place WHERE name = a.name
                                 AND role = CASE WHEN is_model THEN r.model ELSE r.own END)) END
 )
-SELECT set_config('shardring.candidates', coalesce(json_agg(c ORDER BY name, role)::text, '[]'), true)
+SELECT set_config('shardring.candidates',
+                  coalesce(json_agg(c ORDER BY name, role)::text, '[]'), true)
   FROM candidate c;

@@ -20,12 +20,12 @@ BEGIN
             CONTINUE WHEN c.name ~ '\.|^role$';
             BEGIN
                 IF c.name = 'search_path' THEN
-                    meanings[side] := coalesce(string_agg(quote_literal(
-                               coalesce(replace(word[1], '""', '"'), lower(word[2]))), ', '), '''''')
-                      FROM regexp_matches(c.values[side], '"((?:[^"]|"")*)"|([^,\s]+)', 'g') AS word;
+                    meanings[side] := coalesce(string_agg(quote_literal(name), ', '), '''''')
+                      FROM regexp_matches(c.values[side], '"((?:[^"]|"")*)"|([^,\s]+)', 'g') AS w,
+                           coalesce(replace(w[1], '""', '"'), lower(w[2])) AS name;
                 ELSIF c.name ~ '^lc_' THEN
-                    meanings[side] := regexp_replace(regexp_replace(lower(c.values[side]),
-                                                                    '\.utf-?8', ''), '^posix$', 'c');
+                    meanings[side] := regexp_replace(
+                        regexp_replace(lower(c.values[side]), '\.utf-?8', ''), '^posix$', 'c');
                 ELSE
                     PERFORM set_config(c.name, c.bases[side], true) WHERE c.name = 'DateStyle';
                     c.values[side] := set_config(c.name, c.values[side], true);

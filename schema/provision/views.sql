@@ -22,9 +22,9 @@ source(view, kind) AS (
                 THEN coalesce((SELECT min(role) FROM part WHERE oid = c.oid), 'local')
                 WHEN EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND (
                                  ev_action::text ~ 'SQLVALUEFUNCTION|TABLESAMPLE' OR EXISTS (
-                                     SELECT FROM regexp_matches(ev_action::text, ':funcid (\d+)', 'g')
-                                                 AS called
-                                       JOIN pg_proc p ON p.oid = called[1]::oid
+                                     SELECT
+                                       FROM regexp_matches(ev_action::text, ':funcid (\d+)', 'g') n
+                                       JOIN pg_proc p ON p.oid = n[1]::oid
                                       WHERE p.provolatile = 'v' OR p.provolatile = 's' AND (
                                                 p.pronargs = 0 OR p.proname = 'age'))))
                 THEN 'local' ELSE 'constant' END
@@ -33,7 +33,7 @@ source(view, kind) AS (
       LEFT JOIN pg_proc f ON (f.tableoid, f.oid) = (h.class, h.oid)
 ),
 -- A view reaches more than any that it reads.
-view AS (SELECT view AS oid, count(*) AS reached, array_agg(kind) AS kinds FROM source GROUP BY view)
+view(oid, reached, kinds) AS (SELECT view, count(*), array_agg(kind) FROM source GROUP BY view)
 SELECT oid::regclass::text, relispopulated, 'sharded' = ANY (kinds),
        -- This form lets its readers go on.
        CASE WHEN pg_has_role(relowner, 'USAGE') THEN format(

@@ -82,17 +82,18 @@ static void settings_are_copied_or_refused_wherever_they_are_set(void **state)
     run_sql(as_superuser(a), "ALTER SYSTEM SET IntervalStyle = iso_8601");
     run_sql(as_superuser(a), "ALTER SYSTEM SET DateStyle = 'SQL, MDY'");
     server_restart(a->server);
-    configure(a, "ALTER ROLE ALL SET bytea_output = escape;"
-                 "ALTER DATABASE THIS SET DateStyle = European;"
-                 "ALTER DATABASE THIS SET search_path = \"Odd, \"\"name\", public;"
-                 "ALTER DATABASE THIS SET default_text_search_config = 'public.own';"
-                 "ALTER DATABASE THIS SET standard_conforming_strings = no;"
-                 "ALTER DATABASE THIS SET app.flag = 'it''s';"
-                 "ALTER ROLE app_owner IN DATABASE THIS SET bytea_output = hex;"
-                 "ALTER ROLE app_user SET default_transaction_isolation = serializable;"
-                 "ALTER ROLE app_user IN DATABASE THIS SET extra_float_digits = -5;"
-                 "ALTER ROLE app_user SET statement_timeout = '1h';"
-                 "CREATE ROLE stranger LOGIN; ALTER ROLE stranger SET TimeZone = 'Europe/Oslo'");
+    configure(a,
+              "REVOKE TEMP ON DATABASE THIS FROM PUBLIC; ALTER ROLE ALL SET bytea_output = escape;"
+              "ALTER DATABASE THIS SET DateStyle = European;"
+              "ALTER DATABASE THIS SET search_path = \"Odd, \"\"name\", public;"
+              "ALTER DATABASE THIS SET default_text_search_config = 'public.own';"
+              "ALTER DATABASE THIS SET standard_conforming_strings = no;"
+              "ALTER DATABASE THIS SET app.flag = 'it''s';"
+              "ALTER ROLE app_owner IN DATABASE THIS SET bytea_output = hex;"
+              "ALTER ROLE app_user SET default_transaction_isolation = serializable;"
+              "ALTER ROLE app_user IN DATABASE THIS SET extra_float_digits = -5;"
+              "ALTER ROLE app_user SET statement_timeout = '1h';"
+              "CREATE ROLE stranger LOGIN; ALTER ROLE stranger SET TimeZone = 'Europe/Oslo'");
     run_sql(as_superuser(b),
             "CREATE ROLE stranger LOGIN; ALTER ROLE app_user SET array_nulls = off;"
             "ALTER ROLE app_user SET app.flag = other");
