@@ -5,7 +5,8 @@
 -- An exclusion constraint whose operators are all "=" counts as a unique index.
 --
 -- An enum hashes by its oid, which differs between servers, and a few types do not hash at all;
--- their text stands in.
+-- their text stands in. Under a nondeterministic collation, a hash depends on ICU's version. So such
+-- an index has a second row, whose hash is of the text without case and accents.
 SELECT format('%I', x.relname), p.oid::regclass::text,
        format('(%s::int8 & 4294967295)', format(t.hash, format('t.%I', t.key_column))),
        format('hash_record_extended(ROW(%s), 0)', indexed.hashable),
@@ -22,14 +23,19 @@ SELECT format('%I', x.relname), p.oid::regclass::text,
                                          WHERE conrelid = p.oid AND conindid = i.indexrelid))
   JOIN pg_class x ON x.oid = i.indexrelid AND NOT x.relispartition
   JOIN pg_attribute k ON k.attrelid = p.oid AND k.attname = t.key_column::name,
+       (VALUES (false), (true)) AS hashing(folds),
        LATERAL (
            SELECT string_agg(term, ', ' ORDER BY n) AS list,
                   string_agg(format('num_nulls(%s) = 0', term), ' AND ') AS present,
-                  string_agg(format('(%s)::%s', term, type), ', ' ORDER BY n) AS hashable,
+                  string_agg(format(CASE WHEN folds AND NOT l.collisdeterministic THEN folded
+                                         ELSE '(%s)::%s' END, term, type, l.oid::regcollation),
+                             ', ' ORDER BY n) AS hashable,
+                  bool_or(NOT l.collisdeterministic) AS is_nondeterministic,
                   string_agg(format('((%s)::%s)::text COLLATE "C"', term, type), ', ' ORDER BY n)
                       AS as_text,
                   string_agg(format('(v ->> %s)::%s', n, type), ', ' ORDER BY n) AS from_text
              FROM generate_series(1, i.indnkeyatts) AS n
+             LEFT JOIN pg_collation l ON l.oid = i.indcollation[n - 1]
              JOIN pg_opclass o ON o.oid = i.indclass[n - 1]
              JOIN pg_attribute a ON (a.attrelid, a.attnum) = (i.indexrelid, n)
              LEFT JOIN domain_base d ON d.oid = a.atttypid
@@ -41,11 +47,14 @@ SELECT format('%I', x.relname), p.oid::regclass::text,
              JOIN pg_type e ON e.oid = CASE y.typcategory WHEN 'A' THEN y.typelem
                                                           ELSE coalesce(r.rngsubtype, y.oid) END,
                   pg_get_indexdef(i.indexrelid, n, false) AS term,
+                  text($$regexp_replace(upper(normalize((%1$s)::text, NFKD) COLLATE %3$s)
+                                        COLLATE "C", '[\u0300-\u036f]', '', 'g')$$) AS folded,
                   coalesce(CASE WHEN e.typcategory IN ('B', 'D', 'I', 'N', 'S', 'T')
                                      AND e.typname <> 'money'
                                      OR e.typname IN ('uuid', 'bytea', 'jsonb')
-                                THEN concat(format_type(y.oid, -1), ' COLLATE '
-                                            || nullif(i.indcollation[n - 1], 0)::regcollation) END,
+                                THEN concat(format_type(y.oid, -1),
+                                            ' COLLATE ' || l.oid::regcollation) END,
                            'text COLLATE "C"') AS type) AS indexed
  WHERE t.hash IS NOT NULL AND k.attnum <> ALL ((i.indkey::int2[])[:i.indnkeyatts - 1])
+   AND (NOT folds OR indexed.is_nondeterministic)
  ORDER BY 2, 1

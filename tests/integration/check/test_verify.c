@@ -6,6 +6,7 @@
 
 static const char schema[] =
     "CREATE EXTENSION citext;"
+    "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false);"
     "CREATE TABLE products (id int PRIMARY KEY, name text); INSERT INTO products VALUES (1, 'tea');"
     "CREATE TABLE users (id serial PRIMARY KEY, k int NOT NULL);"
     "INSERT INTO users (k) SELECT generate_series(1, 40);"
@@ -67,6 +68,7 @@ static void duplicates_are_found_as_each_index_would_find_them(struct testbed *b
         {"wide_1 (f) WHERE f < 1", "f", "'0'", "'-0'", true},
         {"wide_1 (j)", "j", "'{\"a\": 1.0}'", "'{\"a\": 1}'", true},
         {"wide_2 (n)", "n", "3", "3", false}, /* the rows are in the other partition */
+        {"wide_1 (t COLLATE blind) WHERE length(t) > 5", "t", "'Straße'", "'STRÄSSE'", true},
     };
     enum { COUNT = sizeof cases / sizeof *cases };
     struct cause causes[COUNT + 3] = {{"users_pkey", "(id)=(1)", NULL},
