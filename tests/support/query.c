@@ -26,7 +26,7 @@ static void work_per_shard(PGconn *connection)
 {
     const char *application = PQparameterStatus(connection, "application_name");
 
-    if (application && strcmp(application, "test") == 0 &&
+    if (application && strcmp(application, "shardring test") == 0 &&
         PQtransactionStatus(connection) == PQTRANS_IDLE &&
         PQregisterEventProc(connection, ignore_event, "per_shard", NULL))
         PQclear(PQexec(connection, "SET shardring.per_shard = on"));
