@@ -33,7 +33,7 @@ typedef enum {
     SHARDRING_UNAVAILABLE = 2, /* nothing was committed; safe to retry */
     SHARDRING_TIMEOUT = 3,     /* nothing was committed; safe to retry */
     SHARDRING_SQL = 4,         /* the server refused the statement; see its SQLSTATE */
-    SHARDRING_WRONG_SHARD = 5, /* the statement wrote a row that belongs on another shard */
+    SHARDRING_WRONG_SHARD = 5, /* the statement wrote a row of another key or shard */
     SHARDRING_IN_DOUBT = 6,    /* COMMIT was sent and not answered; look before you retry */
     SHARDRING_NO_MEMORY = 7    /* nothing was committed */
 } shardring_code;
@@ -113,7 +113,7 @@ typedef struct {
     const void *reserved[6];     /* must be zero; later fields take their place */
 } shardring_statement;
 
-/* Runs a statement on its key's shard. NULL on any failure. */
+/* Runs a statement on its key's shard. It may write only that key's rows. NULL on any failure. */
 PGresult *shardring_exec(shardring *router, shardring_key key, const char *sql, int count,
                          const char *const *values, shardring_error **error);
 PGresult *shardring_run(shardring *router, const shardring_statement *statement,
@@ -151,11 +151,12 @@ bool shardring_fanout(shardring *router, const shardring_statement *statement,
 
 /*
  * Lends a plain libpq connection to the key's shard, inside a transaction during which the key
- * cannot move. Give it back with commit or rollback; either ends the loan, whatever it returns.
+ * cannot move, and which may write only that key's rows. Give it back with commit or rollback;
+ * either ends the loan, whatever it returns.
  */
 PGconn *shardring_begin(shardring *router, shardring_key key, unsigned flags,
                         shardring_error **error);
-/* The same on a named shard. Its writes are guarded, but no key is held in place for its reads. */
+/* The same on a named shard. It may write all rows of that shard, and holds no key in place. */
 PGconn *shardring_begin_on(shardring *router, const char *shard, unsigned flags,
                            shardring_error **error);
 bool shardring_commit(shardring *router, PGconn *connection, shardring_error **error);

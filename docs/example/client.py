@@ -18,7 +18,8 @@ class Router:
 
     def connect(self, address):
         if address not in self.connections or self.connections[address].closed:
-            self.connections[address] = psycopg2.connect(address, **self.login)
+            self.connections[address] = psycopg2.connect(
+                address, fallback_application_name="shardring client.py", **self.login)
         return self.connections[address]
 
     def read_ring(self, shard):

@@ -4,6 +4,7 @@
 accounts='CREATE TABLE accounts (aid int PRIMARY KEY, bid int, abalance int, filler char(84))'
 select="SELECT abalance FROM accounts WHERE aid = \$1"
 update="UPDATE accounts SET abalance = abalance + 1 WHERE aid = \$1"
+per_shard='SET shardring.per_shard = on'
 
 shardctl() {
     "$build/shardctl" "$@" </dev/null >shardctl.log 2>&1 || { cat shardctl.log >&2 && exit 1; }

@@ -22,7 +22,7 @@ rate() {
 # The guard's cost for each row shows best in one statement that writes many.
 update_all() {
     sql "$2" --command='VACUUM FULL accounts'
-    timed "$1" sql "$2" --command='UPDATE accounts SET abalance = 0'
+    timed "$1" sql "$2" --command="$per_shard" --command='UPDATE accounts SET abalance = 0'
 }
 
 for _ in $(turns 3); do

@@ -45,7 +45,7 @@ static void checksum_tells_apart_values_of_every_kind(void **state)
                                "    day date); %s",
                                rows));
     shardctl_ok(bed, "table", "add", "kinds", "--reference");
-    testbed_add(bed, "b");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--accept", "unregistered");
 
     PGconn *b = as_superuser(testbed_shard(bed, "b"));
     for (const char *const *change =
