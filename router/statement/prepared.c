@@ -25,7 +25,8 @@ void prepared_expire(struct prepared *slot)
     if (slot->state == PREPARED_READY)
         slot->state = PREPARED_STALE;
     free(slot->guard);
-    slot->guard = NULL;
+    free(slot->recheck);
+    slot->guard = slot->recheck = NULL;
     slot->runs = 0;
 }
 
@@ -108,5 +109,6 @@ void statement_cache_free(struct statement_cache *cache)
         free(cache->slots[i].sql);
         free(cache->slots[i].types);
         free(cache->slots[i].guard);
+        free(cache->slots[i].recheck);
     }
 }

@@ -32,8 +32,9 @@ struct prepared {
     char name[sizeof "shardring_000"];
 
     /* Of a caller's statement: what shardring.inspect() has said. */
-    char *guard; /* the SQL to run before it; while NULL, it runs unprepared */
-    const struct prepared *guard_slot; /* where that was last */
+    char *guard;   /* the SQL to run before it; while NULL, it runs unprepared */
+    char *recheck; /* the SQL to run after a stateless write; or NULL */
+    const struct prepared *guard_slot, *recheck_slot; /* where those were last */
     bool stateless;
     unsigned runs; /* without a guard */
 

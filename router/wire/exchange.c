@@ -182,6 +182,17 @@ static void pass_to_sink(const struct exchange *exchange, shardring_row_callback
         sink->stopped = !callback(sink->context, exchange->connection->shard->name, result);
 }
 
+static void take_verdict(struct prepared *subject, const PGresult *verdict)
+{
+    enum { GUARD, STATELESS, RECHECK };
+
+    if (PQntuples(verdict) == 1 && !PQgetisnull(verdict, 0, GUARD) &&
+        text_set(&subject->guard, PQgetvalue(verdict, 0, GUARD)))
+        subject->stateless = *PQgetvalue(verdict, 0, STATELESS) == 't' &&
+                             (PQgetisnull(verdict, 0, RECHECK) ||
+                              text_set(&subject->recheck, PQgetvalue(verdict, 0, RECHECK)));
+}
+
 static void take_success(struct exchange *exchange, const struct step *step, PGresult *result)
 {
     switch (step->kind) {
@@ -202,13 +213,12 @@ static void take_success(struct exchange *exchange, const struct step *step, PGr
             exchange->guard->stamp = number_in(result, 1);
         break;
     case STEP_INSPECT:
-        if (PQntuples(result) == 1 && !PQgetisnull(result, 0, 0) &&
-            text_set(&exchange->subject->guard, PQgetvalue(result, 0, 0)))
-            exchange->subject->stateless = *PQgetvalue(result, 0, 1) == 't';
+        take_verdict(exchange->subject, result);
         break;
     case STEP_CLEAN:
         exchange->listened = PQntuples(result) == 1 && *PQgetvalue(result, 0, 0) == 't';
         break;
+    case STEP_RECHECK:
     case STEP_COMMIT_CLEANING:
         exchange->connection->dirty = false;
         break;
@@ -315,7 +325,12 @@ bool exchange_expire_statements(const struct exchange *exchange)
         return true;
     }
 
-    const bool at_guard = exchange->guard && step->slot == exchange->guard;
+    /* The inspection cannot have seen a relation that the statement did not find. */
+    if (exchange->subject && !step->cached && exchange_failed_with(exchange, STEP_STATEMENT, "42"))
+        prepared_expire(exchange->subject);
+
+    const bool at_guard =
+        step->kind == STEP_RECHECK || (exchange->guard && step->slot == exchange->guard);
     const bool at_statement = step->cached && step->kind == STEP_STATEMENT;
     for (size_t i = 0; (at_guard || at_statement) && i < LENGTH(schema_changes); i++) {
         if (exchange_failed_with(exchange, step->kind, schema_changes[i])) {

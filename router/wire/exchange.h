@@ -20,7 +20,8 @@ enum step_kind {
     STEP_SETTINGS,
     STEP_ENTER_FANOUT, /* in place of STEP_ENTER; its result is kept */
     STEP_STATEMENT,
-    STEP_CHECK, /* of deferred constraints, or of a loan's key */
+    STEP_RECHECK, /* that a write was stateless */
+    STEP_CHECK,   /* of deferred constraints, or of a loan's key */
     STEP_COMMIT,
     STEP_CLEAN,
     STEP_COMMIT_CLEANING,

@@ -30,16 +30,27 @@ static void send_command(struct exchange *exchange, enum step_kind kind, const c
     exchange_send(exchange, kind, &(shardring_statement){.sql = sql}, slot);
 }
 
+/* Remembers the slot in `last`, to save the search next time. */
+static struct prepared *reserve_again(struct exchange *exchange, const char *sql,
+                                      const struct prepared **last)
+{
+    struct prepared *slot = exchange_reserve(exchange, &(shardring_statement){.sql = sql}, *last);
+
+    *last = slot;
+    return slot;
+}
+
 /* A statement runs unprepared until the shard has inspected it, and given it a guard. */
 static void plan_statement(struct exchange *exchange, struct guarded *plan)
 {
     struct prepared *subject = plan->subject = exchange_reserve(exchange, plan->statement, NULL);
 
     if (subject && subject->guard) {
-        plan->slots.guard = exchange_reserve(
-            exchange, &(shardring_statement){.sql = subject->guard}, subject->guard_slot);
-        subject->guard_slot = plan->slots.guard;
+        plan->slots.guard = reserve_again(exchange, subject->guard, &subject->guard_slot);
         plan->prepared = plan->slots.guard != NULL;
+        plan->rechecks = plan->prepared && subject->recheck;
+        if (plan->rechecks)
+            plan->slots.recheck = reserve_again(exchange, subject->recheck, &subject->recheck_slot);
     } else if (subject) {
         plan->inspects = ++subject->runs % INSPECTION_INTERVAL == FIRST_INSPECTION &&
                          strlen(subject->sql) <= LONGEST_INSPECTED;
@@ -155,7 +166,7 @@ void guarded_send(struct exchange *exchange, const struct guarded *plan, int64_t
     const shardring_statement *statement = plan->statement;
 
     exchange->subject = plan->subject;
-    exchange->dirties = plan->cleans;
+    exchange->dirties = plan->cleans || plan->rechecks;
     if (plan->begin)
         send_command(exchange, STEP_BEGIN, plan->begin, plan->slots.begin);
     send_guard(exchange, plan, token, epoch);
@@ -163,11 +174,13 @@ void guarded_send(struct exchange *exchange, const struct guarded *plan, int64_t
         return;
     if (plan->inspects)
         exchange_send_sql(exchange, STEP_INSPECT,
-                          "SELECT guard, stateless FROM shardring.inspect($1, $2)", 2,
+                          "SELECT guard, stateless, recheck FROM shardring.inspect($1, $2)", 2,
                           (const char *[]){statement->sql, infers_types(statement) ? "t" : "f"});
     if (statement->settings)
         send_settings(exchange, plan);
     exchange_send(exchange, STEP_STATEMENT, statement, plan->prepared ? plan->subject : NULL);
+    if (plan->rechecks)
+        send_command(exchange, STEP_RECHECK, plan->subject->recheck, plan->slots.recheck);
     if (plan->begin)
         send_commit(exchange, plan);
 }

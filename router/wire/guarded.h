@@ -18,9 +18,9 @@ struct guarded {
     const char *begin;                    /* NULL for an implicit transaction */
     struct prepared *subject;             /* the statement's slot, whether or not it is prepared */
     bool prepared;                        /* it runs so, behind the guard that its slot has */
-    bool inspects, cleans;
+    bool inspects, rechecks, cleans;
     struct {
-        struct prepared *begin, *guard, *settings, *commit, *begin_cleaning, *clean;
+        struct prepared *begin, *guard, *settings, *recheck, *commit, *begin_cleaning, *clean;
     } slots;
 };
 

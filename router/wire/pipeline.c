@@ -9,9 +9,12 @@
 /* libpq copies what it is to send, and all that it has is in doubt if the connection is lost. */
 enum { ENOUGH_BYTES = 1 << 20 };
 
+/* Of the cache, for one statement: itself, its guard and its recheck. */
+enum { MOST_SLOTS = 3 };
+
 struct pipeline *pipeline_new(struct connection *connection, size_t capacity)
 {
-    const size_t steps_for_room = 2 * (2 * capacity + OWN_STATEMENTS);
+    const size_t steps_for_room = 2 * (MOST_SLOTS * capacity + OWN_STATEMENTS);
     const size_t exchanges = steps_for_room / (MAX_STEPS - STEPS_TO_MAKE_ROOM) + 1 + capacity + 1;
     struct pipeline *pipeline = malloc(sizeof *pipeline + exchanges * sizeof(struct exchange));
 
@@ -45,12 +48,15 @@ void pipeline_send(struct pipeline *pipeline, const shardring_statement *const *
 
     /* Making room takes Syncs, and one between two transactions would end the skipping. */
     add_exchange(pipeline);
-    for (size_t bytes = 0; taken < count && bytes < ENOUGH_BYTES; taken++) {
+    for (size_t bytes = 0, slots = 0;
+         taken < count && bytes < ENOUGH_BYTES && slots < STATEMENT_CACHE_SIZE - OWN_STATEMENTS;
+         taken++) {
         if (pipeline->end[-1].sent + STEPS_TO_MAKE_ROOM > MAX_STEPS)
             add_exchange(pipeline);
         plans[taken] =
             guarded_plan(pipeline->end - 1, statements[taken], statements[taken]->flags, true);
         bytes += size_of(statements[taken]);
+        slots += plans[taken].rechecks ? MOST_SLOTS : MOST_SLOTS - 1;
     }
 
     pipeline->transactions = pipeline->end;

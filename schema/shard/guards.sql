@@ -4,14 +4,18 @@
 -- is left out: PostgreSQL neither gives it to a new partition, nor takes it from a detached one.
 WITH wanted(oid, name, function, key, definition) AS (
     SELECT t.oid, 'shardring_' || lower(e.event), 'note_' || t.id, t.key_number,
-           format('AFTER %s ON %s FOR EACH ROW '
-                  'WHEN (NOT shardring.is_mover() AND shardring.guard(%s))', e.event, t.name,
-                  (SELECT string_agg(format(t.hash, format('%s.%I', r, t.key_column)), ', ')
+           format('AFTER %s ON %s FOR EACH ROW WHEN (%sshardring.guard(%s))', e.event, t.name,
+                  CASE WHEN e.event <> 'UPDATE' THEN 'NOT shardring.is_mover() AND ' END,
+                  (SELECT string_agg(format(h.hash, format('%s.%I', r, t.key_column)), ', ')
                      FROM unnest(e.rows) AS r))
       FROM registered t,
+           -- The server reads the clause for each statement. This gives the same hash with no cast.
+           LATERAL (SELECT CASE atttypid WHEN 'int4'::regtype THEN 'hashint4(%s)' ELSE t.hash END
+                      FROM pg_attribute
+                     WHERE (attrelid, attnum) = (t.oid, t.key_number)) AS h(hash),
            (VALUES ('INSERT', '{new}'::text[]), ('UPDATE', '{old,new}'), ('DELETE', '{old}'))
            AS e(event, rows)
-     WHERE t.role = 'sharded' AND t.key_number IS NOT NULL
+     WHERE t.role = 'sharded'
     UNION ALL
     SELECT p.oid, 'shardring_statement', 'guard_statement', 0,
            format('BEFORE UPDATE OR DELETE OR TRUNCATE ON %s', p.oid::regclass)

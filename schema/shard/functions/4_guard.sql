@@ -15,14 +15,19 @@ CREATE OR REPLACE FUNCTION shardring.token(key uuid) RETURNS int8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN uuid_hash(key)::int8 & 4294967295;
 CALL shardring.permit('shardring.token(uuid)', 'PUBLIC');
 
--- The replica role takes a privilege; the setting tells the mover from logical replication. It is
--- called IMMUTABLE so that a WHEN clause, which is compiled for each statement, asks once and not
--- for each row. Call it from nothing that keeps its plan.
+-- The replica role takes a privilege; the setting tells the mover from logical replication.
+CREATE OR REPLACE FUNCTION shardring.is_mover_now() RETURNS bool
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN current_setting('session_replication_role') = 'replica'
+       AND (current_setting('shardring.mover', true) = 'on') IS TRUE;
+CALL shardring.permit('shardring.is_mover_now()', 'PUBLIC');
+
+-- The same, but called IMMUTABLE so that a WHEN clause, which is compiled for each statement, asks
+-- once and not for each row. Call it from nothing that keeps its plan.
 CREATE OR REPLACE FUNCTION shardring.is_mover() RETURNS bool
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    RETURN pg_catalog.current_setting('session_replication_role') OPERATOR(pg_catalog.=) 'replica'
-       AND (pg_catalog.current_setting('shardring.mover', true) OPERATOR(pg_catalog.=) 'on') IS TRUE;
+    RETURN shardring.is_mover_now();
 END $$;
 CALL shardring.permit('shardring.is_mover()', 'PUBLIC');
 
@@ -169,34 +174,43 @@ BEGIN
 END $$;
 CALL shardring.permit('shardring.guard_token(int8)', 'PUBLIC');
 
--- Whether guard_token() would return false, for the common cases. It is inlined where it is used.
-CREATE OR REPLACE FUNCTION shardring.is_plain_row(token int8, settled int8multirange) RETURNS bool
+-- The common cases in which guard_token() would return false. These are inlined. The server sets up
+-- an expression once in each transaction that reaches it, so the first is as short as it can be.
+CREATE OR REPLACE FUNCTION shardring.is_own_row(hash int4, settled int8multirange) RETURNS bool
 LANGUAGE sql STABLE
-RETURN token <@ settled AND CASE coalesce(current_setting('shardring.entered', true), '')
-                                WHEN token::text THEN true
-                                WHEN '' THEN true
-                                WHEN '4294967296' THEN true END;
-CALL shardring.permit('shardring.is_plain_row(int8, int8multirange)', 'PUBLIC');
+RETURN current_setting('shardring.entered', true) = (hash::int8 & 4294967295)::text
+       AND (hash::int8 & 4294967295) <@ settled;
+CALL shardring.permit('shardring.is_own_row(int4, int8multirange)', 'PUBLIC');
+
+CREATE OR REPLACE FUNCTION shardring.is_keyless_row(hash int4, settled int8multirange) RETURNS bool
+LANGUAGE sql STABLE
+RETURN (current_setting('shardring.entered', true) = ANY ('{"",4294967296}')) IS NOT FALSE
+       AND (hash::int8 & 4294967295) <@ settled;
+CALL shardring.permit('shardring.is_keyless_row(int4, int8multirange)', 'PUBLIC');
 
 -- The WHEN clause of a sharded table's row triggers, given the hash of a written row's key.
 CREATE OR REPLACE FUNCTION shardring.guard(hash int4) RETURNS bool
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF shardring.is_plain_row(hash::bigint OPERATOR(pg_catalog.&) 4294967295,
-                              shardring.settled()) THEN
+    IF shardring.is_keyless_row(hash, shardring.settled())
+       OR shardring.is_own_row(hash, shardring.settled()) THEN
         RETURN false;
     END IF;
     RETURN shardring.guard_token(hash::bigint OPERATOR(pg_catalog.&) 4294967295);
 END $$;
 CALL shardring.permit('shardring.guard(int4)', 'PUBLIC');
 
--- The same for an UPDATE, whose old and new keys must both pass.
+-- The same for an UPDATE, whose old and new keys must both pass. A move updates no rows, so this
+-- asks for the mover last, and spares each statement the call of is_mover().
 CREATE OR REPLACE FUNCTION shardring.guard(old_hash int4, new_hash int4) RETURNS bool
 LANGUAGE plpgsql AS $$
 BEGIN
     IF old_hash OPERATOR(pg_catalog.=) new_hash
-       AND shardring.is_plain_row(new_hash::bigint OPERATOR(pg_catalog.&) 4294967295,
-                                  shardring.settled()) THEN
+       AND shardring.is_own_row(new_hash, shardring.settled()) THEN
+        RETURN false;
+    ELSIF old_hash OPERATOR(pg_catalog.=) new_hash
+          AND shardring.is_keyless_row(new_hash, shardring.settled())
+          OR shardring.is_mover_now() THEN
         RETURN false;
     ELSIF old_hash OPERATOR(pg_catalog.=) new_hash THEN
         RETURN shardring.guard_token(new_hash::bigint OPERATOR(pg_catalog.&) 4294967295);

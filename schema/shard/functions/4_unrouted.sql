@@ -9,9 +9,9 @@ BEGIN
     IF nullif(current_setting('shardring.per_shard', true), '')::bool THEN
         RETURN true;
     END IF;
-    -- The mover, or logical replication, which has no query.
-    IF current_setting('session_replication_role') = 'replica'
-       AND (current_setting('shardring.mover', true) = 'on' OR current_query() IS NULL) THEN
+    -- Logical replication has no query.
+    IF shardring.is_mover_now()
+       OR current_setting('session_replication_role') = 'replica' AND current_query() IS NULL THEN
         RETURN true;
     END IF;
     -- One of shardctl's, whose LOCK_MARK_OF_RUN outlasts a RESET ALL. Looking for that is slow.
@@ -33,10 +33,11 @@ CALL shardring.permit('shardring.is_detached(oid)', 'PUBLIC');
 CREATE OR REPLACE FUNCTION shardring.guard_statement() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF pg_catalog.current_setting('shardring.entered', true) OPERATOR(pg_catalog.<>) '' THEN
-        IF TG_OP OPERATOR(pg_catalog.<>) 'TRUNCATE' THEN
-            RETURN NULL;
-        ELSIF shardring.is_keyed() AND NOT shardring.is_detached(TG_RELID) THEN
+    IF pg_catalog.current_setting('shardring.entered', true) OPERATOR(pg_catalog.<>) ''
+       AND TG_OP OPERATOR(pg_catalog.<>) 'TRUNCATE' THEN
+        RETURN NULL;
+    ELSIF shardring.entered_tokens() IS NOT NULL THEN
+        IF shardring.is_keyed() AND NOT shardring.is_detached(TG_RELID) THEN
             RAISE 'cannot truncate sharded table % in a keyed call', TG_RELID::pg_catalog.regclass
             USING ERRCODE = 'SR002', DETAIL = 'A keyed call writes only its own key''s rows.',
                   HINT = 'DELETE the key''s rows, or TRUNCATE the table with `shardctl ddl`.';
