@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "migrations/base/map_json.h"
 #include "migrations/base/reason.h"
 #include "migrations/check/collations.h"
 #include "migrations/cluster/each_shard.h"
@@ -227,6 +228,17 @@ static bool check_access(struct session *model, struct session *session, enum pa
                           findings, error);
 }
 
+/* A standby has been refused already, and can try no copy. */
+static bool check_settings(struct session *model, struct session *session,
+                           struct findings *findings, shardring_error **error)
+{
+    const PGresult *standby = session_query(session, "SELECT pg_is_in_recovery()", NULL, error);
+
+    return standby &&
+           (result_bool(standby, 0, 0) ||
+            settings_compare(model, session, SETTINGS_ONCE_COPIED, &findings->differences, error));
+}
+
 static bool check_ids(struct cluster *cluster, struct findings *findings, shardring_error **error)
 {
     struct arena *arena = &findings->arena;
@@ -286,7 +298,7 @@ bool new_shard_check(struct cluster *cluster, const struct shard *shard, struct 
         list_missing(shard->name, &match, findings);
     return check_needs(cluster, model, session, &match, findings, error) &&
            check_access(model, session, past, !match.has_schema, findings, error) &&
-           settings_compare(model, session, SETTINGS_ONCE_COPIED, &findings->differences, error) &&
+           check_settings(model, session, findings, error) &&
            collations_compare(model, session, &findings->differences, error) &&
            check_ids(cluster, findings, error) &&
            (!match.has_schema ||
