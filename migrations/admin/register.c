@@ -102,11 +102,6 @@ static bool prepare(struct cluster *cluster, size_t known, struct findings *find
 {
     const bool is_late = cluster->map->shard_count > 1;
 
-    if (is_late && !register_late(cluster, known, false, findings, error))
-        return false;
-    if (cluster->access == ACCESS_READ || findings_count(findings, SEVERITY_PROBLEM) > 0)
-        return true;
-
     /* Fitting a guard waits for the table's writers, so the second check sees all their rows. */
     const bool done = publish_guards(cluster, SHARDS_ALL, error) &&
                       (!is_late || register_late(cluster, known, true, findings, error));
@@ -145,14 +140,18 @@ bool register_add(struct cluster *cluster, const char *const *names, size_t coun
     for (size_t i = 0; i < count; i++)
         if (!add_named(cluster, names[i], role, key, findings, error))
             return false;
-    if (!preflight_cluster(cluster, SEVERITY_WARNING, findings, error) ||
-        !judge(cluster, &before, findings, error))
+    if (!preflight_cluster(cluster, SEVERITY_WARNING, findings, error))
+        return false;
+    if (cluster->map->shard_count > 1 && findings_count(findings, SEVERITY_PROBLEM) == 0 &&
+        !register_late(cluster, known, false, findings, error))
+        return false;
+    if (!judge(cluster, &before, findings, error))
         return false;
     if (findings_count(findings, SEVERITY_PROBLEM) > 0)
         return true;
     if (role == TABLE_SHARDED && known == 0)
         preflight_explain(findings);
-    return prepare(cluster, known, findings, error);
+    return cluster->access == ACCESS_READ || prepare(cluster, known, findings, error);
 }
 
 bool register_remove(struct cluster *cluster, const char *const *names, size_t count,

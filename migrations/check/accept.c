@@ -88,8 +88,7 @@ static const char *describe(struct arena *arena, const struct differences *list)
         lines_add(&lines, "%s%s%s", list->items[i].object, *list->items[i].detail ? ": " : "",
                   list->items[i].detail);
     if (list->count > MOST_SHOWN)
-        lines_add(&lines, "and %zu more, which `shardctl check --json` lists",
-                  list->count - MOST_SHOWN);
+        lines_add(&lines, "and %zu more", list->count - MOST_SHOWN);
     return lines_finish(&lines, arena);
 }
 

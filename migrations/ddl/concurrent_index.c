@@ -143,7 +143,8 @@ static bool run_on(struct write *write, struct write_part *part, shardring_error
     return json_object_get(before, "made") ||
            ((kind == KIND_DROP ? drop_on(write, part, error)
                                : build_on(write, part, made, error)) &&
-            effect_judge_indexes(write, part->session, kind == KIND_CREATE ? made : NULL, error) &&
+            new_differences_of_indexes(write, part->session, kind == KIND_CREATE ? made : NULL,
+                                       error) &&
             attempt_store_record(write, part, json_text(write->arena, json_incref(after)), error));
 }
 
@@ -170,6 +171,6 @@ bool concurrent_index_reverse(void *context, shardring_error **error)
     for (size_t i = 0; done && i < write->count; i++)
         done = !*write->parts[i].record ||
                (drop_new_indexes(write, &write->parts[i], kept, error) &&
-                effect_judge_indexes(write, write->parts[i].session, NULL, error));
+                new_differences_of_indexes(write, write->parts[i].session, NULL, error));
     return done;
 }

@@ -129,83 +129,6 @@ static bool check_placement(struct ddl *ddl, struct ddl_part *part, shardring_er
     return keys != NULL;
 }
 
-static bool refuse_differences(struct findings *findings, shardring_error **error)
-{
-    struct lines causes = {0}, hints = {0};
-
-    for (size_t i = 0; i < findings->count; i++)
-        if (findings->items[i].severity == SEVERITY_PROBLEM) {
-            lines_add(&causes, "Afterwards, %s. %s", findings->items[i].message,
-                      findings->items[i].detail);
-            lines_add(&hints, "%s", findings->items[i].hint);
-        }
-    fail(error, SHARDRING_SQL, "the change would make the shards answer unlike one database");
-    error_detail(error, "%s", lines_finish(&causes, &findings->arena));
-    return error_hint(error, "%s", lines_finish(&hints, &findings->arena));
-}
-
-/* Judges the differences in the survey `after` that `before` lacks, and stores the outcome. */
-static bool judge(const struct write *write, struct session *session,
-                  const struct differences *before, const char *after, bool may_refuse,
-                  shardring_error **error)
-{
-    SCOPED(findings_free) struct findings findings = {0};
-    SCOPED(differences_free) struct differences known = {0};
-    const struct accept_rules rules = {write->cluster->accept, SEVERITY_PROBLEM, before,
-                                       .is_surveyed = true};
-    bool refuses = false;
-
-    if (!accept_read(session, &known, error))
-        return false;
-    differences_read(&findings.differences, after);
-    accept_judge(&known, &rules, &findings);
-
-    /* A table must be made before it can be registered. The next change of the ring asks. */
-    for (size_t i = 0; i < findings.count; i++) {
-        struct finding *finding = &findings.items[i];
-
-        if (difference_kind_named(finding->kind) == DIFFERENCE_UNREGISTERED)
-            finding->severity = SEVERITY_NOTE;
-        refuses |= finding->severity == SEVERITY_PROBLEM;
-    }
-    if (refuses && may_refuse && write->count > 1)
-        return refuse_differences(&findings, error);
-    return session_run(session, sql_journal_store_accepted, PARAMS(findings.accepted), error);
-}
-
-/* Once some shard has committed the change, the others must follow. */
-static bool check_differences(const struct ddl *ddl, const struct ddl_part *part,
-                              shardring_error **error)
-{
-    SCOPED(differences_free) struct differences before = {0};
-
-    if (!effect_has_changed(part, SURVEY_DIFFERENCES))
-        return true;
-    differences_read(&before, PQgetvalue(part->before, 0, SURVEY_DIFFERENCES));
-    return judge(&ddl->write, part->session, &before,
-                 PQgetvalue(part->after, 0, SURVEY_DIFFERENCES), !ddl->repeats, error);
-}
-
-bool effect_judge_indexes(const struct write *write, struct session *session, const json_t *made,
-                          shardring_error **error)
-{
-    SCOPED_ARENA arena = {0};
-    SCOPED(differences_free) struct differences before = {0};
-    const PGresult *after =
-        inspect(session, &arena, write->cluster->map, accept_survey_query(&arena), NULL, error);
-
-    if (!after)
-        return false;
-
-    /* While it did not exist, an index was safe. */
-    differences_read(&before, PQgetvalue(after, 0, 0));
-    for (size_t i = 0; i < before.count; i++)
-        for (size_t m = 0; m < json_array_size(made); m++)
-            before.items[i].is_safe |=
-                before.items[i].oid == json_integer_value(json_array_get(made, m));
-    return judge(write, session, &before, PQgetvalue(after, 0, 0), true, error);
-}
-
 static bool check_part(struct write *write, struct write_part *shard, shardring_error **error)
 {
     struct ddl *ddl = (struct ddl *)write;
@@ -215,9 +138,9 @@ static bool check_part(struct write *write, struct write_part *shard, shardring_
         return true;
     if (!follow_tables(part, error) || !check_keys(part, error))
         return false;
-    part->after = effect_survey(ddl, part, error);
+    part->after = inspect(part->session, &ddl->arena, part->map, sql_ddl_survey, NULL, error);
     return part->after && check_placement(ddl, part, error) &&
-           check_differences(ddl, part, error) &&
+           new_differences_judge(ddl, part, error) &&
            install_guards_now(part->session, part->map, false, error);
 }
 

@@ -19,7 +19,8 @@ enum survey_column {
     SURVEY_REFERENCES,
     SURVEY_SEQUENCES,
     SURVEY_RELATIONS,
-    SURVEY_DIFFERENCES /* which effect_survey adds */
+    SURVEY_RULES,
+    SURVEY_DIFFERENCES /* only in the survey from before the SQL */
 };
 
 /* One shard's part in one attempt. */
@@ -71,6 +72,7 @@ void transaction_free(struct ddl *ddl);
 
 /* effect.c: these work inside the parts' transactions. */
 
+/* The survey from before the SQL. */
 const PGresult *effect_survey(struct ddl *ddl, const struct ddl_part *part,
                               shardring_error **error);
 /* The parameter that gives a query a survey. */
@@ -79,14 +81,17 @@ const char *effect_document(const PGresult *survey);
 bool effect_has_changed(const struct ddl_part *part, enum survey_column column);
 /* Follows the tables, refuses harm to their keys, fits the guards, and compares the effect. */
 MUST_CHECK bool effect_check(struct ddl *ddl, shardring_error **error);
-/*
- * For a concurrent statement, outside any transaction: judges the differences that the indexes
- * `made` bring, and forgets those that are gone. `made` lists oids, and may be NULL.
- */
-MUST_CHECK bool effect_judge_indexes(const struct write *write, struct session *session,
-                                     const json_t *made, shardring_error **error);
 /* Refuses a change that has given a reference table different rows on different shards. */
 MUST_CHECK bool effect_compare_references(struct ddl *ddl, shardring_error **error);
+
+/* new_differences.c: refuses those that are not accepted, and updates the shard's list. */
+
+/* Inside the part's transaction, once it has both surveys. */
+MUST_CHECK bool new_differences_judge(struct ddl *ddl, const struct ddl_part *part,
+                                      shardring_error **error);
+/* After a concurrent statement. `made` lists the oids of the new indexes, and may be NULL. */
+MUST_CHECK bool new_differences_of_indexes(const struct write *write, struct session *session,
+                                           const json_t *made, shardring_error **error);
 
 /* new_sequences.c: gives new sequences their ranges, and refuses ranges that now overlap. */
 MUST_CHECK bool new_sequences_divide(struct ddl *ddl, shardring_error **error);

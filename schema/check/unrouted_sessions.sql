@@ -5,8 +5,10 @@ WITH session AS (
       FROM pg_stat_activity a
      WHERE datname = current_database() AND usesysid IS NOT NULL AND pid <> pg_backend_pid()
        AND application_name !~ '^(shardring|shardctl|pg_dump$)'
-       -- Another role's kind of backend may be hidden.
+       -- Another role's kind of backend, and its query, may be hidden.
        AND (backend_type ~ '^(autovacuum|parallel|logical replication) ') IS NOT TRUE
+       -- A pooler's connection that no client has.
+       AND (application_name, upper(query)) NOT IN (('', 'DISCARD ALL'), ('', 'DISCARD ALL;'))
        AND pid NOT IN (SELECT pid FROM pg_stat_replication)
        -- shardctl's own, where the address gives it another name.
        AND pid NOT IN (SELECT pid FROM pg_locks

@@ -2,7 +2,8 @@
 -- to a catalog row gives it a new xmin.
 --
 -- The other columns are fingerprints of what unguarded.sql, references.sql, sequences.sql and
--- created.sql compare. While its fingerprint stays the same, such a query has nothing to find.
+-- created.sql compare, and of what ../check/differences.sql reads. While its fingerprint stays the
+-- same, such a query has nothing new to find.
 WITH surveyed AS (
     SELECT p.id, p.role, p.root, p.oid, c.relkind, c.relnatts, c.relfilenode,
            (SELECT string_agg(g.oid || ':' || g.xmin, ',' ORDER BY g.oid) FROM pg_trigger g
@@ -10,6 +11,32 @@ WITH surveyed AS (
            (SELECT md5(string_agg(a.xmin::text, ',' ORDER BY a.attnum)) FROM pg_attribute a
              WHERE a.attrelid = p.oid AND a.attnum > 0) AS columns
       FROM part p JOIN pg_class c ON c.oid = p.oid
+),
+uniqueness AS (SELECT indexrelid, xmin FROM pg_index WHERE indisunique OR indisexclusion),
+-- Only a column that something depends on can make a difference, or one that partitions share.
+fact(text) AS (
+    SELECT (oid, relname, relnamespace, relispartition)::text FROM pg_class
+     WHERE oid >= 16384 AND (relkind IN ('r', 'p', 'm') OR oid IN (SELECT indexrelid FROM uniqueness))
+    UNION ALL
+    SELECT (attrelid, a.xmin, d.oid)::text
+      FROM pg_attribute a LEFT JOIN pg_attrdef d ON (adrelid, adnum) = (attrelid, attnum)
+     WHERE attrelid >= 16384 AND attnum > 0
+       AND ((attrelid, attnum) IN (SELECT refobjid, refobjsubid FROM pg_depend
+                                    WHERE classid IN ('pg_class'::regclass, 'pg_constraint'::regclass))
+            OR attrelid IN (SELECT partrelid FROM pg_partitioned_table))
+    UNION ALL
+    SELECT (oid, xmin)::text
+      FROM (TABLE uniqueness
+            UNION ALL SELECT oid, xmin FROM pg_constraint WHERE contype = 'f'
+            UNION ALL SELECT seqrelid, xmin FROM pg_sequence WHERE seqcycle
+            UNION ALL SELECT oid, xmin FROM pg_type WHERE typtype = 'd'
+            UNION ALL SELECT oid, xmin FROM pg_rewrite
+            UNION ALL SELECT oid, xmin FROM pg_proc
+            UNION ALL SELECT oid, xmin FROM pg_namespace
+            UNION ALL SELECT oid, xmin FROM pg_publication
+            UNION ALL SELECT oid, xmin FROM pg_publication_rel
+            UNION ALL SELECT oid, xmin FROM pg_publication_namespace) AS object(oid, xmin)
+     WHERE oid >= 16384
 )
 SELECT jsonb_build_object(
            'tables', (SELECT coalesce(jsonb_agg(t), '[]')
@@ -21,7 +48,7 @@ SELECT jsonb_build_object(
            'sequences', sequences, 'relations', relations),
        (SELECT md5(string_agg((id, oid, relkind, guards)::text, '' ORDER BY oid)) FROM surveyed),
        (SELECT md5(string_agg(s::text, '' ORDER BY oid)) FROM surveyed s WHERE role = 'reference'),
-       md5(sequences::text), md5(relations::text)
+       md5(sequences::text), md5(relations::text), (SELECT sum(hashtextextended(text, 0)) FROM fact)
   FROM (SELECT coalesce(jsonb_object_agg(seqrelid, ARRAY[seqmin, seqmax]), '{}')
           FROM pg_sequence) AS q(sequences),
        (SELECT coalesce(jsonb_object_agg(oid, true), '{}')

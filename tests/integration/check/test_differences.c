@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "tests/support/cluster/mover.h"
+#include "tests/support/pooler.h"
 #include "tests/support/stages/refusals.h"
 
 static PGconn *on(struct testbed *bed, const char *shard)
@@ -118,7 +119,7 @@ static const char shop[] =
     "CREATE FUNCTION total() RETURNS int8 LANGUAGE sql STABLE AS 'SELECT count(*) FROM "
     "public.users';"
     "CREATE MATERIALIZED VIEW called AS SELECT total();"
-    "CREATE MATERIALIZED VIEW whole AS TABLE kinds;"
+    "CREATE VIEW all_kinds AS TABLE kinds; CREATE MATERIALIZED VIEW whole AS TABLE all_kinds;"
     "CREATE PUBLICATION feed FOR TABLE users; CREATE PUBLICATION idle";
 
 static const char all_kinds[] =
@@ -187,6 +188,8 @@ static void each_kind_is_refused_and_nothing_is_stored(struct testbed *bed)
 /* The first run stops before the new shard has a schema, and another host resumes. */
 static void what_is_accepted_reaches_a_new_shard(struct testbed *bed)
 {
+    shardctl_ok(bed, "index", "add", "users_email_key", "--per-shard");
+
     struct mover *mover =
         mover_start(bed, LIST("add", "b", testbed_dsn(bed, "b"), "accept", all_kinds), "schema");
 
@@ -209,6 +212,9 @@ static void schema_changes_bring_no_difference_unasked(struct testbed *bed)
          "(sort)",
          "unique"},
         {"ALTER TABLE posts ADD kind int REFERENCES kinds ON DELETE CASCADE", "cascade"},
+        {"ALTER TABLE posts ADD author int REFERENCES users", "foreign-key"},
+        {"CREATE OR REPLACE VIEW all_kinds AS SELECT k AS id FROM users", "materialized-view"},
+        {"CREATE PUBLICATION titles FOR TABLE posts", "publication"},
         {"CREATE MATERIALIZED VIEW titles AS TABLE posts", "materialized-view"}};
     const char *before = remembered(bed, "a");
 
@@ -228,6 +234,22 @@ static void schema_changes_bring_no_difference_unasked(struct testbed *bed)
     assert_string_equal(remembered(bed, "a"), before);
 }
 
+static void a_resumed_schema_change_still_accepts(struct testbed *bed)
+{
+    PGconn *holder = database_connect(testbed_shard(bed, "b"), AS_OPERATOR);
+
+    run_sql(holder, "BEGIN; LOCK posts");
+
+    struct process *ddl =
+        shardctl_start(bed, "ddl", "ALTER TABLE posts ADD UNIQUE (head)", "--accept", "unique");
+    process_await(ddl, "running the change");
+    process_signal(ddl, SIGKILL);
+    process_wait(ddl);
+    test_release(holder);
+    shardctl_ok(bed, "resume");
+    assert_contains(remembered(bed, "b"), "posts_head_key");
+}
+
 static void tables_come_and_go_after_the_split(struct testbed *bed)
 {
     shardctl_ok(bed, "ddl",
@@ -240,6 +262,8 @@ static void tables_come_and_go_after_the_split(struct testbed *bed)
     shardctl_ok(bed, "table", "add", "cards", "--key", "k", "--accept", "unique");
     assert_contains(shardctl_fails(bed, "ddl", "ALTER TABLE cards ALTER id DROP DEFAULT")->err,
                     "cards_id_key");
+    assert_contains(shardctl_fails(bed, "ddl", "ALTER SEQUENCE cards_id_seq CYCLE")->err,
+                    "--accept");
 
     assert_string_equal(
         objects(findings_of(1, bed, "table", "remove", "cards"), "problem", "unregistered"),
@@ -274,8 +298,27 @@ static void differences_are_refused_until_they_are_accepted(void **state)
     each_kind_is_refused_and_nothing_is_stored(bed);
     what_is_accepted_reaches_a_new_shard(bed);
     schema_changes_bring_no_difference_unasked(bed);
+    a_resumed_schema_change_still_accepts(bed);
     tables_come_and_go_after_the_split(bed);
     a_cluster_that_has_accepted_nothing_can_shrink_to_one(bed);
+}
+
+static void routers_behind_a_pooler_are_no_false_alarm(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+    struct database *a = testbed_shard(bed, "a");
+    const struct pooler *pooler = pooler_new(a->server, NULL);
+    PGconn *router = connect_as(pooler_dsn(pooler, a, AS_APPLICATION), "shardring");
+
+    testbed_found(bed, "CREATE TABLE t (k int PRIMARY KEY)");
+    shardctl_ok(bed, "table", "add", "t", "--key", "k");
+    run_sql(router, "TABLE t");
+    test_release(router);
+    shardctl_ok(bed, "check");
+
+    run_sql(connect_as(pooler_dsn(pooler, a, AS_APPLICATION), "billing"), "TABLE t");
+    assert_contains(objects(findings_of(1, bed, "check"), "problem", "unrouted"), "billing");
 }
 
 int main(void)
@@ -283,6 +326,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(only_indexes_that_could_hold_a_value_twice_are_asked_about),
         TEST(differences_are_refused_until_they_are_accepted),
+        TEST(routers_behind_a_pooler_are_no_false_alarm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
