@@ -6,6 +6,9 @@
  *    can answer, prefer one: findings_try describes those.
  * 2. Add a line to the table in checks.c, which says where it runs, and what $2 and later ones are.
  *
+ * What a schema must not have on several shards, unless it is accepted, goes in
+ * schema/check/differences.sql instead.
+ *
  * A check that needs two shards is C, in a file of this folder that preflight.c calls. Those files
  * are declared at the end.
  */

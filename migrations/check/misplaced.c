@@ -82,7 +82,7 @@ static bool check_table(struct session *session, const struct shape *shape, cons
     return true;
 }
 
-static const char *hint_of(struct script *script, const struct map *added)
+static const char *hint_of(struct script *script, const struct map *added, const char *accept)
 {
     struct arena *arena = script->arena;
     struct lines names = {.separator = " "};
@@ -93,12 +93,13 @@ static const char *hint_of(struct script *script, const struct map *added)
         arena,
         "Stop the tables' users. These commands set those rows aside, register the tables, and\n"
         "load the rows again. If one fails, mend the cause and go on from that command.\n"
-        "%s\n  shardctl table add --key=%s -- %s &&\n%s\n"
+        "%s\n  shardctl table add --key=%s%s -- %s &&\n%s\n"
         "Once all have succeeded, `shardctl verify` names the copies that you can drop.\n"
         "Or, with no stop: `shardctl remove` every shard but the one with the rows,\n"
         "repeat this command, and add them again as empty databases.",
         lines_finish(&script->before, arena), shell_word(arena, added->tables[0].key),
-        lines_finish(&names, arena), lines_finish(&script->after, arena));
+        accept ? format(arena, " --accept=%s", accept) : "", lines_finish(&names, arena),
+        lines_finish(&script->after, arena));
 }
 
 bool misplaced_check(struct cluster *cluster, const struct map *added, struct findings *findings,
@@ -122,6 +123,6 @@ bool misplaced_check(struct cluster *cluster, const struct map *added, struct fi
         done = done && !walk.failed;
     }
     if (script.before.count > 0)
-        findings->items[findings->count - 1].hint = hint_of(&script, added);
+        findings->items[findings->count - 1].hint = hint_of(&script, added, cluster->accept);
     return done;
 }

@@ -26,7 +26,7 @@ static void rows_of_every_kind_hold_a_shard(void **state)
     shardctl_ok(bed, "table", "add", "notes", "--key", "k");
     shardctl_ok(bed, "table", "add", "units", "--reference");
     shardctl_ok(bed, "table", "add", "same", "fewer", "twice", "--local");
-    testbed_add(bed, "b");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--accept", "unregistered");
 
     run_sql(on(bed, "a"), "INSERT INTO fewer VALUES (2)");
     run_sql(on(bed, "b"),
@@ -58,7 +58,7 @@ static void rows_of_every_kind_hold_a_shard(void **state)
 
     /* A row that arrives while the shard is being emptied. */
     run_sql(on(bed, "a"), "DROP TABLE hidden");
-    testbed_add(bed, "c");
+    shardctl_ok(bed, "add", "c", testbed_dsn(bed, "c"), "--accept", "unregistered");
     struct mover *mover = mover_start(bed, LIST("remove", "c"), "close");
     run_sql(on(bed, "c"), "INSERT INTO same VALUES (5)");
     assert_contains(mover_fails(mover), "public.same has rows that no other shard has");
@@ -92,10 +92,10 @@ static void hint_for_misplaced_rows_loses_none(void **state)
     const char *child = "\"it's\n$(odd)\"";
 
     testbed_found(bed, "SELECT");
-    testbed_add(bed, "b");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--accept", "unregistered");
     for (int i = 0; i < 2; i++)
         run_sql(on(bed, i ? "b" : "a"),
-                "CREATE TABLE users (k int PRIMARY KEY, share float8, born date,"
+                "CREATE TABLE users (k int PRIMARY KEY, share float8 UNIQUE, born date,"
                 "                    twice int GENERATED ALWAYS AS (2 * k) STORED);"
                 "CREATE TABLE %s (k int NOT NULL REFERENCES users ON DELETE CASCADE, note text)"
                 "    PARTITION BY LIST (note); CREATE TABLE rest PARTITION OF %s DEFAULT;"
@@ -105,7 +105,8 @@ static void hint_for_misplaced_rows_loses_none(void **state)
                 child, child, 20 * i + 1, 20 * i + 20, child,
                 testbed_shard(bed, i ? "b" : "a")->name);
 
-    json_t *findings = findings_of(1, bed, "table", "add", child, "users", "--key", "k");
+    json_t *findings =
+        findings_of(1, bed, "table", "add", child, "users", "--key", "k", "--accept", "unique");
     assert_int_equal(count_findings(findings, "problem"), 4);
     run_sql(on(bed, "a"), "INSERT INTO users SELECT generate_series(41, 50)");
 

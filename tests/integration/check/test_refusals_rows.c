@@ -15,9 +15,10 @@ static void parted_rows_are_listed_and_a_flag_lets_them_go(struct testbed *bed)
              "INSERT INTO posts SELECT i, i, nullif(i - 1, 0) FROM generate_series(1, 40) i");
     const struct cause crossing = {"point through (quotes)", "39 in all", "--allow-parted-rows"};
     expect_finding(findings_of(0, bed, "table", "add", "posts", "--key", "k"), "warning", crossing);
+    shardctl_ok(bed, "index", "add", "posts_pkey", "--per-shard");
 
     json_t *findings = refused_add(bed, "b", testbed_dsn(bed, "b"));
-    expect_problems(findings, CAUSES(crossing));
+    expect_problems(findings, CAUSES(crossing, {"do not pair", "posts_quotes_fkey", NULL}));
     expect_finding(findings, "problem", (struct cause){"posts", "this plan parts it", NULL});
 
     findings = findings_of(0, bed, "add", "b", testbed_dsn(bed, "b"), "--allow-parted-rows");
@@ -64,7 +65,10 @@ static struct testbed *two_shards_of_users(void)
     testbed_found(bed, "CREATE TABLE users (k int PRIMARY KEY, email text UNIQUE);"
                        "INSERT INTO users SELECT i, i FROM generate_series(1, 60) i");
     shardctl_ok(bed, "table", "add", "users", "--key", "k");
+    shardctl_ok(bed, "index", "add", "users_email_key", "--per-shard");
     testbed_add(bed, "b");
+    run_sql(on(bed, "a"), "SET shardring.per_shard = on");
+    run_sql(on(bed, "b"), "SET shardring.per_shard = on");
     return bed;
 }
 
@@ -172,7 +176,7 @@ static void clashes_and_damage_are_found(void **state)
         "CREATE TABLE notes (k int NOT NULL, id serial);"
         "CREATE TABLE tags (k int NOT NULL);"
         "CREATE TABLE units AS SELECT 'm' AS name");
-    shardctl_ok(bed, "table", "add", "users", "notes", "tags", "--key", "k");
+    shardctl_ok(bed, "table", "add", "users", "notes", "tags", "--key", "k", "--accept", "unique");
     shardctl_ok(bed, "table", "add", "units", "--reference");
     testbed_add(bed, "b");
     equal_unique_values_are_named_however_they_are_spelled(bed);

@@ -100,6 +100,7 @@ static void every_difference_of_a_ready_made_schema_is_listed(void **state)
 
     json_t *findings = refused_add(bed, "b", b->dsn);
     expect_problems(findings, CAUSES({"schemas of shards", NULL, NULL},
+                                     {"lacks some objects", "public.tags", NULL},
                                      {"notes already has rows", NULL, NULL}));
     for (const char *const *line =
              LIST("\"a\": table public.tags", "\"a\": index on public.notes",
@@ -124,7 +125,8 @@ static void hints_equip_a_bare_server(void **state)
 {
     (void)state;
     struct testbed *bed = testbed_new();
-    struct database *a = found_with_notes(bed, "CREATE SCHEMA \"Add-ons\"; CREATE TABLE theirs ()");
+    struct database *a =
+        found_with_notes(bed, "CREATE SCHEMA \"Add-ons\"; CREATE VIEW theirs AS SELECT");
     struct database *b = testbed_use(
         bed, "b", database_new_with(server_new(NULL, NULL), "LOCALE_PROVIDER icu ICU_LOCALE 'sv'"));
 
@@ -147,13 +149,11 @@ static void hints_equip_a_bare_server(void **state)
                                      {"role keeper is missing", NULL, "GRANT keeper"},
                                      {"extension pg_buffercache is missing", NULL, "superuser"},
                                      {"may not set session_replication_role", NULL, NULL},
-                                     {"may not create a schema", NULL, NULL}));
-    expect_finding(findings, "warning", (struct cause){"default collation", "sv", NULL});
+                                     {"may not create a schema", NULL, NULL},
+                                     {"collations differ", "sv", NULL}));
     follow_hints(as_superuser(b), findings);
-    follow_hint(as_superuser(b),
-                expect_finding(findings, "warning", (struct cause){"settings", "work_mem", NULL}));
 
-    assert_lacks(testbed_add(bed, "b")->err, "database settings");
+    shardctl_ok(bed, "add", "b", b->dsn, "--accept", "collation");
     assert_int_equal(testbed_assert_placed(bed, "notes", "k"), 100);
 }
 
@@ -171,7 +171,8 @@ static void schema_that_the_operator_cannot_clone_is_refused(void **state)
     expect_problems(refused_add(bed, "b", testbed_dsn(bed, "b")),
                     CAUSES({"may not read table public.private", NULL, "GRANT SELECT"},
                            {"their owner " SUPERUSER, "public.private", "a plain owner"},
-                           {"citext is in another schema", NULL, "SET SCHEMA extras"}));
+                           {"citext is in another schema", NULL, "SET SCHEMA extras"},
+                           {"would not be registered", "public.private", NULL}));
 }
 
 static void each_right_that_the_watchdog_lacks_is_named(void **state)
@@ -179,6 +180,9 @@ static void each_right_that_the_watchdog_lacks_is_named(void **state)
     (void)state;
     struct testbed *bed = testbed_new();
     struct database *a = found_with_notes(bed, "CREATE TABLE tags (k int PRIMARY KEY)");
+
+    shardctl_ok(bed, "table", "add", "tags", "--key", "k");
+
     const struct cause *causes =
         CAUSES({"EXECUTE on pg_cancel_backend", NULL, NULL},
                {"EXECUTE on pg_terminate_backend", NULL, NULL},

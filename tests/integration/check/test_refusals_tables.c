@@ -108,6 +108,8 @@ static const struct cause spoilt[] = {
     {"cannot be deleted from table public.published", "replica identity", NULL},
     {"cannot shard table public.loosened", "allows NULL", NULL},
     {"may not set session_replication_role", NULL, "GRANT SET ON PARAMETER"},
+    {"would not be registered", "public.heir", NULL},
+    {"publications would cover one shard", "feed", NULL},
     {0},
 };
 
@@ -132,7 +134,7 @@ static void spoilt_tables_stop_a_move_until_the_hints_are_followed(void **state)
     assert_false(testbed_has_table(bed, 1, "secret"));
 
     follow_hints(as_superuser(a), checked);
-    testbed_add(bed, "b");
+    shardctl_ok(bed, "add", "b", b->dsn, "--accept", "unregistered,publication");
     assert_int_equal(testbed_assert_placed(bed, "secret", "k"), 100);
     assert_int_equal(testbed_assert_placed(bed, "published", "k"), 100);
 }
@@ -174,7 +176,8 @@ static void foreign_keys_warn_at_registration_and_stop_a_move(void **state)
     assert_int_equal(count_findings(findings, "warning"), 2);
     expect_finding(findings, "warning", upward);
     expect_finding(findings, "warning", downward);
-    expect_problems(refused_add(bed, "b", testbed_dsn(bed, "b")), CAUSES(upward, downward));
+    expect_problems(refused_add(bed, "b", testbed_dsn(bed, "b")),
+                    CAUSES(upward, downward, {"would not be registered", "public.likes", NULL}));
 
     shardctl_ok(bed, "table", "add", "posts", "likes", "--key", "k");
     shardctl_ok(bed, "table", "add", "public.\"Old Cities\"", "countries", "prizes", "--reference");
@@ -214,21 +217,14 @@ static void warnings_concern_only_the_tables_named(void **state)
     testbed_found(bed, "CREATE TABLE users (k int PRIMARY KEY, email text UNIQUE);"
                        "CREATE VIEW known AS TABLE users;"
                        "CREATE MATERIALIZED VIEW totals AS SELECT count(*) FROM known;"
-                       "CREATE PUBLICATION feed FOR TABLE users;"
                        "CREATE TABLE colours (name text PRIMARY KEY)");
     json_t *registered = findings_of(0, bed, "table", "add", "users", "--key", "k");
     assert_int_equal(json_array_size(findings_of(0, bed, "table", "add", "colours", "--reference")),
                      0);
-    json_t *const reports[] = {registered, findings_of(0, bed, "check"),
-                               findings_of(0, bed, "add", "b", testbed_dsn(bed, "b"))};
 
-    for (size_t i = 0; i < sizeof reports / sizeof(json_t *); i++) {
-        expect_finding(reports[i], "warning", (struct cause){"unique", "users_email_key", NULL});
-        expect_finding(reports[i], "warning",
-                       (struct cause){"view public.totals", NULL, "REFRESH"});
-        expect_finding(reports[i], "warning", (struct cause){"publication feed", NULL, NULL});
-        expect_finding(reports[i], "note", (struct cause){"application", "must route", NULL});
-    }
+    expect_finding(registered, "warning", (struct cause){"unique", "users_email_key", NULL});
+    expect_finding(registered, "warning", (struct cause){"materialized", "public.totals", NULL});
+    expect_finding(registered, "note", (struct cause){"application", "must route", NULL});
 }
 
 static void another_roles_overloads_never_run(void **state)

@@ -81,7 +81,8 @@ void follow_hint(PGconn *connection, json_t *finding)
 void follow_hints(PGconn *connection, json_t *findings)
 {
     for (size_t i = 0; i < json_array_size(findings); i++)
-        if (has(json_array_get(findings, i), "severity", "problem"))
+        if (has(json_array_get(findings, i), "severity", "problem") &&
+            !json_object_get(json_array_get(findings, i), "kind"))
             follow_hint(connection, json_array_get(findings, i));
 }
 

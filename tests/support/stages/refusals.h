@@ -26,7 +26,7 @@ size_t count_findings(json_t *findings, const char *severity);
 
 /* Runs the SQL of a finding's hint, of which there must be some; of alternatives, the first. */
 void follow_hint(PGconn *connection, json_t *finding);
-/* The same for every problem. */
+/* The same for every problem that is no difference. */
 void follow_hints(PGconn *connection, json_t *findings);
 
 /* The first integer key, from `from` on, that the shard owns. */

@@ -86,11 +86,13 @@ int run_verify(struct invocation *invocation)
         total += rows[i];
     }
 
-    const int status = print_result(
-        invocation, checked,
-        format(
-            arena, "%s on %s: each on its owner. Guards, schemas, ids and reference tables agree.",
-            format_some(arena, total, "row"), format_some(arena, (int64_t)shard_count, "shard")));
+    const int status =
+        print_result(invocation, checked,
+                     format(arena,
+                            "%s on %s: each on its owner. No unique value is on two shards. "
+                            "Guards, schemas, settings, grants, ids and reference tables agree.",
+                            format_some(arena, total, "row"),
+                            format_some(arena, (int64_t)shard_count, "shard")));
     json_object_set_new(invocation->document, "shards", shards);
     return status;
 }
