@@ -185,6 +185,20 @@ static void each_kind_is_refused_and_nothing_is_stored(struct testbed *bed)
     assert_string_equal(remembered(bed, "a"), "");
 }
 
+static void a_subscription_does_not_route(struct testbed *bed)
+{
+    struct database *a = testbed_shard(bed, "a");
+
+    run_sql(as_superuser(a),
+            "CREATE SUBSCRIPTION inflow CONNECTION '%s' PUBLICATION feed"
+            " WITH (enabled = false, create_slot = false, slot_name = NONE)",
+            database_dsn(a, AS_SUPERUSER));
+
+    json_t *findings = findings_of(1, bed, "check");
+    run_sql(as_superuser(a), "DROP SUBSCRIPTION inflow");
+    assert_string_equal(objects(findings, "problem", "subscription"), "inflow ");
+}
+
 /* The first run stops before the new shard has a schema, and another host resumes. */
 static void what_is_accepted_reaches_a_new_shard(struct testbed *bed)
 {
@@ -296,6 +310,7 @@ static void differences_are_refused_until_they_are_accepted(void **state)
     shardctl_ok(bed, "table", "add", "users", "posts", "--key", "k");
     connect_programs(bed);
     each_kind_is_refused_and_nothing_is_stored(bed);
+    a_subscription_does_not_route(bed);
     what_is_accepted_reaches_a_new_shard(bed);
     schema_changes_bring_no_difference_unasked(bed);
     a_resumed_schema_change_still_accepts(bed);
