@@ -6,12 +6,13 @@
 /* Enough for a statement to be inspected, prepared and run from the cache. */
 enum { RUNS = 4 };
 
-static const char objects[] = "CREATE SEQUENCE tickets; GRANT USAGE ON SEQUENCE tickets TO PUBLIC;"
-                              "CREATE FUNCTION mark() RETURNS int LANGUAGE plpgsql"
-                              "    AS 'BEGIN PERFORM pg_advisory_lock_shared(7); RETURN 1; END';"
-                              "CREATE FUNCTION mark_row() RETURNS trigger LANGUAGE plpgsql"
-                              "    AS 'BEGIN PERFORM mark(); RETURN NEW; END';"
-                              "CREATE DOMAIN marked AS int CHECK (mark() = 1)";
+static const char objects[] =
+    "CREATE SEQUENCE tickets; GRANT USAGE ON SEQUENCE tickets TO PUBLIC;"
+    "CREATE FUNCTION mark() RETURNS int LANGUAGE plpgsql"
+    "    AS 'BEGIN PERFORM pg_advisory_lock_shared(7); RETURN 1; END';"
+    "CREATE FUNCTION mark_row() RETURNS trigger LANGUAGE plpgsql"
+    "    AS 'BEGIN PERFORM mark(); ASSERT TG_NAME = ''m''; RETURN NEW; END';"
+    "CREATE DOMAIN marked AS int CHECK (mark() = 1)";
 
 static const char fresh_tables[] =
     "DROP TABLE IF EXISTS t, other CASCADE;"
@@ -88,7 +89,8 @@ static void cleaning_follows_each_change_to_the_table(void **state)
     static const char early[] = "INSERT INTO later SELECT id FROM other";
     for (int run = 0; run < 2; run++)
         exec_fails(router, LOW, early, SHARDRING_SQL);
-    database_define(stage->a, "CREATE TABLE later (id int CHECK (mark() = 1))");
+    run_sql(as_operator(stage->a),
+            "CREATE TABLE later (id int CHECK (mark() = 1)); GRANT ALL ON later TO PUBLIC");
     exec_ok(router, LOW, early);
     assert_unmarked(stage->a);
 }
@@ -96,7 +98,7 @@ static void cleaning_follows_each_change_to_the_table(void **state)
 struct call {
     shardring *router;
     shardring_statement statement;
-    bool batched, served;
+    bool batched, fails, served;
 };
 
 static void *run(void *context)
@@ -119,8 +121,10 @@ static void write_that_waits_for_a_new_trigger_is_cleaned_up_after(void **state)
     (void)state;
     struct stage *stage = stage_new(NULL, NULL);
     PGconn *tool = as_operator(stage->a);
-    struct call calls[] = {
-        {.statement.flags = 0}, {.statement.flags = SHARDRING_REPEATABLE_READ}, {.batched = true}};
+    struct call calls[] = {{.statement.flags = 0},
+                           {.statement.flags = SHARDRING_REPEATABLE_READ},
+                           {.batched = true},
+                           {.fails = true}};
 
     run_sql(tool, "%s", objects);
     for (struct call *call = calls; call < calls + LENGTH(calls); call++) {
@@ -133,14 +137,15 @@ static void write_that_waits_for_a_new_trigger_is_cleaned_up_after(void **state)
         for (int i = 0; i < RUNS; i++)
             run(call);
 
-        run_sql(tool, "BEGIN;" TRIGGER("UPDATE"));
+        run_sql(tool, "BEGIN; CREATE TRIGGER %s AFTER UPDATE ON t EXECUTE FUNCTION mark_row()",
+                call->fails ? "failing" : "m");
         assert_int_equal(pthread_create(&thread, NULL, run, call), 0);
         await_true(tool, "SELECT count(*) > 0 FROM pg_locks WHERE NOT granted");
         run_sql(tool, "COMMIT");
         pthread_join(thread, NULL);
-        assert_true(call->served);
+        assert_true(call->served != call->fails);
         assert_unmarked(stage->a);
-        assert_int_equal(query_integer(tool, "SELECT n FROM t"), 1 + RUNS + 1);
+        assert_int_equal(query_integer(tool, "SELECT n FROM t"), 1 + RUNS + call->served);
     }
 }
 
