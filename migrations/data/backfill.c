@@ -3,6 +3,7 @@
 
 #include "migrations/data/attempt.h"
 #include "migrations/data/user_sql.h"
+#include "migrations/meaning/meaning.h"
 #include "schema/sql.h"
 
 static bool receive(struct write *write, struct write_part *part, shardring_error **error)
@@ -39,13 +40,30 @@ static bool run(struct write *write, shardring_error **error)
 
 const struct write_work backfill_work = {.begin = attempt_begin, .run = run};
 
-bool backfill_start(struct write *write, const char *sql, bool refreshes, shardring_error **error)
+/* It comes before the change is opened, so `resume` has nothing to judge. */
+static bool check_meaning(struct write *write, struct backfill *backfill, shardring_error **error)
 {
-    if (!user_sql_is_utf8(sql))
+    struct session *session = cluster_any(write->cluster, error);
+    enum meaning meaning = MEANING_PARTS;
+
+    const bool done = session_run(session, "BEGIN", NULL, error) &&
+                      attempt_apply_settings(write, session, error) &&
+                      meaning_refuse_setval(session, backfill->sql, error) &&
+                      (backfill->per_shard ||
+                       meaning_of_statement(session, backfill->sql, true, &meaning, error));
+    session_rollback(session);
+    backfill->is_whole = meaning == MEANING_WHOLE;
+    return done;
+}
+
+bool backfill_start(struct write *write, struct backfill *backfill, shardring_error **error)
+{
+    if (!user_sql_is_utf8(backfill->sql))
         return fail(error, SHARDRING_MISUSE, "the statement is not UTF-8");
-    if (!write_plan(write, CHANGE_BACKFILL, "sql --all", "{}", error))
+    if (!write_plan(write, CHANGE_BACKFILL, "sql --all", "{}", error) ||
+        (write->count > 1 && !backfill->refreshes && !check_meaning(write, backfill, error)))
         return false;
-    write->change->sql = sql;
-    write->change->refreshes = refreshes;
+    write->change->sql = backfill->sql;
+    write->change->refreshes = backfill->refreshes;
     return write_run(write, &backfill_work, error);
 }

@@ -65,19 +65,23 @@ bool ddl_finish(struct cluster *cluster, struct change *change, shardring_error 
                           "Do not repeat the command: `shardctl resume` records it, if need be.");
 }
 
-bool ddl_start(struct cluster *cluster, const char *sql, const char *command, bool dry_run,
-               struct change **change, shardring_error **error)
+bool ddl_start(struct cluster *cluster, struct ddl_request request, struct change **change,
+               shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
-    struct ddl ddl = {{cluster, &arena, .work = &ddl_work, .dry_run = dry_run}, .locks = ""};
+    struct ddl ddl = {{cluster, &arena, .work = &ddl_work, .dry_run = request.dry_run},
+                      .locks = ""};
+    const char *settings =
+        json_text(&arena, json_pack("{ss ss*}", "IntervalStyle", "postgres", SETTING_PER_SHARD,
+                                    request.per_shard ? "on" : NULL));
 
     /* Of the database's own settings, the SQL gets the search path, time zone and date style. */
     if (!write_prepare(&ddl.write, NULL, error) ||
-        !write_plan(&ddl.write, CHANGE_DDL, command, "{\"IntervalStyle\": \"postgres\"}", error))
+        !write_plan(&ddl.write, CHANGE_DDL, request.command, settings, error))
         return false;
     *change = ddl.write.change;
-    (*change)->sql = format(&(*change)->arena, "%s", sql);
-    if (!dry_run)
+    (*change)->sql = format(&(*change)->arena, "%s", request.sql);
+    if (!request.dry_run)
         return journal_run(cluster, *change, ddl_finish, error);
 
     const bool done = run(&ddl, error);

@@ -12,6 +12,9 @@
 #include "migrations/shard/inspect.h"
 #include "migrations/shard/pause.h"
 
+/* In the plan's settings if the operator gave --per-shard. */
+#define SETTING_PER_SHARD "shardring.per_shard"
+
 /* The columns of schema/ddl/survey.sql. */
 enum survey_column {
     SURVEY_DOCUMENT,
@@ -28,6 +31,7 @@ struct ddl_part {
     struct session *session;
     bool committed; /* before this attempt */
     bool running;
+    const char *report;             /* on the steps, from schema/ddl/run.sql */
     const PGresult *before, *after; /* the surveys */
     struct map *map;                /* with the tables as the SQL has left them */
     json_t *dropped;                /* the names of the registered tables that are gone */
@@ -49,6 +53,7 @@ struct ddl {
     /* Of this attempt. */
     struct arena arena;
     struct ddl_part *parts;      /* by shard */
+    json_t *steps;               /* of the SQL, as in meaning/script.h */
     json_t *effect;              /* the commit record; NULL until some shard has run the SQL */
     bool repeats;                /* some shard has committed that effect */
     struct shapes references;    /* the reference tables that have changed */

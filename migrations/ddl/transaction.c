@@ -7,6 +7,8 @@
 #include "migrations/cluster/each_shard.h"
 #include "migrations/cluster/reference.h"
 #include "migrations/journal/history.h"
+#include "migrations/meaning/meaning.h"
+#include "migrations/meaning/script.h"
 #include "router/base/text.h"
 #include "schema/sql.h"
 
@@ -25,10 +27,11 @@ static void forget_attempt(struct ddl *ddl)
         lines_finish(&part->ranges, &ddl->arena);
         lines_finish(&part->renumbering, &ddl->arena);
     }
+    json_decref(ddl->steps);
     json_decref(ddl->effect);
     arena_free(&ddl->arena);
     ddl->parts = NULL;
-    ddl->effect = NULL;
+    ddl->steps = ddl->effect = NULL;
     ddl->references = (struct shapes){0};
 }
 
@@ -36,6 +39,17 @@ void transaction_free(struct ddl *ddl)
 {
     forget_attempt(ddl);
     arena_free(&ddl->memory);
+}
+
+/* Once some shard has committed the change, the others must follow, whatever a judge would say. */
+static json_t *plan_steps(const struct ddl *ddl)
+{
+    const struct change *change = ddl->write.change;
+    json_auto_t *settings = json_loads(change->settings, 0, NULL);
+
+    if (ddl->write.count == 1 || ddl->repeats || json_object_get(settings, SETTING_PER_SHARD))
+        return json_pack("[{ss}]", "sql", change->sql);
+    return script_steps(change->sql);
 }
 
 /* Each part starts with the tables in its shard's record, or else with those in the plan. */
@@ -62,6 +76,7 @@ static bool list_parts(struct ddl *ddl, shardring_error **error)
             return history_fail_damaged(shard->shard, write->id, "plan", "mark", error);
     }
     ddl->repeats = ddl->effect != NULL;
+    ddl->steps = must(plan_steps(ddl));
     return true;
 }
 
@@ -89,8 +104,11 @@ bool transaction_begin(struct write *write, struct write_part *shard, shardring_
            session_runf(session, error, "SET LOCAL lock_timeout = %" PRId64,
                         ddl->pause.lock_wait) &&
            (part->before = effect_survey(ddl, part, error)) &&
-           session_run(session, "SELECT set_config('shardring.ddl', $1, true) IS NULL",
-                       PARAMS(write->change->sql), error) &&
+           session_run(session,
+                       "SELECT set_config('shardring.ddl', $1, true) IS NULL, "
+                       "set_config('shardring.steps', $2, true) IS NULL",
+                       PARAMS(write->change->sql, json_text(&ddl->arena, json_incref(ddl->steps))),
+                       error) &&
            attempt_apply_settings(write, session, error);
 }
 
@@ -116,6 +134,19 @@ static bool note_lock(struct ddl *ddl, struct session *session, const struct ver
     return true;
 }
 
+static bool receive_report(struct ddl *ddl, struct ddl_part *part, shardring_error **error)
+{
+    struct session *session = part->session;
+
+    while (session_next(session, error)) {
+        if (!session->result)
+            return true;
+        if (PQfnumber(session->result, "shardring_report") == 0)
+            part->report = format(&ddl->arena, "%s", PQgetvalue(session->result, 0, 0));
+    }
+    return false;
+}
+
 /*
  * The shards work at once, so that none holds its locks while it waits for its turn.
  *
@@ -126,8 +157,9 @@ static bool note_lock(struct ddl *ddl, struct session *session, const struct ver
  */
 static bool run_sql(struct ddl *ddl, shardring_error **error)
 {
-    const char *sql = format(&ddl->arena, "%s%s%s; %s%s", limits(ddl), ddl->locks, sql_ddl_run,
-                             attempt_restore_sql(&ddl->arena), limits(ddl));
+    const char *sql =
+        format(&ddl->arena, "%s%s%s%s; %s%s", limits(ddl), ddl->locks, sql_ddl_hold_sequences,
+               sql_ddl_run, attempt_restore_sql(&ddl->arena), limits(ddl));
     size_t running = 0;
 
     for (struct ddl_part *part = ddl->parts; part < end_of_parts(ddl); part++) {
@@ -146,7 +178,7 @@ static bool run_sql(struct ddl *ddl, shardring_error **error)
             continue;
         part->running = false;
         running--;
-        if (!session_receive(part->session, error))
+        if (!receive_report(ddl, part, error))
             return false;
     }
     return true;
@@ -220,6 +252,9 @@ bool transaction_run(struct write *write, shardring_error **error)
         cancel_running(ddl);
         return explain_failure(error);
     }
+    for (const struct ddl_part *part = ddl->parts; part < end_of_parts(ddl); part++)
+        if (!part->committed && !meaning_check_script(ddl->steps, part->report, error))
+            return false;
     if (!effect_check(ddl, error))
         return false;
     if (write->count > 1 && !(new_sequences_divide(ddl, error) &&

@@ -1,4 +1,5 @@
--- Runs the operator's SQL, which is in the setting shardring.ddl. Under EXECUTE it cannot commit.
+-- Runs the operator's SQL, whose steps are in the setting shardring.steps, and gives the report on
+-- them. Under EXECUTE it cannot commit.
 --
 -- A guard names its table's key column, and so stands in the way of retyping it. Only the guards
 -- that the server complains of are taken off, since that locks their table.
@@ -7,12 +8,22 @@
 DO $$
 DECLARE
     path      pg_catalog.text := pg_catalog.current_setting('search_path');
+    steps     pg_catalog.jsonb := pg_catalog.current_setting('shardring.steps');
+    roles     pg_catalog.jsonb;
+    step      pg_catalog.jsonb;
+    report    pg_catalog.jsonb[];
     complaint pg_catalog.text;
     lift      pg_catalog.text;
 BEGIN
+    IF pg_catalog.jsonb_path_exists(steps, '$[*].line') THEN
+        roles := shardring.roles();
+    END IF;
     LOOP
         BEGIN
-            EXECUTE pg_catalog.current_setting('shardring.ddl');
+            report := '{}';
+            FOR step IN SELECT pg_catalog.jsonb_array_elements(steps) LOOP
+                report := pg_catalog.array_append(report, shardring.run_step(step, roles));
+            END LOOP;
             EXIT;
         EXCEPTION WHEN feature_not_supported OR dependent_objects_still_exist THEN
             GET STACKED DIAGNOSTICS complaint = PG_EXCEPTION_DETAIL;
@@ -38,4 +49,7 @@ BEGIN
     END LOOP;
     -- What COMMIT would check must fail now, while no shard has committed.
     SET CONSTRAINTS ALL IMMEDIATE;
-END $$
+    PERFORM pg_catalog.set_config('shardring.report', pg_catalog.to_json(report)::pg_catalog.text,
+                                  true);
+END $$;
+SELECT pg_catalog.current_setting('shardring.report') AS shardring_report

@@ -7,6 +7,7 @@ enum { ITEMS = 40 };
 
 #define SQL_OK(...) shardctl_ok(bed, "sql", __VA_ARGS__)
 #define SQL_FAILS(...) shardctl_fails(bed, "sql", __VA_ARGS__)
+#define ACCEPT_TALLY "--accept", "materialized-view"
 
 static struct testbed *one_shard(void)
 {
@@ -27,7 +28,7 @@ static struct testbed *two_shards(void)
 {
     struct testbed *bed = one_shard();
 
-    testbed_add(bed, "b");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), ACCEPT_TALLY);
     return bed;
 }
 
@@ -54,6 +55,7 @@ static void wrong_usage_is_explained_before_any_catalog_is_read(void **state)
         {LIST("sql", "--key", "1", "--key", "2", "SELECT 1"), "only one --key"},
         {LIST("sql", "--all", "--type", "int", "SELECT 1"), "go with --key"},
         {LIST("sql", "--all", "--csv", "--json", "SELECT 1"), "not both"},
+        {LIST("sql", "--key", "1", "--per-shard", "SELECT 1"), "goes with --all"},
         {LIST("sql", "--all", ""), "empty"},
         {LIST("sql", "--all", "-- a /* remark\n ; /* a /* nested */ one */"), "empty"},
         {LIST("sql", "--all", "SELECT 'a\\'; SELECT $1, a$b$"), "one statement"},
@@ -137,7 +139,7 @@ static void a_backfill_commits_everywhere_or_nowhere(struct testbed *bed)
                      ITEMS);
     assert_string_equal(json_text_at(document, "shards.1.outcome"), "committed");
 
-    assert_contains(SQL_OK("--all", "SELECT stamp()")->out, "b: 1 row, committed");
+    assert_contains(SQL_OK("--all", "--per-shard", "SELECT stamp()")->out, "b: 1 row, committed");
     assert_int_equal(total(bed, "SELECT count(*) FROM items WHERE note = 'stamped'"), ITEMS);
     assert_contains(SQL_FAILS("--all", "INSERT INTO items VALUES (99)")->err, "--key");
     assert_contains(SQL_FAILS("--all", "INSERT INTO colours VALUES ('red')")->err, "--reference");
@@ -151,10 +153,11 @@ static void a_backfill_commits_everywhere_or_nowhere(struct testbed *bed)
 static void a_commit_that_fails_midway_keeps_the_change_open(struct testbed *bed)
 {
     /* A held cursor's query runs at COMMIT, after every check. */
-    struct process *run = SQL_FAILS(
-        "--all", text_of("DO $$ BEGIN UPDATE items SET note = 'x'; EXECUTE 'DECLARE late CURSOR"
-                         " WITH HOLD FOR SELECT 1 / (id - %s) FROM items'; END $$",
-                         key_on(bed, "b")));
+    struct process *run =
+        SQL_FAILS("--all", "--per-shard",
+                  text_of("DO $$ BEGIN UPDATE items SET note = 'x'; EXECUTE 'DECLARE late CURSOR"
+                          " WITH HOLD FOR SELECT 1 / (id - %s) FROM items'; END $$",
+                          key_on(bed, "b")));
     assert_string_equal(run->out, "a: committed\nb: failed\n");
     assert_contains(run->err, "only some shards have the write");
     assert_contains(SQL_FAILS("--all", "DELETE FROM items")->err, "a change is open");
@@ -165,17 +168,19 @@ static void in_mid_move_rows_come_once_and_backfills_are_refused(struct testbed 
     const char *const *writes = LIST("UPDATE items SET note = 'x'",
                                      "WITH d AS (DELETE FROM items RETURNING id) SELECT * FROM d");
 
-    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--keep-source");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--keep-source", ACCEPT_TALLY);
     assert_true(total(bed, "SELECT count(*) FROM items") > ITEMS);
     for (; *writes; writes++)
         assert_contains(SQL_FAILS("--all", *writes)->err, "while a change is open");
 
     struct process *run =
-        SQL_OK("--all", "--json", "SELECT count(*) FROM items WHERE note IS NULL");
+        SQL_OK("--all", "--per-shard", "--json", "SELECT count(*) FROM items WHERE note IS NULL");
     json_t *counts = process_json(run);
-    assert_int_equal(json_integer_at(counts, "rows.0.0") + json_integer_at(counts, "rows.1.0"),
+    assert_int_equal(json_integer_at(counts, "rows.0.1") + json_integer_at(counts, "rows.1.1"),
                      ITEMS);
-    assert_contains(run->err, "per shard");
+
+    assert_contains(SQL_FAILS("--all", "--per-shard", "TABLE tally")->err,
+                    "while a change is open");
 
     const char *csv =
         SQL_OK("--all", "--csv", "SELECT 7 AS n FROM items, generate_series(1, 99)")->out;
@@ -188,7 +193,7 @@ static void the_schema_is_left_to_ddl_but_maintenance_runs(struct testbed *bed)
                                       "DO $$ BEGIN CREATE TABLE extra (); END $$");
 
     for (; *changes; changes++) {
-        assert_contains(SQL_FAILS("--all", *changes)->err, "shardctl ddl");
+        assert_contains(SQL_FAILS("--all", "--per-shard", *changes)->err, "shardctl ddl");
         assert_contains(SQL_FAILS("--key", "1", *changes)->err, "shardctl ddl");
         assert_contains(SQL_FAILS("--reference", *changes)->err, "shardctl ddl");
     }
@@ -216,7 +221,7 @@ static void reference_writes_reach_all_shards_and_reads_need_one(void **state)
     struct server *server = server_new(NULL, NULL);
 
     testbed_use(bed, "b", database_new(server));
-    testbed_add(bed, "b");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), ACCEPT_TALLY);
     assert_string_equal(
         SQL_OK("--reference", "--csv", "INSERT INTO colours VALUES ('red') RETURNING name")->out,
         "name\nred\n");

@@ -10,6 +10,8 @@
 
 #include "migrations/load/notation.h"
 #include "migrations/load/records.h"
+#include "migrations/meaning/judge.h"
+#include "migrations/meaning/script.h"
 #include "router/base/text.h"
 #include "router/host/address.h"
 #include "router/host/passwords.h"
@@ -139,6 +141,18 @@ static void parse_sql(struct input *input)
 {
     assert((statement_kind(input->text) == STATEMENT_EMPTY) ==
            (sql_text_read(input->text).purpose == SQL_NOTHING));
+    json_decref(script_steps(input->text));
+}
+
+/* The facts name no table, so that the judge may pass only what is whole. */
+static void parse_tree(struct input *input)
+{
+    SCOPED_ARENA arena = {0};
+    struct judge judge = {.arena = &arena};
+    json_auto_t *facts = json_pack("{so}", "tree", json_any_string(input->text));
+
+    judge_statement(&judge, facts);
+    assert(judge.doubt || judge.is_whole);
 }
 
 static bool check_record(void *last_line, struct record *record, shardring_error **error)
@@ -199,6 +213,7 @@ static const struct {
     {"map", parse_map},         {"passwords", parse_passwords},
     {"ranges", parse_ranges},   {"settings", parse_settings},
     {"sql", parse_sql},         {"table_name", parse_table_name},
+    {"tree", parse_tree},
 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);

@@ -3,6 +3,8 @@
 
 #include "tests/support/cluster/workload.h"
 
+#define PER_SHARD "SET shardring.per_shard = on; "
+
 static struct testbed *two_shards(struct testbed *bed)
 {
     testbed_found(bed, text_of("%s"
@@ -44,7 +46,7 @@ static void refuse(struct testbed *bed, const char *sql, const char *why)
 
 static void change_that_fails_or_does_harm_changes_no_shard(struct testbed *bed)
 {
-    run_sql(on(bed, "b"), "UPDATE notes SET body = NULL");
+    run_sql(on(bed, "b"), PER_SHARD "UPDATE notes SET body = NULL");
     refuse(bed, "ALTER TABLE notes ALTER body SET NOT NULL", "shard \"b\"");
     refuse(bed,
            "CREATE TABLE late (n int UNIQUE DEFERRABLE INITIALLY DEFERRED);"
@@ -63,8 +65,8 @@ static void change_that_fails_or_does_harm_changes_no_shard(struct testbed *bed)
                     "table add");
     assert_string_equal(count_of(bed, "trace"), "0 0");
 
-    run_sql(on(bed, "a"), "UPDATE notes SET body = owner");
-    run_sql(on(bed, "b"), "UPDATE notes SET body = 'x'");
+    run_sql(on(bed, "a"), PER_SHARD "UPDATE notes SET body = owner");
+    run_sql(on(bed, "b"), PER_SHARD "UPDATE notes SET body = 'x'");
     shardctl_fails(bed, "ddl", "CREATE UNIQUE INDEX CONCURRENTLY trace ON notes_rest (body)");
     assert_string_equal(count_of(bed, "trace"), "0 0");
     shardctl_fails(bed, "ddl", "DROP INDEX CONCURRENTLY trace");
@@ -140,13 +142,14 @@ static void await_at_gate(PGconn *gate, int number)
 }
 
 /* A cursor WITH HOLD runs at COMMIT, so the test can stop a change there on one shard. */
-static void kill_at_commit(struct testbed *bed, const char *shard, const char *sql)
+static void kill_at_commit(struct testbed *bed, const char *shard, const char *sql,
+                           const char *option)
 {
     PGconn *gate = on(bed, shard);
 
     run_sql(gate, "SELECT pg_advisory_lock(7)");
     struct process *ddl = shardctl_start(
-        bed, "ddl", text_of("%s; DECLARE gate CURSOR WITH HOLD FOR SELECT pass(7)", sql));
+        bed, "ddl", text_of("%s; DECLARE gate CURSOR WITH HOLD FOR SELECT pass(7)", sql), option);
     await_at_gate(gate, 7);
     kill_process(ddl);
     await_true(gate,
@@ -221,7 +224,7 @@ static void locks_are_held_for_few_round_trips(struct testbed *bed, struct link 
     struct process *ddl = start_gated(bed, gate);
     await_true(on(bed, "b"),
                "SELECT true FROM pg_stat_activity WHERE datname = current_database()"
-               " AND state = 'idle in transaction' AND query LIKE '%%Runs the operator%%'");
+               " AND state = 'idle in transaction' AND query LIKE 'SET LOCAL %%DO $$%%'");
     const int64_t before = link_round_trips(b);
     link_freeze_after(a, BYTES_INTO_CHECKS);
     run_sql(gate, "SELECT pg_advisory_unlock_all()");
@@ -252,11 +255,16 @@ static void killed_change_is_finished_once_or_closed(void **state)
     shardctl_ok(bed, "ddl",
                 "CREATE FUNCTION public.pass(int) RETURNS void LANGUAGE sql SET lock_timeout = 0"
                 " AS 'SELECT pg_advisory_xact_lock($1)'");
-    kill_at_commit(bed, "a", "CREATE TABLE never ()");
+    kill_at_commit(bed, "a", "CREATE TABLE never ()", NULL);
     shardctl_ok(bed, "abort");
     assert_string_equal(count_of(bed, "never"), "0 0");
 
-    kill_at_commit(bed, "b", "CREATE SEQUENCE half; ALTER TABLE plans RENAME TO tariffs");
+    kill_at_commit(bed, "a", "CREATE TABLE counts AS SELECT count(*) FROM notes", "--per-shard");
+    shardctl_ok(bed, "resume");
+    assert_string_equal(count_of(bed, "counts"), "1 1");
+    shardctl_ok(bed, "table", "add", "counts", "--local");
+
+    kill_at_commit(bed, "b", "CREATE SEQUENCE half; ALTER TABLE plans RENAME TO tariffs", NULL);
     assert_string_equal(count_of(bed, "half"), "1 0");
     assert_contains(shardctl_fails(bed, "ddl", "SELECT")->err, "is still open");
     shardctl_ok(host, "join", testbed_dsn(bed, "b"));
@@ -264,7 +272,7 @@ static void killed_change_is_finished_once_or_closed(void **state)
     assert_string_equal(count_of(bed, "half"), "1 1");
     assert_contains(shardctl_ok(bed, "table", "list")->out, "public.tariffs");
 
-    kill_at_commit(bed, "b", "DROP TABLE notes");
+    kill_at_commit(bed, "b", "DROP TABLE notes", NULL);
     assert_contains(shardctl_ok(bed, "abort")->err, "finishing it instead");
     assert_lacks(shardctl_ok(bed, "table", "list")->out, "notes");
 

@@ -138,7 +138,9 @@ int run_ddl(struct invocation *invocation)
     struct change *change = NULL;
     const char *command = path ? format(&invocation->arena, "ddl --file %s", path)
                                : title_of(&invocation->arena, sql);
-    const bool done = ddl_start(invocation->cluster, sql, command, dry_run, &change, error);
+    const struct ddl_request request = {sql, command, dry_run,
+                                        option(invocation, OPTION_PER_SHARD)};
+    const bool done = ddl_start(invocation->cluster, request, &change, error);
 
     progress_end(invocation->observer.context);
     if (!change)

@@ -4,6 +4,7 @@
 
 #include "migrations/data/backfill.h"
 #include "migrations/data/user_sql.h"
+#include "migrations/meaning/meaning.h"
 #include "router/api/fanout.h"
 #include "router/route/router.h"
 #include "tools/shardctl/data/commands.h"
@@ -17,6 +18,7 @@ struct sql_job {
     struct invocation *invocation;
     const char *sql;
     enum sql_purpose purpose;
+    enum meaning meaning; /* of a query on all shards */
     shardring *router;
     struct cluster *watcher; /* has no sessions of its own, and watches the router's loans */
     struct rows rows;
@@ -50,7 +52,7 @@ static bool print_result(struct sql_job *job)
     struct invocation *invocation = job->invocation;
     const char *count = PQcmdTuples(job->result);
 
-    if (!rows_add(&job->rows, job->result))
+    if (!rows_add(&job->rows, NULL, job->result))
         return false;
     rows_finish(&job->rows);
     if (option(invocation, OPTION_JSON))
@@ -109,8 +111,7 @@ static bool run_on_reference(struct sql_job *job)
 
 static bool take_rows(void *context, const char *shard, const PGresult *result)
 {
-    (void)shard;
-    return rows_add(context, result) && !ferror(stdout);
+    return rows_add(context, shard, result) && !ferror(stdout);
 }
 
 static bool fan_out(struct sql_job *job)
@@ -123,7 +124,7 @@ static bool fan_out(struct sql_job *job)
     return error_pass(error, failure);
 }
 
-/* For EXPLAIN and SHOW, which tell of a shard rather than of its rows. */
+/* With no filter, so it may see a row twice while a change is open. */
 static bool ask_each(struct sql_job *job)
 {
     shardring_error **error = &job->invocation->error;
@@ -134,7 +135,7 @@ static bool ask_each(struct sql_job *job)
         PGconn *connection = shardring_begin_on(job->router, shard, SHARDRING_READ_ONLY, error);
 
         done = loans_work(job->watcher, shard, connection, run_statement, job, error) &&
-               rows_add(&job->rows, job->result);
+               rows_add(&job->rows, shard, job->result);
         PQclear(job->result);
         job->result = NULL;
         shardring_rollback(job->router, connection);
@@ -142,37 +143,109 @@ static bool ask_each(struct sql_job *job)
     return done;
 }
 
+/* Takes the operator's lock, which keeps a change from starting, and fails if one is open. */
+static bool hold_still(struct sql_job *job, struct write *write, const char *action)
+{
+    struct invocation *invocation = job->invocation;
+
+    *write = (struct write){invocation->cluster ? invocation->cluster
+                                                : open_cluster(invocation, ACCESS_OPERATE),
+                            &invocation->arena, .notices = print_notice};
+    job->watcher->observer.stop = invocation->observer.stop;
+    return write->cluster && write_prepare(write, action, &invocation->error);
+}
+
+/* What a fan-out cannot filter, such as a function's queries, needs no filter while no row moves.
+ */
+static bool read_parts(struct sql_job *job)
+{
+    struct write write;
+
+    if (fan_out(job))
+        return true;
+    if (!error_has_sqlstate(job->invocation->error, SQLSTATE_UNFILTERED))
+        return false;
+    error_clear(&job->invocation->error);
+    return hold_still(job, &write, "be sure to see each row once") && ask_each(job);
+}
+
+static bool judge_query(void *context, struct session *session, shardring_error **error)
+{
+    struct sql_job *job = context;
+
+    return meaning_of_statement(session, job->sql, false, &job->meaning, error);
+}
+
+/* The first shard speaks for all. Asking it may bring a newer map, in which another is first. */
+static bool learn_meaning(struct sql_job *job)
+{
+    shardring_error **error = &job->invocation->error;
+    const char *asked = "", *first;
+    bool done = !shardring_shard(job->router, 0);
+
+    while (!done && (first = shardring_shard(job->router, 0)) && strcmp(first, asked) != 0) {
+        asked = format(&job->invocation->arena, "%s", first);
+        error_clear(error);
+
+        PGconn *connection = shardring_begin_on(job->router, asked, 0, error);
+        done = loans_work(job->watcher, asked, connection, judge_query, job, error);
+        shardring_rollback(job->router, connection);
+    }
+    return done;
+}
+
+static bool read_query(struct sql_job *job)
+{
+    shardring_error **error = &job->invocation->error;
+
+    if (job->rows.names_shards)
+        return read_parts(job);
+    if (!learn_meaning(job))
+        return false;
+    if (job->meaning == MEANING_WHOLE) {
+        job->result =
+            shardring_read_reference(job->router, &(shardring_statement){.sql = job->sql}, error);
+        return job->result && rows_add(&job->rows, NULL, job->result);
+    }
+    if (!read_parts(job))
+        return false;
+    if (job->meaning == MEANING_PARTS || !shardring_shard(job->router, 1))
+        return true;
+    fail(error, SHARDRING_UNAVAILABLE, "the cluster was split while the query began");
+    return error_hint(error, "Run it again.");
+}
+
+/* EXPLAIN and SHOW tell of a shard rather than of its rows, so each shard's answer is named. */
 static bool read_all(struct sql_job *job)
 {
-    if (!(job->purpose == SQL_QUERY ? fan_out(job) : ask_each(job)))
+    job->rows.names_shards |= job->purpose == SQL_OTHER && shardring_shard(job->router, 1);
+    if (!(job->purpose == SQL_QUERY ? read_query(job) : ask_each(job)))
         return false;
     rows_finish(&job->rows);
-    if (job->purpose == SQL_QUERY && shardring_shard(job->router, 1)) {
-        fflush(stdout);
-        print_line(stderr, "note: each shard answers for itself, so aggregates, ORDER BY and LIMIT "
-                           "are per shard");
-    }
     return true;
 }
 
-/* The operator's lock keeps a change from starting meanwhile. */
 static bool backfill(struct sql_job *job)
 {
     shardring_error **error = &job->invocation->error;
-    struct write write = {open_cluster(job->invocation, ACCESS_OPERATE), &job->invocation->arena,
-                          .notices = print_notice};
+    struct write write;
 
-    if (!write.cluster || !write_prepare(&write, "write to all shards", error))
+    if (!hold_still(job, &write, "write to all shards"))
         return false;
 
-    bool done = backfill_start(&write, job->sql, job->purpose == SQL_REFRESH, error);
+    struct backfill request = {job->sql, .refreshes = job->purpose == SQL_REFRESH,
+                               .per_shard = option(job->invocation, OPTION_PER_SHARD)};
+    bool done = backfill_start(&write, &request, error);
+    const bool has_run = write.work != NULL;
+
     change_free(write.change);
-    for (size_t i = 0; done && i < write.count; i++)
-        done = rows_add(&job->rows, write.parts[i].result) ||
+    for (size_t i = 0; done && i < (request.is_whole ? 1 : write.count); i++)
+        done = rows_add(&job->rows, write.parts[i].shard, write.parts[i].result) ||
                error_context(error, "the write is committed, but its rows cannot be shown");
     if (done)
         rows_finish(&job->rows);
-    outcomes_print(job->invocation, &write);
+    if (has_run)
+        outcomes_print(job->invocation, &write);
     return done;
 }
 
@@ -212,6 +285,8 @@ static int check_options(struct invocation *invocation)
         return wrong_usage(invocation, "give only one --key");
     if (!keyed && (option(invocation, OPTION_TABLE) || option(invocation, OPTION_TYPE)))
         return wrong_usage(invocation, "--table and --type go with --key");
+    if (option(invocation, OPTION_PER_SHARD) && !option(invocation, OPTION_ALL))
+        return wrong_usage(invocation, "--per-shard goes with --all");
     if (option(invocation, OPTION_CSV) && option(invocation, OPTION_JSON))
         return wrong_usage(invocation, "give --csv or --json, not both");
     return EXIT_DONE;
@@ -278,13 +353,13 @@ int run_sql_command(struct invocation *invocation)
     if (status != EXIT_DONE)
         return status;
 
-    struct sql_job job = {.invocation = invocation,
-                          .sql = invocation->arguments[0],
-                          .purpose = text.purpose,
-                          .router = open_router(invocation),
-                          .watcher =
-                              cluster_new(invocation->config, ACCESS_READ, (struct observer){0}),
-                          .rows.invocation = invocation};
+    struct sql_job job = {
+        .invocation = invocation,
+        .sql = invocation->arguments[0],
+        .purpose = text.purpose,
+        .router = open_router(invocation),
+        .watcher = cluster_new(invocation->config, ACCESS_READ, (struct observer){0}),
+        .rows = {invocation, .names_shards = option(invocation, OPTION_PER_SHARD)}};
     status = job.router ? run_job(&job) : EXIT_FAILED;
     name_shard(invocation);
     PQclear(job.result);

@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "migrations/meaning/script.h"
 #include "router/base/error.h"
 #include "router/statement/lexer.h"
 
@@ -30,6 +31,7 @@ struct sql_text sql_text_read(const char *sql)
 {
     struct lexeme last = lexer_first_word(sql);
     const bool with = lexer_is_among(last, "with");
+    SCOPED_ARENA arena = {0};
     struct sql_text text = {purpose_of(last), false};
 
     for (struct lexeme next; *(next = lexer_next(last.end)).start; last = next) {
@@ -38,6 +40,8 @@ struct sql_text sql_text_read(const char *sql)
             lexer_is_among(next, "insert update delete merge"))
             text.purpose = SQL_WRITE;
     }
+    if (script_without_into(&arena, sql))
+        text.purpose = SQL_SCHEMA;
     return text;
 }
 

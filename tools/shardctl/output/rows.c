@@ -119,31 +119,54 @@ static json_t *rows_to_json(const PGresult *held)
     return json_pack("{so so}", "columns", columns, "rows", rows);
 }
 
-static bool same_columns(const PGresult *one, const PGresult *other)
+/* An empty result with the columns of `result`, after `first` more for the shard's name. */
+static PGresult *columns_of(const PGresult *result, int first)
 {
-    bool same = PQnfields(one) == PQnfields(other);
+    SCOPED_ARENA arena = {0};
+    const int count = first + PQnfields(result);
+    PGresAttDesc *columns = arena_array(&arena, (size_t)count, sizeof *columns);
+    PGresult *empty = must(PQmakeEmptyPGresult(NULL, PGRES_TUPLES_OK));
 
-    for (int column = 0; same && column < PQnfields(one); column++)
-        same = strcmp(PQfname(one, column), PQfname(other, column)) == 0;
+    columns[0].name = format(&arena, "shard");
+    for (int column = first; column < count; column++)
+        columns[column] = (PGresAttDesc){PQfname(result, column - first),
+                                         .typid = PQftype(result, column - first)};
+    must_succeed(PQsetResultAttrs(empty, count, columns));
+    return empty;
+}
+
+static bool same_columns(const PGresult *held, const PGresult *result, int first)
+{
+    bool same = PQnfields(held) == first + PQnfields(result);
+
+    for (int column = 0; same && column < PQnfields(result); column++)
+        same = strcmp(PQfname(held, first + column), PQfname(result, column)) == 0;
     return same;
 }
 
-bool rows_add(struct rows *rows, const PGresult *result)
+bool rows_add(struct rows *rows, const char *shard, const PGresult *result)
 {
+    SCOPED_ARENA arena = {0};
+    const int first = rows->names_shards;
+
     if (PQnfields(result) == 0)
         return true;
     if (!rows->held)
-        rows->held = must(PQcopyResult(result, PG_COPYRES_ATTRS));
-    if (!same_columns(rows->held, result)) {
+        rows->held = columns_of(result, first);
+    if (!same_columns(rows->held, result, first)) {
         fail(&rows->invocation->error, SHARDRING_MISUSE, "the shards give different columns");
         return error_hint(&rows->invocation->error,
                           "Name the columns; `shardctl verify` shows how the schemas differ.");
     }
-    for (int row = 0, to = PQntuples(rows->held); row < PQntuples(result); row++, to++)
+    for (int row = 0, to = PQntuples(rows->held); row < PQntuples(result); row++, to++) {
+        if (rows->names_shards)
+            must_succeed(
+                PQsetvalue(rows->held, to, 0, format(&arena, "%s", shard), (int)strlen(shard)));
         for (int column = 0; column < PQnfields(result); column++)
             must_succeed(PQsetvalue(
-                rows->held, to, column, PQgetvalue(result, row, column),
+                rows->held, to, first + column, PQgetvalue(result, row, column),
                 PQgetisnull(result, row, column) ? -1 : PQgetlength(result, row, column)));
+    }
 
     /* The rows of a write wait for its commit, and come in whole results. */
     if (PQresultStatus(result) == PGRES_SINGLE_TUPLE && PQntuples(rows->held) >= BATCH_ROWS &&

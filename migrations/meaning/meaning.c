@@ -1,0 +1,98 @@
+/* Getting the facts to the judge, and turning its doubts into errors. */
+#include "migrations/meaning/meaning.h"
+
+#include <inttypes.h>
+
+#include "migrations/meaning/judge.h"
+#include "router/statement/lexer.h"
+
+static bool refuse(const struct judge *judge, const char *what, const char *ways_out,
+                   shardring_error **error)
+{
+    fail(error, SHARDRING_MISUSE, "%s may not mean the same on shards as on one database", what);
+    error_detail(error, "%s", judge->doubt);
+    if (judge->remedy)
+        error_hint(error, "%s", judge->remedy);
+    return error_add_hint(error, ways_out);
+}
+
+/* JSON's null if the cluster has one shard. */
+static json_t *describe(struct session *session, const char *sql, shardring_error **error)
+{
+    const char *facts = session_value(
+        session,
+        "SELECT CASE WHEN shardring.is_split() THEN shardring.describe($1, shardring.roles()) END",
+        PARAMS(sql), error);
+
+    return !facts ? NULL : *facts ? must(json_loads(facts, 0, NULL)) : json_null();
+}
+
+bool meaning_of_statement(struct session *session, const char *sql, bool is_backfill,
+                          enum meaning *meaning, shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+    struct judge judge = {.arena = &arena};
+
+    if (lexer_is_among(lexer_first_word(sql), "do call explain")) {
+        judge_doubt(&judge, "Run its queries and writes one at a time.",
+                    "What a DO, a CALL or an EXPLAIN ANALYZE runs cannot be checked.");
+    } else {
+        json_auto_t *facts = describe(session, sql, error);
+
+        *meaning = MEANING_UNSPLIT;
+        if (!json_is_object(facts))
+            return facts != NULL;
+        judge_statement(&judge, facts);
+    }
+    if (is_backfill && judge.is_whole && !judge.writes)
+        judge_doubt(&judge, NULL, "Every shard would do all of its work again.");
+    *meaning = judge.is_whole ? MEANING_WHOLE : MEANING_PARTS;
+    return !judge.doubt ||
+           refuse(&judge, "this statement",
+                  "Use --key for the rows of one key, or --per-shard to let each shard answer for "
+                  "its own rows.",
+                  error);
+}
+
+bool meaning_refuse_setval(struct session *session, const char *sql, shardring_error **error)
+{
+    const PGresult *calls =
+        session_query(session, "SELECT shardring.calls_setval($1)", PARAMS(sql), error);
+
+    if (!calls || !result_bool(calls, 0, 0))
+        return calls != NULL;
+    fail(error, SHARDRING_MISUSE, "`sql --all` cannot call setval");
+    error_detail(error, "Each shard draws from its own range, and no rollback undoes the call.");
+    return error_hint(
+        error, "`shardctl ids list` shows the ranges, and `shardctl ids refill` changes them.");
+}
+
+bool meaning_check_script(const json_t *steps, const char *report, shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+    struct judge judge = {&arena, .in_script = true};
+    json_auto_t *notes = json_loads(report, 0, NULL);
+
+    if (json_array_size(notes) != json_array_size(steps))
+        return fail(error, SHARDRING_SQL, "a shard did not say what the script has done");
+    FOR_EACH_NODE(step, steps)
+    {
+        const json_t *note = json_array_get(notes, step_index);
+
+        if (tree_get(step, "fills"))
+            judge_filling(&judge, tree_get(note, "facts"), json_get_integer(note, "made"));
+        else if (tree_get(step, "query"))
+            judge_statement(&judge, tree_get(note, "facts"));
+        judge_touched(&judge, tree_get(note, "touched"));
+        if (json_is_true(tree_get(step, "converts")))
+            judge_forget_keys(&judge);
+        if (tree_get(note, "call"))
+            judge_doubt(&judge, NULL, "It calls %s.", json_get_string(note, "call"));
+        if (judge.doubt)
+            return refuse(
+                &judge,
+                format(&arena, "the statement on line %" PRId64, json_get_integer(step, "line")),
+                "Give --per-shard to let each shard work on its own rows alone.", error);
+    }
+    return true;
+}

@@ -1,0 +1,31 @@
+/*
+ * Refusing a statement unless it is certain to mean the same on shards as on one database.
+ * docs/internals/design.md says why the verdicts are sound.
+ */
+#pragma once
+
+#include "migrations/meaning/tree.h"
+#include "migrations/shard/session.h"
+
+enum meaning {
+    MEANING_UNSPLIT, /* there is one shard, so nothing was checked */
+    MEANING_PARTS,   /* each shard gives its own part of the rows */
+    MEANING_WHOLE    /* each shard gives all of the rows */
+};
+
+/*
+ * For one statement of `sql --all`, which is not run. The session must be in a transaction that may
+ * write, on the statement's search path. With `is_backfill`, every shard will run the statement
+ * even if its rows are whole.
+ */
+MUST_CHECK bool meaning_of_statement(struct session *session, const char *sql, bool is_backfill,
+                                     enum meaning *meaning, shardring_error **error);
+
+/* No rollback undoes setval, and each shard has its own range of ids. So no option allows it. */
+MUST_CHECK bool meaning_refuse_setval(struct session *session, const char *sql,
+                                      shardring_error **error);
+
+/* For a script that a shard has run and not committed. `report` has what each step gave, as JSON.
+ */
+MUST_CHECK bool meaning_check_script(const json_t *steps, const char *report,
+                                     shardring_error **error);

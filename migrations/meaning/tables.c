@@ -1,0 +1,164 @@
+/* What a statement may do with each kind of table, and what a script has put in its new ones. */
+#include "migrations/meaning/internal.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+/* One that is not listed is empty. */
+struct new_table {
+    struct new_table *next;
+    int64_t oid;
+    struct rows rows;
+};
+
+void judge_doubt(struct judge *judge, const char *remedy, const char *pattern, ...)
+{
+    va_list arguments;
+
+    if (judge->doubt)
+        return;
+    va_start(arguments, pattern);
+    judge->doubt = format_list(judge->arena, pattern, arguments);
+    va_end(arguments);
+    judge->remedy = remedy;
+}
+
+static bool has_role(const json_t *table, const char *role)
+{
+    return strcmp(json_get_string(table, "role"), role) == 0;
+}
+
+static struct new_table *find_new(const struct judge *judge, const json_t *table)
+{
+    struct new_table *known = judge->known;
+
+    while (known && known->oid != json_get_integer(table, "root"))
+        known = known->next;
+    return known;
+}
+
+void tables_fill(struct judge *judge, int64_t oid, struct rows rows)
+{
+    struct new_table *known = arena_array(judge->arena, 1, sizeof *known);
+
+    *known = (struct new_table){judge->known, oid, rows};
+    judge->known = known;
+}
+
+static void doubt_table(struct judge *judge, const json_t *table)
+{
+    const char *name = json_get_string(table, "name");
+
+    if (has_role(table, "unregistered"))
+        judge_doubt(judge, "Register it with `shardctl table add`.",
+                    "Table %s is not registered, so its rows may be on any shard.", name);
+    else
+        judge_doubt(judge, NULL, "Each shard has its own %s.", name);
+}
+
+struct rows tables_rows(struct judge *judge, const json_t *table, bool is_written)
+{
+    const size_t key = (size_t)json_get_integer(table, "key");
+    struct rows rows = keys_rows(judge, true, key);
+
+    if (has_role(table, "sharded")) {
+        if (key > 0)
+            rows.keys[key - 1] = KEY_YES;
+    } else if (has_role(table, "reference")) {
+        rows.is_split = false;
+    } else if (has_role(table, "new")) {
+        const struct new_table *known = find_new(judge, table);
+
+        rows = known ? known->rows : (struct rows){0};
+        if (json_get_integer(table, "root") != json_get_integer(table, "oid"))
+            rows.count = 0; /* a partition may number its columns in another way */
+        if (!rows.is_split && json_is_true(tree_get(table, "draws")))
+            rows.chance = format(judge->arena, "a default of %s", json_get_string(table, "name"));
+    } else if (!is_written || !judge->in_script ||
+               !(has_role(table, "local") || has_role(table, "unregistered"))) {
+        doubt_table(judge, table);
+    }
+    return rows;
+}
+
+/* A row that the new one conflicts with must be on the same shard. */
+static void check_conflict(struct judge *judge, const json_t *table, const json_t *conflict)
+{
+    const int64_t key = json_get_integer(table, "key");
+
+    FOR_EACH_NODE(element, tree_get(conflict, "arbiterElems"))
+    if (key > 0 && tree_number(tree_get(element, "expr"), "varattno") == key)
+        return;
+    if (conflict && tree_get(table, "keyless_index"))
+        judge_doubt(judge, "Name the columns after ON CONFLICT, with the key among them.",
+                    "Its ON CONFLICT may depend on index %s, which has only one shard's rows.",
+                    json_get_string(table, "keyless_index"));
+}
+
+static void write_new(struct judge *judge, const json_t *table, enum command command,
+                      struct rows rows)
+{
+    const struct new_table *known = find_new(judge, table);
+    const bool is_first = !known && command == COMMAND_INSERT;
+    const struct rows before = known ? known->rows : (struct rows){0};
+    struct rows after = is_first ? rows : keys_in_common(judge, before, rows);
+
+    if (!is_first && before.is_split != rows.is_split)
+        judge_doubt(judge, "Register the table first, with `shardctl table add`.",
+                    "It would mix rows of every shard with rows of one shard in the new table %s.",
+                    json_get_string(table, "name"));
+    if (json_get_integer(table, "root") != json_get_integer(table, "oid"))
+        after.count = 0;
+    if (known || is_first)
+        tables_fill(judge, json_get_integer(table, "root"), after);
+}
+
+void tables_write(struct judge *judge, const json_t *table, enum command command, struct rows rows,
+                  const json_t *conflict)
+{
+    static const char *const events[] = {
+        [COMMAND_UPDATE] = "update", [COMMAND_INSERT] = "insert", [COMMAND_DELETE] = "delete"};
+    const char *name = json_get_string(table, "name");
+
+    judge->writes = true;
+    if (command < COMMAND_UPDATE || command > COMMAND_DELETE)
+        return; /* a MERGE's DO NOTHING */
+    if (has_role(table, "reference"))
+        judge_doubt(judge, "Write it with `shardctl sql --reference`.",
+                    "It writes reference table %s.", name);
+    if (has_role(table, "sharded") && !rows.is_split)
+        judge_doubt(judge,
+                    "Insert one key's rows with `shardctl sql --key`, or many with "
+                    "`shardctl load`.",
+                    "Every shard would insert the same rows into %s.", name);
+    if (tree_get(table, events[command]))
+        judge_doubt(judge, NULL, "It sets off %s.", json_get_string(table, events[command]));
+    if (rows.is_split)
+        check_conflict(judge, table, conflict);
+    if (has_role(table, "new"))
+        write_new(judge, table, command, rows);
+}
+
+void judge_forget_keys(struct judge *judge)
+{
+    for (struct new_table *known = judge->known; known; known = known->next)
+        known->rows.count = 0;
+}
+
+void judge_touched(struct judge *judge, const json_t *tables)
+{
+    FOR_EACH_NODE(table, tables)
+    {
+        const struct new_table *known = find_new(judge, table);
+        const bool read = json_is_true(tree_get(table, "read"));
+
+        if (has_role(table, "sharded") || (known && known->rows.is_split) ||
+            (read && (has_role(table, "unregistered") || has_role(table, "view"))))
+            judge_doubt(judge, "Write that query or write as a statement of its own.",
+                        "It %s rows of %s, in a way that cannot be checked.",
+                        read ? "reads" : "writes", json_get_string(table, "name"));
+        else if (has_role(table, "new") && json_is_true(tree_get(table, "written")))
+            tables_fill(judge, json_get_integer(table, "root"),
+                        (struct rows){.chance = "rows that a DO block or a function wrote"});
+    }
+}
