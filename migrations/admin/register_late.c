@@ -2,11 +2,12 @@
 #include "migrations/admin/register.h"
 
 #include "migrations/check/checks.h"
+#include "migrations/check/duplicates.h"
 #include "migrations/cluster/each_shard.h"
 #include "migrations/cluster/exemptions.h"
 #include "migrations/provision/clone.h"
 #include "migrations/provision/ids.h"
-#include "schema/sql.h"
+#include "migrations/shard/inspect.h"
 
 /* A copy of the map with only the tables from the index `first` to just before `end`. */
 static struct map *some_tables(const struct map *map, size_t first, size_t end)
@@ -124,36 +125,6 @@ static bool prepare_rows(struct cluster *cluster, const struct map *added, bool 
     return done;
 }
 
-/* A migration that ran directly on each shard gave every one the full range of its sequences. */
-static bool prepare_ids(struct cluster *cluster, const struct map *added, bool divide,
-                        struct findings *findings, shardring_error **error)
-{
-    struct arena *arena = &findings->arena;
-    const size_t count = cluster->map->shard_count;
-    struct session *first = cluster_any(cluster, error);
-    const PGresult *columns = inspect(first, arena, added, sql_provision_id_columns, NULL, error);
-    struct sequences *all = columns ? sequences_read_all(cluster, arena, error) : NULL;
-    struct refill *refills = NULL;
-
-    for (int row = 0; all && row < PQntuples(columns); row++) {
-        const char *name = PQgetvalue(columns, row, ID_SEQUENCE);
-        bool overlaps = false;
-
-        for (size_t i = 0; i < count && result_bool(columns, row, ID_IS_LISTED); i++) {
-            const struct sequence *sequence = sequences_find(&all[i], name);
-
-            overlaps |= sequence && sequence_overlaps(all, count, sequence);
-        }
-        if (overlaps && divide && !ids_refill(cluster, all, name, &refills, findings, error))
-            return false;
-        if (overlaps && !divide)
-            findings_put(findings, SEVERITY_NOTE,
-                         format(arena, "sequence %s gets a range of its own on each shard", name),
-                         "Until now the shards could give the same ids.", NULL);
-    }
-    return all != NULL;
-}
-
 bool register_late(struct cluster *cluster, size_t known, bool prepare, struct findings *findings,
                    shardring_error **error)
 {
@@ -164,7 +135,8 @@ bool register_late(struct cluster *cluster, size_t known, bool prepare, struct f
     if (done && prepare)
         done = exemptions_end_all(cluster, SHARDS_MEMBERS, error);
     if (done && (!prepare || findings_count(findings, SEVERITY_PROBLEM) == 0))
-        done = prepare_ids(cluster, added, prepare, findings, error);
+        done = duplicates_check(cluster, added, findings, error) &&
+               ids_register(cluster, added, prepare, findings, error);
     map_free(added);
     return done;
 }

@@ -5,7 +5,7 @@
 #include "migrations/cluster/each_shard.h"
 #include "migrations/cluster/reference.h"
 #include "migrations/provision/clone.h"
-#include "migrations/provision/sequences.h"
+#include "migrations/provision/id_checks.h"
 #include "migrations/shard/inspect.h"
 #include "migrations/shard/install.h"
 #include "schema/sql.h"
@@ -210,22 +210,6 @@ static bool audit_shard(struct cluster *cluster, uint32_t index, struct session 
               checks_compare(first, session, map, SEVERITY_PROBLEM, findings, error))));
 }
 
-static bool audit_ids(struct cluster *cluster, struct findings *findings, shardring_error **error)
-{
-    struct arena *arena = &findings->arena;
-    const struct sequences *all = sequences_read_all(cluster, arena, error);
-
-    for (size_t i = 0; all && i < cluster->map->shard_count; i++)
-        for (size_t s = 0; s < all[i].count; s++)
-            if (sequence_overlaps(all, i, &all[i].items[s]))
-                findings_problem(findings, all[i].session->shard,
-                                 format(arena, "sequence %s gives the same ids on several shards",
-                                        all[i].items[s].name),
-                                 "Rows with equal ids cannot move to one shard.",
-                                 "Give each shard a range of its own: shardctl ids refill");
-    return all != NULL;
-}
-
 bool audit_cluster(struct cluster *cluster, struct findings *findings, int64_t *rows,
                    shardring_error **error)
 {
@@ -235,7 +219,7 @@ bool audit_cluster(struct cluster *cluster, struct findings *findings, int64_t *
     for (uint32_t i = 0; first && i < cluster->map->shard_count; i++)
         if (!audit_shard(cluster, i, first, findings, error))
             return false;
-    if (!first || !audit_ids(cluster, findings, error))
+    if (!first || !id_checks_audit(cluster, findings, error))
         return false;
     if (audit_rows(cluster, findings, rows, &failure) &&
         audit_views(cluster, first, findings, &failure) &&

@@ -4,6 +4,7 @@
 #include "migrations/check/accept.h"
 #include "migrations/check/huge_rows.h"
 #include "migrations/cluster/each_shard.h"
+#include "migrations/provision/id_checks.h"
 #include "migrations/shard/inspect.h"
 
 void preflight_explain(struct findings *findings)
@@ -134,7 +135,8 @@ bool preflight_differences(struct cluster *cluster, bool shows_all, struct findi
                                     findings, error))
             return false;
     }
-    return accept_survey(cluster, map, &findings->differences, error) &&
+    return id_checks_plan(cluster, true, findings, error) &&
+           accept_survey(cluster, map, &findings->differences, error) &&
            accept_judge_all(cluster, &rules, findings, error);
 }
 
@@ -169,6 +171,7 @@ bool preflight_plan(struct cluster *cluster, const struct preflight_plan *planne
 
     /* One shard is one database, so nothing stands in the way of going back to that. */
     return leaving_shard_check(cluster, planned->target, planned->left_behind, findings, error) &&
-           (planned->target->ring->count == 1 ||
-            preflight_differences(cluster, false, findings, error));
+           (planned->target->ring->count == 1
+                ? id_checks_plan(cluster, false, findings, error)
+                : preflight_differences(cluster, false, findings, error));
 }

@@ -173,8 +173,8 @@ static bool end(const struct cursor *cursor, shardring_error **error)
                        error);
 }
 
-static bool check_index(const struct token_rows *parts, size_t count, const PGresult *indexes,
-                        int index, struct findings *findings, shardring_error **error)
+bool unique_conflicts_in(const struct token_rows *parts, size_t count, const PGresult *indexes,
+                         int index, struct findings *findings, shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
     struct cursor *cursors = arena_array(&arena, count, sizeof *cursors);
@@ -228,7 +228,7 @@ static bool check_indexes(const struct map *map, const struct token_rows *parts,
 
     for (int i = 0; done && i < PQntuples(indexes); i++)
         if (meeting == ON_ONE_SHARD || result_bool(indexes, i, INDEX_HOLDS_ACROSS))
-            done = check_index(parts, count, indexes, i, findings, error);
+            done = unique_conflicts_in(parts, count, indexes, i, findings, error);
     return done;
 }
 

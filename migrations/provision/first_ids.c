@@ -6,6 +6,7 @@
 #include "migrations/provision/ids.h"
 
 #include "migrations/base/map_json.h"
+#include "migrations/provision/taken_ids.h"
 #include "migrations/shard/script.h"
 #include "schema/sql.h"
 
@@ -113,13 +114,33 @@ static bool give(struct gift *gift, bool is_new, struct sequences *own, shardrin
     return done && script_run_ddl(&gift->restarts, sink, error);
 }
 
+/* Once rows have moved, a unique index no longer stops a sequence that comes to their ids. */
+static bool pass_taken(struct cluster *cluster, struct arena *arena, struct sequences *all,
+                       shardring_error **error)
+{
+    const struct map *map = cluster->map;
+    struct taken_ids *taken = NULL;
+    bool grows = false;
+
+    for (size_t i = 0; i < map->shard_count; i++)
+        grows |= shard_is_new(map, &map->shards[i]);
+
+    bool done = !grows || taken_ids_find(arena, map, all, map->shard_count, NULL, TAKEN_IF_UNIQUE,
+                                         &taken, error);
+    for (; done && taken; taken = taken->next)
+        done = taken_ids_avoid(cluster, taken, error);
+    return done;
+}
+
 bool ids_give_first(struct cluster *cluster, int64_t change, shardring_error **error)
 {
     const struct map *map = cluster->map;
     SCOPED_ARENA arena = {0};
     struct sequences *all = sequences_read_all(cluster, &arena, error);
 
-    for (size_t i = 0; all && i < map->shard_count; i++) {
+    if (!all || !pass_taken(cluster, &arena, all, error))
+        return false;
+    for (size_t i = 0; i < map->shard_count; i++) {
         if (map->shards[i].weight > 0)
             continue;
 
@@ -143,5 +164,5 @@ bool ids_give_first(struct cluster *cluster, int64_t change, shardring_error **e
         if (is_new)
             all[i] = own;
     }
-    return all != NULL;
+    return true;
 }

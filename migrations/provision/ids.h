@@ -4,9 +4,6 @@
 #include "migrations/provision/sequences.h"
 #include "migrations/shard/findings.h"
 
-/* The columns of schema/provision/id_columns.sql. */
-enum { ID_SEQUENCE, ID_COLUMN, ID_IS_NARROW, ID_IS_LISTED };
-
 /* first_ids.c: of each sequence, gives every new shard half of the most room that any has. */
 MUST_CHECK bool ids_give_first(struct cluster *cluster, int64_t change, shardring_error **error);
 
@@ -18,14 +15,24 @@ struct refill {
 };
 
 /*
- * Gives a new range to each shard on which a sequence is low or overlaps, and appends it to
- * `refills`. What cannot be refilled is a problem in `findings`, whose arena holds the results.
- * A cluster that is open for reading is not changed.
+ * The full names of the `chosen` sequences, which may lack their schemas, or of all if none is
+ * chosen; and then NULL. For those that need new ranges, it finds what widths_check does.
  */
-MUST_CHECK bool ids_refill(struct cluster *cluster, struct sequences *all, const char *name,
+const char **ids_choose(struct cluster *cluster, const struct sequences *all,
+                        const char *const *chosen, struct findings *findings,
+                        shardring_error **error);
+/*
+ * Each of those passes the ids that rows have taken, and gets a new range on each shard where it is
+ * low or overlaps. The ranges are appended to `refills`. What cannot be refilled is a problem in
+ * `findings`, whose arena holds the results. A cluster that is open for reading is not changed.
+ */
+MUST_CHECK bool ids_refill(struct cluster *cluster, struct sequences *all, const char *const *names,
                            struct refill **refills, struct findings *findings,
                            shardring_error **error);
-/* The same for the `chosen` sequences, with or without their schemas; for all if none is chosen. */
-MUST_CHECK bool ids_refill_chosen(struct cluster *cluster, struct sequences *all,
-                                  const char *const *chosen, struct refill **refills,
-                                  struct findings *findings, shardring_error **error);
+
+/*
+ * The same for the sequences of tables that are `added` to a split cluster, which a migration may
+ * have made on each shard by itself. Without `divide` it only checks them.
+ */
+MUST_CHECK bool ids_register(struct cluster *cluster, const struct map *added, bool divide,
+                             struct findings *findings, shardring_error **error);

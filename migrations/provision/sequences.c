@@ -12,51 +12,98 @@
 #define EXACT_IN_JSON ((INT64_C(1) << 53) - 1)
 
 /* The columns of schema/provision/sequences.sql. */
-enum { COLUMN_NAME, COLUMN_INCREMENT, COLUMN_MIN, COLUMN_MAX, COLUMN_START, COLUMN_CEILING };
+enum {
+    COLUMN_NAME,
+    COLUMN_INCREMENT,
+    COLUMN_MIN,
+    COLUMN_MAX,
+    COLUMN_START,
+    COLUMN_CEILING,
+    COLUMN_IS_COMPUTED,
+    COLUMN_IS_READ
+};
 
 static int64_t with_sign(int sign, int64_t value)
 {
     return sign > 0 ? value : value == INT64_MIN ? INT64_MAX : -value;
 }
 
-static struct sequence read_sequence(const PGresult *rows, int row, int64_t value)
+const PGresult *sequences_inspect(struct session *session, struct arena *arena,
+                                  const struct map *map, const char *query,
+                                  const char *const *params, shardring_error **error)
+{
+    return inspect(session, arena, map, format(arena, "%s%s", sql_provision_id_uses, query), params,
+                   error);
+}
+
+static struct sequence read_sequence(const PGresult *rows, int row)
 {
     const int sign = result_integer(rows, row, COLUMN_INCREMENT) > 0 ? 1 : -1;
-    struct sequence sequence = {
+
+    return (struct sequence){
         .name = PQgetvalue(rows, row, COLUMN_NAME),
         .sign = sign,
         .step = with_sign(sign, result_integer(rows, row, COLUMN_INCREMENT)),
         .range = {with_sign(sign, result_integer(rows, row, sign > 0 ? COLUMN_MIN : COLUMN_MAX)),
                   with_sign(sign, result_integer(rows, row, sign > 0 ? COLUMN_MAX : COLUMN_MIN))},
         .start = with_sign(sign, result_integer(rows, row, COLUMN_START)),
-        .value = with_sign(sign, value),
         .ceiling = result_integer(rows, row, COLUMN_CEILING),
+        .is_computed = result_bool(rows, row, COLUMN_IS_COMPUTED),
+        .is_read = result_bool(rows, row, COLUMN_IS_READ),
     };
+}
 
-    if (PQgetisnull(rows, row, COLUMN_CEILING))
-        sequence.ceiling = sequence.value < INT32_MAX ? INT32_MAX : INT64_MAX;
-    if (sequence.ceiling > EXACT_IN_JSON && sequence.value < EXACT_IN_JSON)
-        sequence.ceiling = EXACT_IN_JSON;
-    return sequence;
+static void limit_ceiling(struct sequence *sequence, bool is_known)
+{
+    if (!is_known)
+        sequence->ceiling =
+            sequence->value < INT32_MAX && !sequence->is_computed ? INT32_MAX : INT64_MAX;
+    if (sequence->ceiling > EXACT_IN_JSON && sequence->value < EXACT_IN_JSON)
+        sequence->ceiling = EXACT_IN_JSON;
+
+    /* So that once it is divided, its highest bound still shows that someone has chosen it. */
+    while (sequence->is_computed && sequence_is_type_limit(sequence_end(sequence)))
+        sequence->ceiling = sequence_end(sequence) - 1;
+}
+
+bool sequences_refresh(struct sequences *sequences, shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+    struct lines query = {.separator = ", "};
+
+    if (sequences->count == 0)
+        return true;
+    for (size_t i = 0; i < sequences->count; i++)
+        lines_add(&query, "((SELECT ARRAY[is_called::int, last_value] FROM %s))",
+                  sequences->items[i].name);
+    if (!session_runf(sequences->session, error, "SELECT a[1] = 1, a[2] FROM (VALUES %s) AS v(a)",
+                      lines_finish(&query, &arena)))
+        return false;
+    for (size_t i = 0; i < sequences->count; i++) {
+        struct sequence *sequence = &sequences->items[i];
+        const PGresult *rows = sequences->session->result;
+
+        sequence->has_given = result_bool(rows, (int)i, 0);
+        sequence->value = with_sign(sequence->sign, result_integer(rows, (int)i, 1));
+    }
+    return true;
 }
 
 bool sequences_read(struct session *session, struct arena *arena, const struct map *map,
                     struct sequences *sequences, shardring_error **error)
 {
-    const PGresult *rows = inspect(session, arena, map, sql_provision_sequences, NULL, error);
-    struct lines query = {.separator = ", "};
+    const PGresult *rows =
+        sequences_inspect(session, arena, map, sql_provision_sequences, NULL, error);
+    const int count = PQntuples(rows);
 
     *sequences = (struct sequences){
-        session, arena_array(arena, (size_t)PQntuples(rows), sizeof *sequences->items), 0};
-    if (PQntuples(rows) == 0)
-        return rows != NULL;
-    for (int row = 0; row < PQntuples(rows); row++)
-        lines_add(&query, "((SELECT last_value FROM %s))", PQgetvalue(rows, row, COLUMN_NAME));
-    if (!session_runf(session, error, "VALUES %s", lines_finish(&query, arena)))
+        session, arena_array(arena, (size_t)count, sizeof *sequences->items), (size_t)count};
+    for (int row = 0; row < count; row++)
+        sequences->items[row] = read_sequence(rows, row);
+    if (!rows || !sequences_refresh(sequences, error))
         return false;
-    for (int row = 0; row < PQntuples(rows); row++)
-        sequences->items[sequences->count++] =
-            read_sequence(rows, row, result_integer(session->result, row, 0));
+    for (int row = 0; row < count; row++)
+        limit_ceiling(&sequences->items[row], !PQgetisnull(rows, row, COLUMN_CEILING));
     return true;
 }
 
@@ -99,7 +146,7 @@ struct sequence *sequences_find(const struct sequences *sequences, const char *n
                    compare_name);
 }
 
-const char *const *sequences_names(struct arena *arena, const struct sequences *all, size_t count)
+const char **sequences_names(struct arena *arena, const struct sequences *all, size_t count)
 {
     size_t total = 0, found = 0;
 
@@ -151,6 +198,22 @@ int64_t sequence_room(const struct sequence *sequence)
     return room > INT64_MAX ? INT64_MAX : (int64_t)room;
 }
 
+struct id_range sequence_unused(const struct sequence *sequence)
+{
+    if (!sequence->has_given)
+        return (struct id_range){sequence->value, sequence_end(sequence)};
+    if (sequence_room(sequence) == 0)
+        return (struct id_range){1, 0};
+    return (struct id_range){sequence->value + sequence->step, sequence_end(sequence)};
+}
+
+/* A type's lowest value is one further from zero than its highest. */
+bool sequence_is_type_limit(int64_t id)
+{
+    return id == INT16_MAX || id == -INT16_MIN || id == INT32_MAX || id == -(int64_t)INT32_MIN ||
+           id == EXACT_IN_JSON || id == INT64_MAX;
+}
+
 /* Once a sequence has reached zero, the negative part of its range does not count. */
 bool sequence_is_low(const struct sequence *sequence)
 {
@@ -172,6 +235,17 @@ bool sequence_overlaps(const struct sequences *all, size_t count, const struct s
         const struct sequence *other = sequences_find(&all[i], sequence->name);
 
         if (other && other != sequence && sequence_touches(other, sequence->range))
+            return true;
+    }
+    return false;
+}
+
+bool sequences_overlap(const struct sequences *all, size_t count, const char *name)
+{
+    for (size_t i = 0; i < count; i++) {
+        const struct sequence *sequence = sequences_find(&all[i], name);
+
+        if (sequence && sequence_overlaps(all, count, sequence))
             return true;
     }
     return false;
@@ -205,6 +279,7 @@ const char *sequence_shorten(struct arena *arena, struct sequence *sequence, int
 const char *sequence_restart(struct arena *arena, struct sequence *sequence, struct id_range range)
 {
     sequence->range.first = sequence->start = sequence->value = range.first;
+    sequence->has_given = false;
     return format(arena, "%s RESTART", sequence_shorten(arena, sequence, range.last));
 }
 

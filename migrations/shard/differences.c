@@ -52,6 +52,13 @@ const struct difference_rules difference_kinds[DIFFERENCE_KIND_COUNT] = {
     [DIFFERENCE_MISSING] = {"missing", "a shard lacks some objects that another has",
                             "Statements that need them would fail there, or do something else.",
                             "Create them there.", .is_surveyed = false},
+    [DIFFERENCE_CYCLE] = {"cycle", "some sequences have CYCLE",
+                          "Each shard would go round by itself, so values would repeat sooner, and "
+                          "no unique index would stop them across shards.",
+                          "For each: ALTER SEQUENCE ... NO CYCLE", .is_surveyed = true},
+    [DIFFERENCE_WIDTH] = {"width", "some sequences give ids that are too wide for their use",
+                          "On some shard, different ids would give one value, or an error.",
+                          .is_surveyed = false},
 };
 
 int difference_kind_named(const char *name)

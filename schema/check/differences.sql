@@ -61,6 +61,11 @@ difference(kind, oid, object, detail, is_safe) AS (
     SELECT 'materialized-view', c.oid, c.oid::regclass::text, '', false
       FROM reader r JOIN pg_class c ON (c.tableoid, c.oid) = (r.class, r.oid) WHERE relkind = 'm'
     UNION ALL
+    SELECT 'cycle', c.oid, c.oid::regclass::text, '', false
+      FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid
+     WHERE seqcycle AND c.relpersistence <> 't' AND (c.tableoid, c.oid) NOT IN (TABLE of_extension)
+       AND c.relnamespace NOT IN (SELECT oid FROM provider_schema)
+    UNION ALL
     SELECT 'publication', b.oid, quote_ident(pubname), '', false FROM pg_publication b
      WHERE puballtables OR EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = b.oid)
         OR EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = b.oid)

@@ -37,6 +37,35 @@ fact(text) AS (
             UNION ALL SELECT oid, xmin FROM pg_publication_rel
             UNION ALL SELECT oid, xmin FROM pg_publication_namespace) AS object(oid, xmin)
      WHERE oid >= 16384
+),
+routine AS (
+    SELECT oid, xmin FROM pg_proc
+     WHERE oid >= 16384 AND pronamespace <> 'shardring'::regnamespace
+       AND (prosqlbody IS NOT NULL OR prosrc ~* 'nextval|\(\s*new\.')
+),
+-- The sequences, and what may take their ids. A row that this transaction wrote has no age.
+id_fact(oid, xmin) AS (
+    SELECT seqrelid, unnest(ARRAY[s.xmin, c.xmin])
+      FROM pg_sequence s JOIN pg_class c ON c.oid = seqrelid
+    UNION ALL
+    SELECT oid, xmin FROM pg_attrdef
+     WHERE age(xmin) <= 0 AND adbin::text ~ format(':varattno |:funcid %s |:consttype %s ',
+                                                   'nextval'::regproc::oid,
+                                                   'regclass'::regtype::oid)
+    UNION ALL
+    SELECT attrelid, unnest(ARRAY[t.xmin, a.xmin])
+      FROM pg_type t JOIN pg_attribute a ON a.atttypid = t.oid WHERE t.typdefaultbin IS NOT NULL
+    UNION ALL
+    SELECT k.oid, k.xmin
+      FROM pg_constraint k JOIN pg_attribute a ON attrelid = conrelid AND conkey = ARRAY[attnum]
+     WHERE age(k.xmin) <= 0 AND contype = 'c'
+       AND (atthasdef OR attidentity <> '' OR atttypid >= 16384
+            OR EXISTS (SELECT FROM pg_constraint
+                        WHERE conrelid = attrelid AND contype = 'f' AND attnum = ANY (conkey)))
+    UNION ALL
+    TABLE routine
+    UNION ALL
+    SELECT oid, xmin FROM pg_trigger WHERE tgfoid IN (SELECT oid FROM routine)
 )
 SELECT jsonb_build_object(
            'tables', (SELECT coalesce(jsonb_agg(t), '[]')
@@ -48,8 +77,9 @@ SELECT jsonb_build_object(
            'sequences', sequences, 'relations', relations),
        (SELECT md5(string_agg((id, oid, relkind, guards)::text, '' ORDER BY oid)) FROM surveyed),
        (SELECT md5(string_agg(s::text, '' ORDER BY oid)) FROM surveyed s WHERE role = 'reference'),
-       md5(sequences::text), md5(relations::text), (SELECT sum(hashtextextended(text, 0)) FROM fact)
-  FROM (SELECT coalesce(jsonb_object_agg(seqrelid, ARRAY[seqmin, seqmax]), '{}')
+       (SELECT sum(hashtextextended(f::text, 0)) FROM id_fact f WHERE sequences <> '{}'),
+       md5(relations::text), (SELECT sum(hashtextextended(text, 0)) FROM fact)
+  FROM (SELECT coalesce(jsonb_object_agg(seqrelid, true), '{}')
           FROM pg_sequence) AS q(sequences),
        (SELECT coalesce(jsonb_object_agg(oid, true), '{}')
           FROM pg_class WHERE relkind IN ('r', 'p')) AS r(relations)

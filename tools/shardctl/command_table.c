@@ -87,7 +87,7 @@ const struct command command_table[] = {
      "A header line names the columns. The file \"-\" is stdin. If a row is bad, nothing is "
      "loaded."},
     {"ids list", "", 0, 0, NAMES, 0, run_ids_list, "show how many ids each shard has left", NULL},
-    {"ids refill", "[SEQUENCE]...", 0, MANY, NAMES, LOCKING, run_ids_refill,
+    {"ids refill", "[SEQUENCE]...", 0, MANY, NAMES, TAKES(ACCEPT) | LOCKING, run_ids_refill,
      "give more ids to shards that are running out", NULL},
 
     {"route", "KEY...", 1, MANY, TEXTS, KEYS, run_route, "print each key's token and shard",

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "migrations/check/accept.h"
 #include "migrations/journal/idle.h"
 #include "migrations/provision/ids.h"
 #include "tools/shardctl/output/output.h"
@@ -115,10 +116,16 @@ int run_ids_refill(struct invocation *invocation)
     if (!all)
         return EXIT_FAILED;
 
+    struct findings *findings = &invocation->findings;
+    const struct accept_rules rules = {cluster->accept, .severity = SEVERITY_PROBLEM};
+    const char *const *names = ids_choose(cluster, all, invocation->arguments, findings, error);
     struct refill *refills = NULL;
-    bool done = ids_refill_chosen(cluster, all, invocation->arguments, &refills,
-                                  &invocation->findings, error);
+    bool done = names && accept_judge_all(cluster, &rules, findings, error);
 
+    if (done && findings_count(findings, SEVERITY_PROBLEM) == 0)
+        done = (option(invocation, OPTION_DRY_RUN) || !cluster->accept ||
+                accept_store_all(cluster, findings->accepted, error)) &&
+               ids_refill(cluster, all, names, &refills, findings, error);
     show_refills(invocation, refills);
     done = done && require_no_problems(&invocation->findings, "", error);
     return done ? EXIT_DONE : EXIT_FAILED;

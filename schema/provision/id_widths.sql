@@ -1,0 +1,35 @@
+-- What may not work with wider ids, as widths.c lists it. It follows id_uses.sql.
+--
+-- A trial is an expression of shardring_id. It must give another value for each id, and never NULL.
+, stored(sequence, label, age, formula, type, modifier, input) AS (
+    SELECT sequence, CASE how WHEN 'computed' THEN 'the default of ' ELSE 'column ' END || label,
+           least(age, default_age), coalesce(formula, 'shardring_id'), type,
+           CASE WHEN base IN ('varchar'::regtype, 'bpchar'::regtype) THEN modifier END, ''
+      FROM id_column WHERE how = 'computed' OR how = 'plain' AND type NOT IN ('bigint', 'text')
+    UNION ALL
+    SELECT sequence, 'generated column ' || label, age, pg_get_expr(adbin, adrelid),
+           format_type(atttypid, atttypmod),
+           CASE WHEN atttypid IN ('varchar'::regtype, 'bpchar'::regtype) THEN atttypmod END,
+           format('FROM (SELECT shardring_id::%s) AS t(%I)', input_type, input)
+      FROM generating
+),
+use(sequence, label, age, trial) AS (
+    SELECT *, NULL FROM computing
+    UNION ALL
+    -- A cast cuts a string short where an INSERT would fail.
+    SELECT sequence, label, age,
+           format('(SELECT v::%s FROM (SELECT %s %s) AS s(v) %s)', type, formula, input,
+                  'WHERE length(v::text) <= ' || nullif(modifier, -1) - 4)
+      FROM stored
+    UNION ALL
+    SELECT c.sequence, format('constraint %I on %s', k.conname, c.root::regclass), age(k.xmin),
+           format('(SELECT shardring_id FROM (SELECT shardring_id::%s) AS t(%I) '
+                  'WHERE %s IS NOT FALSE)', c.type, c.attname, pg_get_expr(k.conbin, k.conrelid))
+      FROM id_column c JOIN pg_constraint k ON k.conrelid = c.relation AND k.contype = 'c'
+     WHERE c.how <> 'computed' AND k.conkey = ARRAY[c.number]
+)
+SELECT u.sequence::regclass::text AS sequence, u.label, u.trial,
+       bool_or(least(u.age, age(s.xmin)) <= 0) AS is_new
+  FROM use u JOIN pg_sequence s ON s.seqrelid = u.sequence
+ GROUP BY u.sequence, u.label, u.trial
+ ORDER BY 1, 2, 3
