@@ -5,6 +5,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+
+#include "migrations/load/unique.h"
+#include "router/map/token.h"
 
 /* The server names a row either by its place among those that it got, or by some of its values. */
 struct search {
@@ -99,4 +103,77 @@ void error_line_add(struct load *load, uint32_t shard, const PGresult *failure,
         error_context(error, "line %" PRId64, search.line);
     if (!detail && strncmp(rest, ", ", 2) == 0)
         error_detail(error, "In %s", rest + 2); /* the column, and its value */
+}
+
+/* A row of a pair is described as: (email)=(al@x) with id 5 on shard "a". */
+struct pair_search {
+    const struct load *load;
+    const char *pair; /* both rows */
+    int most;         /* of a row's values that the description has */
+    int64_t line;
+};
+
+static bool has_key(const struct pair_search *search, const struct record *row, uint32_t shard)
+{
+    const struct table *table = search->load->table;
+    SCOPED_ARENA arena = {0};
+    const char *before = format(&arena, ") with %s ", table->key);
+    const char *after = format(&arena, " on shard \"%s\"", search->load->map->shards[shard].name);
+    const size_t field = search->load->key_field;
+    shardring_key own, named;
+
+    for (const char *at = search->pair; (at = strstr(at, before));) {
+        const char *end = strstr(at += strlen(before), after);
+        const char *key = format(&arena, "%.*s", end ? (int)(end - at) : 0, at);
+
+        if (end && key_parse(table->kind, key, strlen(key), &named, NULL) &&
+            key_parse(table->kind, record_text(row, field), row->fields[field].length, &own,
+                      NULL) &&
+            own.token == named.token)
+            return true;
+    }
+    return false;
+}
+
+/* Whether the text is a whole value in the list, in any letter case, as after lower(email). */
+static bool is_listed(const char *list, const char *text)
+{
+    const size_t length = strlen(text);
+
+    for (const char *at = list; length > 0 && *at; at++)
+        if (strchr("(,\"", *at) && strncasecmp(at + 1, text, length) == 0 &&
+            strchr("),\"", at[1 + length]))
+            return true;
+    return false;
+}
+
+/* Of the rows with either key, the last with the most of the values: one database refuses that. */
+static bool look_for_pair(void *context, const struct record *row, uint32_t shard,
+                          shardring_error **error)
+{
+    struct pair_search *search = context;
+    int found = 0;
+
+    (void)error;
+    for (size_t field = 0; field < row->count; field++)
+        found +=
+            field != search->load->key_field && is_listed(search->pair, record_text(row, field));
+    if (found >= search->most && has_key(search, row, shard)) {
+        search->most = found;
+        search->line = row->line;
+    }
+    return true;
+}
+
+void error_line_add_duplicate(struct load *load, shardring_error **error)
+{
+    if (!error_has_sqlstate(*error, SQLSTATE_UNIQUE_VIOLATION) || *shardring_error_shard(*error))
+        return;
+
+    const char *pairs = shardring_error_detail(*error);
+    struct pair_search search = {
+        load, .pair = format(load->write.arena, "%.*s", (int)strcspn(pairs, "\n"), pairs)};
+
+    if (scan_rows(load, look_for_pair, &search, NULL) && search.line)
+        error_context(error, "line %" PRId64, search.line);
 }

@@ -5,60 +5,8 @@
 
 #include "migrations/load/staged.h"
 #include "router/map/table_names.h"
-#include "schema/sql.h"
 
 enum { BUFFER_BYTES = 256 * 1024 };
-
-/* The columns of sql_load_columns. */
-enum {
-    COLUMN_NAME,
-    COLUMN_QUOTED,
-    COLUMN_GENERATED,
-    COLUMN_SERIAL,
-    COLUMN_TABLE,
-    COLUMN_NOT_NULL,
-    COLUMN_NEVER_BLANK,
-    COLUMN_CONTENT,
-    COLUMN_NESTED,
-    COLUMN_DECIMALS
-};
-
-static struct load_column column_at(const struct load *load, const PGresult *rows, int row)
-{
-    const char *name = PQgetvalue(rows, row, COLUMN_NAME);
-    const char *quoted = PQgetvalue(rows, row, COLUMN_QUOTED);
-
-    if (result_bool(rows, row, COLUMN_GENERATED))
-        return (struct load_column){name, quoted, .left_out = true};
-    return (struct load_column){
-        name,
-        quoted,
-        .serial = result_bool(rows, row, COLUMN_SERIAL),
-        .not_null = result_bool(rows, row, COLUMN_NOT_NULL),
-        .never_blank = result_bool(rows, row, COLUMN_NEVER_BLANK),
-        .notation = {.content = (enum content)name_index(content_names,
-                                                         PQgetvalue(rows, row, COLUMN_CONTENT)),
-                     .nested = result_bool(rows, row, COLUMN_NESTED),
-                     .decimals = (int)result_integer(rows, row, COLUMN_DECIMALS),
-                     .server_mark = '.',
-                     .file_mark = load->decimal_mark,
-                     .has_date_order = load->date_order != NULL}};
-}
-
-static bool read_columns(struct load *load, shardring_error **error)
-{
-    struct arena *arena = load->write.arena;
-    const PGresult *rows = session_rows(cluster_any(load->write.cluster, error), arena,
-                                        sql_load_columns, PARAMS(load->table->name), error);
-
-    load->column_count = (size_t)PQntuples(rows);
-    load->columns = arena_array(arena, load->column_count + 1, sizeof *load->columns);
-    for (int row = 0; row < PQntuples(rows); row++)
-        load->columns[row] = column_at(load, rows, row);
-    load->columns[load->column_count] = (struct load_column){"", "", .left_out = true};
-    load->bare_name = load->column_count > 0 ? PQgetvalue(rows, 0, COLUMN_TABLE) : "";
-    return rows != NULL;
-}
 
 bool load_prepare(struct load *load, const char *table, shardring_error **error)
 {
@@ -68,7 +16,7 @@ bool load_prepare(struct load *load, const char *table, shardring_error **error)
     if (!(load->table = table_named(load->map, table, error)))
         return false;
     if (load->table->role != TABLE_LOCAL)
-        return read_columns(load, error);
+        return columns_read(load, error) && loaded_ids_prepare(load, error);
     fail(error, SHARDRING_MISUSE, "table %s is local, so each shard has rows of its own",
          load->table->name);
     return error_hint(error, "Load it on the shard that you mean, with psql's \\copy.");
@@ -201,8 +149,12 @@ bool load_sharded(struct load *load, shardring_error **error)
     struct feed feed = {load, .stages = staged_begin(write, error)};
 
     if (!feed.stages || !put_file(&feed, write->count, error) ||
-        !staged_commit(write, feed.stages, error) || !plan(load, CHANGE_LOAD, error))
+        !staged_commit(write, feed.stages, error))
         return false;
+    if (!loaded_ids_avoid(load, error) || !plan(load, CHANGE_LOAD, error)) {
+        staged_discard(write);
+        return false;
+    }
 
     const bool done = staged_load(write, feed.stages, load->table, &load->loaded, error);
     for (uint32_t i = 0; i < write->count; i++) {
@@ -210,6 +162,8 @@ bool load_sharded(struct load *load, shardring_error **error)
         if (!done && write->parts[i].commit.outcome == OUTCOME_FAILED)
             error_line_add(load, i, write->parts[i].result, error);
     }
+    if (!done)
+        error_line_add_duplicate(load, error);
     return done;
 }
 
@@ -232,6 +186,6 @@ static bool copy_reference(void *context, struct session *session, shardring_err
 
 bool load_reference(struct load *load, shardring *router, shardring_error **error)
 {
-    return plan(load, CHANGE_REFERENCE_LOAD, error) &&
+    return loaded_ids_avoid(load, error) && plan(load, CHANGE_REFERENCE_LOAD, error) &&
            write_run_reference(&load->write, router, copy_reference, load, error);
 }

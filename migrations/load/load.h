@@ -8,10 +8,10 @@
 struct load_column {
     const char *name, *quoted; /* "" for a field that has no name in the header */
     bool left_out;             /* it is generated or has no name, so its values are not loaded */
-    bool serial;               /* a sequence fills it */
     bool not_null;
     bool never_blank; /* no value of its type is written as "" */
     struct notation notation;
+    struct loaded_ids *ids; /* for the sequences that fill it, or NULL */
 };
 
 struct load {

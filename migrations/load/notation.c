@@ -5,9 +5,15 @@
 #include <string.h>
 #include <strings.h>
 
+#include "migrations/base/arena.h"
+
 enum { GROUP_DIGITS = 3, YEAR_DIGITS = 4, YYMMDD_DIGITS = 6, MONTH_LETTERS = 3 };
 
-const char *const content_names[] = {"other", "date", "row", "integer", "decimal", "money", NULL};
+/* Stands for a character that is to go, until the whole value is read. UTF-8 has no such byte. */
+static const char dropped = '\xff';
+
+const char *const content_names[] = {"other", "date",  "integer", "decimal", "money",
+                                     "array", "range", "row",     NULL};
 
 static bool is_digit(char character)
 {
@@ -60,20 +66,6 @@ static bool needs_order(const char *text)
     return has_number && !(has_year && has_month);
 }
 
-/* For a row's member, whose type is unknown: whether it starts like 4.3.24 or 04/03/2024. */
-static bool looks_like_date(const char *text)
-{
-    const size_t first = count_digits(text);
-
-    if (first < 1 || first > 2 || !text[first] || !strchr("./-", text[first]))
-        return false;
-
-    const char *rest = text + first + 1;
-    const size_t second = count_digits(rest);
-    return second >= 1 && second <= 2 && rest[second] == text[first] &&
-           count_digits(rest + second + 1) >= 2;
-}
-
 /* Whether the text up to `end` is like 12,345,678. */
 static bool is_grouped(const char *text, const char *end, char separator)
 {
@@ -91,7 +83,8 @@ static bool is_grouped(const char *text, const char *end, char separator)
 static enum reading read_lone_mark(const struct notation *notation, char mark)
 {
     if (notation->content == CONTENT_DECIMAL && mark == '.')
-        return READING_POINT_OR_GROUP;
+        return notation->decimals < GROUP_DIGITS ? READING_ROUNDED_OR_GROUP
+                                                 : READING_POINT_OR_GROUP;
     /* Some currencies are printed so. */
     if (notation->content == CONTENT_MONEY &&
         notation->decimals == (mark == notation->server_mark ? GROUP_DIGITS : 0))
@@ -129,64 +122,94 @@ static enum reading read_number(const struct notation *notation, char *text)
     if (reading >= READING_NEEDS_MARK)
         return reading;
 
-    char *to = start;
-    for (const char *from = start; from < end; from++)
-        if (*from != group)
-            *to++ = (char)(*from == mark ? notation->server_mark : *from);
-    memmove(to, end, strlen(end) + 1);
+    for (char *at = start; at < end; at++)
+        if (is_mark(*at))
+            *at = (char)(*at == group ? dropped : notation->server_mark);
     return reading;
 }
 
-static enum reading read_single(const struct notation *notation, char *text)
+/* The text of one member of an array, a range or a row, without its quotes and backslashes. */
+struct member {
+    char *text;
+    char **places; /* of each of its characters, in the value */
+    size_t length;
+    bool has_quotes;
+};
+
+/* Returns where the member ends: at one of `separators`, or at the end of the value. */
+static char *take_member(char *at, const char *separators, struct member *member)
 {
+    member->length = 0;
+    member->has_quotes = false;
+    for (bool quoted = false; *at && (quoted || !strchr(separators, *at)); at++) {
+        if ((*at == '\\' && at[1]) || (quoted && at[0] == '"' && at[1] == '"')) {
+            at++;
+        } else if (*at == '"') {
+            quoted = !quoted;
+            member->has_quotes = true;
+            continue;
+        }
+        member->places[member->length] = at;
+        member->text[member->length++] = *at;
+    }
+    member->text[member->length] = '\0';
+    return at;
+}
+
+static enum reading read_value(const struct notation *notation, char *text);
+
+/* The server refuses a value that is not well formed, so this need not. */
+static enum reading read_members(const struct notation *notation,
+                                 char *text) /* NOLINT(misc-no-recursion) */
+{
+    const bool is_row = notation->content == CONTENT_ROW;
+    const char *separators = is_row ? ",)" : notation->content == CONTENT_ARRAY ? ",{}" : ",{}[]()";
+    const size_t size = strlen(text) + 1;
+    SCOPED_ARENA arena = {0};
+    struct member member = {arena_array(&arena, size, 1),
+                            .places = (char **)arena_array(&arena, size, sizeof(char *))};
+    enum reading reading = READING_PLAIN;
+
+    text += strcspn(text, notation->content == CONTENT_RANGE ? "{[(" : "{(");
+    for (size_t index = 0; *text && index < notation->member_count; index += is_row) {
+        text = take_member(text + 1, separators, &member);
+
+        enum reading found = read_value(&notation->members[index], member.text);
+        for (size_t i = 0; i < member.length; i++) {
+            if (member.text[i] == ',' && *member.places[i] != ',' && !member.has_quotes)
+                found = READING_NEEDS_QUOTES;
+            *member.places[i] = member.text[i];
+        }
+        reading = found > reading ? found : reading;
+    }
+    return reading;
+}
+
+/* It keeps the length of the text. */
+static enum reading read_value(const struct notation *notation,
+                               char *text) /* NOLINT(misc-no-recursion) */
+{
+    if (notation->content >= CONTENT_ARRAY)
+        return read_members(notation, text);
     if (notation->content >= CONTENT_INTEGER)
         return read_number(notation, text);
-    return (notation->content == CONTENT_DATE ? needs_order(text) : looks_like_date(text))
+    return notation->content == CONTENT_DATE && !notation->has_date_order && needs_order(text)
                ? READING_NEEDS_ORDER
                : READING_PLAIN;
 }
 
-/* The length of the element at `text`. A comma ends it, unless it is all within quotes. */
-static size_t element_length(const char *text, char before)
-{
-    if (before == '"' && text[strspn(text, " ")] != ',') {
-        const size_t whole = strcspn(text, "{}[]()\"\\");
-
-        if (text[whole] == '"' || text[whole] == '\\')
-            return whole;
-    }
-    return strcspn(text, "{}[]()\"\\,");
-}
-
-static enum reading read_nested(const struct notation *notation, char *text)
-{
-    enum reading reading = READING_PLAIN;
-    char *to = text, after = '\0';
-
-    do {
-        const size_t length = element_length(text, after);
-
-        after = text[length];
-        memmove(to, text, length);
-        to[length] = '\0';
-
-        const enum reading element = read_single(notation, to);
-        reading = element > reading ? element : reading;
-        to += strlen(to);
-        *to++ = after;
-        text += length + 1;
-    } while (after);
-    return reading;
-}
-
 enum reading notation_read(const struct notation *notation, char *text, size_t *length)
 {
-    if (notation->content == CONTENT_OTHER ||
-        (notation->content < CONTENT_INTEGER && notation->has_date_order))
+    if (notation->content == CONTENT_OTHER)
         return READING_PLAIN;
 
-    const enum reading reading =
-        notation->nested ? read_nested(notation, text) : read_single(notation, text);
-    *length = strlen(text);
+    const enum reading reading = read_value(notation, text);
+    char *to = text;
+
+    for (const char *from = text; *from; from++)
+        if (*from != dropped)
+            *to++ = *from;
+    *to = '\0';
+    *length = (size_t)(to - text);
     return reading;
 }

@@ -4,22 +4,26 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* What a column holds, at the bottom of its domains, arrays and ranges. */
+/* What a type is, below its domains. */
 enum content {
     CONTENT_OTHER,
     CONTENT_DATE,
-    CONTENT_ROW_WITH_DATE,
     CONTENT_INTEGER,
     CONTENT_DECIMAL,
-    CONTENT_MONEY
+    CONTENT_MONEY,
+    /* These have members. */
+    CONTENT_ARRAY,
+    CONTENT_RANGE, /* or multirange */
+    CONTENT_ROW
 };
 extern const char *const content_names[];
 
 struct notation {
     enum content content;
-    bool nested;      /* a value is an array, a range or a row */
-    int decimals;     /* that the column keeps */
-    char server_mark; /* the decimal mark that the server reads */
+    int decimals;             /* that the type keeps */
+    char server_mark;         /* the decimal mark that the server reads */
+    struct notation *members; /* those of a row, or the one type of all elements */
+    size_t member_count;
 
     /* What the operator has said of the file. */
     char file_mark; /* or 0 */
@@ -29,11 +33,13 @@ struct notation {
 /* Of several in one value, the latest in this list counts. */
 enum reading {
     READING_PLAIN,
-    READING_POINT_OR_GROUP, /* 1.234, which was left as it is */
-    READING_POINT,          /* 12.5, which shows that the file has decimal points */
+    READING_POINT_OR_GROUP,   /* 1.234, which was left as it is */
+    READING_ROUNDED_OR_GROUP, /* the same, where fewer than three decimals are kept */
+    READING_POINT,            /* 12.5, which shows that the file has decimal points */
     /* The rest cannot be loaded. */
     READING_NEEDS_MARK,
-    READING_OTHER_MARK, /* than the file's or the server's */
+    READING_OTHER_MARK,   /* than the file's or the server's */
+    READING_NEEDS_QUOTES, /* a member that the server must get with a decimal comma */
     READING_NEEDS_ORDER
 };
 

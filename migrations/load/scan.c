@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "router/map/token.h"
-#include "schema/sql.h"
 
 enum { QUOTED_BYTES = 60 };
 
@@ -17,16 +16,6 @@ struct scan {
     shardring_error *unclear; /* about the first number that needs that to be shown */
 };
 
-/* `sample` is 7000 as the server prints money. */
-static void learn_currency(struct notation *notation, const char *sample)
-{
-    const char *group = strchr(sample, '7') + 1, *mark = strstr(group, "00");
-
-    mark += strspn(mark, "0");
-    notation->decimals = *mark == '.' || *mark == ',' ? (int)strspn(mark + 1, "0") : 0;
-    notation->server_mark = (char)(notation->decimals ? *mark : *group == '.' ? ',' : '.');
-}
-
 /* Notes what follows from the columns that the header names. */
 static bool prepare_fields(struct load *load, shardring_error **error)
 {
@@ -37,15 +26,8 @@ static bool prepare_fields(struct load *load, shardring_error **error)
             continue;
         name_list_add(&load->loaded, load->write.arena, column->quoted, 0);
         load->needs_value |= column->not_null;
-        if (column->notation.content != CONTENT_MONEY)
-            continue;
-
-        const PGresult *money = session_rows(cluster_any(load->write.cluster, error),
-                                             load->write.arena, sql_load_currency, NULL, error);
-        if (!money)
+        if (!loaded_ids_allow(column, error))
             return false;
-        load->lc_monetary = PQgetvalue(money, 0, 0);
-        learn_currency(&column->notation, PQgetvalue(money, 0, 1));
     }
     return true;
 }
@@ -62,6 +44,10 @@ static bool refuse_value(const struct load *load, const struct record *row, size
              QUOTED_BYTES, value);
         error_hint(error,
                    "Give --date-order dmy or --date-order mdy, or write dates as 2024-03-04.");
+    } else if (reading == READING_NEEDS_QUOTES) {
+        fail(error, SHARDRING_MISUSE, "the server needs a decimal comma in \"%.*s\"", QUOTED_BYTES,
+             value);
+        error_hint(error, "Put double quotes round each amount in it.");
     } else if (notation->file_mark) {
         fail(error, SHARDRING_MISUSE, "\"%.*s\" is not a number as --decimal-%s has them",
              QUOTED_BYTES, value, notation->file_mark == ',' ? "comma" : "point");
@@ -85,16 +71,19 @@ static bool read_values(struct scan *scan, struct record *row, shardring_error *
 
     for (size_t field = 0; field < row->count; field++) {
         const struct load_column *column = load->fields[field];
-        const struct notation *notation = &column->notation;
         char *text = record_text(row, field);
-        const enum reading reading = notation_read(notation, text, &row->fields[field].length);
+        const enum reading reading =
+            notation_read(&column->notation, text, &row->fields[field].length);
 
         row->fields[field].null |= column->never_blank && !text[strspn(text, " ")];
         if (reading >= READING_NEEDS_MARK)
             return refuse_value(load, row, field, reading, error);
+        if (column->ids && !row->fields[field].null)
+            loaded_ids_note(column, text);
         scan->has_point |= reading == READING_POINT;
-        if (reading == READING_POINT_OR_GROUP && !scan->unclear &&
-            (load->header.delimiter != ',' || notation->decimals < 3)) {
+        if (!scan->unclear &&
+            (reading == READING_ROUNDED_OR_GROUP ||
+             (reading == READING_POINT_OR_GROUP && load->header.delimiter != ','))) {
             refuse_value(load, row, field, reading, &scan->unclear);
             error_context(&scan->unclear, "line %" PRId64, row->line);
         }

@@ -4,7 +4,9 @@
 #include <endian.h>
 #include <inttypes.h>
 
+#include "migrations/cluster/each_shard.h"
 #include "migrations/data/attempt.h"
+#include "migrations/load/unique.h"
 #include "schema/sql.h"
 
 /* Only one load is open at a time, so no other rows are there that anyone needs. */
@@ -70,6 +72,11 @@ bool staged_commit(const struct write *write, struct stage *stages, shardring_er
             !session_run(stages[i].session, "COMMIT", NULL, error))
             return false;
     return true;
+}
+
+void staged_discard(const struct write *write)
+{
+    (void)!each_shard_run(write->cluster, SHARDS_CONNECTED_MEMBERS, discard, NULL, NULL);
 }
 
 const char *staged_columns(struct arena *arena, const struct name_list *columns, const char *suffix)
@@ -199,7 +206,8 @@ static bool run(struct write *write, shardring_error **error)
     struct write_part *first = attempt_next(write, NULL);
 
     if (table_name(write) || !first)
-        return copy_staged(write, table_name(write), true, error);
+        return copy_staged(write, table_name(write), true, error) &&
+               (write->decided || write->count == 1 || unique_require(write, error));
     fail(error, SHARDRING_SQL, "the table of the load is no longer registered");
     return attempt_fail(write, first);
 }

@@ -20,6 +20,8 @@ MUST_CHECK bool staged_add(const struct write *write, struct stage *stage, const
                            size_t size, shardring_error **error);
 MUST_CHECK bool staged_commit(const struct write *write, struct stage *stages,
                               shardring_error **error);
+/* For a load that ends before it is opened. */
+void staged_discard(const struct write *write);
 /* Takes the write once it is planned, and loads what was committed. */
 MUST_CHECK bool staged_load(struct write *write, const struct stage *stages,
                             const struct table *table, const struct name_list *columns,

@@ -48,8 +48,8 @@ static const char *person(struct testbed *bed, int id, const char *expression)
 
 static void empty_people(struct testbed *bed)
 {
-    run_sql(on(bed, "a"), "DELETE FROM people");
-    run_sql(on(bed, "b"), "DELETE FROM people");
+    run_sql(on(bed, "a"), "SET shardring.per_shard = on; DELETE FROM people");
+    run_sql(on(bed, "b"), "SET shardring.per_shard = on; DELETE FROM people");
 }
 
 static void files_as_people_save_them_load_alike(struct testbed *bed)
@@ -185,8 +185,8 @@ static void reference_rows_reach_every_shard_or_none(struct testbed *bed)
     assert_contains(shardctl_fails(bed, "load", "colours", saved("name\nblue\na,b\n"))->err,
                     "line 3");
     shardctl_ok(bed, "load", "colours", saved("name\nblue\ngreen\n"));
-    assert_contains(shardctl_ok(bed, "load", "colours", saved("name,code\npink,900\n"))->err,
-                    "\"code\" has a sequence");
+    shardctl_ok(bed, "load", "colours", saved("name,code\npink,900\n"));
+    assert_int_equal(query_integer(on(bed, "a"), "SELECT nextval('colours_code_seq')"), 901);
     assert_int_equal(query_integer(on(bed, "b"), "SELECT count(*) FROM colours"), 4);
     assert_string_equal(query_text(on(bed, "a"), "%s", all), query_text(on(bed, "b"), "%s", all));
 }

@@ -84,12 +84,26 @@ static struct testbed *one_of_each_type(void)
 
     testbed_found(bed, "CREATE DOMAIN birthday AS date; CREATE DOMAIN cost AS numeric(9, 2);"
                        "CREATE TYPE visit AS (who text, day date, n int);"
+                       "CREATE TYPE bill AS (note text, total money, parts cost[], visit visit);"
                        "CREATE TABLE t (id int PRIMARY KEY, name text, day date, at timestamp,"
                        "    born birthday, days birthday[], stay daterange, stays datemultirange,"
                        "    visit visit, price money, prices money[], amount numeric, cost cost,"
-                       "    ratio float8, n int)");
+                       "    ratio float8, n int, bill bill, bills bill[])");
     shardctl_ok(bed, "table", "add", "t", "--key", "id");
     return bed;
+}
+
+static void members_are_read_by_their_own_types(struct testbed *bed)
+{
+    const char *file = saved("id;bill;bills\n"
+                             "40;\"(\"\"1.000,5 on 4.3.24\"\",\"\"7,25\"\",{1.000},)\";"
+                             "\"{\"\"(x,\\\"\"1.234,5\\\"\",,)\"\"}\"\n");
+
+    assert_contains(shardctl_fails(bed, "load", "t", file)->err, "--decimal-comma");
+    shardctl_ok(bed, "load", "t", file, "--decimal-comma");
+    assert_string_equal(
+        query_text(on(bed, "a"), "SELECT (bill).*, bills[1].total FROM t WHERE id = 40"),
+        "1.000,5 on 4.3.24|$7.25|{1000.00}|NULL|$1,234.50");
 }
 
 static void ambiguous_values_need_their_option(void **state)
@@ -109,6 +123,7 @@ static void ambiguous_values_need_their_option(void **state)
         {"stay", "[2024-01-02,04.03.2024)", dmy, "[2024-01-02,2024-03-04)"},
         {"stays", "{[04.03.2024,)}", dmy, "{[2024-03-04,)}"},
         {"visit", "(Al,04.03.2024,5)", dmy, "(Al,2024-03-04,5)"},
+        {"visit", "(Al,04-Mar-24,5)", dmy, "(Al,2024-03-04,5)"},
         {"price", "7,25", comma, "$7.25"},
         {"price", "1.234", comma, "$1,234.00"},
         {"price", "1,234", point, "$1,234.00"},
@@ -141,6 +156,7 @@ static void ambiguous_values_need_their_option(void **state)
     shardctl_ok(bed, "load", "t", file, comma);
     assert_string_equal(query_text(on(bed, "a"), "SELECT prices FROM t WHERE id = 1000"),
                         "{$7.25,$2.00,\"$1,000.50\"}");
+    members_are_read_by_their_own_types(bed);
     assert_contains(shardctl_fails(bed, "load", "t", saved("id,cost\n50,1.234\n"))->err, comma);
     assert_contains(shardctl_fails(bed, "load", "t", saved("id;price\n50;7.25\n"), comma)->err,
                     "\"7.25\" is not a number as");

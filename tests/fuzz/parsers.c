@@ -161,16 +161,16 @@ static bool check_record(void *last_line, struct record *record, shardring_error
     assert(record->line > *(int64_t *)last_line && record->count > 0);
     *(int64_t *)last_line = record->line;
     for (size_t i = 0; i < record->count; i++) {
-        const struct notation notation = {(enum content)(i % (CONTENT_MONEY + 1)),
-                                          record->line & 1,
-                                          2,
-                                          '.',
-                                          record->line & 2 ? ',' : '\0',
-                                          false};
+        /* An array of rows of ranges of some simple type; the line chooses where to start. */
+        struct notation nest[] = {{CONTENT_ARRAY, .members = &nest[1], .member_count = 1},
+                                  {CONTENT_ROW, .members = &nest[2], .member_count = 2},
+                                  {CONTENT_RANGE, .members = &nest[3], .member_count = 1},
+                                  {(enum content)(i % (CONTENT_MONEY + 1)), .decimals = 2,
+                                   .server_mark = '.', .file_mark = record->line & 4 ? ',' : '\0'}};
         size_t length = record->fields[i].length;
 
         assert(strlen(record_text(record, i)) == length);
-        notation_read(&notation, record_text(record, i), &length);
+        notation_read(&nest[record->line % 4], record_text(record, i), &length);
         assert(length <= record->fields[i].length);
     }
     return true;

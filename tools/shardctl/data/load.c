@@ -40,11 +40,6 @@ static void print_notes(const struct load *load)
 
         if (*name && load->fields[field]->left_out)
             print_line(stderr, "note: column \"%s\" is generated, so its field is left out", name);
-        else if (load->fields[field]->serial)
-            print_line(stderr,
-                       "note: column \"%s\" has a sequence, which may give the file's ids again; "
-                       "`shardctl ids list` shows those yet to come",
-                       name);
     }
 }
 
