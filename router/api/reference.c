@@ -310,7 +310,14 @@ static bool run_statement(void *context, PGconn *connection, shardring_error **e
     struct call *call = context;
     const shardring_statement *statement = call->statement;
 
-    if (!settings_apply(connection, statement->settings, error))
+    PGresult *allowed = checked(
+        connection,
+        PQexecParams(connection, REFERENCE_CHECK_TEXT, 1, NULL, &statement->sql, NULL, NULL, 0),
+        error);
+    const bool ready = allowed && settings_apply(connection, statement->settings, error);
+
+    PQclear(allowed);
+    if (!ready)
         return false;
     call->result = checked(connection,
                            PQexecParams(connection, statement->sql, statement->count,

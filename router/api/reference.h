@@ -17,6 +17,9 @@ typedef bool reference_begun(void *context, const char *shard, PGconn *connectio
 MUST_CHECK bool reference_write(shardring *router, reference_begun *begun, reference_work *work,
                                 void *context, shardring_error **error);
 
+/* Work that runs a user's statement must run this first, with that statement as $1. */
+#define REFERENCE_CHECK_TEXT "SELECT shardring.reference_check_text($1)"
+
 /* Takes a shard's reference lock. Its result is the shard's state, with these columns. */
 #define REFERENCE_ENTER "SELECT * FROM shardring.reference_enter()"
 enum { REFERENCE_SERIAL, REFERENCE_SIGNATURE, REFERENCE_REVISION, REFERENCE_FOLLOWERS };

@@ -27,13 +27,6 @@ RETURN pg_stat_get_xact_tuples_inserted(relation) + pg_stat_get_xact_tuples_upda
        + pg_stat_get_xact_tuples_deleted(relation);
 CALL shardring.permit('shardring.tally(oid)', 'CURRENT_USER');
 
--- The same for all sharded tables, at no cost to their guards.
-CREATE OR REPLACE FUNCTION shardring.sharded_tally() RETURNS int8
-LANGUAGE sql
-RETURN (SELECT coalesce(sum(shardring.tally(tgrelid)), 0)
-          FROM pg_trigger WHERE tgname = 'shardring_insert');
-CALL shardring.permit('shardring.sharded_tally()', 'CURRENT_USER');
-
 -- The trigger of reference tables, which fires once the cluster is split. It fires when a statement
 -- has written all its rows, so the table's tally tells one statement from the next.
 CREATE OR REPLACE FUNCTION shardring.guard_reference() RETURNS trigger

@@ -54,11 +54,6 @@ CALL shardring.permit('shardring.reference_enter()', 'PUBLIC');
 CREATE OR REPLACE FUNCTION shardring.reference_capture() RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF NOT current_setting('track_counts')::bool THEN
-        RAISE object_not_in_prerequisite_state
-        USING MESSAGE = 'a reference write needs track_counts, which is off',
-              HINT = 'ALTER SYSTEM RESET track_counts; SELECT pg_reload_conf();';
-    END IF;
     IF NOT EXISTS (SELECT FROM pg_locks
                     WHERE (locktype, classid, objid, objsubid, mode, pid)
                           = ('advisory', 1397902919, 3, 2, 'ExclusiveLock', pg_backend_pid())) THEN
@@ -73,7 +68,9 @@ BEGIN
                                            'It is not the first shard of the cluster.');
     END IF;
     PERFORM shardring.reference_claim();
-    UPDATE shardring.reference SET tally = shardring.sharded_tally();
+    PERFORM shardring.reference_watch();
+    UPDATE shardring.reference
+       SET tally = shardring.catalog_tally(false), schema_stamp = shardring.schema_stamp();
     INSERT INTO shardring.commit_checks VALUES (false);
 END $$;
 CALL shardring.permit('shardring.reference_capture()', 'PUBLIC');
@@ -82,28 +79,26 @@ CALL shardring.permit('shardring.reference_capture()', 'PUBLIC');
 CREATE OR REPLACE FUNCTION shardring.reference_sign() RETURNS bytea
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    body bytea;
+    changes jsonb;
+    body    bytea;
 BEGIN
     IF NOT shardring.reference_is_capturing() THEN
         PERFORM shardring.reference_refuse('sign a reference write',
                                            'This transaction has none that is open.');
     END IF;
-    IF (SELECT tally FROM shardring.reference) <> shardring.sharded_tally() THEN
-        RAISE 'a reference write cannot change the rows of a sharded table'
-        USING ERRCODE = 'SR003',
-              DETAIL = 'The statement, a trigger or a cascade would change them on one shard alone.',
-              HINT = 'Change those rows first, by their keys or with `shardctl sql --all`.';
-    END IF;
+    PERFORM shardring.reference_check_schema();
     UPDATE shardring.reference SET tally = NULL;
-    SELECT convert_to(jsonb_agg(jsonb_set(shardring.reference_collect(root, leaves), '{key_changes}',
-                                          shardring.reference_key_changes(leaves)))::text, 'UTF8')
-      INTO body
+    SELECT jsonb_agg(jsonb_set(shardring.reference_collect(root, leaves), '{key_changes}',
+                               shardring.reference_key_changes(leaves)))
+      INTO changes
       FROM (SELECT coalesce(pg_partition_root(leaf), leaf) AS root, array_agg(leaf) AS leaves
               FROM (SELECT DISTINCT leaf FROM shardring.captured) AS written GROUP BY 1) AS tables;
-    IF body IS NULL THEN
+    PERFORM shardring.reference_check_write(changes);
+    IF changes IS NULL THEN
         RETURN NULL;
     END IF;
     DELETE FROM shardring.captured;
+    body := convert_to(changes::text, 'UTF8');
     body := shardring.reference_signature(body) || body;
     UPDATE shardring.reference SET serial = serial + 1, last_write = body;
     RETURN body;

@@ -16,5 +16,7 @@ CREATE UNLOGGED TABLE shardring.commit_checks (is_probe bool NOT NULL);
 ALTER TABLE shardring.commit_checks REPLICA IDENTITY FULL;
 
 -- From now on `writer` is the last transaction that began a write or applied one, and `tally` is
--- NULL unless that transaction is capturing.
+-- NULL unless that transaction is capturing. It and `schema_stamp` show whether the write has
+-- changed the schema.
+ALTER TABLE shardring.reference ADD schema_stamp text;
 UPDATE shardring.reference SET writer = NULL, tally = NULL;

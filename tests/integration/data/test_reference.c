@@ -28,9 +28,10 @@ static struct testbed *shop(const char *const *more_shards)
     shardctl_ok(bed, "table", "add", "orders", "--key", "customer");
     if (more_shards[0] && more_shards[1])
         shardctl_ok(bed, "add", more_shards[0], testbed_dsn(bed, more_shards[0]), more_shards[1],
-                    testbed_dsn(bed, more_shards[1]));
+                    testbed_dsn(bed, more_shards[1]), "--accept", "cascade");
     else if (more_shards[0])
-        testbed_add(bed, more_shards[0]);
+        shardctl_ok(bed, "add", more_shards[0], testbed_dsn(bed, more_shards[0]), "--accept",
+                    "cascade");
     return bed;
 }
 
@@ -160,6 +161,7 @@ static void awkward_rows_arrive_whole_and_bad_writes_change_nothing(struct testb
              "DELETE FROM plans WHERE id = 20");
     assert_everywhere(bed, LIST("a", "b"), "SELECT id, code FROM plans ORDER BY id",
                       "1|three\n3|one");
+    run_sql(as_operator(a), "ALTER DATABASE %s RESET ALL", a->name);
     shardctl_ok(bed, "verify");
 }
 
@@ -316,7 +318,8 @@ static void no_write_is_missed_while_shards_come_and_go(void **state)
     shardring *stale = testbed_router(bed, testbed_copy_catalog(bed));
 
     write_ok(router, count);
-    struct mover *mover = mover_add(bed, "b", "schema");
+    struct mover *mover =
+        mover_start(bed, LIST("add", "b", testbed_dsn(bed, "b"), "accept", "cascade"), "schema");
     write_ok(router, count);
     mover_run_to(mover, "reference");
 

@@ -51,7 +51,7 @@ static struct trial prepare(const char *schema, const char *refill)
     testbed_found(bed, text_of("%s; %s", schema, refill));
     shardctl_ok(bed, "table", "add", "parent", "--reference");
     shardctl_ok(bed, "table", "add", "child", "--key", "k");
-    testbed_add(bed, "b");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--accept", "cascade,unregistered");
     return (struct trial){bed, testbed_router(bed, NULL), as_operator(single), refill};
 }
 
