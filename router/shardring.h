@@ -126,7 +126,10 @@ PGresult *shardring_run(shardring *router, const shardring_statement *statement,
 bool shardring_batch(shardring *router, const shardring_statement *statements, size_t count,
                      PGresult **results, shardring_error **errors);
 
-/* Reads reference tables, on any shard that answers. The key is ignored. */
+/*
+ * Reads reference tables, on the first shard that answers. The key is ignored. This and the next
+ * call refuse a statement that reads a sharded table, however indirectly.
+ */
 PGresult *shardring_read_reference(shardring *router, const shardring_statement *statement,
                                    shardring_error **error);
 

@@ -1,6 +1,7 @@
 /* One statement in its own transaction, in one round trip. */
 #include "router/route/driver.h"
 #include "router/statement/check.h"
+#include "router/wire/guarded.h"
 
 PGresult *shardring_run(shardring *router, const shardring_statement *statement,
                         shardring_error **error)
@@ -28,7 +29,7 @@ PGresult *shardring_read_reference(shardring *router, const shardring_statement 
         return NULL;
 
     shardring_statement read = *statement;
-    read.flags |= SHARDRING_READ_ONLY;
+    read.flags |= SHARDRING_READ_ONLY | READS_REFERENCE;
 
     struct request request = {
         .router = router, .target = TARGET_ANY, .flags = read.flags, .statement = &read};

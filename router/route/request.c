@@ -102,6 +102,22 @@ static bool choose_another_token(struct request *request)
     return false;
 }
 
+/*
+ * Reference writes commit in the map's order, so a later shard may lack one that a reader has seen.
+ * Other calls, and reads that may lag anyway, spread the load.
+ */
+static size_t first_choice(const struct ring *ring, unsigned flags)
+{
+    size_t first = (size_t)clock_now() % ring->count;
+
+    if (!(flags & READS_REFERENCE) || flags & SHARDRING_REPLICA)
+        return first;
+    for (size_t i = 0; i < ring->count && ring->vnodes[first].shard > 0; i++)
+        if (ring->vnodes[i].shard < ring->vnodes[first].shard)
+            first = i;
+    return first;
+}
+
 static enum request_state start(struct request *request)
 {
     if (request->target == TARGET_KEY && !key_kind_name(request->key.kind)) {
@@ -111,8 +127,7 @@ static enum request_state start(struct request *request)
     }
     if (request->target == TARGET_ANY) {
         request->first_view = view_hold(request->router);
-        request->first_vnode =
-            (size_t)clock_now() % request->first_view->ring.count; /* spreads the load */
+        request->first_vnode = first_choice(&request->first_view->ring, request->flags);
         choose_another_token(request);
     }
     return begin_attempt(request);

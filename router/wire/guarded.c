@@ -60,10 +60,12 @@ static void plan_statement(struct exchange *exchange, struct guarded *plan)
 struct guarded guarded_plan(struct exchange *exchange, const shardring_statement *statement,
                             unsigned flags, bool explicit)
 {
-    struct guarded plan = {.statement = statement};
+    struct guarded plan = {.statement = statement, .reads_reference = flags & READS_REFERENCE};
     const bool plain = statement && statement_kind(statement->sql) == STATEMENT_PLAIN;
 
-    if (plain && settings_are_custom(statement->settings))
+    /* A prepared statement's guard locks tables that it may not read, and a lock counts as a read.
+     */
+    if (plain && !plan.reads_reference && settings_are_custom(statement->settings))
         plan_statement(exchange, &plan);
     if (!plan.prepared)
         plan.slots.guard = reserve(exchange, enter_sql);
@@ -74,7 +76,7 @@ struct guarded guarded_plan(struct exchange *exchange, const shardring_statement
     /* Outside a transaction block, CALL and DO could commit, and go on without the guard's lock. */
     if (!explicit && !flags && statement && !plan.cleans)
         return plan;
-    plan.begin = begin_statement(flags);
+    plan.begin = begin_statement(flags & ~(unsigned)READS_REFERENCE);
     plan.slots.begin = reserve(exchange, plan.begin);
 
     /* Any other statement might be a DEALLOCATE ALL. */
@@ -178,9 +180,13 @@ void guarded_send(struct exchange *exchange, const struct guarded *plan, int64_t
                           (const char *[]){statement->sql, infers_types(statement) ? "t" : "f"});
     if (statement->settings)
         send_settings(exchange, plan);
+    if (plan->reads_reference)
+        send_command(exchange, STEP_SETTINGS, "SELECT shardring.reference_watch()", NULL);
     exchange_send(exchange, STEP_STATEMENT, statement, plan->prepared ? plan->subject : NULL);
     if (plan->rechecks)
         send_command(exchange, STEP_RECHECK, plan->subject->recheck, plan->slots.recheck);
+    if (plan->reads_reference)
+        send_command(exchange, STEP_CHECK, "SELECT shardring.reference_check_read()", NULL);
     if (plan->begin)
         send_commit(exchange, plan);
 }

@@ -9,6 +9,9 @@
 /* Leaves nothing of a caller's in the session. $1 and $2 are the connection's kept and direct. */
 #define CLEAN_SQL "SELECT shardring.clean($1, $2)"
 
+/* A flag beside the public ones: the shard checks that only reference tables were read. */
+enum { READS_REFERENCE = 1 << 16 };
+
 /* The most steps that guarded_plan() adds to an exchange. */
 enum { STEPS_TO_MAKE_ROOM = 14 };
 
@@ -18,7 +21,7 @@ struct guarded {
     const char *begin;                    /* NULL for an implicit transaction */
     struct prepared *subject;             /* the statement's slot, whether or not it is prepared */
     bool prepared;                        /* it runs so, behind the guard that its slot has */
-    bool inspects, rechecks, cleans;
+    bool inspects, rechecks, cleans, reads_reference;
     struct {
         struct prepared *begin, *guard, *settings, *recheck, *commit, *begin_cleaning, *clean;
     } slots;
