@@ -6,6 +6,7 @@
 #include "migrations/data/user_sql.h"
 #include "migrations/meaning/meaning.h"
 #include "router/api/fanout.h"
+#include "router/api/reference.h"
 #include "router/route/router.h"
 #include "tools/shardctl/data/commands.h"
 #include "tools/shardctl/data/sql_text.h"
@@ -94,6 +95,14 @@ static int run_by_key(struct sql_job *job)
                                                                                  : EXIT_FAILED;
 }
 
+static bool write_reference(void *context, struct session *session, shardring_error **error)
+{
+    const struct sql_job *job = context;
+
+    return session_run(session, REFERENCE_CHECK_TEXT, PARAMS(job->sql), error) &&
+           run_statement(context, session, error);
+}
+
 /* A read needs only one shard, and so is tried first. */
 static bool run_on_reference(struct sql_job *job)
 {
@@ -105,7 +114,7 @@ static bool run_on_reference(struct sql_job *job)
 
     bool done = job->result != NULL;
     if (job->purpose == SQL_WRITE || turns_to_write(job))
-        done = loans_write_reference(job->watcher, job->router, run_statement, job, error);
+        done = loans_write_reference(job->watcher, job->router, write_reference, job, error);
     return done && print_result(job);
 }
 
