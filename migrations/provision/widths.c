@@ -115,16 +115,20 @@ static void ask_for_width(struct findings *findings, const struct extent *extent
     struct arena *arena = &findings->arena;
     const struct sequence *top = extent->top;
     const char *any = bounding(arena, top, sequence_end(top));
-    const char *hint =
-        limit < INT64_MAX ? mending(arena, extent, limit)
-        : extent->is_divided
-            ? format(arena,
-                     "Use a new sequence that has a bound. Or, if any width will do, with psql "
-                     "on shard \"%s\" alone: %s",
-                     extent->top_shard, any)
-            : format(arena, "Give the last id that fits, such as: %s or, if any width will do: %s",
-                     bounding(arena, top, EXAMPLE), any);
+    const char *hint;
 
+    if (!extent->is_divided)
+        hint = format(arena, "Give the last id that fits%s: %s or, if %s: %s",
+                      limit < INT64_MAX ? "" : ", such as",
+                      bounding(arena, top, limit < INT64_MAX ? limit : EXAMPLE),
+                      limit < INT64_MAX ? "you make room for any width" : "any width will do", any);
+    else if (limit < INT64_MAX)
+        hint = mending(arena, extent, limit);
+    else
+        hint = format(arena,
+                      "Use a new sequence that has a bound. Or, if any width will do, with psql on "
+                      "shard \"%s\" alone: %s",
+                      extent->top_shard, any);
     findings_put(findings, SEVERITY_PROBLEM,
                  format(arena, "sequence %s needs a %s that says how wide its ids may be",
                         top->name, top->sign > 0 ? "MAXVALUE" : "MINVALUE"),

@@ -67,7 +67,7 @@ routine AS MATERIALIZED (
 -- Their calls of nextval. `target` is the column, if the statement is NEW.column := nextval(...).
 calling AS (
     SELECT sequence::oid, f.oid, f.age, CASE WHEN m[4] = ';' THEN m[1] END AS target,
-           m[2] IS NOT NULL OR m[4] = '%' OR source ~ '\mlpad\M' AS may_cut
+           m[2] IS NOT NULL OR m[4] = '%' OR m[1] IS NULL AND source ~ '\mlpad\M' AS may_cut
       FROM pattern, routine f,
            regexp_matches(source, $$(?:\mnew\.(\w+)\s*:?=\s*|($$ || cut || $$))?nextval\s*\([\s(]*$$
                                   || $$'+([^']+)'+(?:\s|\)|::\w+)*\)\s*([;%])?$$, 'g') AS m,

@@ -13,8 +13,25 @@
            format('FROM (SELECT shardring_id::%s) AS t(%I)', input_type, input)
       FROM generating
 ),
+-- A function cannot be tried without drawing an id, but its plain calls of lpad and to_char can.
+formatting(oid, age, sequence_name, column_name, trial) AS (
+    SELECT oid, age, m[2], m[3], format('%s(shardring_id%s, %s)', m[1],
+                                        CASE m[1] WHEN 'lpad' THEN '::text' END, m[4])
+      FROM routine,
+           regexp_matches(source, $$\m(lpad|to_char)\s*\(\s*$$
+                                  || $$(?:nextval\s*\(\s*'([^']+)'(?:::\w+)?\s*\)|new\.(\w+))$$
+                                  || $$(?:::\w+)?\s*,\s*(\d+|'(?:fm)?[09]+')\s*[,)]$$, 'g') AS m
+),
 use(sequence, label, age, trial) AS (
     SELECT *, NULL FROM computing
+    UNION ALL
+    SELECT sequence::oid, 'function ' || oid::regprocedure, age, trial
+      FROM formatting, jsonb_array_elements_text((TABLE spelling) -> sequence_name) AS sequence
+    UNION ALL
+    SELECT c.sequence, 'function ' || f.oid::regprocedure, least(f.age, age(g.xmin)), f.trial
+      FROM formatting f JOIN pg_trigger g ON g.tgfoid = f.oid
+      JOIN id_column c ON c.relation = g.tgrelid AND lower(c.attname) = f.column_name
+     WHERE c.how = 'plain'
     UNION ALL
     -- A cast cuts a string short where an INSERT would fail.
     SELECT sequence, label, age,

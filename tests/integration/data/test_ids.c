@@ -51,7 +51,7 @@ static const char schema[] =
     "  wide text DEFAULT nextval('wide')::text, short varchar(5) DEFAULT nextval('short'),"
     "  fine serial CHECK (fine > 0), bucket int GENERATED ALWAYS AS (fine % 16) STORED);"
     "CREATE FUNCTION number() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN"
-    "  NEW.called := 'C' || nextval('called') || right(NEW.triggered::text, 4);"
+    "  NEW.called := 'C' || nextval('called') || lpad(NEW.triggered::text, 4, '0');"
     "  NEW.oracle := nextval('oracle'); RETURN NEW; END$$;"
     "CREATE TRIGGER number BEFORE INSERT ON numbers FOR EACH ROW EXECUTE FUNCTION number();"
     "CREATE TABLE people (k int NOT NULL, id int GENERATED ALWAYS AS IDENTITY (CACHE 20) UNIQUE,"
@@ -73,7 +73,7 @@ static void split_waits_for_a_width_that_works(struct testbed *bed)
                {"public.tenfold needs", NULL, "any width"},
                {"public.falling needs a MINVALUE", NULL, " -9999;"},
                {"public.called needs", "function public.number()", "any width"},
-               {"numbers_triggered_seq needs", "function public.number()", NULL},
+               {"numbers_triggered_seq needs", "function public.number()", " 9999;"},
                {"numbers_shown_seq needs", "generated column public.numbers.label", " 999999;"},
                {"too wide", "public.overstated", " 49999;"}, {"CYCLE", "public.ticket", NULL}));
     for (size_t i = 0; i < json_array_size(findings); i++)
@@ -161,6 +161,9 @@ static void schema_change_brings_no_id_twice(struct testbed *bed)
         {"ALTER TABLE people ALTER id RESTART", "that public.people.id has already"},
         {"CREATE SEQUENCE s; ALTER TABLE people ALTER down TYPE int8 USING nextval('s')",
          "the new sequence"},
+        {"CREATE FUNCTION f() RETURNS text LANGUAGE sql AS $$SELECT to_char(nextval('padded'), "
+         "'FM000')$$",
+         "--accept width"},
         {"SELECT setval('people_id_seq', 1)", "out of bounds"},
     };
     const int64_t last = draw(bed, "a", "people_id_seq");
@@ -216,6 +219,16 @@ static void table_made_on_each_shard_gets_ids_of_its_own(struct testbed *bed)
     shardctl_ok(bed, "verify");
 }
 
+static void refill_gives_no_loaded_id(struct testbed *bed)
+{
+    shardctl_ok(bed, "ddl", "ALTER TABLE late ALTER id TYPE int");
+    shardctl_ok(bed, "load", "late", saved("k,id\n1,32768\n2,40000\n"));
+    run_sql(on(bed, "a"), "SELECT setval(seqrelid, seqmax) FROM pg_sequence"
+                          " WHERE seqrelid = 'late_id_seq'::regclass");
+    shardctl_ok(bed, "ids", "refill", "late_id_seq");
+    assert_int_equal(draw(bed, "a", "late_id_seq"), 40001);
+}
+
 static void ids_are_one_databases_or_an_error(void **state)
 {
     (void)state;
@@ -231,6 +244,7 @@ static void ids_are_one_databases_or_an_error(void **state)
     schema_change_brings_no_id_twice(bed);
     sequence_that_is_set_back_is_found_and_mended(bed);
     table_made_on_each_shard_gets_ids_of_its_own(bed);
+    refill_gives_no_loaded_id(bed);
 }
 
 int main(void)
