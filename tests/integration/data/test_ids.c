@@ -164,13 +164,16 @@ static void schema_change_brings_no_id_twice(struct testbed *bed)
         {"CREATE FUNCTION f() RETURNS text LANGUAGE sql AS $$SELECT to_char(nextval('padded'), "
          "'FM000')$$",
          "--accept width"},
-        {"SELECT setval('people_id_seq', 1)", "out of bounds"},
+        {"SELECT setval('people_id_seq', min_value) FROM pg_sequences"
+         " WHERE sequencename = 'people_id_seq'",
+         "has already"},
     };
-    const int64_t last = draw(bed, "a", "people_id_seq");
+    const char *position = "SELECT last_value FROM people_id_seq";
+    const int64_t last = query_integer(on(bed, "a"), "%s", position);
 
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         assert_contains(shardctl_fails(bed, "ddl", cases[i].sql)->err, cases[i].cause);
-    assert_true(draw(bed, "a", "people_id_seq") > last);
+    assert_int_equal(query_integer(on(bed, "a"), "%s", position), last);
 
     shardctl_ok(
         bed, "ddl",
