@@ -44,16 +44,28 @@ static void cut_at_last(char *text, const char *part)
         *last = '\0';
 }
 
-/* The server lists what it was doing, the innermost first. Our own DO block would say nothing. */
+/* Cuts off the last line if it names that code of ours, which only runs the user's SQL. */
+static bool cut_runner(char *context, const char *name)
+{
+    char *last = strrchr(context, '\n');
+
+    if (!last || !strstr(last, name))
+        return false;
+    *last = '\0';
+    return true;
+}
+
+/* The server lists what it was doing, the innermost first. */
 static const char *tell_context(struct arena *arena, const PGresult *result)
 {
     const char *whole = PQresultErrorField(result, PG_DIAG_CONTEXT);
     char *context = format(arena, "\n%s", whole ? whole : "");
 
-    if (strstr(strrchr(context, '\n'), "inline_code_block")) {
-        cut_at_last(context, "\n");
+    bool is_ours = cut_runner(context, "inline_code_block");
+    is_ours |= cut_runner(context, "shardring.run_step(");
+    is_ours |= cut_runner(context, "shardring.describe(");
+    if (is_ours)
         cut_at_last(context, "\nSQL statement \"");
-    }
 
     size_t length = strnlen(context, LONGEST_CONTEXT);
     while ((context[length] & 0xC0) == 0x80) /* in the middle of a character */

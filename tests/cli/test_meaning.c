@@ -321,6 +321,9 @@ static void answer_is_one_databases_or_a_refusal(void **state)
     try_all(&stage, reads, sizeof reads / sizeof *reads, false);
     try_all(&stage, backfills, sizeof backfills / sizeof *backfills, false);
     try_all(&stage, scripts, sizeof scripts / sizeof *scripts, true);
+    assert_string_equal(shardctl_fails(bed, "sql", "--all", "SELECT nope FROM orders")->err,
+                        "shardctl: shard \"a\": column \"nope\" does not exist\n");
+    assert_lacks(shardctl_fails(bed, "ddl", "UPDATE orders SET nope = 1")->err, "Where");
     each_shard_answers_for_itself_on_request(&stage);
 }
 

@@ -43,7 +43,7 @@ RETURN code ~* ($$\m(pg_(?!catalog|sleep|(try_)?advisory|typeof|column_size|size
                 || $$|information_schema|(txid_\w+|has_\w+_privilege|lo_\w+$$
                 || $$|inet_(client|server)_\w+$$
                 || $$|current_database|version|currval|lastval|set(val|seed|_config)|to_reg\w+$$
-                || $$|(obj|col|shobj)_description|(brin|gin)_\w+)"?\s*\()$$);
+                || $$|(obj|col|shobj)_description|(brin|gin)_\w+|owns)"?\s*\()$$);
 CALL shardring.permit('shardring.asks_server(text)', 'PUBLIC');
 
 -- What the code may use, itself or through views and functions, that is not the same on every
