@@ -154,7 +154,7 @@ void judge_touched(struct judge *judge, const json_t *tables)
 
         if (has_role(table, "sharded") || (known && known->rows.is_split) ||
             (read && (has_role(table, "unregistered") || has_role(table, "view"))))
-            judge_doubt(judge, "Write that query or write as a statement of its own.",
+            judge_doubt(judge, "Move the work on rows into an INSERT, UPDATE or DELETE of its own.",
                         "It %s rows of %s, in a way that cannot be checked.",
                         read ? "reads" : "writes", json_get_string(table, "name"));
         else if (has_role(table, "new") && json_is_true(tree_get(table, "written")))

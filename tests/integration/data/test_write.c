@@ -13,7 +13,7 @@ static PGconn *on(struct testbed *bed, const char *shard)
 
 /*
  * No table has a key that would stop doubled rows. A held cursor's query runs within COMMIT, so the
- * trigger makes a write's COMMIT wait for the advisory lock 77.
+ * trigger makes a write's COMMIT wait for the advisory lock 77. Its EXECUTE calls for --per-shard.
  */
 static struct testbed *gated(struct server *server_of_b)
 {
@@ -79,13 +79,13 @@ static void assert_items(struct testbed *bed, int64_t count, int64_t sum)
 
 static void empty_items(struct testbed *bed)
 {
-    run_sql(on(bed, "a"), "DELETE FROM items");
-    run_sql(on(bed, "b"), "DELETE FROM items");
+    run_sql(on(bed, "a"), "SET shardring.per_shard = on; DELETE FROM items");
+    run_sql(on(bed, "b"), "SET shardring.per_shard = on; DELETE FROM items");
 }
 
 #define LOAD LIST("load", "items", "-")
 #define LOAD_TAGS LIST("load", "tags", "-")
-#define BACKFILL LIST("sql", "--all", "UPDATE items SET n = n + 1")
+#define BACKFILL LIST("sql", "--all", "--per-shard", "UPDATE items SET n = n + 1")
 
 static void a_lost_connection_leaves_all_or_none(struct testbed *bed)
 {
@@ -145,9 +145,9 @@ static struct process *away_in_a_backfill(struct testbed *bed)
 
     file_write(no_lease, "[move]\nmax_pause = 0\n");
     run_sql(on(bed, "a"), "BEGIN; LOCK items");
-    struct process *run =
-        shardctl_launch(bed, (struct launch){.arguments = LIST("--config", no_lease, "sql", "--all",
-                                                               "UPDATE items SET n = n + 1")});
+    struct process *run = shardctl_launch(
+        bed, (struct launch){.arguments = LIST("--config", no_lease, "sql", "--all", "--per-shard",
+                                               "UPDATE items SET n = n + 1")});
     await_true(superuser, "SELECT true FROM pg_locks"
                           " WHERE relation = 'items'::regclass AND NOT granted");
     process_signal(run, SIGSTOP);
