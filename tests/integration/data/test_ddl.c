@@ -3,8 +3,6 @@
 
 #include "tests/support/cluster/workload.h"
 
-#define PER_SHARD "SET shardring.per_shard = on; "
-
 static struct testbed *two_shards(struct testbed *bed)
 {
     testbed_found(bed, text_of("%s"
@@ -46,7 +44,7 @@ static void refuse(struct testbed *bed, const char *sql, const char *why)
 
 static void change_that_fails_or_does_harm_changes_no_shard(struct testbed *bed)
 {
-    run_sql(on(bed, "b"), PER_SHARD "UPDATE notes SET body = NULL");
+    run_sql(on(bed, "b"), "UPDATE notes SET body = NULL");
     refuse(bed, "ALTER TABLE notes ALTER body SET NOT NULL", "shard \"b\"");
     refuse(bed,
            "CREATE TABLE late (n int UNIQUE DEFERRABLE INITIALLY DEFERRED);"
@@ -65,8 +63,8 @@ static void change_that_fails_or_does_harm_changes_no_shard(struct testbed *bed)
                     "table add");
     assert_string_equal(count_of(bed, "trace"), "0 0");
 
-    run_sql(on(bed, "a"), PER_SHARD "UPDATE notes SET body = owner");
-    run_sql(on(bed, "b"), PER_SHARD "UPDATE notes SET body = 'x'");
+    run_sql(on(bed, "a"), "UPDATE notes SET body = owner");
+    run_sql(on(bed, "b"), "UPDATE notes SET body = 'x'");
     shardctl_fails(bed, "ddl", "CREATE UNIQUE INDEX CONCURRENTLY trace ON notes_rest (body)");
     assert_string_equal(count_of(bed, "trace"), "0 0");
     shardctl_fails(bed, "ddl", "DROP INDEX CONCURRENTLY trace");

@@ -79,8 +79,8 @@ static void assert_items(struct testbed *bed, int64_t count, int64_t sum)
 
 static void empty_items(struct testbed *bed)
 {
-    run_sql(on(bed, "a"), "SET shardring.per_shard = on; DELETE FROM items");
-    run_sql(on(bed, "b"), "SET shardring.per_shard = on; DELETE FROM items");
+    run_sql(on(bed, "a"), "DELETE FROM items");
+    run_sql(on(bed, "b"), "DELETE FROM items");
 }
 
 #define LOAD LIST("load", "items", "-")
