@@ -58,6 +58,15 @@ struct side {
     int first, last;
 };
 
+/* Who gets a query's rows. An array keeps their order. */
+enum reader { READER_USER, READER_QUERY, READER_ARRAY };
+
+/* Keeps the first reason. */
+static inline void note_chance(const char **noted, const char *chance)
+{
+    *noted = *noted ? *noted : chance;
+}
+
 /* keys.c */
 
 struct rows keys_rows(struct judge *judge, bool is_split, size_t count);
@@ -81,17 +90,32 @@ bool keys_match(const struct scope *scope, const json_t *test, struct rows rows)
 /* Ties the sources that the condition joins by their keys. `node` is a JOINEXPR, or NULL. */
 void keys_join(struct scope *scope, enum join join, struct side left, struct side right,
                const json_t *condition, const json_t *node);
+/* Notes that the side's keys may be NULL from here on. */
+void keys_allow_nulls(struct scope *scope, struct side side);
 /* Whether any of the side's sources is split. All that are must have been tied together. */
 bool keys_are_split(struct scope *scope, struct side side);
+
+/* clauses.c */
+
+/* Split rows that the scope's query looks at together must all be on one shard. */
+void clauses_check_split(struct scope *scope, enum reader reader);
+/* Why its whole rows may not be the same on two shards; or NULL. */
+const char *clauses_chance_of_whole(struct scope *scope, enum reader reader);
+/* Whether rows that tie in that order are equal in all of those target entries. */
+bool clauses_sort_all(const json_t *targets, const json_t *order);
+
+/* nodes.c */
+
+/* Checks a node that is not a subquery, without its operands. */
+void nodes_check(struct scope *scope, const json_t *node);
 
 /* tables.c */
 
 /* The rows of a table, which the statement reads, or else writes. */
 struct rows tables_rows(struct judge *judge, const json_t *table, bool is_written);
 /*
- * Checks a command on the table, and notes what that leaves in a new one. `rows` are those that it
- * inserts or changes, with the keys that it assigns. `conflict` is its ON CONFLICT clause, or NULL.
+ * Checks the scope's write to the table, and notes what that leaves in a new one. `given` are the
+ * rows of its FROM and WHERE.
  */
-void tables_write(struct judge *judge, const json_t *table, enum command command, struct rows rows,
-                  const json_t *conflict);
+void tables_write(struct scope *scope, const json_t *table, struct rows given);
 void tables_fill(struct judge *judge, int64_t oid, struct rows rows);

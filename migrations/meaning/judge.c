@@ -16,86 +16,16 @@ enum {
     FROM_CTE,
     FROM_GROUP = 9
 };
-enum {
-    SUBLINK_ANY = 2,
-    SUBLINK_ARRAY = 6,
-    SET_UNION = 1,
-    CURRENT_CATALOG = 13,
-    CONFLICT_UPDATE = 2
-};
+enum { SUBLINK_ANY = 2, SUBLINK_ARRAY = 6, SET_UNION = 1 };
 enum { MERGE_MATCHED, MERGE_TARGET_ONLY, MERGE_SOURCE_ONLY };
-
-/* The nodes whose value depends only on their operands, and on the functions that they name. */
-static const char *const plain_nodes[] = {"AGGREF",
-                                          "ARRAYCOERCEEXPR",
-                                          "ARRAYEXPR",
-                                          "BOOLEANTEST",
-                                          "BOOLEXPR",
-                                          "CASEEXPR",
-                                          "CASETESTEXPR",
-                                          "CASEWHEN",
-                                          "COALESCEEXPR",
-                                          "COERCETODOMAIN",
-                                          "COERCEVIAIO",
-                                          "COLLATEEXPR",
-                                          "CONST",
-                                          "CONVERTROWTYPEEXPR",
-                                          "DISTINCTEXPR",
-                                          "FIELDSELECT",
-                                          "FIELDSTORE",
-                                          "FUNCEXPR",
-                                          "GROUPINGFUNC",
-                                          "INFERENCEELEM",
-                                          "JSONBEHAVIOR",
-                                          "JSONCONSTRUCTOREXPR",
-                                          "JSONEXPR",
-                                          "JSONFORMAT",
-                                          "JSONISPREDICATE",
-                                          "JSONRETURNING",
-                                          "JSONTABLEPATH",
-                                          "JSONTABLEPATHSCAN",
-                                          "JSONTABLESIBLINGJOIN",
-                                          "JSONVALUEEXPR",
-                                          "MERGEACTION",
-                                          "MERGESUPPORTFUNC",
-                                          "MINMAXEXPR",
-                                          "NAMEDARGEXPR",
-                                          "NULLIFEXPR",
-                                          "NULLTEST",
-                                          "ONCONFLICTEXPR",
-                                          "OPEXPR",
-                                          "PARAM",
-                                          "RANGETBLFUNCTION",
-                                          "RELABELTYPE",
-                                          "ROWCOMPAREEXPR",
-                                          "ROWEXPR",
-                                          "SCALARARRAYOPEXPR",
-                                          "SETTODEFAULT",
-                                          "SORTGROUPCLAUSE",
-                                          "SQLVALUEFUNCTION",
-                                          "SUBSCRIPTINGREF",
-                                          "TABLEFUNC",
-                                          "TARGETENTRY",
-                                          "WINDOWCLAUSE",
-                                          "WINDOWFUNC",
-                                          "XMLEXPR",
-                                          NULL};
 
 /* The fields of a query that hold expressions, apart from its FROM and WHERE. */
 static const char *const expression_fields[] = {"targetList",      "havingQual",   "windowClause",
                                                 "limitOffset",     "limitCount",   "onConflict",
                                                 "mergeActionList", "returningList"};
 
-/* Who gets a query's rows. */
-enum reader { READER_USER, READER_QUERY };
-
 static struct rows judge_query(struct judge *judge, struct scope *outer, const json_t *query,
                                enum reader reader);
-
-static void note_chance(const char **noted, const char *chance)
-{
-    *noted = *noted ? *noted : chance;
-}
 
 static json_t *entry_at(const struct scope *scope, int index)
 {
@@ -104,43 +34,11 @@ static json_t *entry_at(const struct scope *scope, int index)
 
 /* Expressions */
 
-static void judge_column(struct scope *scope, const json_t *var)
-{
-    struct scope *owner = scope;
-
-    if (tree_number(var, "varattno") < 0)
-        judge_doubt(scope->judge, NULL, "It uses a system column, such as ctid or xmin.");
-    for (int up = tree_number(var, "varlevelsup"); owner && up > 0; up--)
-        owner = owner->outer;
-
-    const struct source *source = keys_source(owner, tree_number(var, "varno"));
-    for (; source && source->group != 0 && scope != owner; scope = scope->outer)
-        scope->is_per_row = true;
-}
-
-static void judge_call(struct scope *scope, const json_t *node, const char *field)
-{
-    const json_t *function = keys_function(scope, node, field);
-    const char *name = json_get_string(function, "name"), *kind = json_get_string(function, "kind");
-
-    if (strcmp(kind, "owns") == 0 &&
-        keys_term(scope, json_array_get(tree_get(node, "args"), 0)).key == KEY_YES)
-        return;
-    if (!function)
-        judge_doubt(scope->judge, NULL, "It calls a function that cannot be found.");
-    if (tree_get(function, "uses"))
-        judge_doubt(scope->judge, NULL, "It calls %s, which may use %s.", name,
-                    json_get_string(function, "uses"));
-    if (strcmp(kind, "volatile") == 0 ||
-        (strcmp(kind, "gathers") == 0 && !tree_get(node, "aggorder")))
-        note_chance(&scope->chance, format(scope->judge->arena, "the value of %s", name));
-}
-
 static void judge_sublink(struct scope *scope, const json_t *link)
 {
-    const json_t *query = tree_get(link, "subselect");
-    const struct rows rows = judge_query(scope->judge, scope, query, READER_QUERY);
     const int type = tree_number(link, "subLinkType");
+    const struct rows rows = judge_query(scope->judge, scope, tree_get(link, "subselect"),
+                                         type == SUBLINK_ARRAY ? READER_ARRAY : READER_QUERY);
 
     if (rows.is_split &&
         !(type == SUBLINK_ANY && keys_match(scope, tree_get(link, "testexpr"), rows)))
@@ -148,37 +46,22 @@ static void judge_sublink(struct scope *scope, const json_t *link)
                     "Tie the subquery to the outer row's key, as in WHERE b.key = a.key.",
                     "A subquery needs rows that may be on other shards.");
     note_chance(&scope->input_chance, rows.chance);
-    if (type == SUBLINK_ARRAY && !tree_get(query, "sortClause"))
-        note_chance(&scope->chance, "the order of an array");
 }
 
 static void judge_expression(struct scope *scope, json_t *node)
 {
-    static const char *const call_fields[] = {"funcid", "opfuncid", "aggfnoid", "winfnoid"};
-    const char *kind = json_get_string(node, ""), *field;
+    const char *field;
     json_t *value;
 
     FOR_EACH_NODE(item, node)
     judge_expression(scope, item);
-    if (!json_is_object(node))
-        return;
-    if (tree_is(node, "VAR")) {
-        judge_column(scope, node);
-        return;
-    }
     if (tree_is(node, "SUBLINK")) {
         judge_sublink(scope, node);
         judge_expression(scope, tree_get(node, "testexpr"));
-        return;
+    } else if (json_is_object(node)) {
+        nodes_check(scope, node);
+        json_object_foreach(node, field, value) judge_expression(scope, value);
     }
-    if (name_index(plain_nodes, kind) < 0)
-        judge_doubt(scope->judge, NULL, "It has a part that shardctl does not know: %s.", kind);
-    if (tree_is(node, "SQLVALUEFUNCTION") && tree_number(node, "op") == CURRENT_CATALOG)
-        judge_doubt(scope->judge, NULL, "Each shard has its own CURRENT_CATALOG.");
-    for (size_t i = 0; i < LENGTH(call_fields); i++)
-        if (tree_get(node, call_fields[i]))
-            judge_call(scope, node, call_fields[i]);
-    json_object_foreach(node, field, value) judge_expression(scope, value);
 }
 
 /* FROM */
@@ -431,105 +314,7 @@ static struct rows judge_set_operation(struct scope *scope, const json_t *node)
     return rows;
 }
 
-/* The clauses that look at several split rows at once, which must all be on one shard. */
-static void check_split_clauses(struct scope *scope, enum reader reader)
-{
-    struct judge *judge = scope->judge;
-    const json_t *query = scope->query, *groups = tree_get(query, "groupClause");
-    const json_t *distinct = tree_get(query, "distinctClause");
-
-    /* These give a row even on a shard that has none. */
-    if (tree_get(query, "groupingSets"))
-        judge_doubt(judge, NULL, "It has grouping sets over rows of several keys.");
-    if (!groups && (tree_flag(query, "hasAggs") || tree_get(query, "havingQual")))
-        judge_doubt(judge, "GROUP BY the key.", "It has an aggregate over the rows of all shards.");
-
-    if (keys_are_fixed(scope, tree_get(tree_get(query, "jointree"), "quals")))
-        return;
-    if (groups && !keys_among(scope, groups))
-        judge_doubt(judge, "Add the key to GROUP BY.", "It groups rows of several keys.");
-    if (distinct && !keys_among(scope, distinct))
-        judge_doubt(judge, "Add the key to DISTINCT.",
-                    "Its DISTINCT compares rows of several keys.");
-    FOR_EACH_NODE(window, tree_get(query, "windowClause"))
-    if (!keys_among(scope, tree_get(window, "partitionClause")))
-        judge_doubt(judge, "Add the key to PARTITION BY.",
-                    "It has a window over rows of several keys.");
-    if (tree_get(query, "limitCount") || tree_get(query, "limitOffset"))
-        judge_doubt(judge, NULL, "Its LIMIT or OFFSET counts rows of several keys.");
-    if (tree_get(query, "sortClause") && !tree_flag(query, "hasDistinctOn"))
-        judge_doubt(judge, "Leave out ORDER BY.", "Its ORDER BY sorts rows of several keys.");
-    if (tree_get(query, "sortClause") && reader == READER_USER)
-        judge_doubt(judge, "If only DISTINCT ON needs the order, write SELECT * FROM (...) AS x.",
-                    "Its ORDER BY sorts rows of several keys.");
-}
-
-static bool sorts_by_every_column(const json_t *query)
-{
-    FOR_EACH_NODE(target, tree_get(query, "targetList"))
-    {
-        bool is_sorted = false;
-
-        FOR_EACH_NODE(clause, tree_get(query, "sortClause"))
-        is_sorted |=
-            tree_number(clause, "tleSortGroupRef") == tree_number(target, "ressortgroupref");
-        if (!is_sorted)
-            return false;
-    }
-    return true;
-}
-
-/*
- * Each shard computes whole rows for itself. What chance decides there, one database would decide
- * once, unless it is computed for each split row anyway.
- */
-static const char *chance_of_whole(struct scope *scope)
-{
-    const json_t *query = scope->query;
-
-    if ((tree_get(query, "limitCount") || tree_get(query, "limitOffset") ||
-         tree_flag(query, "hasDistinctOn") || tree_get(query, "windowClause")) &&
-        !sorts_by_every_column(query))
-        note_chance(&scope->chance, "the order of rows that no ORDER BY tells apart");
-    return scope->input_chance || scope->is_per_row ? scope->input_chance : scope->chance;
-}
-
-/* The rows that a write leaves, with those of its target's columns that are keys afterwards. */
-static struct rows written_rows(const struct scope *scope, const struct source *target)
-{
-    const json_t *assignments = tree_get(scope->query, "targetList");
-
-    if (!target || tree_number(scope->query, "commandType") == COMMAND_INSERT)
-        return keys_of_list(scope, assignments);
-
-    const struct rows rows = keys_in_common(scope->judge, target->rows, target->rows);
-    FOR_EACH_NODE(assignment, assignments)
-    if (keys_at(rows, tree_number(assignment, "resno")))
-        rows.keys[tree_number(assignment, "resno") - 1] = KEY_NO;
-    return rows;
-}
-
-/* `given` are the rows of its FROM and WHERE. */
-static void judge_write(struct scope *scope, struct rows given)
-{
-    const json_t *query = scope->query, *conflict = tree_get(query, "onConflict");
-    const enum command command = (enum command)tree_number(query, "commandType");
-    const int index = tree_number(query, "resultRelation");
-    const json_t *table = table_of(scope, entry_at(scope, index));
-    const struct rows unknown = {given.is_split, .chance = given.chance};
-    struct rows rows = written_rows(scope, keys_source(scope, index));
-
-    rows.is_split = given.is_split;
-    rows.chance = given.chance;
-    tables_write(scope->judge, table, command, rows, conflict);
-    if (tree_number(conflict, "action") == CONFLICT_UPDATE)
-        tables_write(scope->judge, table, COMMAND_UPDATE, unknown, NULL);
-    FOR_EACH_NODE(action, tree_get(query, "mergeActionList"))
-    tables_write(scope->judge, table, (enum command)tree_number(action, "commandType"), unknown,
-                 NULL);
-}
-
-/* An INSERT's target is not in its FROM. Its new rows, and EXCLUDED, are on the shard that runs it.
+/* An INSERT's target is not in its FROM. Its new rows and EXCLUDED are on the shard that runs it.
  */
 static void add_insert_target(struct scope *scope, bool is_split)
 {
@@ -566,6 +351,8 @@ static struct rows judge_query(struct judge *judge, struct scope *outer, const j
     }
 
     const bool is_split = sets ? rows.is_split : judge_sources(&scope);
+    if (tree_get(query, "groupingSets"))
+        keys_allow_nulls(&scope, (struct side){1, scope.count});
     judge_group_entry(&scope, is_split);
     if (command == COMMAND_INSERT)
         add_insert_target(&scope, is_split);
@@ -576,15 +363,16 @@ static struct rows judge_query(struct judge *judge, struct scope *outer, const j
         &scope, tree_get(query, command == COMMAND_SELECT ? "targetList" : "returningList"));
     rows.is_split = is_split;
     if (is_split)
-        check_split_clauses(&scope, reader);
+        clauses_check_split(&scope, reader);
     else
-        rows.chance = chance_of_whole(&scope);
+        rows.chance = clauses_chance_of_whole(&scope, reader);
     if (is_split && scope.input_chance)
         judge_doubt(judge, "Work that out first, and write the result into the statement.",
                     "It depends on %s, which each shard would decide for itself.",
                     scope.input_chance);
     if (command != COMMAND_SELECT)
-        judge_write(&scope, rows);
+        tables_write(
+            &scope, table_of(&scope, entry_at(&scope, tree_number(query, "resultRelation"))), rows);
     return rows;
 }
 

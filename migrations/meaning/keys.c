@@ -233,7 +233,7 @@ bool keys_are_split(struct scope *scope, struct side side)
     return group != 0;
 }
 
-static void allow_nulls(struct scope *scope, struct side side)
+void keys_allow_nulls(struct scope *scope, struct side side)
 {
     for (int i = side.first; i <= side.last; i++) {
         struct rows *rows = &scope->sources[i].rows;
@@ -295,8 +295,8 @@ void keys_join(struct scope *scope, enum join join, struct side left, struct sid
                 judge_doubt(scope->judge, join_remedy, "It keeps rows that are on other shards.");
         }
         merge_columns(scope, node);
-        allow_nulls(scope, right);
+        keys_allow_nulls(scope, right);
         if (join != JOIN_LEFT)
-            allow_nulls(scope, left);
+            keys_allow_nulls(scope, left);
     }
 }

@@ -4,6 +4,8 @@
 #include <stdarg.h>
 #include <string.h>
 
+enum { CONFLICT_UPDATE = 2 }; /* PostgreSQL's own number */
+
 /* One that is not listed is empty. */
 struct new_table {
     struct new_table *next;
@@ -113,8 +115,9 @@ static void write_new(struct judge *judge, const json_t *table, enum command com
         tables_fill(judge, json_get_integer(table, "root"), after);
 }
 
-void tables_write(struct judge *judge, const json_t *table, enum command command, struct rows rows,
-                  const json_t *conflict)
+/* `rows` are those that it inserts or changes, with the keys that it assigns. */
+static void check_command(struct judge *judge, const json_t *table, enum command command,
+                          struct rows rows, const json_t *conflict)
 {
     static const char *const events[] = {
         [COMMAND_UPDATE] = "update", [COMMAND_INSERT] = "insert", [COMMAND_DELETE] = "delete"};
@@ -137,6 +140,39 @@ void tables_write(struct judge *judge, const json_t *table, enum command command
         check_conflict(judge, table, conflict);
     if (has_role(table, "new"))
         write_new(judge, table, command, rows);
+}
+
+/* The rows that a write leaves, with those of its target's columns that are keys afterwards. */
+static struct rows written_rows(const struct scope *scope, const struct source *target)
+{
+    const json_t *assignments = tree_get(scope->query, "targetList");
+
+    if (!target || tree_number(scope->query, "commandType") == COMMAND_INSERT)
+        return keys_of_list(scope, assignments);
+
+    const struct rows rows = keys_in_common(scope->judge, target->rows, target->rows);
+    FOR_EACH_NODE(assignment, assignments)
+    if (keys_at(rows, tree_number(assignment, "resno")))
+        rows.keys[tree_number(assignment, "resno") - 1] = KEY_NO;
+    return rows;
+}
+
+void tables_write(struct scope *scope, const json_t *table, struct rows given)
+{
+    const json_t *query = scope->query, *conflict = tree_get(query, "onConflict");
+    const enum command command = (enum command)tree_number(query, "commandType");
+    const int index = tree_number(query, "resultRelation");
+    const struct rows unknown = {given.is_split, .chance = given.chance};
+    struct rows rows = written_rows(scope, keys_source(scope, index));
+
+    rows.is_split = given.is_split;
+    rows.chance = given.chance;
+    check_command(scope->judge, table, command, rows, conflict);
+    if (tree_number(conflict, "action") == CONFLICT_UPDATE)
+        check_command(scope->judge, table, COMMAND_UPDATE, unknown, NULL);
+    FOR_EACH_NODE(action, tree_get(query, "mergeActionList"))
+    check_command(scope->judge, table, (enum command)tree_number(action, "commandType"), unknown,
+                  NULL);
 }
 
 void judge_forget_keys(struct judge *judge)

@@ -79,6 +79,12 @@ static const struct verdict reads[] = {
     {"SELECT k FROM orders WHERE sku = (SELECT sku FROM products ORDER BY cents DESC, sku LIMIT "
      "1)",
      PASSES},
+    {"SELECT k, r, t FROM orders JOIN (SELECT sku, rank() OVER w AS r, sum(cents) OVER w AS t FROM "
+     "products WINDOW w AS (ORDER BY cents)) p USING (sku)",
+     PASSES},
+    {"SELECT k, (SELECT string_agg(sku, '+' ORDER BY cents, sku) FROM products) FROM customers",
+     PASSES},
+    {"SELECT k, ARRAY(SELECT n FROM orders WHERE k = c.k AND n = 2) FROM customers c", PASSES},
     {"SELECT count(*), max(cents) FROM products", PASSES},
     {"WITH RECURSIVE r(i) AS (VALUES (1) UNION SELECT i + 1 FROM r WHERE i < 3) TABLE r", PASSES},
 
@@ -118,6 +124,15 @@ static const struct verdict reads[] = {
     {"SELECT k FROM orders WHERE cents > (SELECT random())", CHANCE},
     {"SELECT k, r FROM orders, random() r", CHANCE},
     {"SELECT k FROM orders WHERE sku = (SELECT sku FROM products LIMIT 1)", CHANCE},
+    {"SELECT FROM orders, (SELECT sku, row_number() OVER () FROM products ORDER BY 1, 2) p",
+     CHANCE},
+    {"SELECT FROM orders, (SELECT sum(cents) OVER (ROWS 1 PRECEDING) FROM products ORDER BY 1) p",
+     CHANCE},
+    {"SELECT (SELECT array_agg(sku ORDER BY cents) FROM products) FROM orders", CHANCE},
+    {"SELECT ARRAY(SELECT sku FROM products ORDER BY cents) FROM orders", CHANCE},
+    {"SELECT FROM customers c WHERE EXISTS (SELECT FROM orders o WHERE o.k = c.k GROUP BY ROLLUP "
+     "(o.k) HAVING o.k IN (SELECT k FROM events WHERE k = 1) IS NULL)",
+     NEEDS},
 };
 
 static const struct verdict backfills[] = {

@@ -1,0 +1,64 @@
+/* The clauses that look at several rows at once: groups, windows, DISTINCT, ORDER BY and LIMIT. */
+#include "migrations/meaning/internal.h"
+
+void clauses_check_split(struct scope *scope, enum reader reader)
+{
+    struct judge *judge = scope->judge;
+    const json_t *query = scope->query, *groups = tree_get(query, "groupClause");
+    const json_t *distinct = tree_get(query, "distinctClause");
+
+    /* These give a row even on a shard that has none. */
+    if (tree_get(query, "groupingSets"))
+        judge_doubt(judge, NULL, "It has grouping sets over rows of several keys.");
+    if (!groups && (tree_flag(query, "hasAggs") || tree_get(query, "havingQual")))
+        judge_doubt(judge, "GROUP BY the key.", "It has an aggregate over the rows of all shards.");
+
+    if (keys_are_fixed(scope, tree_get(tree_get(query, "jointree"), "quals")))
+        return;
+    if (groups && !keys_among(scope, groups))
+        judge_doubt(judge, "Add the key to GROUP BY.", "It groups rows of several keys.");
+    if (distinct && !keys_among(scope, distinct))
+        judge_doubt(judge, "Add the key to DISTINCT.",
+                    "Its DISTINCT compares rows of several keys.");
+    FOR_EACH_NODE(window, tree_get(query, "windowClause"))
+    if (!keys_among(scope, tree_get(window, "partitionClause")))
+        judge_doubt(judge, "Add the key to PARTITION BY.",
+                    "It has a window over rows of several keys.");
+    if (tree_get(query, "limitCount") || tree_get(query, "limitOffset"))
+        judge_doubt(judge, NULL, "Its LIMIT or OFFSET counts rows of several keys.");
+    if (tree_get(query, "sortClause") && !tree_flag(query, "hasDistinctOn"))
+        judge_doubt(judge, "Leave out ORDER BY.", "Its ORDER BY sorts rows of several keys.");
+    if (tree_get(query, "sortClause") && reader == READER_USER)
+        judge_doubt(judge, "If only DISTINCT ON needs the order, write SELECT * FROM (...) AS x.",
+                    "Its ORDER BY sorts rows of several keys.");
+}
+
+bool clauses_sort_all(const json_t *targets, const json_t *order)
+{
+    FOR_EACH_NODE(target, targets)
+    {
+        bool is_sorted = tree_is(tree_get(target, "expr"), "CONST");
+
+        FOR_EACH_NODE(clause, order)
+        is_sorted |=
+            tree_number(clause, "tleSortGroupRef") == tree_number(target, "ressortgroupref");
+        if (!is_sorted)
+            return false;
+    }
+    return true;
+}
+
+/*
+ * Each shard computes whole rows for itself. What chance decides there, one database would decide
+ * once, unless it is computed for each split row anyway.
+ */
+const char *clauses_chance_of_whole(struct scope *scope, enum reader reader)
+{
+    const json_t *query = scope->query;
+
+    if ((tree_get(query, "limitCount") || tree_get(query, "limitOffset") ||
+         tree_flag(query, "hasDistinctOn") || reader == READER_ARRAY) &&
+        !clauses_sort_all(tree_get(query, "targetList"), tree_get(query, "sortClause")))
+        note_chance(&scope->chance, "the order of rows that no ORDER BY tells apart");
+    return scope->input_chance || scope->is_per_row ? scope->input_chance : scope->chance;
+}
