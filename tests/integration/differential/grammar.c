@@ -59,10 +59,9 @@ const char *grammar_schema(unsigned seed)
         seed, KEYS);
 }
 
-#define RULE(name, ...)         \
-    {                           \
-        name, LIST(__VA_ARGS__) \
-    }
+/* clang-format off */
+#define RULE(name, ...) {name, LIST(__VA_ARGS__)}
+/* clang-format on */
 
 static const struct rule {
     const char *name;
@@ -110,8 +109,8 @@ static const struct rule {
          "SELECT b.k, a.n, b.s FROM {rows} a RIGHT JOIN {rows} b ON {on}",
          "SELECT k, a.n, b.s FROM {rows} a {any join} {rows} b USING (k)",
          "SELECT a.k, b.n, d.s FROM {rows} a, {rows} b {join} {table} d ON d.k = b.k WHERE {on}",
-         "SELECT a.k, d.n, b.s FROM {rows} a {join} ({rows} b {join} {table} d ON d.k = b.k) ON "
-         "{on}",
+         "SELECT a.k, d.n, b.s FROM {rows} a {join} ({rows} b {join} {table} d ON d.k = b.k)"
+         " ON {on}",
          "SELECT a.k, b.n, b.s FROM {rows} a {join} {whole} b ON b.k = a.n",
          "SELECT b.k, a.n, a.s FROM {whole} a RIGHT JOIN {rows} b ON a.k = b.k",
          "SELECT a.k, b.n, b.s FROM {rows} a LEFT JOIN LATERAL"
@@ -226,7 +225,7 @@ static const char *const *choices_of(const char *name)
 
 static const char *choose(struct generator *generator, const char *const *choices, bool is_safe)
 {
-    int count = 0;
+    int count = 1;
 
     while (choices[count])
         count++;
