@@ -47,6 +47,13 @@ void tables_fill(struct judge *judge, int64_t oid, struct rows rows)
     judge->known = known;
 }
 
+/* Whether a key stays one in a new table. A partition may number its columns in another way. */
+static bool keeps_keys(const json_t *table)
+{
+    return json_get_integer(table, "root") == json_get_integer(table, "oid") &&
+           !json_is_true(tree_get(table, "loses_keys"));
+}
+
 static void doubt_table(struct judge *judge, const json_t *table)
 {
     const char *name = json_get_string(table, "name");
@@ -72,8 +79,8 @@ struct rows tables_rows(struct judge *judge, const json_t *table, bool is_writte
         const struct new_table *known = find_new(judge, table);
 
         rows = known ? known->rows : (struct rows){0};
-        if (json_get_integer(table, "root") != json_get_integer(table, "oid"))
-            rows.count = 0; /* a partition may number its columns in another way */
+        if (!keeps_keys(table))
+            rows.count = 0;
         if (!rows.is_split && json_is_true(tree_get(table, "draws")))
             rows.chance = format(judge->arena, "a default of %s", json_get_string(table, "name"));
     } else if (!is_written || !judge->in_script ||
@@ -109,7 +116,7 @@ static void write_new(struct judge *judge, const json_t *table, enum command com
         judge_doubt(judge, "Register the table first, with `shardctl table add`.",
                     "It would mix rows of every shard with rows of one shard in the new table %s.",
                     json_get_string(table, "name"));
-    if (json_get_integer(table, "root") != json_get_integer(table, "oid"))
+    if (!keeps_keys(table))
         after.count = 0;
     if (known || is_first)
         tables_fill(judge, json_get_integer(table, "root"), after);

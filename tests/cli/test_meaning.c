@@ -199,6 +199,16 @@ static const struct verdict scripts[] = {
     {"SELECT k INTO t FROM events; ALTER TABLE t ALTER k TYPE int USING k + 1; DELETE FROM orders "
      "WHERE k IN (TABLE t)",
      NEEDS},
+    {"CREATE TABLE t (k int); CREATE FUNCTION next_key() RETURNS trigger LANGUAGE plpgsql"
+     " AS 'BEGIN NEW.k := NEW.k + 1; RETURN NEW; END';"
+     "CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION next_key();"
+     "INSERT INTO t SELECT k FROM events; DROP TRIGGER g ON t;"
+     "DELETE FROM orders WHERE k IN (TABLE t)",
+     NEEDS},
+    {"CREATE COLLATION folded (provider = icu, locale = 'und-u-ks-level2', deterministic = false);"
+     "SELECT login INTO t FROM users; ALTER TABLE t ALTER login TYPE text COLLATE folded;"
+     "CREATE TABLE u AS SELECT DISTINCT login FROM t",
+     "DISTINCT"},
     {"SELECT count(*) INTO t FROM orders", "an aggregate"},
     {"CREATE MATERIALIZED VIEW m AS SELECT DISTINCT sku FROM orders", "DISTINCT"},
     {"CREATE MATERIALIZED VIEW m AS TABLE orders; DELETE FROM orders o USING m WHERE m.k = o.k",

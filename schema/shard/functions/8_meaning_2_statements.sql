@@ -24,6 +24,12 @@ BEGIN
                      FROM pg_policy, LATERAL (VALUES (polqual), (polwithcheck)) AS p(tree)
                     WHERE polrelid = relation AND tree IS NOT NULL
                       AND (row_security_active(relation) OR relrowsecurity AND in_view)),
+               -- A trigger may change a key that is put into it, or a collation make two keys equal.
+               'loses_keys', EXISTS (SELECT FROM pg_trigger WHERE tgtype & 3 = 3 -- BEFORE, for each row
+                                        AND shardring.root_of(tgrelid) = root)
+                          OR EXISTS (SELECT FROM pg_attribute
+                                       JOIN pg_collation c ON c.oid = attcollation
+                                      WHERE attrelid = relation AND NOT collisdeterministic),
                -- Each shard would draw its own values for the same row.
                'draws', EXISTS (SELECT FROM pg_attrdef, shardring.oids_in(adbin::text, 'funcid') f
                                  WHERE adrelid = relation
