@@ -36,7 +36,7 @@ bool install_guards_now(struct session *session, const struct map *map, bool fun
 {
     SCOPED_ARENA arena = {0};
     const PGresult *needed = inspect(session, &arena, map, sql_shard_guards,
-                                     PARAMS(functions_only ? "functions" : "all"), error);
+                                     PARAMS(functions_only ? "functions" : "ddl"), error);
     struct lines script = {.separator = "; "};
 
     for (int i = 0; i < PQntuples(needed); i++)

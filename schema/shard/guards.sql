@@ -1,7 +1,10 @@
 -- The statements that would make the guards match the registered tables, in order, each with the
--- relation that it locks and what is wrong. If $2 is 'functions', only the trigger functions,
--- which a new shard needs before its tables. Unless it is 'all', a partition's trigger on statements
--- is left out: PostgreSQL neither gives it to a new partition, nor takes it from a detached one.
+-- relation that it locks and what is wrong. $2 says which:
+--   functions  only the trigger functions, which a new shard needs before its tables.
+--   required   all, but for two triggers: an unregistered table's, and a partition's on statements,
+--              which PostgreSQL neither gives to a new partition nor takes from a detached one.
+--   all        those two as well.
+--   ddl        all, and guards for the tables that this transaction has made.
 WITH wanted(oid, name, function, key, definition) AS (
     SELECT t.oid, 'shardring_' || lower(e.event), 'note_' || t.id, t.key_number,
            format('AFTER %s ON %s FOR EACH ROW WHEN (%sshardring.guard(%s))', e.event, t.name,
@@ -20,7 +23,8 @@ WITH wanted(oid, name, function, key, definition) AS (
     SELECT p.oid, 'shardring_statement', 'guard_statement', 0,
            format('BEFORE UPDATE OR DELETE OR TRUNCATE ON %s', p.oid::regclass)
       FROM part p JOIN pg_class c ON c.oid = p.oid
-     WHERE p.role = 'sharded' AND c.relkind IN ('r', 'p') AND (p.oid = p.root OR $2 = 'all')
+     WHERE p.role = 'sharded' AND c.relkind IN ('r', 'p')
+       AND (p.oid = p.root OR $2 IN ('all', 'ddl'))
     UNION ALL
     SELECT oid, 'shardring_unrouted', 'guard_statement', 0,
            format('AFTER UPDATE OR DELETE ON %s FOR EACH ROW WHEN (shardring.is_unrouted())', name)
@@ -34,6 +38,22 @@ WITH wanted(oid, name, function, key, definition) AS (
     SELECT oid, 'shardring_truncate', 'guard_reference', 0,
            format('BEFORE TRUNCATE ON %s WHEN (shardring.is_split())', oid::regclass)
       FROM part WHERE role = 'reference'
+    UNION ALL
+    -- The dependency of a table's row type is as old as the table.
+    SELECT c.oid, 'shardring_unregistered', 'guard_unregistered', 0,
+           format('AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW WHEN (shardring.is_keyed())',
+                  c.oid::regclass)
+      FROM pg_class c
+     WHERE shardring.is_split() AND c.oid >= 16384 AND c.relkind = 'r'
+       AND c.relpersistence <> 't' AND c.relnamespace <> 'shardring'::regnamespace
+       AND c.oid NOT IN (SELECT oid FROM part) AND pg_has_role(c.relowner, 'USAGE')
+       AND (c.oid IN (SELECT tgrelid FROM pg_trigger WHERE tgname = 'shardring_unregistered')
+            OR $2 = 'ddl' AND (SELECT bool_and(age(xmin) <= 0) FROM pg_depend
+                                WHERE (classid, objid) = ('pg_type'::regclass, c.reltype)))
+       AND NOT EXISTS (SELECT FROM pg_depend
+                        WHERE (classid, objid, deptype) = (c.tableoid, c.oid, 'e'))
+       AND ('unregistered', shardring.root_of(c.oid)::regclass::text)
+           NOT IN (SELECT kind, object FROM shardring.accepted)
 ),
 function AS (
     SELECT oid, proname::text AS name FROM pg_proc WHERE pronamespace = 'shardring'::regnamespace
@@ -73,7 +93,8 @@ statement(rank, relation, problem, text) AS (
                           string_agg(name, ', ' ORDER BY name)),
            string_agg(format('DROP TRIGGER %I ON %s', name, oid::regclass), '; ' ORDER BY name)
       FROM fitted
-     WHERE tgparentid = 0 AND (name <> 'shardring_statement' OR $2 = 'all')
+     WHERE tgparentid = 0
+       AND (name NOT IN ('shardring_statement', 'shardring_unregistered') OR $2 IN ('all', 'ddl'))
        AND (oid, name, function, key) NOT IN (SELECT oid, name, function, key FROM wanted)
      GROUP BY oid
     UNION ALL

@@ -40,5 +40,6 @@ BEGIN
                    AND NOT pg_has_role(r.oid, current_user, 'MEMBER')
                    AND NOT EXISTS (SELECT FROM pg_class c JOIN pg_trigger g ON g.tgrelid = c.oid
                                     WHERE g.tgname LIKE 'shardring\_%'
+                                      AND g.tgname <> 'shardring_unregistered'
                                       AND pg_has_role(r.oid, c.relowner, 'MEMBER')));
 END $$;
