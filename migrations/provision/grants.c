@@ -144,8 +144,8 @@ bool grants_compare(struct session *model, struct session *other, enum grants_co
     if (listing.count > 0)
         findings_put(
             findings, severity,
-            format(arena, "shards \"%s\" and \"%s\" differ in who may do what", model->shard,
-                   other->shard),
+            format(arena, "shards \"%s\" and \"%s\" differ in who may do what, or in their code",
+                   model->shard, other->shard),
             lines_finish(&listing.texts, arena),
             format(arena, "To make \"%s\" like \"%s\", run there, as the owner or a superuser:\n%s",
                    other->shard, model->shard, lines_finish(&listing.fixes, arena)));

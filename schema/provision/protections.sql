@@ -1,4 +1,4 @@
--- What decides which rows a role can reach, apart from grants, as JSON for
+-- The functions, and what decides which rows a role can reach apart from grants, as JSON for
 -- protection_differences.sql. The operators $1 count as one role, which is named $2 in statements.
 -- $3 lists the roles that matter, and $4 says whether both servers print a query alike.
 -- The schemas $5 are left out.
@@ -92,14 +92,12 @@ fact(object, text, code, make, unmake, is_lending) AS (
       FROM routine WHERE prosecdef
     UNION ALL
     SELECT name, format('%s, as defined there', name),
-           concat_ws('/', prosrc, proconfig, proleakproof,
+           concat_ws('/', md5(regexp_replace(prosrc, '\s+', ' ', 'g')), proconfig, proleakproof,
+                     provolatile, proisstrict, pg_get_function_result(oid),
+                     CASE WHEN $4 THEN pg_get_function_arguments(oid) END,
                      CASE WHEN $4 THEN pg_get_function_sqlbody(oid) END),
            rtrim(pg_get_functiondef(oid), E'\n') || ';', NULL, false
-      FROM routine r
-     WHERE prosecdef OR proleakproof
-        OR EXISTS (SELECT FROM pg_depend
-                    WHERE classid IN ('pg_policy'::regclass, 'pg_rewrite'::regclass)
-                      AND (refclassid, refobjid) = ('pg_proc'::regclass, r.oid))
+      FROM routine
     UNION ALL
     SELECT name, format('role %s has %s', name, attribute), '',
            format('ALTER ROLE %s %s;', name, attribute),

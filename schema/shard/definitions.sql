@@ -48,9 +48,20 @@ WITH line(vital, exact, text) AS (
        AND NOT EXISTS (SELECT FROM pg_constraint WHERE conindid = x.oid AND conrelid = p.oid
                                                    AND contype <> 'f')
     UNION ALL
-    SELECT false, false, format('trigger %I on %s', g.tgname, p.oid::regclass)
-      FROM part p JOIN pg_trigger g ON g.tgrelid = p.oid
-     WHERE NOT g.tgisinternal AND g.tgparentid = 0 AND g.tgname NOT LIKE 'shardring\_%'
+    SELECT false, false, text
+      FROM part p JOIN pg_trigger g ON g.tgrelid = p.oid,
+           LATERAL (SELECT pg_get_triggerdef(g.oid) WHERE g.tgparentid = 0
+                    UNION ALL
+                    SELECT format('trigger %I on %s is %s', g.tgname, p.oid::regclass,
+                                  CASE g.tgenabled WHEN 'D' THEN 'disabled'
+                                       WHEN 'A' THEN 'enabled always'
+                                       ELSE 'enabled for replicas' END)
+                     WHERE g.tgenabled <> 'O') AS fact(text)
+     WHERE NOT $2 AND NOT g.tgisinternal AND g.tgname NOT LIKE 'shardring\_%'
+    UNION ALL
+    SELECT false, true, format('rule %I on %s%s', rulename, p.oid::regclass,
+                               CASE ev_enabled WHEN 'D' THEN ', disabled' END)
+      FROM part p JOIN pg_rewrite ON ev_class = p.oid
     UNION ALL
     SELECT false, true, format('enum %s (%s)', enumtypid::regtype,
                                string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder))
