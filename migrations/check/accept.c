@@ -11,8 +11,8 @@ enum { MOST_SHOWN = 5 };
 
 const char *accept_survey_query(struct arena *arena)
 {
-    return format(arena, "WITH keyless AS (%s) SELECT * FROM (%s) AS differences",
-                  sql_check_keyless_indexes, sql_check_differences);
+    return format(arena, "WITH keyless AS (%s), hidden AS (%s) SELECT * FROM (%s) AS differences",
+                  sql_check_keyless_indexes, sql_check_hidden_queries, sql_check_differences);
 }
 
 struct survey {

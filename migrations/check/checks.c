@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "migrations/check/collations.h"
+#include "migrations/check/extensions.h"
 #include "migrations/provision/clone.h"
 #include "migrations/provision/grants.h"
 #include "migrations/provision/settings.h"
@@ -90,6 +91,7 @@ bool checks_compare(struct session *one, struct session *other, const struct map
            grants_compare(one, other, COMING_NOTHING, severity, findings, error) &&
            views_compare(one, other, map, severity, findings, error) &&
            settings_compare(one, other, SETTINGS_AS_THEY_ARE, &findings->differences, error) &&
+           extensions_compare(one, other, false, &findings->differences, error) &&
            collations_compare(one, other, &findings->differences, error);
 }
 

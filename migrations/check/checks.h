@@ -65,7 +65,7 @@ MUST_CHECK bool checks_run(unsigned places, struct session *session,
 MUST_CHECK bool checks_compare_tables(struct session *one, struct session *other,
                                       const struct map *map, enum severity severity,
                                       struct findings *findings, shardring_error **error);
-/* That, who may do what, materialized views, settings and collations. */
+/* That, code, who may do what, materialized views, settings, extensions and collations. */
 MUST_CHECK bool checks_compare(struct session *one, struct session *other, const struct map *map,
                                enum severity severity, struct findings *findings,
                                shardring_error **error);

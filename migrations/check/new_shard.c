@@ -6,6 +6,7 @@
 #include "migrations/base/map_json.h"
 #include "migrations/base/reason.h"
 #include "migrations/check/collations.h"
+#include "migrations/check/extensions.h"
 #include "migrations/cluster/each_shard.h"
 #include "migrations/provision/clone.h"
 #include "migrations/provision/grants.h"
@@ -299,6 +300,7 @@ bool new_shard_check(struct cluster *cluster, const struct shard *shard, struct 
     return check_needs(cluster, model, session, &match, findings, error) &&
            check_access(model, session, past, !match.has_schema, findings, error) &&
            check_settings(model, session, findings, error) &&
+           extensions_compare(model, session, !match.has_schema, &findings->differences, error) &&
            collations_compare(model, session, &findings->differences, error) &&
            check_ids(cluster, findings, error) &&
            (!match.has_schema ||

@@ -11,10 +11,11 @@ void preflight_explain(struct findings *findings)
 {
     findings_put(
         findings, SEVERITY_NOTE, "what a second shard changes for the application",
-        "Every program must route. One that does not gets errors from its writes, and its SELECT\n"
-        "sees only one shard's rows.\n"
+        "Every program must route. One that does not gets errors from UPDATE, DELETE, TRUNCATE\n"
+        "and an INSERT of another shard's row. What it reads is only one shard's rows.\n"
         "Ids stay unique, but are no longer in order.\n"
-        "Reference tables take writes only through shardctl sql --reference, or the library.",
+        "Reference tables take writes only through shardctl sql --reference, or the library.\n"
+        "The manual lists the rest, under \"Differences from one database\".",
         NULL);
 }
 

@@ -30,6 +30,12 @@ const struct difference_rules difference_kinds[DIFFERENCE_KIND_COUNT] = {
     [DIFFERENCE_CASCADE] = {"cascade", "some foreign keys to reference tables have actions",
                             "The actions would not run: a write that needs one would be refused.",
                             "Make each NO ACTION or RESTRICT.", .is_surveyed = true},
+    [DIFFERENCE_HIDDEN_QUERY] =
+        {"hidden-query", "some triggers, policies or other objects may query sharded tables",
+         "Each would see one shard's rows, and copies in mid-move. That is right only if it keeps "
+         "to the key of its row.",
+         "Accept those that keep to one key. Move the work of the others into the application.",
+         .is_surveyed = true},
     [DIFFERENCE_MATERIALIZED_VIEW] = {"materialized-view",
                                       "some materialized views read sharded tables",
                                       "Each shard's copy would be made from its own rows only.",
@@ -49,6 +55,10 @@ const struct difference_rules difference_kinds[DIFFERENCE_KIND_COUNT] = {
     [DIFFERENCE_SETTINGS] = {"settings", "the shards' settings differ",
                              "One statement could give different answers from shard to shard.",
                              .is_surveyed = false},
+    [DIFFERENCE_EXTENSION] = {"extension", "the shards have different versions of some extensions",
+                              "Their functions could give different answers from shard to shard.",
+                              "Where one is older: ALTER EXTENSION ... UPDATE",
+                              .is_surveyed = false},
     [DIFFERENCE_MISSING] = {"missing", "a shard lacks some objects that another has",
                             "Statements that need them would fail there, or do something else.",
                             "Create them there.", .is_surveyed = false},

@@ -1,6 +1,6 @@
 -- All in this shard's schema that would not work on several shards as it does on one, as a JSON
--- array of struct difference. "keyless" is keyless_indexes.sql.
-WITH RECURSIVE
+-- array of struct difference. "keyless" is keyless_indexes.sql, and "hidden" hidden_queries.sql.
+WITH
 foreign_key AS (
     SELECT k.oid, format('%I on %s', conname, conrelid::regclass) AS name,
            format('(%s) to %s', pair.columns, confrelid::regclass) AS detail,
@@ -18,22 +18,6 @@ foreign_key AS (
      WHERE k.contype = 'f' AND k.conparentid = 0
 ),
 of_extension AS (SELECT classid, objid FROM pg_depend WHERE deptype = 'e'),
--- What may read a sharded table. Nothing says what a function reads, if its body is only text.
-reader(class, oid) AS (
-    SELECT 'pg_class'::regclass::oid, oid FROM part
-     WHERE role = 'sharded' AND EXISTS (SELECT FROM pg_class WHERE relkind = 'm')
-    UNION
-    SELECT tableoid, oid FROM pg_proc
-     WHERE oid >= 16384 AND prosqlbody IS NULL AND provolatile <> 'i'
-       AND pronamespace <> 'shardring'::regnamespace AND (tableoid, oid) NOT IN (TABLE of_extension)
-       AND EXISTS (SELECT FROM pg_class WHERE relkind = 'm')
-    UNION
-    SELECT CASE WHEN w.oid IS NULL THEN d.classid ELSE 'pg_class'::regclass::oid END,
-           coalesce(w.ev_class, d.objid)
-      FROM reader r JOIN pg_depend d ON (d.refclassid, d.refobjid) = (r.class, r.oid)
-      LEFT JOIN pg_rewrite w ON (w.tableoid, w.oid) = (d.classid, d.objid)
-     WHERE w.ev_type = '1' OR d.classid IN ('pg_proc'::regclass, 'pg_operator'::regclass)
-),
 difference(kind, oid, object, detail, is_safe) AS (
     SELECT 'unique', oid, name, definition, is_safe FROM keyless
     UNION ALL
@@ -58,8 +42,9 @@ difference(kind, oid, object, detail, is_safe) AS (
     SELECT 'unregistered', 0, 'no table is sharded', 'no row would move', false
      WHERE NOT EXISTS (SELECT FROM registered WHERE role = 'sharded')
     UNION ALL
-    SELECT 'materialized-view', c.oid, c.oid::regclass::text, '', false
-      FROM reader r JOIN pg_class c ON (c.tableoid, c.oid) = (r.class, r.oid) WHERE relkind = 'm'
+    SELECT kind, oid, object, CASE kind WHEN 'hidden-query' THEN 'may use ' || tables ELSE '' END,
+           false
+      FROM hidden
     UNION ALL
     SELECT 'cycle', c.oid, c.oid::regclass::text, '', false
       FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid

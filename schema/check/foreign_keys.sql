@@ -55,5 +55,5 @@ SELECT 'move',
                    ELSE 'Shard both tables' END, child, name), NULL, NULL
   FROM link
  WHERE wanted AND (child_role, parent_role) IN (('sharded', 'local'), ('local', 'sharded'),
-                                                ('reference', 'sharded'))
+                                                ('reference', 'sharded'), ('reference', 'local'))
  ORDER BY 2

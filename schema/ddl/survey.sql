@@ -13,21 +13,35 @@ WITH surveyed AS (
       FROM part p JOIN pg_class c ON c.oid = p.oid
 ),
 uniqueness AS (SELECT indexrelid, xmin FROM pg_index WHERE indisunique OR indisexclusion),
+call AS (
+    SELECT objid, refobjid FROM pg_depend
+     WHERE refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass) AND refobjid >= 16384
+       AND classid <> 'pg_trigger'::regclass
+),
 -- Only a column that something depends on can make a difference, or one that partitions share.
 fact(text) AS (
     SELECT (oid, relname, relnamespace, relispartition)::text FROM pg_class
-     WHERE oid >= 16384 AND (relkind IN ('r', 'p', 'm') OR oid IN (SELECT indexrelid FROM uniqueness))
+     WHERE oid >= 16384
+       AND (relkind IN ('r', 'p', 'v', 'm') OR oid IN (SELECT indexrelid FROM uniqueness)
+            OR oid IN (SELECT objid FROM call))
     UNION ALL
     SELECT (attrelid, a.xmin, d.oid)::text
       FROM pg_attribute a LEFT JOIN pg_attrdef d ON (adrelid, adnum) = (attrelid, attnum)
      WHERE attrelid >= 16384 AND attnum > 0
        AND ((attrelid, attnum) IN (SELECT refobjid, refobjsubid FROM pg_depend
                                     WHERE classid IN ('pg_class'::regclass, 'pg_constraint'::regclass))
+            OR d.oid IN (SELECT objid FROM call)
             OR attrelid IN (SELECT partrelid FROM pg_partitioned_table))
+    UNION ALL
+    SELECT call::text FROM call
     UNION ALL
     SELECT (oid, xmin)::text
       FROM (TABLE uniqueness
-            UNION ALL SELECT oid, xmin FROM pg_constraint WHERE contype = 'f'
+            UNION ALL SELECT oid, xmin FROM pg_constraint
+                       WHERE contype = 'f' OR oid IN (SELECT objid FROM call)
+            UNION ALL SELECT oid, xmin FROM pg_trigger
+                       WHERE NOT tgisinternal AND tgname NOT LIKE 'shardring\_%'
+            UNION ALL SELECT oid, xmin FROM pg_policy
             UNION ALL SELECT seqrelid, xmin FROM pg_sequence WHERE seqcycle
             UNION ALL SELECT oid, xmin FROM pg_type WHERE typtype = 'd'
             UNION ALL SELECT oid, xmin FROM pg_rewrite

@@ -106,6 +106,89 @@ static void only_indexes_that_could_hold_a_value_twice_are_asked_about(void **st
                         "public.t_pkey   per shard  public.t (id)\n");
 }
 
+#define TRIGGER(name, table, body)                                           \
+    "CREATE FUNCTION " name "() RETURNS trigger LANGUAGE plpgsql AS $$" body \
+    "; RETURN NEW; END$$;"                                                   \
+    "CREATE TRIGGER " name " BEFORE INSERT ON " table " FOR EACH ROW EXECUTE FUNCTION " name "()"
+#define POLICY(name, table, test)                                                       \
+    "ALTER TABLE " table " ENABLE ROW LEVEL SECURITY; CREATE POLICY " name " ON " table \
+    " USING (" test ")"
+
+/* Each object that needs a decision is named ask_*. */
+static const char *const hidden_queries[] = {
+    "CREATE TABLE notes (k int NOT NULL, notes text); CREATE TABLE kinds (id int);"
+    "CREATE TABLE jobs (id int); CREATE TABLE parts (k int NOT NULL) PARTITION BY LIST (k);"
+    "CREATE VIEW shown AS TABLE notes; CREATE VIEW sorts AS SELECT id AS notes FROM kinds;"
+    "CREATE FUNCTION peek(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT max(k) FROM shown';"
+    "CREATE FUNCTION bound(n int) RETURNS int IMMUTABLE RETURN peek(n);"
+    "CREATE FUNCTION kind() RETURNS int LANGUAGE sql AS 'SELECT max(id) FROM public.kinds';"
+    "CREATE PROCEDURE jot(int) LANGUAGE sql AS 'INSERT INTO public.notes VALUES ($1)'",
+    TRIGGER("ask_number", "parts", "BEGIN NEW.k := (SELECT max(k) + 1 FROM parts)"),
+    TRIGGER("ask_copy", "notes", "BEGIN INSERT INTO jobs SELECT k FROM public.notes"),
+    TRIGGER("ask_computed", "kinds", "BEGIN EXECUTE TG_ARGV[0]"),
+    TRIGGER("ask_called", "jobs", "BEGIN PERFORM bound(1)"),
+    TRIGGER("ask_off", "jobs",
+            "BEGIN DELETE FROM notes") "; ALTER TABLE jobs DISABLE TRIGGER ask_off",
+    TRIGGER("tidy", "notes", "DECLARE n notes.k%TYPE; BEGIN NEW.notes := 'notes' || OLD.notes"),
+    TRIGGER("whole", "notes", "BEGIN UPDATE jobs SET id = kind() FROM sorts; NOTIFY jobs"),
+    TRIGGER("audit", "parts", "BEGIN INSERT INTO public.notes VALUES (NEW.k); CALL jot(NEW.k)"),
+    "CREATE TRIGGER ask_when BEFORE UPDATE ON notes FOR EACH ROW WHEN (peek(1) > 0)"
+    "    EXECUTE FUNCTION suppress_redundant_updates_trigger()",
+    POLICY("ask_member", "kinds", "id IN (SELECT k FROM notes)"),
+    POLICY("ask_self", "parts", "k = (SELECT max(k) FROM parts)"),
+    POLICY("tenant", "parts", "k = current_setting('app.tenant')::int"),
+    POLICY("listed", "parts", "k IN (SELECT notes FROM sorts)"),
+    "CREATE RULE ask_rule AS ON DELETE TO notes DO ALSO DELETE FROM parts;"
+    "CREATE RULE logged AS ON UPDATE TO notes DO ALSO INSERT INTO parts VALUES (NEW.k)",
+    "ALTER TABLE parts ADD ask_default int DEFAULT peek(1), ADD usual int DEFAULT kind(),"
+    "    ADD CONSTRAINT ask_check CHECK (k > bound(k)), ADD CHECK (k > kind());"
+    "CREATE INDEX ask_index ON parts (peek(k)); CREATE TABLE part PARTITION OF parts DEFAULT",
+    "CREATE DOMAIN small AS int CONSTRAINT ask_domain CHECK (VALUE < peek(1));"
+    "CREATE DOMAIN ask_next AS int DEFAULT peek(1); CREATE DOMAIN plain AS int CHECK (VALUE > 0)",
+    "CREATE TYPE ask_cast AS (n int); CREATE TYPE ask_equal AS (n int);"
+    "CREATE FUNCTION made(int) RETURNS ask_cast RETURN ROW(peek(1))::ask_cast;"
+    "CREATE CAST (int AS ask_cast) WITH FUNCTION made(int) AS IMPLICIT;"
+    "CREATE FUNCTION same(ask_equal, ask_equal) RETURNS bool RETURN peek(1) > 0;"
+    "CREATE OPERATOR ~~ (LEFTARG = ask_equal, RIGHTARG = ask_equal, FUNCTION = same)",
+    "CREATE EXTENSION tablefunc; CREATE MATERIALIZED VIEW peeked AS SELECT peek(1);"
+    "CREATE MATERIALIZED VIEW crossed AS SELECT * FROM crosstab2('TABLE notes') WITH NO DATA;"
+    "CREATE MATERIALIZED VIEW alike AS SELECT normal_rand(1, 1, 1), notes FROM sorts"};
+
+static void only_objects_that_query_sharded_tables_are_asked_about(void **state)
+{
+    (void)state;
+    struct testbed *bed = testbed_new();
+
+    testbed_found(bed, hidden_queries[0]);
+    shardctl_ok(bed, "table", "add", "notes", "parts", "--key", "k");
+    shardctl_ok(bed, "table", "add", "kinds", "--reference");
+    shardctl_ok(bed, "table", "add", "jobs", "--local");
+    for (size_t i = 1; i < sizeof hidden_queries / sizeof *hidden_queries; i++)
+        run_sql(on(bed, "a"), "%s", hidden_queries[i]);
+    run_sql(as_superuser(testbed_shard(bed, "a")),
+            "CREATE OPERATOR CLASS ask_hash FOR TYPE int USING hash AS FUNCTION 1 peek(int)");
+
+    json_t *findings = findings_of(1, bed, "check");
+    assert_string_equal(
+        objects(findings, "problem", "hidden-query"),
+        "cast (integer AS public.ask_cast) check ask_check on public.parts "
+        "default of public.parts.ask_default domain constraint ask_domain on public.small "
+        "function of access method function 1 (integer, integer) of public.ask_hash USING hash "
+        "index public.ask_index operator public.~~(public.ask_equal,public.ask_equal) "
+        "policy ask_member on public.kinds policy ask_self on public.parts "
+        "rule ask_rule on public.notes trigger ask_called on public.jobs "
+        "trigger ask_computed on public.kinds trigger ask_copy on public.notes "
+        "trigger ask_number on public.parts trigger ask_off on public.jobs "
+        "trigger ask_when on public.notes type public.ask_next ");
+    assert_string_equal(objects(findings, "problem", "materialized-view"), "crossed peeked ");
+
+    run_sql(on(bed, "a"), "ALTER TABLE jobs ADD PRIMARY KEY (id);"
+                          "ALTER TABLE kinds ADD FOREIGN KEY (id) REFERENCES jobs");
+    expect_finding(findings_of(1, bed, "check"), "problem",
+                   (struct cause){"from reference table public.kinds to local", NULL,
+                                  "Make public.jobs a reference table"});
+}
+
 static const char shop[] =
     "CREATE TABLE kinds (id int PRIMARY KEY); CREATE TABLE sorts (id int REFERENCES kinds ON "
     "DELETE CASCADE PRIMARY KEY);"
@@ -228,6 +311,11 @@ static void schema_changes_bring_no_difference_unasked(struct testbed *bed)
         {"ALTER TABLE posts ADD kind int REFERENCES kinds ON DELETE CASCADE", "cascade"},
         {"ALTER TABLE posts ADD author int REFERENCES users", "foreign-key"},
         {"CREATE OR REPLACE VIEW all_kinds AS SELECT k AS id FROM users", "materialized-view"},
+        {"ALTER TABLE posts ALTER title SET DEFAULT total()", "hidden-query"},
+        {"CREATE TRIGGER few BEFORE UPDATE ON posts FOR EACH ROW WHEN (total() > 0) EXECUTE "
+         "FUNCTION suppress_redundant_updates_trigger()",
+         "hidden-query"},
+        {"CREATE POLICY few ON kinds USING (EXISTS (TABLE posts))", "hidden-query"},
         {"CREATE PUBLICATION titles FOR TABLE posts", "publication"},
         {"CREATE MATERIALIZED VIEW titles AS TABLE posts", "materialized-view"}};
     const char *before = remembered(bed, "a");
@@ -245,6 +333,11 @@ static void schema_changes_bring_no_difference_unasked(struct testbed *bed)
                 "ALTER INDEX titles RENAME TO heads; ALTER TABLE posts RENAME title TO head");
     assert_contains(shardctl_ok(bed, "index", "list")->out, "public.posts (head)");
     shardctl_ok(bed, "ddl", "DROP INDEX CONCURRENTLY heads");
+    shardctl_ok(bed, "ddl", "ALTER TABLE posts ADD CONSTRAINT few CHECK (total() > 0)", "--accept",
+                "hidden-query", "--per-shard");
+    shardctl_ok(bed, "ddl", "ALTER TABLE posts RENAME CONSTRAINT few TO many");
+    assert_contains(remembered(bed, "b"), "check many on public.posts");
+    shardctl_ok(bed, "ddl", "ALTER TABLE posts DROP CONSTRAINT many");
     assert_string_equal(remembered(bed, "a"), before);
 }
 
@@ -264,6 +357,27 @@ static void a_resumed_schema_change_still_accepts(struct testbed *bed)
     assert_contains(remembered(bed, "b"), "posts_head_key");
 }
 
+/* A row that one key wrote there would be missed under another. */
+static void a_new_table_takes_no_keyed_write_until_it_is_settled(struct testbed *bed)
+{
+    const char *insert = "INSERT INTO drafts_1 VALUES (1)";
+
+    shardctl_ok(bed, "ddl",
+                "ALTER TABLE log ADD k int; CREATE TABLE drafts (k int) PARTITION BY LIST (k);"
+                "CREATE TABLE drafts_1 PARTITION OF drafts DEFAULT");
+    shardctl_ok(bed, "ddl", "ALTER TABLE drafts ADD body text");
+    assert_contains(shardctl_fails(bed, "sql", "--key", "1", insert)->err,
+                    "table add public.drafts ");
+    shardctl_ok(bed, "sql", "--key", "1", "INSERT INTO log VALUES (2)");
+    run_sql(on(bed, "a"), "%s", insert);
+    assert_lacks(shardctl_run(bed, "verify")->out, "trigger");
+
+    shardctl_ok(bed, "weight", "a", "1", "--accept", "unregistered");
+    shardctl_ok(bed, "sql", "--key", "1", insert);
+    assert_lacks(shardctl_run(bed, "verify")->out, "trigger");
+    shardctl_ok(bed, "ddl", "DROP TABLE drafts");
+}
+
 static void tables_come_and_go_after_the_split(struct testbed *bed)
 {
     shardctl_ok(bed, "ddl",
@@ -273,7 +387,9 @@ static void tables_come_and_go_after_the_split(struct testbed *bed)
     assert_string_equal(
         objects(findings_of(1, bed, "table", "add", "cards", "--key", "k"), "problem", "unique"),
         "cards_code_key ");
+    shardctl_fails(bed, "sql", "--key", "1", "INSERT INTO cards VALUES (1)");
     shardctl_ok(bed, "table", "add", "cards", "--key", "k", "--accept", "unique");
+    shardctl_ok(bed, "sql", "--key", "1", "INSERT INTO cards VALUES (1)");
     assert_contains(shardctl_fails(bed, "ddl", "ALTER TABLE cards ALTER id DROP DEFAULT")->err,
                     "cards_id_key");
     assert_contains(shardctl_fails(bed, "ddl", "ALTER SEQUENCE cards_id_seq CYCLE")->err,
@@ -314,6 +430,7 @@ static void differences_are_refused_until_they_are_accepted(void **state)
     what_is_accepted_reaches_a_new_shard(bed);
     schema_changes_bring_no_difference_unasked(bed);
     a_resumed_schema_change_still_accepts(bed);
+    a_new_table_takes_no_keyed_write_until_it_is_settled(bed);
     tables_come_and_go_after_the_split(bed);
     a_cluster_that_has_accepted_nothing_can_shrink_to_one(bed);
 }
@@ -340,6 +457,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(only_indexes_that_could_hold_a_value_twice_are_asked_about),
+        TEST(only_objects_that_query_sharded_tables_are_asked_about),
         TEST(differences_are_refused_until_they_are_accepted),
         TEST(routers_behind_a_pooler_are_no_false_alarm),
     };

@@ -17,7 +17,12 @@ static const char schema[] =
     "CREATE MATERIALIZED VIEW names AS SELECT concat(name, '!') FROM products;"
     "CREATE MATERIALIZED VIEW stamped AS SELECT now(), name FROM products;"
     "CREATE MATERIALIZED VIEW shuffled AS SELECT random(), * FROM names;"
-
+    "CREATE EXTENSION ltree; CREATE FUNCTION fee(n int = 1) RETURNS int RETURN n + 1;"
+    "CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';"
+    "CREATE TRIGGER stamp BEFORE UPDATE OF t ON wide FOR EACH ROW"
+    "    WHEN (NEW.c IS DISTINCT FROM OLD.c OR NEW.t::varchar IN ('a', 'b'))"
+    "    EXECUTE FUNCTION stamp('x');"
+    "CREATE TRIGGER stamp BEFORE UPDATE ON users FOR EACH ROW EXECUTE FUNCTION stamp();"
     "INSERT INTO products VALUES (2, 'coffee')";
 
 static PGconn *on(struct testbed *bed, const char *shard)
@@ -106,6 +111,30 @@ static void duplicate_is_found_among_collisions_unless_accepted(struct testbed *
     shardctl_ok(bed, "verify");
 }
 
+static void code_is_compared(struct testbed *bed)
+{
+    static const char change[] =
+        "CREATE OR REPLACE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql"
+        "    AS 'BEGIN RETURN OLD; END';"
+        "CREATE OR REPLACE TRIGGER stamp AFTER UPDATE ON users EXECUTE FUNCTION stamp();"
+        "ALTER TABLE wide_2 DISABLE TRIGGER stamp;"
+        "CREATE RULE keep AS ON DELETE TO users DO ALSO NOTIFY gone";
+
+    run_sql(on(bed, "a"), "%s; CREATE EXTENSION hstore VERSION '1.4'", change);
+    run_sql(on(bed, "b"), "CREATE EXTENSION hstore");
+
+    json_t *findings = findings_of(1, bed, "verify");
+    expect_problems(findings, CAUSES({"schemas of shards", "stamp AFTER UPDATE", NULL},
+                                     {"in their code", "public.stamp()", "RETURN OLD"},
+                                     {"extensions", "hstore: 1.4, or", "--accept extension"}));
+    expect_finding(findings, "problem", (struct cause){"schemas", "wide_2 is disabled", NULL});
+    expect_finding(findings, "problem", (struct cause){"schemas", "rule keep", NULL});
+    assert_contains(shardctl_fails(bed, "add", "c", testbed_dsn(bed, "c"))->err, "extension");
+
+    run_sql(on(bed, "a"), "ALTER EXTENSION hstore UPDATE");
+    run_sql(on(bed, "b"), "%s", change);
+}
+
 static void materialized_views_and_policies_are_compared(struct testbed *bed)
 {
     on_both(bed, "CREATE MATERIALIZED VIEW few AS SELECT k FROM users WHERE k < 5;"
@@ -144,6 +173,7 @@ static void verify_proves_that_shards_answer_as_one_database(void **state)
     assert_int_equal(query_integer(on(bed, "a"), "SELECT count(*) FROM names"), 2);
     duplicates_are_found_as_each_index_would_find_them(bed);
     duplicate_is_found_among_collisions_unless_accepted(bed);
+    code_is_compared(bed);
     materialized_views_and_policies_are_compared(bed);
 }
 
