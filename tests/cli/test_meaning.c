@@ -332,8 +332,9 @@ static void answer_is_one_databases_or_a_refusal(void **state)
 
     run_sql(stage.plain, "%s", schema);
     testbed_found(bed, text_of("%s; CREATE SEQUENCE s", schema));
-    shardctl_ok(bed, "table", "add", "customers", "orders", "events", "--key", "k");
-    shardctl_ok(bed, "table", "add", "users", "--key", "login");
+    shardctl_ok(bed, "table", "add", "customers", "orders", "events", "--key", "k", "--accept",
+                "hidden-query");
+    shardctl_ok(bed, "table", "add", "users", "--key", "login", "--accept", "hidden-query");
     shardctl_ok(bed, "table", "add", "products", "--reference");
     shardctl_ok(bed, "table", "add", "versions", "--local");
     assert_string_equal(

@@ -233,7 +233,8 @@ static void calls_keep_to_reference_tables(void **state)
     ordinary_calls_pass(router, 10);
     assert_string_equal(answer(shardring_read_reference, router, "SELECT count(*) FROM log"), "57");
 
-    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--accept", "cascade,materialized-view");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--accept",
+                "cascade,hidden-query,materialized-view");
     database_define(a, "CREATE TABLE notes (n int)");
     run_sql(as_operator(testbed_shard(bed, "b")),
             "DELETE FROM log"); /* its copy would stop deletes */

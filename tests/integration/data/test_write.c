@@ -29,8 +29,8 @@ static struct testbed *gated(struct server *server_of_b)
                   "    END IF; RETURN NULL; END $$;"
                   "CREATE TRIGGER gate AFTER INSERT OR UPDATE ON items EXECUTE FUNCTION gate();"
                   "CREATE TRIGGER gate AFTER INSERT ON tags EXECUTE FUNCTION gate()");
-    shardctl_ok(bed, "table", "add", "items", "--key", "id");
-    shardctl_ok(bed, "table", "add", "tags", "--reference");
+    shardctl_ok(bed, "table", "add", "items", "--key", "id", "--accept", "hidden-query");
+    shardctl_ok(bed, "table", "add", "tags", "--reference", "--accept", "hidden-query");
     if (server_of_b)
         testbed_use(bed, "b", database_new(server_of_b));
     testbed_add(bed, "b");

@@ -249,7 +249,8 @@ static void each_query_fares_the_same_before_during_and_after_a_move(void **stat
     testbed_found(bed, tables);
     define_all(testbed_shard(bed, "a"));
     shardctl_ok(bed, "table", "add", "products", "archive.orders", "--reference");
-    shardctl_ok(bed, "table", "add", "customers", "orders", "secrets", "notes", "--key", "k");
+    shardctl_ok(bed, "table", "add", "customers", "orders", "secrets", "notes", "--key", "k",
+                "--accept", "hidden-query");
     shardctl_ok(bed, "table", "add", "\"Log %s\"", "--key", "The key");
 
     shardring *router = testbed_router(bed, NULL);

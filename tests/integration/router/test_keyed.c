@@ -28,7 +28,8 @@ static struct testbed *found(void)
     struct testbed *bed = testbed_new();
 
     testbed_found(bed, schema);
-    shardctl_ok(bed, "table", "add", "accounts", "events", "gifts", "--key", "k");
+    shardctl_ok(bed, "table", "add", "accounts", "events", "gifts", "--key", "k", "--accept",
+                "hidden-query");
     shardctl_ok(bed, "table", "add", "names", "--key", "name");
     return bed;
 }
