@@ -39,7 +39,12 @@ static const char *stamp_sql(struct arena *arena, const char *stamp)
     return format(arena, "CALL shardring.define('functions_fingerprint', text '%s');", stamp);
 }
 
-static const char *stamped_script(struct arena *arena, int from, const char *stamp)
+static const char *finishing_script(struct arena *arena)
+{
+    return format(arena, "%s%s", sql_shard_retire, stamp_sql(arena, fingerprint(arena)));
+}
+
+static const char *script_ending_in(struct arena *arena, int from, const char *ending)
 {
     struct lines script = {0};
 
@@ -50,13 +55,13 @@ static const char *stamped_script(struct arena *arena, int from, const char *sta
         lines_add(&script, "%s", functions[i].text);
     lines_add(&script, "CALL shardring.define('schema_format', %d);", formats_newest());
     lines_add(&script, "CALL shardring.define('functions_release', " RELEASE ");");
-    lines_add(&script, "%s", stamp_sql(arena, stamp));
+    lines_add(&script, "%s", ending);
     return lines_finish(&script, arena);
 }
 
 const char *formats_script(struct arena *arena, int from)
 {
-    return stamped_script(arena, from, fingerprint(arena));
+    return script_ending_in(arena, from, finishing_script(arena));
 }
 
 static bool read_record(struct session *session, struct installed *installed,
@@ -155,12 +160,12 @@ bool formats_run_upgrade(struct session *session, int from, struct blocker_sink 
                          shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
-    return send_script(session, stamped_script(&arena, from, ""), error) &&
+    return send_script(session, script_ending_in(&arena, from, stamp_sql(&arena, "")), error) &&
            wait_and_run_ddl(session, sql_shard_run, "shardring.*", sink, error);
 }
 
 bool formats_finish_upgrade(struct session *session, shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
-    return session_run(session, stamp_sql(&arena, fingerprint(&arena)), NULL, error);
+    return session_run(session, finishing_script(&arena), NULL, error);
 }

@@ -38,7 +38,8 @@ MUST_CHECK bool formats_read_for_upgrade(struct session *session, struct install
 MUST_CHECK bool formats_install(struct session *session, shardring_error **error);
 /*
  * Upgrades from that format, in a transaction of its own that gives way to the application. The
- * shard counts as older until formats_finish_upgrade, which follows once it has its guards.
+ * shard counts as older until formats_finish_upgrade, which follows once it has its guards, and
+ * drops the functions that the transactions before those guards could still call.
  */
 MUST_CHECK bool formats_run_upgrade(struct session *session, int from, struct blocker_sink sink,
                                     shardring_error **error);

@@ -125,11 +125,6 @@ BEGIN
 END $$;
 CALL shardring.permit('shardring.confine(text, oid[], int8multirange, bool)', 'PUBLIC');
 
--- The first release's filter.
-DROP FUNCTION IF EXISTS shardring.confine(text, oid[], int8multirange),
-    shardring.shadow(text, text, int8multirange), shardring.probe(text, oid[]),
-    shardring.leaks(text, oid[]), shardring.calls_owns(text);
-
 -- Starts this shard's part of a fan-out, for a caller whose ring has that epoch and gives it those
 -- tokens. Returns the SQL to run in place of `query`, whose parameters have those types.
 CREATE OR REPLACE FUNCTION shardring.fanout(tokens int8multirange, epoch int8, query text,

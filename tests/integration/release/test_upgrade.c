@@ -26,6 +26,8 @@ static void released_application_keeps_writing_through_upgrade_resume_and_add(vo
                "SELECT count(*) = 1 FROM pg_proc WHERE proname = 'guard_statement'");
     run_sql(writer, "%s; COMMIT", pay);
     process_await(upgrade, "waiting");
+    /* A fan-out that began under the old functions goes on with this call. */
+    run_sql(routed, "SELECT shardring.confine('SELECT * FROM orders', '{}', '{[0,9)}')");
     run_sql(routed, "DELETE FROM orders WHERE false; COMMIT");
     assert_string_equal(states_of(process_json(process_expect(upgrade, 0))),
                         "upgraded upgraded upgraded");
@@ -95,6 +97,7 @@ static void each_shardctl_changes_only_a_cluster_of_its_own_format(void **state)
     try_every_change(bed, true, "");
 
     /* Nor with a change open, and a catalog that is still of format 1. */
+    shardctl_ok(bed, "table", "add", "notes", "--local");
     shardctl_ok(bed, "weight", "b", "3", "--keep-source");
     const char *before = testbed_state(bed);
     process_expect(released_start(&other_host, "resume"), 1);
