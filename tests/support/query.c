@@ -1,7 +1,6 @@
 /* Runs SQL, and fails the test with the statement and the server's answer if it goes wrong. */
 #include "tests/support/query.h"
 
-#include <libpq-events.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,31 +10,8 @@ static void clear_result(void *result)
     PQclear(result);
 }
 
-static int ignore_event(PGEventId event, void *information, void *context)
-{
-    (void)event, (void)information, (void)context;
-    return true;
-}
-
-/*
- * The sessions of connect_to() write on shards directly. One with another application_name, such
- * as a loan, keeps the default. libpq takes an event procedure only once, which tells a new
- * session.
- */
-static void work_per_shard(PGconn *connection)
-{
-    const char *application = PQparameterStatus(connection, "application_name");
-
-    if (application && strcmp(application, "shardring test") == 0 &&
-        PQtransactionStatus(connection) == PQTRANS_IDLE &&
-        PQregisterEventProc(connection, ignore_event, "per_shard", NULL))
-        PQclear(PQexec(connection, "SET shardring.per_shard = on"));
-}
-
 static PGresult *attempt(PGconn *connection, const char *sql)
 {
-    work_per_shard(connection);
-
     PGresult *result = PQexec(connection, sql);
 
     if (!result)

@@ -372,11 +372,12 @@ static void ignore_notice(void *context, const char *message)
     (void)context, (void)message;
 }
 
-/* The timeouts turn a test that would hang into one that fails. */
+/* The timeouts turn a test that would hang into one that fails. Tests write on shards directly. */
 static PGconn *log_in(const char *dsn)
 {
     const char *const *names = LIST("application_name", "connect_timeout", "options", "dbname");
-    const char *const *values = LIST("shardring test", "60", "-c statement_timeout=120s", dsn);
+    const char *const *values =
+        LIST("shardring test", "60", "-c statement_timeout=120s -c shardring.per_shard=on", dsn);
     PGconn *connection = PQconnectdbParams(names, values, true);
 
     if (PQstatus(connection) != CONNECTION_OK)
