@@ -50,7 +50,9 @@ static void table_that_missed_the_split_is_registered_by_going_back(void **state
 
     testbed_found(bed, "CREATE TABLE notes AS SELECT generate_series(1, 20) AS id;"
                        "ALTER TABLE notes ADD PRIMARY KEY (id)");
-    assert_contains(testbed_add(bed, "b")->err, "no table is sharded");
+    assert_contains(shardctl_fails(bed, "add", "b", testbed_dsn(bed, "b"))->err,
+                    "no table is sharded");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--accept", "unregistered");
     assert_refused(bed, 1, "`shardctl remove`", "table", "add", "notes", "--key", "id");
 
     shardctl_ok(bed, "remove", "b");

@@ -140,7 +140,9 @@ static void big_plan_fits_a_screen_and_a_small_page(void **state)
     size_t count = 3, lines = 0, size;
 
     shardctl_ok(bed, "init", "--placement", "hashed", "--vnodes", "3000");
+    database_define(testbed_shard(bed, "a"), "CREATE TABLE notes (k int PRIMARY KEY)");
     testbed_add(bed, "a");
+    shardctl_ok(bed, "table", "add", "notes", "--key", "k");
     for (const char *const *name = LIST("b", "c", "d", "e", "f", "g", "h", "i", "j", "k"); *name;
          name++) {
         arguments[count++] = *name;

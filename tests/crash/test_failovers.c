@@ -15,6 +15,7 @@
 #include "tests/support/stages/pagila_stage.h"
 
 enum { CLERKS = 2, BUSY_CUSTOMERS = 10, MOST_WRITES = 50000, REST_MICROSECONDS = 10000 };
+enum { FIRST_NUMBER = 1000000, END_OF_NUMBERS = FIRST_NUMBER + CLERKS * MOST_WRITES };
 
 static const char *const steps[] = {"schema", "reference", "mark",   "copy",  "catch-up", "verify",
                                     "arm",    "cut-over",  "settle", "purge", "close"};
@@ -61,7 +62,7 @@ static void *serve(void *argument)
     for (; !clerk->stopping && clerk->tries < MOST_WRITES; clerk->tries++) {
         struct write write = {.customer =
                                   1 + clerk->index + CLERKS * (clerk->tries % BUSY_CUSTOMERS),
-                              .number = 1000000 + clerk->index + CLERKS * clerk->tries,
+                              .number = FIRST_NUMBER + clerk->index + CLERKS * clerk->tries,
                               .began = *clerk->phase};
         char customer[16], number[16];
 
@@ -307,6 +308,11 @@ static struct testbed *pagila_on_two_servers(void)
 
     testbed_use(bed, "b", database_new(server_new(NULL, NULL)));
     run_sql(as_application(testbed_shard(bed, "a")), "%s", mend_payments);
+
+    /* The clerks choose their own ids, which the sequences must never give. */
+    run_sql(as_operator(testbed_shard(bed, "a")),
+            "SELECT setval('rental_rental_id_seq', %d), setval('payment_payment_id_seq', %d)",
+            END_OF_NUMBERS, END_OF_NUMBERS);
     return bed;
 }
 

@@ -34,12 +34,13 @@ static void table_that_takes_no_delete_is_refused_on_either_end(void **state)
                            {"deleted from table public.listed", "Column list", NULL},
                            {"deleted from table public.part", "replica identity", NULL},
                            {"deleted from table public.plans", NULL, NULL},
+                           {"publications would cover one shard", NULL, "--accept publication"},
                            {newer ? "public.doubled" : NULL, "generated", "USING INDEX"}));
 
     run_sql(as_operator(a), "ALTER PUBLICATION p SET TABLE filtered WHERE (v <> 'x'), plans;"
                             "ALTER TABLE filtered REPLICA IDENTITY FULL");
     run_sql(as_operator(b), "DROP PUBLICATION p");
-    testbed_add(bed, "b");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--accept", "publication");
 }
 
 static void what_a_move_cannot_compute_again_is_refused(void **state)
@@ -71,7 +72,8 @@ static void what_a_move_cannot_compute_again_is_refused(void **state)
                     CAUSES({"cannot compute index public.salty", "salted", NULL},
                            {"cannot compute column public.u.v", "app.salt", NULL},
                            {"would change column public.w.v", "no longer", "DROP EXPRESSION"},
-                           {"would change column public.x.b", "reads table public.own", NULL}));
+                           {"would change column public.x.b", "reads table public.own", NULL},
+                           {"would not be registered", "public.own", NULL}));
 }
 
 static void equal_hashes_are_no_conflict_and_equal_values_are(void **state)
@@ -82,7 +84,7 @@ static void equal_hashes_are_no_conflict_and_equal_values_are(void **state)
     testbed_found(bed, "CREATE EXTENSION citext; CREATE TABLE t (k int PRIMARY KEY,"
                        "    n numeric UNIQUE, big int8 UNIQUE, name citext UNIQUE, exact citext);"
                        "CREATE UNIQUE INDEX ON t (exact text_pattern_ops)");
-    shardctl_ok(bed, "table", "add", "t", "--key", "k");
+    shardctl_ok(bed, "table", "add", "t", "--key", "k", "--accept", "unique");
     testbed_add(bed, "b");
 
     PGconn *a = as_operator(testbed_shard(bed, "a")), *b = as_operator(testbed_shard(bed, "b"));

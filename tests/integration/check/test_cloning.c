@@ -317,7 +317,8 @@ static void whole_schema_arrives_by_one_clone(void **state)
 
     /* The tables that the trial has made are those that stay. */
     struct mover *mover = mover_start(
-        bed, LIST("add", "b", testbed_dsn(bed, "b"), "accept", "materialized-view,unregistered"),
+        bed,
+        LIST("add", "b", testbed_dsn(bed, "b"), "accept", "cycle,materialized-view,unregistered"),
         "schema");
     const char *locked = query_text(on(bed, "b"), "SELECT array_agg(relation) FROM pg_locks");
     assert_contains(mover_finish(mover), "view public.brittle cannot be read");

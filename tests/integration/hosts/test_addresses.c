@@ -125,6 +125,7 @@ static void replica_may_list_hosts_and_check_says_why_one_is_unused(void **state
     struct database *a = testbed_use(bed, "a", database_new(primary));
 
     testbed_found(bed, "CREATE TABLE notes (owner bigint PRIMARY KEY)");
+    shardctl_ok(bed, "table", "add", "notes", "--key", "owner");
     run_sql(as_superuser(a), "GRANT pg_read_all_stats TO " OPERATOR_USER);
     struct server *standby = server_standby(primary);
     shardctl_ok(bed, "shard", "set", "a", "--replica",

@@ -59,6 +59,7 @@ static void routers_find_a_promoted_standby(void **state)
     struct testbed *listed = cluster_on(primary), *single = cluster_on(primary),
                    *pair = cluster_on(primary);
 
+    shardctl_ok(pair, "table", "add", "notes", "--key", "owner", "--accept", "unique");
     testbed_add(pair, "b");
     struct server *standby = server_standby(primary);
     shardctl_ok(listed, "shard", "set", "a", "--dsn",
@@ -103,6 +104,7 @@ static void addresses_must_lead_to_the_shard_in_the_right_role(void **state)
     struct testbed *bed = cluster_on(primary);
 
     testbed_use(bed, "b", database_new(elsewhere));
+    shardctl_ok(bed, "table", "add", "notes", "--key", "owner", "--accept", "unique");
     testbed_add(bed, "b");
     struct server *standby = server_standby(primary);
     const char *replica = dsn_on(bed, "a", standby), *before = testbed_state(bed);

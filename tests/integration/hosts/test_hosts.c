@@ -11,7 +11,7 @@ static struct testbed *notes_cluster(void)
     struct testbed *bed = testbed_new();
 
     testbed_found(bed, plain_notes);
-    shardctl_ok(bed, "table", "add", "notes", "--key", "owner");
+    shardctl_ok(bed, "table", "add", "notes", "--key", "owner", "--accept", "unique");
     return bed;
 }
 

@@ -276,7 +276,7 @@ static void proxies_and_the_databases_time_limits_do_not_stop_it(void **state)
             "  LOOP"
             "    EXECUTE format('ALTER DATABASE %%I SET %%I = 61234', current_database(), setting);"
             "  END LOOP; END $$");
-    shardctl_ok(bed, "sql", "--all",
+    shardctl_ok(bed, "sql", "--all", "--per-shard",
                 "UPDATE items SET n = (SELECT count(*) FROM pg_settings WHERE setting = '61234' "
                 "AND name ~ 'timeout')");
     assert_int_equal(query_integer(as_operator(a), "SELECT max(n) FROM items"), 0);
@@ -289,7 +289,8 @@ static void shards_are_logged_in_to_at_once(void **state)
     struct testbed *bed = testbed_new();
     const char *patient = text_of("%s/patient.ini", scratch_directory());
 
-    testbed_found(bed, "CREATE TABLE unused ()");
+    testbed_found(bed, "CREATE TABLE unused (k int PRIMARY KEY)");
+    shardctl_ok(bed, "table", "add", "unused", "--key", "k");
     struct link *link = testbed_behind_link(bed, "b", 0);
     shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "c", testbed_dsn(bed, "c"));
     file_write(patient, "[router]\nconnect_timeout = 0\n");

@@ -69,8 +69,9 @@ static const char *ini_file(const char *text)
 static struct process *ask(const struct testbed *bed, const char *const *environment)
 {
     return process_wait(shardctl_launch(
-        bed, (struct launch){.arguments = LIST("sql", "--all", session_facts, "--csv"),
-                             .environment = environment}));
+        bed,
+        (struct launch){.arguments = LIST("sql", "--all", "--per-shard", session_facts, "--csv"),
+                        .environment = environment}));
 }
 
 static const char *routed_facts(const char *catalog, const char *const *options, unsigned flags)

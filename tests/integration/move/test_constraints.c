@@ -104,7 +104,9 @@ static void rows_that_met_a_constraint_only_when_written_move(void **state)
     shardctl_ok(bed, "table", "add", "tasks", "--key", "k");
     const char *rows = testbed_checksum(bed, "tasks");
 
-    assert_contains(testbed_add(bed, "b")->err, "public.tasks VALIDATE CONSTRAINT future");
+    assert_contains(
+        shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--accept", "unregistered")->err,
+        "public.tasks VALIDATE CONSTRAINT future");
     assert_string_equal(testbed_checksum(bed, "tasks"), rows);
     assert_contains(constraints_of(bed, "b"), "future|CHECK ((due > back_then())) NOT VALID|");
     assert_contains(constraints_of(bed, "b"), "sound|CHECK (sound(k))|");
@@ -129,7 +131,7 @@ static void reference_rows_that_break_a_domain_are_copied_and_written(void **sta
 
     testbed_found(bed, reference_schema);
     shardctl_ok(bed, "table", "add", "t", "--key", "k");
-    testbed_add(bed, "b");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--accept", "unregistered");
     shardctl_ok(bed, "table", "add", "kinds", "--reference");
     assert_string_equal(constraints_of(bed, "b"), constraints_of(bed, "a"));
 
@@ -163,7 +165,8 @@ static void generated_column_that_computes_another_value_stops_the_move(void **s
                   "CREATE FUNCTION rate(k int) RETURNS int IMMUTABLE RETURN k * (TABLE rates);"
                   "CREATE TABLE t (k int PRIMARY KEY, v int GENERATED ALWAYS AS (rate(k)) STORED)");
     shardctl_ok(bed, "table", "add", "t", "--key", "k");
-    struct mover *mover = mover_add(bed, "b", "mark");
+    struct mover *mover =
+        mover_start(bed, LIST("add", "b", testbed_dsn(bed, "b"), "accept", "unregistered"), "mark");
     run_sql(a, "INSERT INTO t SELECT generate_series(1, 40)");
     assert_contains(mover_fails(mover), "differs from its source");
 

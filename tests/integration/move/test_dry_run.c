@@ -67,7 +67,7 @@ static void dry_runs_change_nothing_anywhere(void **state)
     rehearse(bed, &now, "table", "add", "accounts", "entries", "--key", "account_id");
     rehearse(bed, &now, "table", "add", "colours", "--reference");
     rehearse(bed, &now, "table", "remove", "colours");
-    rehearse(bed, &now, "add", "b", testbed_dsn(bed, "b"));
+    rehearse(bed, &now, "add", "b", testbed_dsn(bed, "b"), "--accept", "unregistered");
     rehearse(bed, &now, "add", "c", testbed_dsn(bed, "c"), "--exact");
     rehearse(bed, &now, "remove", "a");
     rehearse(bed, &now, "remove", "b", "--exact");

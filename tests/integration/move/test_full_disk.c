@@ -98,7 +98,8 @@ static void abort_works_after_a_reference_table_has_filled_the_disk(void **state
     struct testbed *bed = testbed_new();
 
     shard_on_small_disk(bed, "b");
-    testbed_found(bed, big_notes);
+    testbed_found(bed, text_of("%s CREATE TABLE users (k int PRIMARY KEY)", big_notes));
+    shardctl_ok(bed, "table", "add", "users", "--key", "k");
     shardctl_ok(bed, "table", "add", "notes", "--reference");
     const char *said = shardctl_fails(bed, "add", "b", testbed_dsn(bed, "b"))->err;
 

@@ -277,8 +277,8 @@ static void first_split_copies_each_kind_of_table_and_turns_the_guards_on(void *
     register_side_tables(bed);
     assert_program_that_does_not_route_works(bed);
 
-    const struct process *add = testbed_add(bed, "b");
-    assert_contains(text_of("%s%s", add->out, add->err), "scribbles");
+    assert_contains(shardctl_fails(bed, "add", "b", testbed_dsn(bed, "b"))->err, "scribbles");
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--accept", "unregistered");
     assert_int_equal(testbed_assert_placed(bed, "accounts", "account_id"), 400);
     assert_new_shard_has_reference_and_local_rows_but_no_others(bed);
     assert_dumps_restore_into_empty_databases(bed);

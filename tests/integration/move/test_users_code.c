@@ -30,7 +30,7 @@ static struct testbed *found_with_rows(void)
             "INSERT INTO users SELECT i, i, 1 FROM generate_series(1, 40) i");
     shardctl_ok(bed, "table", "add", "plans", "--reference");
     shardctl_ok(bed, "table", "add", "notes", "--local");
-    shardctl_ok(bed, "table", "add", "users", "--key", "k");
+    shardctl_ok(bed, "table", "add", "users", "--key", "k", "--accept", "unique");
     return bed;
 }
 

@@ -132,7 +132,7 @@ static void index_whose_function_needs_the_search_path_moves(void **state)
         "    'BEGIN RETURN helper($1); END';"
         "CREATE TABLE notes (k int PRIMARY KEY, n int); CREATE UNIQUE INDEX ON notes (tidy(n));"
         "INSERT INTO notes SELECT i, i FROM generate_series(1, 50) i");
-    shardctl_ok(bed, "table", "add", "notes", "--key", "k");
+    shardctl_ok(bed, "table", "add", "notes", "--key", "k", "--accept", "unique");
     testbed_add(bed, "b");
     shardctl_ok(bed, "remove", "a");
     assert_int_equal(testbed_assert_placed(bed, "notes", "k"), 50);

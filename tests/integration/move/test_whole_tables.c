@@ -127,13 +127,14 @@ static void copy_in(PGconn *connection)
 
 static void register_kinds(struct testbed *bed)
 {
-    const char *arguments[4 + KIND_COUNT + 1] = {"table", "add", "--key", "k"};
+    const char *arguments[6 + KIND_COUNT + 1] = {"table", "add",      "--key",
+                                                 "k",     "--accept", "unique"};
     const char *schema =
         "CREATE FUNCTION turn() RETURNS int RETURN current_setting('test.turn')::int";
 
     for (size_t i = 0; i < KIND_COUNT; i++) {
         schema = text_of("%s; %s", schema, kinds[i].schema);
-        arguments[4 + i] = kinds[i].table;
+        arguments[6 + i] = kinds[i].table;
     }
     testbed_found(bed, schema);
     process_expect(shardctl_launch(bed, (struct launch){.arguments = arguments}), 0);
@@ -162,6 +163,10 @@ static void move_every_kind(struct testbed *bed)
     register_kinds(bed);
     PGconn *application = as_application(testbed_shard(bed, "a"));
     struct mover *mover = mover_add(bed, "b", "mark");
+
+    /* Rows must also move between shards whose settings differ, so b gives up those of a. */
+    struct database *b = testbed_shard(bed, "b");
+    run_sql(database_connect(b, AS_SUPERUSER), "ALTER DATABASE %s RESET ALL", b->name);
     for (const char *const *step = LIST("copy", "catch-up", "verify", "cut-over"); *step; step++) {
         mover_run_to(mover, *step);
         run_sql(application, "SET test.turn = %d", ++turn);
@@ -181,6 +186,7 @@ static void move_every_kind(struct testbed *bed)
         assert_string_equal(testbed_checksum(bed, table), expected[i]);
         testbed_assert_placed(bed, table, "k");
     }
+    shardctl_ok(bed, "weight", "a", "1", "--accept", "settings");
     shardctl_ok(bed, "verify");
 
     shardctl_ok(bed, "remove", "b");

@@ -231,7 +231,7 @@ static void shards_that_lost_the_fill_are_filled_again(void **state)
                   text_of("%s ALTER TABLE notes ADD number serial;"
                           "CREATE TABLE tags (tag int PRIMARY KEY); INSERT INTO tags VALUES (1)",
                           plain_notes));
-    shardctl_ok(bed, "table", "add", "notes", "--key", "owner");
+    shardctl_ok(bed, "table", "add", "notes", "--key", "owner", "--accept", "unique");
     shardctl_ok(bed, "table", "add", "tags", "--reference");
 
     struct server *servers[] = {testbed_shard(bed, "a")->server, testbed_shard(bed, "b")->server};

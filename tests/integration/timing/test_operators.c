@@ -67,7 +67,7 @@ static void kept_source_is_purged_from_a_stale_catalog_and_history_tells(void **
     struct testbed *bed = testbed_new();
 
     testbed_found(bed, plain_notes);
-    shardctl_ok(bed, "table", "add", "notes", "--key", "owner");
+    shardctl_ok(bed, "table", "add", "notes", "--key", "owner", "--accept", "unique");
     const char *stale = testbed_copy_catalog(bed);
     shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--keep-source");
 

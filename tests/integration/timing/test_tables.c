@@ -95,9 +95,13 @@ static void values_survive_a_sources_own_settings(void **state)
                     "INSERT INTO notes SELECT n, n, '2020-02-03', 0.1::float8 + 0.2::float8"
                     "  FROM generate_series(1, 20) AS n",
                     "mark");
+
+    /* The new shard got these settings too. Without them it would misread the source's text. */
+    run_sql(as_operator(split.b), "ALTER DATABASE %s RESET ALL", split.b->name);
     mover_finish(split.mover);
 
-    assert_string_equal(query_text(as_superuser(split.b), "SELECT DISTINCT day, amount FROM notes"),
+    assert_string_equal(query_text(database_connect(split.b, AS_SUPERUSER),
+                                   "SELECT DISTINCT day, amount FROM notes"),
                         "2020-02-03|0.30000000000000004");
 }
 
