@@ -25,6 +25,7 @@ struct comparison {
     const char *operators, *other_operator; /* an array of both shards', and a name */
     const char *roles;                      /* those that matter on the model */
     const char *left_alone;                 /* the provider's schemas, of either shard */
+    const char *grants[2];                  /* the model's and the other's, once they are read */
 };
 
 static int version_of(const struct session *session)
@@ -54,15 +55,17 @@ static bool read_roles(struct comparison *comparison, shardring_error **error)
     return true;
 }
 
-/* Asks both shards the same, and gives the model's answer and then the other's. */
+/* Gives the model's answer and then the other's. A shard whose answer is there is not asked. */
 static bool ask_both(struct comparison *comparison, const char *sql, const char *const *params,
                      const char *answers[2], shardring_error **error)
 {
     struct session *const sessions[] = {comparison->model, comparison->other};
 
     for (size_t i = 0; i < LENGTH(sessions); i++) {
-        const PGresult *result = session_rows(sessions[i], &comparison->arena, sql, params, error);
+        if (answers[i])
+            continue;
 
+        const PGresult *result = session_rows(sessions[i], &comparison->arena, sql, params, error);
         if (!result)
             return false;
         answers[i] = PQgetvalue(result, 0, 0);
@@ -75,7 +78,7 @@ static const PGresult *compare_grants(struct comparison *comparison, bool clonin
 {
     const bool maintain = version_of(comparison->model) >= FIRST_WITH_MAINTAIN &&
                           version_of(comparison->other) >= FIRST_WITH_MAINTAIN;
-    const char *answers[2];
+    const char **answers = comparison->grants;
 
     if (!ask_both(comparison, sql_provision_grants,
                   PARAMS(comparison->operators, maintain ? "t" : "f", comparison->left_alone),
@@ -89,7 +92,7 @@ static const PGresult *compare_grants(struct comparison *comparison, bool clonin
 static const PGresult *compare_protections(struct comparison *comparison, shardring_error **error)
 {
     const bool alike = version_of(comparison->model) == version_of(comparison->other);
-    const char *answers[2];
+    const char *answers[2] = {NULL, NULL};
 
     if (!ask_both(comparison, sql_provision_protections,
                   PARAMS(comparison->operators, comparison->other_operator, comparison->roles,
@@ -193,6 +196,7 @@ static bool copy_grants(struct comparison *comparison, shardring_error **error)
         }
         if (!run_fixes(comparison, rows, IS_SETTABLE, error))
             return false;
+        comparison->grants[1] = NULL;
     }
 }
 
