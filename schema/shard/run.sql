@@ -4,6 +4,7 @@ DO $$
 DECLARE
     caller   text := current_setting('role');
     patience text := current_setting('lock_timeout');
+    checks   text := current_setting('check_function_bodies');
     step     text;
 BEGIN
     -- What is new gets the owner of what is there, even if a superuser runs this.
@@ -34,6 +35,9 @@ BEGIN
         EXECUTE step;
     END LOOP;
 
+    -- To compile every function now would make the locks last longer. The tests do that.
+    SET LOCAL check_function_bodies = off;
     EXECUTE current_setting('shardring.script');
-    PERFORM set_config('role', caller, true), set_config('lock_timeout', patience, true);
+    PERFORM set_config('role', caller, true), set_config('lock_timeout', patience, true),
+            set_config('check_function_bodies', checks, true);
 END $$
