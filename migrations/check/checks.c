@@ -16,6 +16,7 @@ enum { MOST_PARAMETERS = 4 };
 /* They run in this order. */
 static const struct check {
     const char *sql;
+    const char *any; /* the objects without which it finds nothing, for inspect_if */
     unsigned places;
     enum check_value parameters[MOST_PARAMETERS]; /* $2 and on; $1 lists the tables */
     bool needs_all_tables;                        /* even if only some are being registered */
@@ -29,11 +30,11 @@ static const struct check {
     {sql_check_try_tables, .places = ON_SHARD | ON_READY_SCHEMA | ON_TRIED_SCHEMA,
      .parameters = {VALUE_IS_NEW}, .tries = true},
     {sql_check_keys, .places = ON_SHARD | ON_READY_SCHEMA | ON_DDL},
-    {sql_check_views, .places = ON_SHARD},
+    {sql_check_views, ANY_MATERIALIZED_VIEW, .places = ON_SHARD},
     {sql_check_row_identity, .places = ON_SHARD, .parameters = {VALUE_MAX_PAUSE}},
-    {sql_check_foreign_keys, .places = ON_SHARD, .parameters = {VALUE_FIRST_TABLE_ID},
-     .needs_all_tables = true},
-    {sql_check_parted_rows, .places = ON_SHARD,
+    {sql_check_foreign_keys, ANY_FOREIGN_KEY, .places = ON_SHARD,
+     .parameters = {VALUE_FIRST_TABLE_ID}, .needs_all_tables = true},
+    {sql_check_parted_rows, ANY_FOREIGN_KEY, .places = ON_SHARD,
      .parameters = {VALUE_TARGET_FIRSTS, VALUE_TARGET_OWNERS, VALUE_TOKENS, VALUE_FIRST_TABLE_ID},
      .needs_all_tables = true, .finds_parted_rows = true},
     {sql_check_new_shard, .places = ON_NEW_SHARD,
@@ -60,11 +61,11 @@ bool checks_run(unsigned places, struct session *session, const struct check_inp
             continue;
         for (size_t i = 0; i < MOST_PARAMETERS; i++)
             params[i] = values[check->parameters[i]];
-        done =
-            (check->tries ? findings_try : findings_collect)(
-                findings, session, inspect(session, &arena, tables, check->sql, params, &failure),
-                check->finds_parted_rows ? input->parted : input->move, &failure) ||
-            findings_excuse(findings, failure, error);
+        done = (check->tries ? findings_try : findings_collect)(
+                   findings, session,
+                   inspect_if(session, &arena, tables, check->any, check->sql, params, &failure),
+                   check->finds_parted_rows ? input->parted : input->move, &failure) ||
+               findings_excuse(findings, failure, error);
     }
     return done;
 }

@@ -40,12 +40,21 @@ bool duplicates_check(struct cluster *cluster, const struct map *added, struct f
             return false;
     }
 
+    const struct sequences *all = sequences_read_all(cluster, &arena, error);
+    if (!all || !unique_conflicts_among(added, parts, count, findings, error))
+        return false;
+
+    bool overlaps = false;
+    for (const char *const *name = sequences_names(&arena, all, count); *name; name++)
+        overlaps |= sequences_overlap(all, count, *name);
+    if (!overlaps)
+        return true;
+
     const PGresult *columns = sequences_inspect(
         parts[0].session, &arena, added,
         format(&arena, ", holders AS (%s) %s", sql_provision_id_holders, sql_check_drawn_columns),
         NULL, error);
-    const struct sequences *all = columns ? sequences_read_all(cluster, &arena, error) : NULL;
-    bool done = all && unique_conflicts_among(added, parts, count, findings, error);
+    bool done = columns != NULL;
 
     for (int row = 0; done && row < PQntuples(columns); row++)
         if (sequences_overlap(all, count, PQgetvalue(columns, row, DRAWN_SEQUENCE)))

@@ -10,7 +10,6 @@
 #include "migrations/cluster/each_shard.h"
 #include "migrations/provision/clone.h"
 #include "migrations/provision/grants.h"
-#include "migrations/provision/sequences.h"
 #include "migrations/provision/settings.h"
 #include "migrations/shard/dumped.h"
 #include "schema/sql.h"
@@ -240,24 +239,6 @@ static bool check_settings(struct session *model, struct session *session,
             settings_compare(model, session, SETTINGS_ONCE_COPIED, &findings->differences, error));
 }
 
-static bool check_ids(struct cluster *cluster, struct findings *findings, shardring_error **error)
-{
-    struct arena *arena = &findings->arena;
-    const struct sequences *all = sequences_read_all(cluster, arena, error);
-
-    for (size_t i = 0; all && i < all[0].count; i++) {
-        const char *name = all[0].items[i].name;
-        const struct sequences *giver = sequences_most_room(all, cluster->map->shard_count, name);
-
-        if (sequence_room(sequences_find(giver, name)) < SEQUENCE_LEAST_ROOM)
-            findings_put(findings, SEVERITY_PROBLEM,
-                         format(arena, "sequence %s has no ids to spare", name),
-                         "A new shard needs a range of its own.",
-                         "Widen the columns that hold its ids, and raise its MAXVALUE.");
-    }
-    return all != NULL;
-}
-
 static void list_missing(const char *shard, const struct schema_match *match,
                          struct findings *findings)
 {
@@ -302,7 +283,6 @@ bool new_shard_check(struct cluster *cluster, const struct shard *shard, struct 
            check_settings(model, session, findings, error) &&
            extensions_compare(model, session, !match.has_schema, &findings->differences, error) &&
            collations_compare(model, session, &findings->differences, error) &&
-           check_ids(cluster, findings, error) &&
            (!match.has_schema ||
             check_ready_schema(cluster, model, session, past, findings, error)) &&
            check_clone(cluster, model, shard->name, past, &match, findings, error);

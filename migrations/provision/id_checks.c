@@ -17,14 +17,30 @@ static void find_overlaps(const struct sequences *all, size_t count, struct find
                                  "Give each shard a range of its own: shardctl ids refill");
 }
 
+static void find_full(const struct sequences *all, size_t count, struct findings *findings)
+{
+    for (const char *const *name = sequences_names(&findings->arena, all, count); *name; name++)
+        if (sequence_room(sequences_find(sequences_most_room(all, count, *name), *name)) <
+            SEQUENCE_LEAST_ROOM)
+            findings_put(findings, SEVERITY_PROBLEM,
+                         format(&findings->arena, "sequence %s has no ids to spare", *name),
+                         "A new shard needs a range of its own.",
+                         "Widen the columns that hold its ids, and raise its MAXVALUE.");
+}
+
 bool id_checks_plan(struct cluster *cluster, bool will_be_split, struct findings *findings,
                     shardring_error **error)
 {
     const struct map *map = cluster->map;
     const struct sequences *all = sequences_read_all(cluster, &findings->arena, error);
+    bool grows = false;
 
     if (!all)
         return false;
+    for (size_t i = 0; i < map->shard_count; i++)
+        grows |= shard_is_new(map, &map->shards[i]);
+    if (grows)
+        find_full(all, map->shard_count, findings);
     find_overlaps(all, map->shard_count, findings);
     return !will_be_split || widths_check(map, all, map->shard_count, NULL, findings, error);
 }

@@ -5,8 +5,8 @@
 #include "migrations/shard/findings.h"
 
 /*
- * Finds ranges that overlap, and if the cluster `will_be_split`, what widths_check finds. It reads
- * no row.
+ * Finds ranges that overlap or leave a new shard no ids, and if the cluster `will_be_split`, what
+ * widths_check finds. It reads no row.
  */
 MUST_CHECK bool id_checks_plan(struct cluster *cluster, bool will_be_split,
                                struct findings *findings, shardring_error **error);

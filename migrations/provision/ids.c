@@ -133,14 +133,19 @@ bool ids_register(struct cluster *cluster, const struct map *added, bool divide,
 {
     struct arena *arena = &findings->arena;
     const size_t count = cluster->map->shard_count;
-    const PGresult *holders = sequences_inspect(cluster_any(cluster, error), arena, added,
-                                                sql_provision_id_holders, NULL, error);
-    struct sequences *all = holders ? sequences_read_all(cluster, arena, error) : NULL;
+    struct sequences *all = sequences_read_all(cluster, arena, error);
 
     if (!all)
         return false;
 
     const char **names = sequences_names(arena, all, count), **kept = names;
+    if (!*names)
+        return true;
+
+    const PGresult *holders = sequences_inspect(cluster_any(cluster, error), arena, added,
+                                                sql_provision_id_holders, NULL, error);
+    if (!holders)
+        return false;
     for (const char *const *name = names; *name; name++)
         if (is_of_tables(holders, *name, sequences_overlap(all, count, *name)))
             *kept++ = *name;

@@ -92,8 +92,8 @@ bool sequences_refresh(struct sequences *sequences, shardring_error **error)
 bool sequences_read(struct session *session, struct arena *arena, const struct map *map,
                     struct sequences *sequences, shardring_error **error)
 {
-    const PGresult *rows =
-        sequences_inspect(session, arena, map, sql_provision_sequences, NULL, error);
+    const char *query = format(arena, "%s%s", sql_provision_id_uses, sql_provision_sequences);
+    const PGresult *rows = inspect_if(session, arena, map, ANY_SEQUENCE, query, NULL, error);
     const int count = PQntuples(rows);
 
     *sequences = (struct sequences){

@@ -56,10 +56,15 @@ static struct view find_twin(struct view view, struct view other)
 static bool read_views(struct view *one, struct view *other, const struct map *map, bool queries,
                        struct arena *arena, shardring_error **error)
 {
-    const char *const *params = PARAMS(queries ? "t" : "f");
+    struct view *const both[] = {one, other};
 
-    return (one->rows = inspect(one->session, arena, map, sql_provision_views, params, error)) &&
-           (other->rows = inspect(other->session, arena, map, sql_provision_views, params, error));
+    for (size_t i = 0; i < LENGTH(both); i++) {
+        both[i]->rows = inspect_if(both[i]->session, arena, map, ANY_MATERIALIZED_VIEW,
+                                   sql_provision_views, PARAMS(queries ? "t" : "f"), error);
+        if (!both[i]->rows)
+            return false;
+    }
+    return true;
 }
 
 /* Sets `unlike` if the two should have the same rows, and do not. */

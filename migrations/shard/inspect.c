@@ -55,6 +55,16 @@ const PGresult *inspect(struct session *session, struct arena *arena, const stru
     return rows;
 }
 
+const PGresult *inspect_if(struct session *session, struct arena *arena, const struct map *map,
+                           const char *any, const char *query, const char *const *params,
+                           shardring_error **error)
+{
+    const PGresult *found = any ? session_rows(session, arena, any, NULL, error) : NULL;
+
+    return any && PQntuples(found) == 0 ? found
+                                        : inspect(session, arena, map, query, params, error);
+}
+
 const PGresult *inspect_rows(struct session *session, struct arena *arena, const char *sql,
                              const char *const *params, shardring_error **error)
 {

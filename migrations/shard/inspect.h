@@ -8,6 +8,18 @@
 const PGresult *inspect(struct session *session, struct arena *arena, const struct map *map,
                         const char *query, const char *const *params, shardring_error **error);
 
+/* Kinds of objects that many schemas lack, each as a cheap query with a row if there is one. */
+#define ANY_SEQUENCE "SELECT FROM pg_sequence LIMIT 1"
+#define ANY_MATERIALIZED_VIEW "SELECT FROM pg_class WHERE relkind = 'm' LIMIT 1"
+#define ANY_FOREIGN_KEY                             \
+    "SELECT FROM pg_constraint WHERE contype = 'f'" \
+    " AND connamespace IS DISTINCT FROM to_regnamespace('shardring') LIMIT 1"
+
+/* The same for a query that is slow to plan, and has no rows unless `any` has. That may be NULL. */
+const PGresult *inspect_if(struct session *session, struct arena *arena, const struct map *map,
+                           const char *any, const char *query, const char *const *params,
+                           shardring_error **error);
+
 /* The pieces of SQL for one table, which they call "t". */
 struct shape {
     const struct table *table;
