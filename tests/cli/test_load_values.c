@@ -54,8 +54,8 @@ static void an_export_loads_back_to_the_byte(void **state)
             "        round((random() * 2000)::numeric, n %% 5) AS amount,"
             "        (random() * 9999 - 5000)::numeric::money AS price,"
             "        ARRAY[tstzrange(now(), now() + n * interval '1 h'), NULL] AS days,"
-            "        ARRAY[n::money, 1::money] AS prices FROM generate_series(1, 6000) n",
-            seed);
+            "        ARRAY[n::money, 1::money] AS prices FROM generate_series(1, %d) n",
+            seed, getenv("SOAK") ? 6000 : 2000);
 
     for (const char *const *options = LIST("", ", DELIMITER ';', FORCE_QUOTE *"); *options;
          options++) {

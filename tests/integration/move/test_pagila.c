@@ -14,7 +14,7 @@
 
 #include "tests/support/stages/pagila_stage.h"
 
-enum { CLERKS = 2, REST_MICROSECONDS = 3000 };
+enum { CLERKS = 2 };
 
 /* Each chore takes a customer, and returns the SQL that repeats its effect on the twin. */
 static const char enrol[] =
@@ -113,7 +113,7 @@ static void *serve_customers(void *argument)
             customer = enrol_customer(clerk, customer);
         perform(clerk, customer, rent);
         perform(clerk, customer, follow_ups[clerk->served % 3]);
-        usleep(REST_MICROSECONDS);
+        usleep(getenv("SOAK") ? 3000 : 40000);
     }
     return NULL;
 }
@@ -329,7 +329,8 @@ static void pagila_is_mended_resharded_and_worked_on(void **state)
 
     assert_payments_for_another_customers_rental_stop_the_split(bed);
     grow_to_three_shards_and_lose_the_first(bed);
-    do_a_weeks_work(bed);
+    if (getenv("SOAK"))
+        do_a_weeks_work(bed);
 }
 
 int main(void)

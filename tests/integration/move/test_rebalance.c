@@ -1,5 +1,6 @@
 /* `shardctl rebalance`, judged by what the servers hold afterwards. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "tests/support/cluster/testbed.h"
 #include "tests/support/query.h"
@@ -66,24 +67,28 @@ static void zipf_tenants_end_even_by_rows_bytes_and_ring(void **state)
 {
     (void)state;
     struct testbed *bed = zipf_testbed();
+    const char *fourth = getenv("SOAK") ? "d" : NULL;
+    const char *const *shards = LIST("a", "b", "c", fourth);
+    const int count = fourth ? 4 : 3;
 
-    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "c", testbed_dsn(bed, "c"), "d",
-                testbed_dsn(bed, "d"));
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "c", testbed_dsn(bed, "c"), fourth,
+                fourth ? testbed_dsn(bed, fourth) : NULL);
     assert_int_equal(planned_moves(bed, "ring"), 0);
 
     json_t *plan = rebalance(bed, "rows");
-    assert_even(bed, LIST("a", "b", "c", "d"), rows, 1);
+    assert_even(bed, shards, rows, 1);
     assert_string_equal(json_text_at(plan, "heaviest_keys.0.key"), "t1");
     assert_int_equal(json_integer_at(plan, "heaviest_keys.1.rows"), 2000);
     assert_true(held(bed, json_text_at(plan, "heaviest_keys.0.shard_after"),
                      "count(*) FILTER (WHERE tenant = 't1')") == 4000);
 
     assert_string_equal(json_text_at(rebalance(bed, "bytes"), "heaviest_keys.0.key"), "t7");
-    assert_even(bed, LIST("a", "b", "c", "d"), bytes, 1);
+    assert_even(bed, shards, bytes, 1);
 
     plan = rebalance(bed, "ring");
-    for (int i = 0; i < 4; i++)
-        assert_true(fabs(json_number_at(plan, text_of("shards.%d.share_after", i)) - 0.25) < 0.005);
+    for (int i = 0; i < count; i++)
+        assert_true(fabs(json_number_at(plan, text_of("shards.%d.share_after", i)) - 1.0 / count) <
+                    0.005);
 }
 
 static void weights_count_and_a_whale_is_named_and_left_alone(void **state)

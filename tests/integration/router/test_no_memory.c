@@ -225,6 +225,9 @@ static void fail_in_turn(struct testbed *bed, const struct trial *trial, const c
     file_copy(text_of("%s.passwords", bed->catalog), text_of("%s.passwords", catalog));
     for (bool more = true; more; allowed += stride) {
         for (int mode = 0; mode < 2; mode++) {
+            /* Logins are slow, so with them only `make soak` fails each allocation both ways. */
+            if (!logged_in && !getenv("SOAK") && mode != allowed / stride % 2)
+                continue;
             lasting = mode;
             file_copy(original, catalog);
             more = runs_short(bed, trial, catalog, logged_in, allowed);
@@ -250,7 +253,8 @@ static void run_trial(struct testbed *bed, const struct trial *trial, const char
 
     /* Most allocations are the logins', which are the same in every call. */
     if (soak || uses_catalog) {
-        fail_in_turn(bed, trial, trial->stale ? stale : bed->catalog, false, 1);
+        fail_in_turn(bed, trial, trial->stale ? stale : bed->catalog, false,
+                     trial->stale && !soak ? 3 : 1);
     } else {
         fail_in_turn(bed, trial, bed->catalog, false, 20);
         fail_in_turn(bed, trial, bed->catalog, true, 1);

@@ -29,8 +29,10 @@ static void stale_writers_see_no_error(void **state)
 
     testbed_add(bed, "b");
     workload_await(workload, 20);
-    testbed_add(bed, "c");
-    workload_await(workload, 20);
+    if (getenv("SOAK")) {
+        testbed_add(bed, "c");
+        workload_await(workload, 20);
+    }
     shardctl_ok(bed, "remove", "a");
     workload_await(workload, 20);
 

@@ -26,7 +26,6 @@ enum {
     ACCOUNTS_EACH = 4,
     ACCOUNTS = WRITERS * ACCOUNTS_EACH,
     MAX_ENTRIES = 1024,
-    REST_MICROSECONDS = 40000,
 };
 
 /* Its thread never calls cmocka: it leaves a complaint, and stops. */
@@ -173,6 +172,12 @@ static void look_around(struct writer *writer)
 
 enum { STATEMENT, TRANSACTION, BATCH, FANOUT, LOOK, KINDS_OF_TURN };
 
+/* Under a sanitizer or `make soak`, the writers rest less, and there is a third shard. */
+static bool is_thorough(void)
+{
+    return getenv("SOAK") || strstr(BUILD_COMPILER, "-fsanitize");
+}
+
 static void *take_turns(void *argument)
 {
     struct writer *writer = argument;
@@ -189,7 +194,7 @@ static void *take_turns(void *argument)
             look_around(writer);
         else
             insert_entry(writer, turn % ACCOUNTS_EACH, kind == TRANSACTION);
-        usleep(REST_MICROSECONDS);
+        usleep(is_thorough() ? 40000 : 160000);
     }
     return NULL;
 }
@@ -378,13 +383,14 @@ static void threads_and_children_work_through_adds_and_removes(void **state)
     await_round(crowd, THREADS);
     fork_children(crowd);
 
-    for (const char *const *name = LIST("b", "c"); *name; name++) {
+    const char *third = is_thorough() ? "c" : NULL;
+    for (const char *const *name = LIST("b", third); *name; name++) {
         testbed_add(bed, *name);
         await_round(crowd, WRITERS);
     }
     if (!strstr(BUILD_COMPILER, "-fsanitize"))
         fork_amid_the_threads(crowd);
-    for (const char *const *name = LIST("a", "c"); *name; name++) {
+    for (const char *const *name = LIST("a", third); *name; name++) {
         shardctl_ok(bed, "remove", *name);
         await_round(crowd, WRITERS);
     }
