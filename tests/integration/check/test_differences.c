@@ -119,7 +119,7 @@ static const char *const hidden_queries[] = {
     "CREATE TABLE notes (k int NOT NULL, notes text); CREATE TABLE kinds (id int);"
     "CREATE TABLE jobs (id int); CREATE TABLE parts (k int NOT NULL) PARTITION BY LIST (k);"
     "CREATE VIEW shown AS TABLE notes; CREATE VIEW sorts AS SELECT id AS notes FROM kinds;"
-    "CREATE FUNCTION peek(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT max(k) FROM shown';"
+    "CREATE FUNCTION peek(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT max(k) FROM public.shown';"
     "CREATE FUNCTION bound(n int) RETURNS int IMMUTABLE RETURN peek(n);"
     "CREATE FUNCTION kind() RETURNS int LANGUAGE sql AS 'SELECT max(id) FROM public.kinds';"
     "CREATE PROCEDURE jot(int) LANGUAGE sql AS 'INSERT INTO public.notes VALUES ($1)'",
