@@ -181,7 +181,9 @@ void guarded_send(struct exchange *exchange, const struct guarded *plan, int64_t
     if (statement->settings)
         send_settings(exchange, plan);
     if (plan->reads_reference)
-        send_command(exchange, STEP_SETTINGS, "SELECT shardring.reference_watch()", NULL);
+        exchange_send_sql(exchange, STEP_SETTINGS,
+                          "SELECT shardring.reference_watch(shardring.reference_check_text($1))", 1,
+                          (const char *[]){statement->sql});
     exchange_send(exchange, STEP_STATEMENT, statement, plan->prepared ? plan->subject : NULL);
     if (plan->rechecks)
         send_command(exchange, STEP_RECHECK, plan->subject->recheck, plan->slots.recheck);

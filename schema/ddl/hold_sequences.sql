@@ -5,13 +5,9 @@
 DO $$
 DECLARE
     path pg_catalog.text := pg_catalog.current_setting('search_path');
-    sql  pg_catalog.text := pg_catalog.lower(pg_catalog.current_setting('shardring.ddl'));
 BEGIN
     SET LOCAL search_path = pg_catalog, pg_temp;
-    IF sql ~ '\msetval\M'
-       OR EXISTS (SELECT FROM pg_proc
-                   WHERE oid >= 16384 AND strpos(sql, lower(proname)) > 0
-                     AND coalesce(pg_get_function_sqlbody(oid), prosrc) ~* '\msetval\M') THEN
+    IF shardring.calls_setval(current_setting('shardring.ddl')) THEN
         EXECUTE (SELECT concat(string_agg(format('ALTER SEQUENCE %s INCREMENT %s;',
                                                  seqrelid::regclass, seqincrement), ''))
                    FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid

@@ -36,12 +36,30 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 CALL shardring.permit('shardring.reference_key_checks(jsonb)', 'CURRENT_USER');
 
+-- The first of those sharded tables that the write's words may lead to; NULL if none.
+CREATE OR REPLACE FUNCTION shardring.reference_names(tables oid[]) RETURNS oid
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $body$
+DECLARE
+    code CONSTANT text := shardring.statement_code(
+                              coalesce(current_setting('shardring.statement', true), ''));
+BEGIN
+    IF EXISTS (SELECT FROM shardring.reached(code) -- a query whose text is computed
+                WHERE body ~* $$\mexecute\M$$ IS NOT FALSE) THEN
+        RETURN tables[1];
+    END IF;
+    RETURN (SELECT min(relation)
+              FROM shardring.reached(code, ARRAY(SELECT relation FROM shardring.sharded()), true)
+             WHERE shardring.root_of(relation) = ANY (tables));
+END $body$;
+CALL shardring.permit('shardring.reference_names(oid[])', 'CURRENT_USER');
+
 -- Fails if a write with these changes has used a table that is no reference table. It may add rows
 -- to a local one, which is each shard's own.
 --
 -- And the server may check foreign keys, as the other shards will. Such a query locks rows, and
 -- scans each partition once, so any further lock or scan is the user's. It may search an index
--- several times, though, unless the foreign key is that index's first column.
+-- several times, though, unless the foreign key is that index's first column. The user's scan could
+-- hide among those, so the write's words must not lead to such a table either.
 CREATE OR REPLACE FUNCTION shardring.reference_check_write(changes jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
@@ -71,7 +89,8 @@ BEGIN
                  WHERE shardring.is_within(relation, child)) AS queries
           FROM use GROUP BY 1, 2, 3
     )
-    SELECT relation, kind, wrote INTO fault
+    SELECT relation, kind, wrote, is_fault,
+           array_agg(root::oid) FILTER (WHERE kind = 'sharded') OVER () AS checked INTO fault
       FROM total JOIN pg_class c ON c.oid = relation,
            LATERAL (SELECT inserted > 0 AND kind <> 'local'
                            OR changed > 0 AND (kind = 'sharded' OR queries = 0),
@@ -82,11 +101,14 @@ BEGIN
                                          SELECT FROM checks WHERE shardring.is_within(child, root))
                                 ELSE locks_table OR locks_rows AND queries = 0
                                                     AND kind NOT IN ('local', 'sequence') END)
-           AS did(wrote, scanned, named)
-     WHERE wrote OR (scanned OR named) AND kind <> 'alike'
-     ORDER BY wrote DESC, relation LIMIT 1;
-    IF FOUND THEN
+           AS did(wrote, scanned, locked),
+           coalesce(wrote OR (scanned OR locked) AND kind <> 'alike', false) AS is_fault
+     ORDER BY is_fault DESC, wrote DESC, relation LIMIT 1;
+    IF fault.is_fault THEN
         PERFORM shardring.reference_refuse_use(fault.relation, fault.kind, fault.wrote);
+    ELSIF fault.checked IS NOT NULL THEN
+        PERFORM shardring.reference_refuse_use(named, 'sharded', false)
+           FROM shardring.reference_names(fault.checked) AS named WHERE named IS NOT NULL;
     END IF;
 END $$;
 CALL shardring.permit('shardring.reference_check_write(jsonb)', 'CURRENT_USER');
@@ -135,23 +157,3 @@ BEGIN
     END IF;
 END $$;
 CALL shardring.permit('shardring.reference_check_schema()', 'CURRENT_USER');
-
--- Comes before a statement, since no rollback undoes setval. It looks into the functions that the
--- statement names.
-CREATE OR REPLACE FUNCTION shardring.reference_check_text(statement text) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    called name[] := ARRAY(SELECT (regexp_matches(statement, '(\w+)"?\s*\(', 'g'))[1]);
-BEGIN
-    called := called || lower(called::text)::name[];
-    IF shardring.is_split()
-       AND ('setval' = ANY (called)
-            OR (SELECT bool_or(coalesce(pg_get_function_sqlbody(oid), prosrc) ~* '\msetval\M')
-                  FROM pg_proc WHERE proname = ANY (called) AND oid >= 16384)) THEN
-        RAISE 'a reference write cannot call setval'
-        USING ERRCODE = 'SR003',
-              DETAIL = 'Each shard has its own range of a sequence, and this would set only one.',
-              HINT = 'Call it on a named shard, within the range that `shardctl ids list` shows.';
-    END IF;
-END $$;
-CALL shardring.permit('shardring.reference_check_text(text)', 'PUBLIC');

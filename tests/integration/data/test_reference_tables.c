@@ -27,10 +27,11 @@ static const char schema[] =
     "CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql"
     "    AS 'BEGIN INSERT INTO log (product) VALUES (NEW.id); RETURN NULL; END';"
     "CREATE TRIGGER audit AFTER INSERT ON products FOR EACH ROW EXECUTE FUNCTION audit();"
-    "CREATE TRIGGER now AFTER UPDATE ON products FOR EACH ROW WHEN (NEW.cents = -1)"
+    "CREATE TABLE tags (id int PRIMARY KEY);"
+    "CREATE TRIGGER now AFTER INSERT ON tags FOR EACH ROW WHEN (NEW.id = -1)"
     "    EXECUTE FUNCTION peek();"
-    "CREATE CONSTRAINT TRIGGER later AFTER UPDATE ON products INITIALLY DEFERRED"
-    "    FOR EACH ROW WHEN (NEW.cents = -2) EXECUTE FUNCTION peek();"
+    "CREATE CONSTRAINT TRIGGER later AFTER INSERT ON tags INITIALLY DEFERRED"
+    "    FOR EACH ROW WHEN (NEW.id = -2) EXECUTE FUNCTION peek();"
     "CREATE TABLE sums (n int8 PRIMARY KEY DEFAULT total());"
     "CREATE TABLE offers (id int PRIMARY KEY); INSERT INTO offers VALUES (1);"
     "CREATE POLICY sold ON offers TO " APPLICATION_USER
@@ -46,6 +47,24 @@ static const char schema[] =
     "CREATE MATERIALIZED VIEW revenue AS SELECT sum(cents) FROM sales;"
     "CREATE MATERIALIZED VIEW prices AS SELECT id, cents FROM products;"
     "CREATE MATERIALIZED VIEW computed AS SELECT hidden('SELECT sum(cents) FROM public.orders');"
+    "CREATE FUNCTION fixed() RETURNS int8 IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN total(); "
+    "END';"
+    "CREATE MATERIALIZED VIEW frozen AS SELECT fixed();"
+    "CREATE FUNCTION gross(int8) RETURNS int8 LANGUAGE sql AS 'SELECT $1 * 2';"
+    "CREATE MATERIALIZED VIEW grossed AS SELECT gross(id), orders FROM products;"
+    "CREATE VIEW size AS SELECT pg_relation_size('orders');"
+    "CREATE FUNCTION again() RETURNS int8 LANGUAGE plpgsql AS 'BEGIN RETURN rewind(); END';"
+    "CREATE FUNCTION renumber() RETURNS trigger LANGUAGE plpgsql"
+    "    AS $$ BEGIN EXECUTE 'SELECT again()'; RETURN NULL; END $$;"
+    "CREATE TABLE codes (id int8 PRIMARY KEY DEFAULT again(),"
+    "    tag int REFERENCES tags ON DELETE CASCADE);"
+    "CREATE TRIGGER renumber AFTER DELETE ON codes EXECUTE FUNCTION renumber();"
+    "CREATE VIEW all_codes AS TABLE codes;"
+    "CREATE TABLE coupons (id int PRIMARY KEY); INSERT INTO coupons VALUES (1);"
+    "CREATE TABLE uses (k int, coupon int REFERENCES coupons, PRIMARY KEY (k, coupon));"
+    "CREATE FUNCTION sweep() RETURNS trigger LANGUAGE plpgsql"
+    "    AS 'BEGIN DELETE FROM uses WHERE coupon = OLD.id; RETURN OLD; END';"
+    "CREATE TRIGGER sweep BEFORE DELETE ON coupons FOR EACH ROW EXECUTE FUNCTION sweep();"
     "GRANT SELECT, UPDATE ON products_id_seq TO PUBLIC;"
     "CREATE EXTENSION citext; CREATE TABLE units (n int); ALTER EXTENSION citext ADD TABLE units";
 
@@ -113,8 +132,9 @@ static void sharded_tables_are_refused_however_they_are_reached(shardring *route
     assert_unreadable(router, "sharded table public.likes", LIST("SELECT count(*) FROM likes_b"));
     assert_unreadable(router, "sharded table public.unborn", LIST("SELECT count(*) FROM unborn"));
     assert_unreadable(router, "materialized view public.revenue", LIST("TABLE revenue"));
+    assert_unreadable(router, "materialized view public.frozen", LIST("TABLE frozen"));
     assert_unwritable(router, "SR007", "sharded table public.orders",
-                      LIST("UPDATE products SET cents = -1", "UPDATE products SET cents = -2",
+                      LIST("INSERT INTO tags VALUES (-1)", "INSERT INTO tags VALUES (-2)",
                            "INSERT INTO sums DEFAULT VALUES", "DELETE FROM orders WHERE k = -1",
                            "SELECT FROM orders WHERE false FOR UPDATE",
                            "DELETE FROM products WHERE id NOT IN (SELECT product FROM orders)"));
@@ -149,7 +169,11 @@ static void ordinary_calls_pass(shardring *router, int id)
                         "1");
     assert_string_equal(answer(shardring_read_reference, router, "SELECT count(*) FROM units"),
                         "0");
+    assert_string_equal(answer(shardring_read_reference, router,
+                               "SELECT min(abs(gross)) AS sales, 'reltuples' FROM grossed"),
+                        "2");
     answer(shardring_write_reference, router, "INSERT INTO products DEFAULT VALUES");
+    answer(shardring_write_reference, router, "UPDATE codes SET tag = 1 RETURNING 'setval(' sales");
     answer(shardring_write_reference, router,
            text_of("DELETE FROM products WHERE id BETWEEN %d AND %d", id, id + 3));
     answer(shardring_write_reference, router,
@@ -171,7 +195,15 @@ static void tables_that_differ_by_shard_are_refused(shardring *router)
     assert_unwritable(router, "SR003", "extension", LIST("INSERT INTO units VALUES (1)"));
     assert_unwritable(router, "SR003", "large objects", LIST("SELECT lo_from_bytea(0, 'x')"));
     assert_unwritable(router, "SR003", "setval",
-                      LIST("SELECT setval('products_id_seq', 1)", "SELECT rewind()"));
+                      LIST("SELECT setval('products_id_seq', 1)", "SELECT rewind()",
+                           "SELECT again()", "INSERT INTO codes (tag) VALUES (NULL)",
+                           "DELETE FROM codes", "DELETE FROM all_codes", "DELETE FROM tags"));
+    assert_unreadable(router, "sizes or statistics",
+                      LIST("SELECT pg_total_relation_size('orders')", "TABLE size",
+                           "SELECT reltuples FROM pg_class WHERE relname = 'orders'",
+                           "SELECT sum(n_live_tup) FROM pg_stat_user_tables"));
+    assert_unreadable(router, "foreign table public.remote",
+                      LIST("SELECT count(*) FROM remote WHERE false"));
 }
 
 static void foreign_key_checks_hide_no_other_read(shardring *router)
@@ -182,6 +214,12 @@ static void foreign_key_checks_hide_no_other_read(shardring *router)
              "DELETE FROM products WHERE id = 50 AND EXISTS (SELECT FROM orders FOR UPDATE)",
              "WITH u AS (UPDATE orders SET cents = 0 WHERE cents < 0)"
              " DELETE FROM products WHERE id = 50"));
+    /* A foreign-key check may search these tables' indexes any number of times. */
+    assert_unwritable(
+        router, "SR007", "sharded table public.",
+        LIST("DELETE FROM products WHERE id = 49 AND hidden('SET enable_seqscan = off;"
+             " SELECT k FROM ord' || 'ers WHERE k = -1') IS NULL",
+             "DO 'BEGIN SET LOCAL enable_seqscan = off; DELETE FROM coupons; END'"));
 }
 
 static void referring_row_stops_a_cascade_on_every_shard(struct testbed *bed, shardring *router)
@@ -217,6 +255,29 @@ static void shardctl_refuses_the_same(struct testbed *bed)
     assert_contains(shardctl_fails(bed, "sql", "--reference", "SELECT rewind()")->err, "setval");
 }
 
+static void do_block_hides_no_read_behind_a_schema_change(struct testbed *bed)
+{
+    assert_contains(shardctl_fails(bed, "ddl",
+                                   "DO $$ BEGIN CREATE INDEX ON tags (id); EXECUTE"
+                                   " concat('SELECT count(*) FR', 'OM ord', 'ers'); END $$")
+                        ->err,
+                    "orders");
+    shardctl_ok(bed, "ddl",
+                "DO $$ BEGIN CREATE INDEX ON orders (cents); ALTER TABLE likes ADD CHECK (k > 0);"
+                " ALTER TABLE orders ALTER cents SET NOT NULL; REINDEX TABLE wishes; END $$");
+}
+
+/* Such a read is not counted, unless the schema has a function that runs without being named. */
+static void read_that_names_no_function_is_checked_too(struct database *a, shardring *router)
+{
+    database_define(
+        a, "CREATE DOMAIN modest AS int CHECK (VALUE < hidden('SELECT count(*) FROM orders'))");
+    assert_unreadable(router, "sharded table public.orders", LIST("SELECT 1::modest"));
+    run_sql(as_operator(a), "DROP DOMAIN modest");
+    assert_unreadable(router, "large objects",
+                      LIST("SELECT length(lo_get(lo)) FROM (SELECT 4242 AS lo) l"));
+}
+
 static void calls_keep_to_reference_tables(void **state)
 {
     (void)state;
@@ -224,8 +285,9 @@ static void calls_keep_to_reference_tables(void **state)
     struct database *a = testbed_shard(bed, "a");
 
     testbed_found(bed, schema);
-    shardctl_ok(bed, "table", "add", "products", "sums", "offers", "--reference");
-    shardctl_ok(bed, "table", "add", "orders", "likes", "wishes", "unborn", "--key", "k");
+    shardctl_ok(bed, "table", "add", "products", "sums", "offers", "tags", "codes", "coupons",
+                "--reference");
+    shardctl_ok(bed, "table", "add", "orders", "likes", "wishes", "unborn", "uses", "--key", "k");
     shardctl_ok(bed, "table", "add", "log", "--local");
 
     shardring *router = testbed_router(bed, NULL);
@@ -236,6 +298,10 @@ static void calls_keep_to_reference_tables(void **state)
     shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--accept",
                 "cascade,hidden-query,materialized-view");
     database_define(a, "CREATE TABLE notes (n int)");
+    run_sql(as_superuser(a),
+            "CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;"
+            "CREATE FOREIGN TABLE remote (n int) SERVER files OPTIONS (filename '/dev/null');"
+            "GRANT SELECT ON remote TO PUBLIC");
     run_sql(as_operator(testbed_shard(bed, "b")),
             "DELETE FROM log"); /* its copy would stop deletes */
     sharded_tables_are_refused_however_they_are_reached(router);
@@ -243,7 +309,10 @@ static void calls_keep_to_reference_tables(void **state)
     foreign_key_checks_hide_no_other_read(router);
     referring_row_stops_a_cascade_on_every_shard(bed, router);
     reads_ask_the_shard_that_commits_first(router);
+    run_sql(as_application(a), "SELECT lo_create(4242)");
+    read_that_names_no_function_is_checked_too(a, router);
     shardctl_refuses_the_same(bed);
+    do_block_hides_no_read_behind_a_schema_change(bed);
     assert_string_equal(query_text(as_operator(a), "SELECT sum(cents), count(*),"
                                                    " (SELECT last_value FROM products_id_seq)"
                                                    " FROM products"),

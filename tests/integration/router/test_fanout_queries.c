@@ -221,6 +221,28 @@ static void assert_special_refusals(shardring *router, PGconn *owner)
     run_sql(owner, "DROP MATERIALIZED VIEW kept; DROP TABLE offers");
 }
 
+static void assert_foreign_refusals(shardring *router, PGconn *superuser)
+{
+    run_sql(
+        superuser,
+        "BEGIN; CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;"
+        "CREATE TABLE feeds (n int) PARTITION BY LIST (n);"
+        "CREATE FOREIGN TABLE feed PARTITION OF feeds DEFAULT"
+        "    SERVER files OPTIONS (filename '/dev/null');"
+        "GRANT SELECT ON feeds, feed TO PUBLIC;"
+        "CREATE FUNCTION fed() RETURNS int8 LANGUAGE plpgsql"
+        "    AS 'BEGIN RETURN (SELECT count(*) FROM feed); END';"
+        /* A language that is not known by its name stands for Perl or Python. */
+        "CREATE LANGUAGE other HANDLER plpgsql_call_handler;"
+        "CREATE FUNCTION opaque() RETURNS int IMMUTABLE LANGUAGE other AS 'BEGIN RETURN 1; END';"
+        "COMMIT");
+    for (const char *const *sql = LIST("TABLE feed", "TABLE feeds", "SELECT fed()"); *sql; sql++)
+        assert_refused(router, (shardring_statement){.sql = *sql}, "feed");
+    assert_refused(router, (shardring_statement){.sql = "SELECT opaque()"}, "any table");
+    run_sql(superuser, "DROP TABLE feeds; DROP FUNCTION fed; DROP EXTENSION file_fdw CASCADE;"
+                       "DROP LANGUAGE other CASCADE");
+}
+
 static void define_all(struct database *database)
 {
     database_define(database, users_code);
@@ -256,6 +278,7 @@ static void each_query_fares_the_same_before_during_and_after_a_move(void **stat
     shardring *router = testbed_router(bed, NULL);
     assert_all(router, plain, true);
     assert_special_refusals(router, as_operator(testbed_shard(bed, "a")));
+    assert_foreign_refusals(router, as_superuser(testbed_shard(bed, "a")));
     test_release(router);
 
     /* After the cutover, the source still has the rows that it gave. */

@@ -29,11 +29,18 @@ LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $body$
 DECLARE
     openers CONSTANT text := $re$--|/\*|["']|(?<![\w$]|[^[:ascii:]])$re$
                           || $re$(?:[eE]'|\$(?!\d)(?:\w|[^[:ascii:]])*\$)$re$;
-    code   text := '';
+    code   text;
     opener text;
     start  int;
     size   int;
 BEGIN
+    -- The loop is slow for many strings. One pass is enough if they are all of the plain kind.
+    SELECT string_agg(CASE WHEN m[1] ^@ '''' THEN repeat('''', length(m[1])) ELSE m[1] END, '')
+      INTO code FROM regexp_matches(rest, $$'[^']*'|"[^"]*"|[^'"]+|.$$, 'g') AS m;
+    IF code !~ $$--|/\*|\$(?!\d)|\m[eE]'$$ THEN
+        RETURN code;
+    END IF;
+    code := '';
     LOOP
         start := regexp_instr(rest, openers);
         EXIT WHEN start = 0 OR start IS NULL;

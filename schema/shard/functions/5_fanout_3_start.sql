@@ -80,6 +80,7 @@ BEGIN
            SELECT FROM shardring.named_in(code)
             WHERE (SELECT relkind IN ('r', 'p') AND NOT relrowsecurity
                           AND has_table_privilege(oid, 'SELECT')
+                          AND NOT (relhassubclass AND EXISTS (SELECT FROM pg_foreign_table))
                      FROM pg_class WHERE oid = relation) IS NOT TRUE);
 END $body$;
 CALL shardring.permit('shardring.is_plain(text)', 'PUBLIC');

@@ -1,21 +1,31 @@
 -- Running the steps of a schema change, and noting for migrations/meaning what each one did.
 
--- How often this transaction has scanned each table, and how many rows it has written there. The
--- member "" rises with each new or changed table, column, index or constraint.
+-- How often this transaction has scanned each table, and how many rows it has written there. Its
+-- "shape" changes with each column, index or constraint of it, or of its fellow partitions.
 CREATE OR REPLACE FUNCTION shardring.activity() RETURNS jsonb
 LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-    SELECT jsonb_object_agg(name, jsonb_build_object('scans', scans, 'writes', writes))
-      FROM (SELECT CASE WHEN c.oid < 16384 THEN '' ELSE c.oid::text END,
-                   sum(pg_stat_get_xact_numscans(c.oid)
-                       + (SELECT coalesce(sum(pg_stat_get_xact_numscans(indexrelid)), 0)
-                            FROM pg_index WHERE indrelid = c.oid)),
-                   sum(pg_stat_get_xact_tuples_inserted(c.oid)
-                       + pg_stat_get_xact_tuples_updated(c.oid)
-                       + pg_stat_get_xact_tuples_deleted(c.oid))
-              FROM pg_class c
-             WHERE c.relkind IN ('r', 'm') AND c.oid >= 16384
-                OR c.oid = ANY ('{pg_class,pg_attribute,pg_index,pg_constraint}'::regclass[])
-             GROUP BY 1) AS a(name, scans, writes)
+    WITH definition(relation, ctid, xmin) AS (
+        SELECT coalesce(indrelid, c.oid), c.ctid, c.xmin
+          FROM pg_class c LEFT JOIN pg_index ON indexrelid = c.oid
+        UNION ALL
+        SELECT attrelid, ctid, xmin FROM pg_attribute WHERE attnum > 0
+        UNION ALL
+        SELECT unnest(ARRAY[conrelid, confrelid]), ctid, xmin FROM pg_constraint
+    ),
+    shapes AS (
+        SELECT relation, sum(sum(hashtext(concat(ctid, xmin))))
+                         OVER (PARTITION BY shardring.root_of(relation)) AS shape
+          FROM definition WHERE relation >= 16384 GROUP BY relation
+    )
+    SELECT coalesce(jsonb_object_agg(c.oid, jsonb_build_object(
+               'scans', pg_stat_get_xact_numscans(c.oid)
+                        + (SELECT coalesce(sum(pg_stat_get_xact_numscans(indexrelid)), 0)
+                             FROM pg_index WHERE indrelid = c.oid),
+               'writes', pg_stat_get_xact_tuples_inserted(c.oid)
+                         + pg_stat_get_xact_tuples_updated(c.oid)
+                         + pg_stat_get_xact_tuples_deleted(c.oid),
+               'shape', shape)), '{}')
+      FROM pg_class c JOIN shapes ON relation = c.oid WHERE c.relkind IN ('r', 'm')
 $$;
 CALL shardring.permit('shardring.activity()', 'PUBLIC');
 
@@ -32,7 +42,7 @@ CALL shardring.permit('shardring.doubtful_call(text, jsonb)', 'PUBLIC');
 
 -- The tables whose rows a statement has read or written, given the activity before it.
 --
--- Making an index or a constraint scans a table too. So if the statement has changed the schema, a
+-- Making an index or a constraint scans a table too. So if the statement has changed that table, a
 -- scan counts only if its text, strings included, may hold a query on a table of the user's.
 CREATE OR REPLACE FUNCTION shardring.touched(statement text, before jsonb, roles jsonb)
 RETURNS jsonb LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $body$
@@ -42,8 +52,7 @@ DECLARE
                                     || $$(?:%1$s\s*\.\s*)?(%1$s)$$, shardring.name_pattern());
     trigger CONSTANT text := $$\mexecute\s+(function|procedure)[^(]*$$; -- which is not called
     queried CONSTANT bool :=
-        after -> '' -> 'writes' = before -> '' -> 'writes'
-        OR statement ~* $$\m(from|join|update)\s+(only\s+)?(%|'\s*\|\|)$$
+        statement ~* $$\m(from|join|update)\s+(only\s+)?(%|'\s*\|\|)$$
         OR shardring.doubtful_call(regexp_replace(statement, trigger, '', 'gi'), roles) IS NOT NULL
         OR EXISTS (SELECT FROM regexp_matches(statement, source, 'gi') m, shardring.named_in(m[1])
                     WHERE shardring.role_of(relation, roles)
@@ -58,10 +67,10 @@ BEGIN
                AS name,
                coalesce(shardring.role_of(key::oid, roles), roles -> key ->> 'role', 'new') AS role,
                shardring.root_of(key::oid)::int8 AS root,
-               queried AND (a.value -> 'scans' = coalesce(b.value -> 'scans', '0')) IS NOT TRUE
-               AS read,
+               (queried OR a.value -> 'shape' = b.value -> 'shape') IS TRUE
+               AND (a.value -> 'scans' = coalesce(b.value -> 'scans', '0')) IS NOT TRUE AS read,
                (a.value -> 'writes' > coalesce(b.value -> 'writes', '0')) IS TRUE AS written
-          FROM jsonb_each(after - '') a FULL JOIN jsonb_each(before - '') b USING (key)) AS t
+          FROM jsonb_each(after) a FULL JOIN jsonb_each(before) b USING (key)) AS t
          WHERE read OR written);
 END $body$;
 CALL shardring.permit('shardring.touched(text, jsonb, jsonb)', 'PUBLIC');

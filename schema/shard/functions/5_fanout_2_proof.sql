@@ -1,4 +1,47 @@
--- Proving from a query's plan that it reads only the rows that shardring.owns() lets through.
+-- Proving that a query reads only the rows that shardring.owns() lets through.
+
+CREATE OR REPLACE FUNCTION shardring.refuse_fanout(detail text, hint text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE 'cannot make sure that this query sees each row once'
+    USING ERRCODE = 'SR010', DETAIL = detail, HINT = hint;
+END $$;
+CALL shardring.permit('shardring.refuse_fanout(text, text)', 'PUBLIC');
+
+-- Refuses code that may reach a sharded or foreign table unseen by a plan: through a function,
+-- however that is declared, a materialized view or another table's policy. A sharded table's own
+-- policies can only hide its rows, and are not followed.
+CREATE OR REPLACE FUNCTION shardring.check_reach(code text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    sharded CONSTANT oid[] := ARRAY(SELECT relation FROM shardring.sharded());
+    culprit record;
+BEGIN
+    SELECT * INTO culprit FROM shardring.reached(code, sharded)
+     WHERE body IS NULL
+        OR within IS NOT NULL
+           AND (shardring.root_of(relation) = ANY (sharded)
+                OR relation IN (SELECT ftrelid FROM pg_foreign_table)
+                OR (SELECT pronamespace FROM pg_proc WHERE oid = routine)
+                   = 'shardring'::regnamespace)
+     ORDER BY relation, routine, within LIMIT 1;
+
+    IF culprit.relation IS NOT NULL THEN
+        PERFORM shardring.refuse_fanout(
+            format('It may use %s, which may read %s.', culprit.within, culprit.relation::regclass),
+            'Read the table in the query itself, or in a plain view.');
+    ELSIF culprit.body IS NOT NULL THEN
+        PERFORM shardring.refuse_fanout(
+            format('It may use %s, which calls shardring.owns.', culprit.within),
+            'Leave that call out. A fan-out filters the rows by itself.');
+    ELSIF FOUND THEN
+        PERFORM shardring.refuse_fanout(
+            format('It may use function %s, which may read any table.',
+                   culprit.routine::regprocedure),
+            'Write the function in SQL, or in PL/pgSQL without EXECUTE.');
+    END IF;
+END $$;
+CALL shardring.permit('shardring.check_reach(text)', 'PUBLIC');
 
 -- The plan of shardring_probe that holds for all values of its parameters.
 CREATE OR REPLACE FUNCTION shardring.explain_probe() RETURNS jsonb
@@ -60,10 +103,19 @@ CREATE OR REPLACE FUNCTION shardring.check_plan(plan jsonb, owns text, is_whole 
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
 AS $body$
 DECLARE
-    call CONSTANT text := format($$(?<![\w$."])%s\((?:\(?(%2$s)\.(%2$s)(?:\)::(\w+))?\))?$$,
-                                 replace(owns, '.', '\.'), shardring.name_pattern());
-    flaw record;
+    call   CONSTANT text := format($$(?<![\w$."])%s\((?:\(?(%2$s)\.(%2$s)(?:\)::(\w+))?\))?$$,
+                                   replace(owns, '.', '\.'), shardring.name_pattern());
+    remote CONSTANT jsonb := jsonb_path_query_first(
+                                 plan, 'strict $.** ? (@."Node Type" == "Foreign Scan")');
+    flaw   record;
 BEGIN
+    IF remote IS NOT NULL THEN
+        PERFORM shardring.refuse_fanout(
+            format('It reads %s, whose rows every shard would read.',
+                   coalesce('foreign table ' || (remote ->> 'Relation Name'), 'foreign tables')),
+            'Read it on one named shard, or load its rows into a registered table.');
+    END IF;
+
     WITH scan AS MATERIALIZED (SELECT * FROM shardring.scans_of(plan)),
     sharded AS (SELECT * FROM scan WHERE key IS NOT NULL),
     unfiltered AS (
