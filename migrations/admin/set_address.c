@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "migrations/admin/restored_ids.h"
 #include "migrations/cluster/publish.h"
 #include "migrations/journal/history.h"
 #include "migrations/journal/journal.h"
@@ -271,20 +272,46 @@ static bool find_former(struct work *work, shardring_error **error)
     const char *before =
         former ? session_value(former, sql_admin_writable_server, NULL, NULL) : NULL;
 
-    if (before && *before && strcmp(before, now) != 0) {
+    if (before && *before && strcmp(before, now) != 0 && former->is_member)
         work->former = former;
-        findings_put(
-            work->warnings, SEVERITY_WARNING,
-            format(&work->arena, "the old address of shard \"%s\" still takes writes", known->name),
-            format(
-                &work->arena,
-                "%s is another writable server, and what is written there is lost to the cluster.",
-                known->address),
-            "Stop that server, and keep it off.");
-    } else {
+    else
         session_close(former);
-    }
     return now != NULL;
+}
+
+/* Its commits must not wait for a standby, which may be the very server that was promoted. */
+static bool fence_former(struct work *work, shardring_error **error)
+{
+    const char *name = work->shard.name, *address = map_shard(work->cluster->map, name)->address;
+    const bool is_real = work->cluster->access != ACCESS_READ;
+
+    if (is_real && !session_runf(work->former, error,
+                                 "SET synchronous_commit = local; SET statement_timeout = '5s'; %s",
+                                 sql_admin_fence)) {
+        error_context(error, "cannot stop the writes at the old address of shard \"%s\"", name);
+        error_detail(error, "%s is another writable server.", address);
+        return error_hint(error, "Stop that server, or make it refuse logins. Then try again.");
+    }
+    findings_put(work->warnings, SEVERITY_WARNING,
+                 format(&work->arena, "the old server of shard \"%s\" %s", name,
+                        is_real ? "serves no keys now" : "is writable, and would serve no keys"),
+                 format(&work->arena,
+                        "%s keeps its rows, and may have some that the new one lacks.", address),
+                 "Copy out what you need, and stop it. To go back, give its address with --dsn.");
+    return true;
+}
+
+/* The old server stops before the new one starts, so that the two never take writes together. */
+static bool take_over(struct work *work, shardring_error **error)
+{
+    if (!find_former(work, error) || (work->former && !fence_former(work, error)))
+        return false;
+    if (work->cluster->access != ACCESS_READ) {
+        restored_ids_pass(work->cluster, &work->shard, work->warnings);
+        if (!session_run(work->primary, sql_admin_lift_fence, NULL, error))
+            return false;
+    }
+    return warn_if_behind(work, error);
 }
 
 /* The old primary may have shown routers the next revision before it went, so that is skipped. */
@@ -311,18 +338,20 @@ static bool check_addresses(struct work *work, struct new_addresses wanted, shar
 {
     return (!wanted.primary || use_new_address(work, wanted.primary, error)) &&
            sync_after_cutovers(work->cluster, error) && reach_primary(work, error) &&
-           check_absent(work, error) && choose_replicas(work, wanted.replicas, error) &&
-           (!wanted.primary || (warn_if_behind(work, error) && find_former(work, error)));
+           check_absent(work, error) && choose_replicas(work, wanted.replicas, error);
+}
+
+/* The catalog is written as it is first: if that fails, no server has been told anything. */
+static bool save_catalog(struct cluster *cluster, shardring_error **error)
+{
+    return cluster->access == ACCESS_READ ||
+           (catalog_write_map(cluster->catalog, cluster->map, error) &&
+            keyring_save(cluster->keyring, error));
 }
 
 static bool publish(struct work *work, shardring_error **error)
 {
     struct cluster *cluster = work->cluster;
-
-    /* Write the catalog as it is first: if that fails, no shard has been told anything. */
-    if (!catalog_write_map(cluster->catalog, cluster->map, error) ||
-        !keyring_save(cluster->keyring, error))
-        return false;
 
     amend_map(cluster->map, &work->shard);
     if (!publish_map(cluster, PUBLISH_TO_CONNECTED, NULL, NULL, error))
@@ -340,7 +369,8 @@ bool set_address(struct cluster *cluster, struct new_addresses wanted, struct fi
     struct work work = {.cluster = cluster, .warnings = warnings};
 
     work.shard.name = keep(&work, wanted.shard);
-    bool done = check_addresses(&work, wanted, error);
+    bool done = check_addresses(&work, wanted, error) && save_catalog(cluster, error) &&
+                (!wanted.primary || take_over(&work, error));
     if (done && cluster->access == ACCESS_READ)
         amend_map(cluster->map, &work.shard);
     else if (done)

@@ -149,8 +149,48 @@ static void addresses_must_lead_to_the_shard_in_the_right_role(void **state)
     server_await_replay(standby, primary);
     server_promote(standby);
     assert_contains(shardctl_ok(bed, "shard", "set", "a", "--dsn", replica)->err,
-                    "still takes writes");
+                    "serves no keys now");
     await_served_by(router, key_of(router, "a"), standby);
+}
+
+static bool serves_keys(struct database *database)
+{
+    return *query_text(as_operator(database), "SELECT NOT isempty(shardring.settled())") == 't';
+}
+
+static void older_copy_takes_over_without_lost_writes_or_repeated_ids(void **state)
+{
+    (void)state;
+    static const char next[] = "SELECT nextval('users_id_seq')";
+    struct server *primary = server_new(NULL, NULL);
+    struct testbed *bed = bed_on(primary);
+
+    testbed_found(bed, "CREATE TABLE users (id serial PRIMARY KEY)");
+    shardctl_ok(bed, "table", "add", "users", "--key", "id");
+    testbed_add(bed, "b");
+
+    struct server *standby = server_standby(primary);
+    struct database *old = testbed_shard(bed, "a"), *copy = database_on(old, standby);
+    PGconn *b = as_operator(testbed_shard(bed, "b"));
+
+    server_promote(standby);
+    run_sql(as_operator(old), "%s FROM generate_series(1, 500)", next);
+    run_sql(b, "INSERT INTO users SELECT i FROM generate_series(1, 500) i WHERE shardring.owns(i)");
+
+    shardctl_ok(bed, "shard", "set", "a", "--dsn", copy->dsn, "--dry-run");
+    assert_true(serves_keys(old));
+    shardctl_ok(bed, "shard", "set", "a", "--dsn", copy->dsn);
+    assert_true(query_integer(as_operator(copy), next) >
+                query_integer(b, "SELECT max(id) FROM users"));
+    assert_false(serves_keys(old));
+
+    /* The way back stays open, and a table that cannot be read does not close it. */
+    run_sql(b, "BEGIN; LOCK users");
+    assert_contains(shardctl_ok(bed, "shard", "set", "a", "--dsn", old->dsn)->err, "ids");
+    run_sql(b, "ROLLBACK");
+    assert_true(serves_keys(old));
+    assert_false(serves_keys(copy));
+    shardctl_ok(bed, "verify");
 }
 
 static void change_goes_on_after_its_source_fails_over(void **state)
@@ -205,6 +245,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(routers_find_a_promoted_standby),
         TEST(addresses_must_lead_to_the_shard_in_the_right_role),
+        TEST(older_copy_takes_over_without_lost_writes_or_repeated_ids),
         TEST(change_goes_on_after_its_source_fails_over),
         TEST(failover_that_lost_a_cutover_is_reported_and_deletes_nothing),
     };
