@@ -55,6 +55,18 @@ static void break_connections(int signal_number)
     (void)!write(STDERR_FILENO, done, sizeof done - 1);
 }
 
+static bool has_no_problem(const struct findings *findings, shardring_error **error)
+{
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct finding *found = &findings->items[i];
+
+        if (found->severity == SEVERITY_PROBLEM)
+            return fail(error, SHARDRING_MISUSE, "the preflight refuses it: %s\n%s", found->message,
+                        found->detail ? found->detail : "");
+    }
+    return true;
+}
+
 /* Adds the shard, or with no `dsn` removes it. */
 static bool reshape(struct cluster *cluster, const char *shard, const char *dsn,
                     shardring_error **error)
@@ -66,8 +78,7 @@ static bool reshape(struct cluster *cluster, const char *shard, const char *dsn,
            (dsn ? proposal_add(proposal, shard, dsn, 1, error)
                 : proposal_remove(proposal, shard, error)) &&
            proposal_place(proposal, NULL, error) && proposal_examine(proposal, error) &&
-           (findings_count(&proposal->findings, SEVERITY_PROBLEM) == 0 ||
-            fail(error, SHARDRING_MISUSE, "the preflight refuses it")) &&
+           has_no_problem(&proposal->findings, error) &&
            engine_start(proposal, dsn ? "add" : "remove", false, &change, error);
 }
 
