@@ -89,14 +89,15 @@ static const PGresult *compare_grants(struct comparison *comparison, bool clonin
         PARAMS(answers[0], answers[1], comparison->other_operator, cloning ? "t" : "f"), error);
 }
 
-static const PGresult *compare_protections(struct comparison *comparison, shardring_error **error)
+static const PGresult *compare_protections(struct comparison *comparison, bool cloning,
+                                           shardring_error **error)
 {
     const bool alike = version_of(comparison->model) == version_of(comparison->other);
     const char *answers[2] = {NULL, NULL};
 
     if (!ask_both(comparison, sql_provision_protections,
                   PARAMS(comparison->operators, comparison->other_operator, comparison->roles,
-                         alike ? "t" : "f", comparison->left_alone),
+                         alike ? "t" : "f", comparison->left_alone, cloning ? "t" : "f"),
                   answers, error))
         return NULL;
     return session_rows(comparison->other, &comparison->arena, sql_provision_protection_differences,
@@ -134,7 +135,9 @@ bool grants_compare(struct session *model, struct session *other, enum grants_co
     struct comparison comparison = {.model = model, .other = other};
     struct arena *arena = &comparison.arena;
     const PGresult *protections =
-        read_roles(&comparison, error) ? compare_protections(&comparison, error) : NULL;
+        read_roles(&comparison, error)
+            ? compare_protections(&comparison, coming == COMING_SCHEMA, error)
+            : NULL;
     const PGresult *grants =
         protections ? compare_grants(&comparison, coming == COMING_SCHEMA, error) : NULL;
     struct listing listing = {0};

@@ -18,6 +18,6 @@ fact AS (
 SELECT is_model, text, CASE WHEN is_model THEN make ELSE unmake END, false, false, false
   FROM fact JOIN object USING (object)
  WHERE NOT agreed AND (on_both OR lends AND is_lending)
-   -- Of two definitions, the model's is shown.
+   -- A definition is listed only where it matters, so one side may lack it for another reason.
    AND (unmake IS NOT NULL OR is_model AND versions > 1)
  ORDER BY object, is_model, text;

@@ -1,7 +1,8 @@
 -- The functions, and what decides which rows a role can reach apart from grants, as JSON for
 -- protection_differences.sql. The operators $1 count as one role, which is named $2 in statements.
 -- $3 lists the roles that matter, and $4 says whether both servers print a query alike.
--- The schemas $5 are left out.
+-- The schemas $5 are left out. So is a function that protects nothing, if it is a provider's, or if
+-- $6 says that a clone will replace it.
 --
 -- Each fact has its object, a canonical form to compare, and the SQL that makes and unmakes it.
 WITH relation AS (
@@ -97,7 +98,11 @@ fact(object, text, code, make, unmake, is_lending) AS (
                      CASE WHEN $4 THEN pg_get_function_arguments(oid) END,
                      CASE WHEN $4 THEN pg_get_function_sqlbody(oid) END),
            rtrim(pg_get_functiondef(oid), E'\n') || ';', NULL, false
-      FROM routine
+      FROM routine r
+     WHERE pg_has_role(proowner, 'USAGE') AND NOT $6 OR prosecdef OR proleakproof
+        OR EXISTS (SELECT FROM pg_depend
+                    WHERE classid IN ('pg_policy'::regclass, 'pg_rewrite'::regclass)
+                      AND (refclassid, refobjid) = ('pg_proc'::regclass, r.oid))
     UNION ALL
     SELECT name, format('role %s has %s', name, attribute), '',
            format('ALTER ROLE %s %s;', name, attribute),
