@@ -6,12 +6,13 @@ TEST_PROGRAMS := $(TEST_SOURCES:%.c=$(BUILD)/%)
 TEST_PACKAGES := $(SHARDCTL_PACKAGES) cmocka
 TEST_DEFINES  := -DSOURCE_DIRECTORY='"$(CURDIR)"' -DBUILD_COMPILER='"$(CC) $(filter -f%,$(CFLAGS))"'
 
-# The programs that lean most on a server's catalogs, locks and pg_dump, for a second version.
-VERSION_TESTS := crash/test_history cli/test_load_values cli/test_sql integration/release/test_formats \
-    $(addprefix integration/check/test_,attempts cloning refusals) \
-    $(addprefix integration/data/test_,ddl reference_keys) \
+# The programs that lean most on a server's catalogs, parse trees, locks and pg_dump, for a second version.
+VERSION_TESTS := crash/test_history integration/differential integration/release/test_formats \
+    $(addprefix cli/test_,load_values meaning sql) \
+    $(addprefix integration/check/test_,attempts cloning differences refusals settings verify) \
+    $(addprefix integration/data/test_,ddl ids reference_keys reference_tables) \
     $(addprefix integration/move/test_,constraints lifecycle_memory pagila pause standbys whole) \
-    $(addprefix integration/router/test_,fanout keys retyping sessions statements tokens)
+    $(addprefix integration/router/test_,fanout keyed keys plain_writes retyping sessions statements tokens)
 
 # TESTS and EXCEPT pick programs by the start of their path: make test TESTS='unit cli/test_route'
 starting      = $(filter $(1:%=$(BUILD)/tests/%%),$(TEST_PROGRAMS))
