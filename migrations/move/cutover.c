@@ -187,7 +187,8 @@ static bool prepare_commit(struct move *move, struct cutover *cutover, shardring
 static bool back_off(struct move *move, struct cutover *cutover, shardring_error *failure,
                      shardring_error **error)
 {
-    if (!pause_gave_way(failure, &cutover->verdict) && reason_of(failure) != REASON_TRY_AGAIN)
+    if (!pause_own_sql_gave_way(failure, &cutover->verdict) &&
+        reason_of(failure) != REASON_TRY_AGAIN)
         return error_pass(error, failure);
     shardring_error_free(failure);
 

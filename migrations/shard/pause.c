@@ -80,6 +80,11 @@ bool pause_gave_way(const shardring_error *failure, const struct verdict *verdic
            error_has_sqlstate(failure, "40P01");
 }
 
+bool pause_own_sql_gave_way(const shardring_error *failure, const struct verdict *verdict)
+{
+    return pause_gave_way(failure, verdict) || error_has_sqlstate(failure, "57014");
+}
+
 static void tell(struct pause *pause, const char *who)
 {
     pause->sink.blocked(pause->sink.context, who);

@@ -49,6 +49,11 @@ MUST_CHECK bool pause_begin(const struct pause *pause, struct session *session,
 /* Whether a try failed only because the application was in its way, or would have suffered. */
 bool pause_gave_way(const shardring_error *failure, const struct verdict *verdict);
 /*
+ * The same for shardctl's own SQL, which has no statement_timeout, so that a cancel counts too. The
+ * server may report a lock timeout as one, and a watchdog's verdict may come too late.
+ */
+bool pause_own_sql_gave_way(const shardring_error *failure, const struct verdict *verdict);
+/*
  * Waits for the transactions that were in the way of a try, and sets the next lock_wait by how long
  * they took. Tells the sink who they are, or which max_pause would be enough. An autovacuum worker
  * is made to leave.

@@ -72,7 +72,7 @@ static bool keep_trying_ddl(struct pause *pause, struct session *session, const 
 
         if (ran)
             return true;
-        if (!session->connection || !pause_gave_way(failure, &verdict))
+        if (!session->connection || !pause_own_sql_gave_way(failure, &verdict))
             return error_pass(error, failure);
         shardring_error_free(failure);
         if (!pause_rest(pause, session, &verdict, error) || !pause_may_go_on(pause, error))
