@@ -25,29 +25,6 @@ SELECT (vnode ->> 0)::int8 AS token, (vnode ->> 1)::int AS position
   FROM shardring.own, jsonb_array_elements(map -> 'ring') AS vnode;
 CALL shardring.seal('shardring.vnodes', 'PUBLIC');
 
--- The owner of one token, without reading all of a ring that may be long.
-CREATE OR REPLACE FUNCTION shardring.owner_of(token int8) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    ring   jsonb := (SELECT map -> 'ring' FROM shardring.own);
-    low    int := 0;
-    high   int := jsonb_array_length(ring) - 1;
-    middle int;
-    owner  int;
-BEGIN
-    WHILE low < high LOOP
-        middle := (low + high) / 2;
-        IF (ring -> middle ->> 0)::int8 < token THEN
-            low := middle + 1;
-        ELSE
-            high := middle;
-        END IF;
-    END LOOP;
-    owner := ring -> low ->> 1;
-    RETURN (SELECT name FROM shardring.shards WHERE position = owner);
-END $$;
-CALL shardring.permit('shardring.owner_of(int8)', 'PUBLIC');
-
 -- All that a router needs, in one snapshot.
 CREATE OR REPLACE VIEW shardring.ring AS
 SELECT m.epoch, v.token, s.name AS shard, s.address

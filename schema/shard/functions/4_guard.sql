@@ -71,6 +71,29 @@ BEGIN
 END $$;
 CALL shardring.permit('shardring.admits(int8, int8)', 'PUBLIC');
 
+-- The owner of one token, without reading all of a ring that may be long.
+CREATE OR REPLACE FUNCTION shardring.owner_of(token int8) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    ring   jsonb := (SELECT map -> 'ring' FROM shardring.own);
+    low    int := 0;
+    high   int := jsonb_array_length(ring) - 1;
+    middle int;
+    owner  int;
+BEGIN
+    WHILE low < high LOOP
+        middle := (low + high) / 2;
+        IF (ring -> middle ->> 0)::int8 < token THEN
+            low := middle + 1;
+        ELSE
+            high := middle;
+        END IF;
+    END LOOP;
+    owner := ring -> low ->> 1;
+    RETURN (SELECT name FROM shardring.shards WHERE position = owner);
+END $$;
+CALL shardring.permit('shardring.owner_of(int8)', 'PUBLIC');
+
 -- For messages. A transaction's snapshot may hold a ring from before the cutover.
 CREATE OR REPLACE FUNCTION shardring.describe_owner(token int8) RETURNS text
 LANGUAGE sql STABLE
@@ -103,8 +126,14 @@ DECLARE
     entered pg_catalog.text := pg_catalog.current_setting('shardring.entered', true);
 BEGIN
     IF entered OPERATOR(pg_catalog.<>) '' THEN
-        -- A key that arrived at a later epoch may have no rows in this transaction's snapshot.
+        -- A key that arrived later may have no rows in this transaction's snapshot. It stays
+        -- "arriving" until this transaction ends, but a move cannot see those of a standby.
         epoch := shardring.entered_epoch();
+        IF pg_catalog.pg_is_in_recovery() AND shardring.revision()
+           OPERATOR(pg_catalog.<>) (SELECT revision FROM shardring.map) THEN
+            RAISE 'the ring has changed since this transaction began'
+            USING ERRCODE = 'SR001', HINT = 'Read shardring.ring again, and start over.';
+        END IF;
         entered := pg_catalog.set_config('shardring.entered', pg_catalog.array_to_string(
             pg_catalog.array_remove(shardring.entered_tokens(), token)
             OPERATOR(pg_catalog.||) token, ','), true);

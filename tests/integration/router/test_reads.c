@@ -48,6 +48,23 @@ static struct database *add_replica(struct stage *stage)
     return replica;
 }
 
+/* A move waits for its target's transactions, but cannot see those of a standby. */
+static void check_late_key(struct stage *stage, struct database *replica)
+{
+    static const char begin[] = "BEGIN ISOLATION LEVEL REPEATABLE READ;"
+                                "SELECT shardring.enter(shardring.token(2::int8), 1)",
+                      enter[] = "SELECT shardring.enter(shardring.token(1::int8), 9)";
+    PGconn *client = database_connect(replica, AS_APPLICATION);
+
+    run_sql(client, "%s", begin);
+    stage_assign(stage, HIGH, "a");
+    stage_tell(stage, stage->a);
+    server_await_replay(replica->server, stage->a->server);
+    run_sql(client, "TABLE items");
+    expect_sqlstate(client, "SR001", "%s", enter);
+    run_sql(client, "ROLLBACK; %s; %s; COMMIT", begin, enter);
+}
+
 static void replica_serves_only_while_it_keeps_up(void **state)
 {
     (void)state;
@@ -67,6 +84,8 @@ static void replica_serves_only_while_it_keeps_up(void **state)
     await_read(router, "primary 1");
     run_sql(as_superuser(replica), "SELECT pg_wal_replay_resume()");
     await_read(router, "standby 1");
+
+    check_late_key(stage, replica);
 
     server_crash(replica->server);
     assert_string_equal(read_replica(router), "primary 1");
