@@ -44,15 +44,33 @@ static const char *finishing_script(struct arena *arena)
     return format(arena, "%s%s", sql_shard_retire, stamp_sql(arena, fingerprint(arena)));
 }
 
+/*
+ * The files on the map's views and on reference writes change what the application locks. So they
+ * end an upgrade, and most of the work is done before anyone waits.
+ */
+static bool is_late(struct file file, int from)
+{
+    return from > 0 && (strstr(file.name, "_map") || strstr(file.name, "_reference"));
+}
+
+static void add_files(struct lines *script, int from, bool late)
+{
+    for (size_t i = 0; i < LENGTH(steps); i++)
+        if (format_of(steps[i]) > from && is_late(steps[i], from) == late)
+            lines_add(script, "%s", steps[i].text);
+    for (size_t i = 0; i < LENGTH(functions); i++)
+        if (is_late(functions[i], from) == late)
+            lines_add(script, "%s", functions[i].text);
+}
+
 static const char *script_ending_in(struct arena *arena, int from, const char *ending)
 {
     struct lines script = {0};
 
-    for (size_t i = 0; i < LENGTH(steps); i++)
-        if (format_of(steps[i]) > from)
-            lines_add(&script, "%s", steps[i].text);
-    for (size_t i = 0; i < LENGTH(functions); i++)
-        lines_add(&script, "%s", functions[i].text);
+    add_files(&script, from, false);
+    if (from > 0)
+        lines_add(&script, "%s", sql_shard_stop);
+    add_files(&script, from, true);
     lines_add(&script, "CALL shardring.define('schema_format', %d);", formats_newest());
     lines_add(&script, "CALL shardring.define('functions_release', " RELEASE ");");
     lines_add(&script, "%s", ending);

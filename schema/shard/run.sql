@@ -5,7 +5,6 @@ DECLARE
     caller   text := current_setting('role');
     patience text := current_setting('lock_timeout');
     checks   text := current_setting('check_function_bodies');
-    step     text;
 BEGIN
     -- What is new gets the owner of what is there, even if a superuser runs this.
     PERFORM set_config('role', pg_get_userbyid(nspowner), true)
@@ -14,26 +13,10 @@ BEGIN
     -- An upgrade is a pause, and brings its own limit. A former shard that is added again has none.
     PERFORM set_config('lock_timeout', '100ms', true) WHERE patience = '0';
 
-    -- All locks come first. Routed statements need none of them.
-    FOR step IN
-        SELECT sql
-          FROM (VALUES (1, 'SELECT pg_advisory_xact_lock(1397902919, 3)'), -- LOCK_REFERENCE_WRITE
-                       (2, 'LOCK shardring.cluster IN EXCLUSIVE MODE') -- a cutover in flight
-                UNION ALL
-                -- LOCK on a view would take its tables too. Readers lock outer views first.
-                SELECT 3 + rank() OVER (ORDER BY oid DESC),
-                       format(CASE relkind WHEN 'v' THEN 'ALTER VIEW %s OWNER TO CURRENT_USER'
-                                           ELSE 'LOCK %s' END, oid::regclass)
-                  FROM pg_class
-                 WHERE relnamespace = to_regnamespace('shardring') AND relkind IN ('r', 'v')
-                   AND relname NOT IN ('cluster', 'strays', 'turnstile', 'arrival_writes')
-                   AND relname !~ '^log_|\d' -- neither logs, nor rows that were set aside
-               ) AS locks(position, sql)
-         WHERE to_regnamespace('shardring') IS NOT NULL
-         ORDER BY position
-    LOOP
-        EXECUTE step;
-    END LOOP;
+    -- A cutover may be in flight. Only operators wait for this lock; stop.sql takes the others.
+    IF to_regclass('shardring.cluster') IS NOT NULL THEN
+        LOCK shardring.cluster IN EXCLUSIVE MODE;
+    END IF;
 
     -- To compile every function now would make the locks last longer. The tests do that.
     SET LOCAL check_function_bodies = off;

@@ -239,11 +239,30 @@ static void killed_upgrade_leaves_a_working_cluster_and_runs_again(void **state)
     assert_shop_is_whole(bed, SHOP_CUSTOMERS + application_stop(application));
 }
 
+/* Cancels one try, and fails any that stops the application to make what routed calls use. */
+static const char meddler[] =
+    "CREATE SCHEMA meddler; CREATE SEQUENCE meddler.tries;"
+    "CREATE FUNCTION meddler.meddle() RETURNS event_trigger SECURITY DEFINER LANGUAGE plpgsql AS $$"
+    "BEGIN"
+    "    IF EXISTS (SELECT FROM pg_event_trigger_ddl_commands()"
+    "                WHERE object_identity ~ '^shardring.(enter|fanout|describe)[(]') THEN"
+    "        IF nextval('meddler.tries') = 1 THEN RAISE query_canceled; END IF;"
+    "        ASSERT NOT EXISTS ("
+    "            SELECT FROM pg_locks WHERE pid = pg_backend_pid()"
+    "               AND ((classid, objid) = (1397902919, 3) OR mode = 'AccessExclusiveLock'"
+    "                    AND relation::regclass::text ~ '[.](own|ring|reference|followers)$'));"
+    "    END IF;"
+    "END $$;"
+    "CREATE EVENT TRIGGER meddle ON ddl_command_end WHEN TAG IN ('CREATE FUNCTION')"
+    "    EXECUTE FUNCTION meddler.meddle()";
+
 static void reference_write_in_flight_ends_first_and_crosses_formats(void **state)
 {
     (void)state;
     struct testbed *bed = released_shop(testbed_new());
     struct process *upgrade = NULL;
+
+    run_sql(as_superuser(testbed_shard(bed, "b")), "%s", meddler);
 
     /* Its writer has only the lock so far, and dies before it has told the other shard. */
     PGconn *writer = hold_up(bed, "a", "SELECT shardring.reference_enter()", &upgrade);
@@ -251,6 +270,7 @@ static void reference_write_in_flight_ends_first_and_crosses_formats(void **stat
                     "UPDATE products SET cents = 1 WHERE sku = 'tea';"
                     "SELECT shardring.reference_sign(); COMMIT");
     process_expect(upgrade, 0);
+    run_sql(as_superuser(testbed_shard(bed, "b")), "DROP SCHEMA meddler CASCADE");
 
     shardctl_ok(bed, "resume");
     assert_int_equal(query_integer(as_operator(testbed_shard(bed, "b")),
