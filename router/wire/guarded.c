@@ -63,8 +63,7 @@ struct guarded guarded_plan(struct exchange *exchange, const shardring_statement
     struct guarded plan = {.statement = statement, .reads_reference = flags & READS_REFERENCE};
     const bool plain = statement && statement_kind(statement->sql) == STATEMENT_PLAIN;
 
-    /* A prepared statement's guard locks tables that it may not read, and a lock counts as a read.
-     */
+    /* A prepared statement's guard locks more than it reads, and a lock counts as a read. */
     if (plain && !plan.reads_reference && settings_are_custom(statement->settings))
         plan_statement(exchange, &plan);
     if (!plan.prepared)

@@ -11,7 +11,8 @@
  * A shard cannot tell that a statement has missed rows which it does not have. So keyed calls read
  * only their own key, and unrouted sessions do not read. A keyed UPDATE or DELETE of another
  * shard's key always writes a row of a neighbour too, which the shard can see. INSERTs name any
- * key.
+ * key. But in mid-move a shard would skip another's row if it had a stale copy, so those INSERTs
+ * skip only customers, which are never deleted.
  */
 #include "tests/integration/differential/grammar.h"
 
@@ -147,8 +148,8 @@ static const struct rule {
     RULE("each key",
          "(SELECT k, max(n) % 13 AS n FROM {rows} x WHERE k > 0 AND k < 13 GROUP BY k)"),
     RULE("returning", "", "RETURNING a.k, a.n, a.s"),
-    RULE("conflict", "ON CONFLICT DO NOTHING", "ON CONFLICT (k, id) DO UPDATE SET n = excluded.n",
-         ""),
+    RULE("upsert", "ON CONFLICT (k, id) DO UPDATE SET n = excluded.n", ""),
+    RULE("conflict", "ON CONFLICT DO NOTHING", "{upsert}", "{upsert}"),
     RULE("backfill", "UPDATE customers a SET n = {new} WHERE {test} {returning}",
          "UPDATE {target} a SET n = {new} FROM {rows} b WHERE {on} {returning}",
          "UPDATE {target} a SET n = b.n FROM {each key} b WHERE b.k = {column} AND a.s = {text}",
@@ -176,7 +177,8 @@ static const struct rule {
     RULE("insert", "INSERT INTO events AS a VALUES ({key}, {number}, {text}) {returning}",
          "INSERT INTO orders VALUES ({key}, {number}, {text}, {id}) ON CONFLICT DO NOTHING"),
     RULE("foreign insert", "INSERT INTO events VALUES ({key}, 1, 'a'), ({other}, 2, 'e')",
-         "INSERT INTO orders VALUES ({other}, {number}, {text}, {id}) {conflict}"),
+         "INSERT INTO orders VALUES ({other}, {number}, {text}, {id}) {upsert}",
+         "INSERT INTO customers VALUES ({other}, {number}, {text}) ON CONFLICT DO NOTHING"),
     RULE("keyed", "SELECT k, n, s FROM {safe rows} a WHERE k = {key} ORDER BY 2, 3",
          "SELECT {aggregate} FROM {safe rows} c WHERE k = {key}", "{insert}", "{insert}",
          "INSERT INTO orders VALUES ({key}, {number}, {text}, {id}) {conflict}",
