@@ -25,8 +25,7 @@ static const char *asked_at_login(const struct session *session, struct arena *a
                   getenv("PGTZ") ? "TimeZone=" : "", getenv("PGDATESTYLE") ? "DateStyle=" : "");
 }
 
-/* The first value of a query's result. NULL if it fails, or if one before it has given no `first`.
- */
+/* The first value of a query's result. NULL if it fails, or if `first` is NULL. */
 static const char *ask(struct session *session, struct arena *arena, const char *sql,
                        const char *first, const char *second, shardring_error **error)
 {
@@ -64,6 +63,12 @@ static const char *object_of(const PGresult *rows, int row, struct arena *arena)
     return *role ? format(arena, "%s of role %s", name, role) : name;
 }
 
+/* The query leaves out the values of these. */
+static bool is_custom(const PGresult *rows, int row)
+{
+    return strchr(PQgetvalue(rows, row, NAME), '.') != NULL;
+}
+
 /* `value` is one of the two columns, each of which is followed by whether it is hidden. */
 static const char *describe(const PGresult *rows, int row, int value, struct arena *arena)
 {
@@ -93,14 +98,20 @@ static const char *list_fixes(const struct session *model, const struct session 
                               const PGresult *rows, struct arena *arena)
 {
     struct lines hint = {0}, fixes = {0};
+    bool any_custom = false;
 
     for (int row = 0; row < PQntuples(rows); row++) {
         if (PQgetisnull(rows, row, FAILURE))
             continue;
         explain(model, other, rows, row, &hint, arena);
+        any_custom |= is_custom(rows, row);
         if (!result_bool(rows, row, MODEL_HIDDEN))
             lines_add(&fixes, "%s", PQgetvalue(rows, row, FIX));
     }
+    if (any_custom)
+        lines_add(
+            &hint,
+            "A custom value may be a secret, so it is left out. In psql, SHOW or \\drds gives it.");
     if (fixes.count > 0)
         lines_add(&hint, "On \"%s\", as a role that may:\n%s", other->shard,
                   lines_finish(&fixes, arena));
@@ -108,12 +119,12 @@ static const char *list_fixes(const struct session *model, const struct session 
 }
 
 /*
- * Every role can read what was accepted, and a custom setting may be a secret. What one role's
- * value is compared with depends on which shard is the model. So those are accepted by name alone.
+ * What one role's value is compared with depends on which shard is the model. So that is accepted
+ * by name alone, as a custom setting is.
  */
 static const char *accepted_values(const PGresult *rows, int row, struct arena *arena)
 {
-    if (*PQgetvalue(rows, row, ROLE) || strchr(PQgetvalue(rows, row, NAME), '.'))
+    if (*PQgetvalue(rows, row, ROLE) || is_custom(rows, row))
         return NULL;
     return differences_either(arena, describe(rows, row, MODEL_VALUE, arena),
                               describe(rows, row, OTHER_VALUE, arena));

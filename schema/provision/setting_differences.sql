@@ -70,6 +70,11 @@ BEGIN
                 failure := SQLERRM;
             END;
         END IF;
+        -- A custom setting may be a secret, and what shardctl prints may go into a log.
+        IF c.name ~ '\.' THEN
+            fix := replace(fix, ' = ' || quote_nullable(c.values[1]), ' = ...');
+            c.values := ARRAY[left(c.values[1], 0) || '...', left(c.values[2], 0) || '...'];
+        END IF;
         found := found || jsonb_build_array(jsonb_build_array(
             c.name, c.role, c.values[1], c.hidden[1], c.values[2], c.hidden[2], fix, failure));
     END LOOP;

@@ -62,11 +62,14 @@ static const char *expect_differences(json_t *findings, const char *kind, const 
     return json_text_at(finding, "hint");
 }
 
-static void mend(struct database *database, const char *hint)
+/* Runs the hint's statements, with these values where it leaves one out. */
+static void mend(struct database *database, const char *hint, const char *const *values)
 {
     const char *sql = strstr(hint, "\nALTER");
 
-    run_sql(as_superuser(database), "%.*s", (int)(strrchr(hint, '\n') - sql), sql);
+    for (const char *gap; (gap = strstr(sql, "...")); values++)
+        sql = text_of("%.*s%s%s", (int)(gap - sql), sql, *values, gap + strlen("..."));
+    run_sql(as_superuser(database), "%.*s", (int)(strrchr(sql, '\n') - sql), sql);
 }
 
 static void settings_are_copied_or_refused_wherever_they_are_set(void **state)
@@ -104,10 +107,11 @@ static void settings_are_copied_or_refused_wherever_they_are_set(void **state)
         findings_of(1, bed, "add", "b", b->dsn), "settings",
         "app.flag; app.flag of role app_user; app.region; app.tier; array_nulls of role app_user; "
         "default_transaction_isolation of role app_user; extra_float_digits of role app_user; ");
-    assert_contains(hint, "app.region is 'north' on \"a\", and not set on \"b\"");
+    assert_contains(hint, "app.region is '...' on \"a\", and not set on \"b\"");
+    assert_lacks(hint, "north");
     assert_string_equal(answers(b, AS_OPERATOR), before);
 
-    mend(b, hint);
+    mend(b, hint, LIST("'it''s'", "'it''s'", "north", "gold"));
     testbed_add(bed, "b");
     assert_string_equal(answers(b, AS_OPERATOR), answers(a, AS_OPERATOR));
     assert_string_equal(answers(b, AS_APPLICATION), answers(a, AS_APPLICATION));
