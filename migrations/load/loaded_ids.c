@@ -1,5 +1,4 @@
-/* Noting the ids that a file gives to columns with a sequence, and taking the sequences past them.
- */
+/* Noting the ids that a file gives to columns with a sequence, and taking it past them. */
 #include "migrations/load/internal.h"
 
 #include <ctype.h>
@@ -63,7 +62,7 @@ static bool read_last_digits(const char *text, const struct sequence *sequence, 
     return isdigit((unsigned char)*at);
 }
 
-/* Tries the default with a shard's first id and its last; if nobody has chosen that, an early one.
+/* Tries the default with a shard's first id, and its last or, if that is no choice, an early one.
  */
 static bool ends_in_its_id(const struct sequences *shard, const struct sequence *sequence,
                            const char *formula)

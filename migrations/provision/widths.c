@@ -123,7 +123,8 @@ static void ask_for_width(struct findings *findings, const struct extent *extent
                       bounding(arena, top, limit < INT64_MAX ? limit : EXAMPLE),
                       limit < INT64_MAX ? "you make room for any width" : "any width will do", any);
     else if (limit < INT64_MAX)
-        hint = mending(arena, extent, limit);
+        hint = format(arena, "%s\nOnce any width will do, with psql on shard \"%s\" alone: %s",
+                      mending(arena, extent, limit), extent->top_shard, any);
     else
         hint = format(arena,
                       "Use a new sequence that has a bound. Or, if any width will do, with psql on "
