@@ -9,12 +9,6 @@
 
 enum { MOST_SHOWN = 5 };
 
-const char *accept_survey_query(struct arena *arena)
-{
-    return format(arena, "WITH keyless AS (%s), hidden AS (%s) SELECT * FROM (%s) AS differences",
-                  sql_check_keyless_indexes, sql_check_hidden_queries, sql_check_differences);
-}
-
 struct survey {
     const struct map *map;
     struct arena *arena;
@@ -26,8 +20,8 @@ static bool survey_shard(void *context, struct session *session, uint32_t index,
 {
     const struct survey *survey = context;
 
-    survey->results[index] = inspect(session, survey->arena, survey->map,
-                                     accept_survey_query(survey->arena), NULL, error);
+    survey->results[index] =
+        inspect(session, survey->arena, survey->map, sql_check_differences, NULL, error);
     return survey->results[index] != NULL;
 }
 

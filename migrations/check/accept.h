@@ -9,8 +9,6 @@
 #include "migrations/cluster/cluster.h"
 #include "migrations/shard/findings.h"
 
-/* A query, for `inspect`, of a JSON array of the differences in a shard's schema. */
-const char *accept_survey_query(struct arena *arena);
 /* Adds the differences in the schemas of all shards, were the tables those of `map`. */
 MUST_CHECK bool accept_survey(struct cluster *cluster, const struct map *map,
                               struct differences *found, shardring_error **error);

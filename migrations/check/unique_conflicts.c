@@ -221,9 +221,8 @@ static bool check_indexes(const struct map *map, const struct token_rows *parts,
         return true;
 
     SCOPED_ARENA arena = {0};
-    const char *query = format(&arena, "WITH keyless AS (%s) %s", sql_check_keyless_indexes,
-                               sql_check_unique_indexes);
-    const PGresult *indexes = inspect(parts[0].session, &arena, map, query, NULL, error);
+    const PGresult *indexes =
+        inspect(parts[0].session, &arena, map, sql_check_unique_indexes, NULL, error);
     bool done = indexes != NULL;
 
     for (int i = 0; done && i < PQntuples(indexes); i++)

@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "migrations/check/accept.h"
 #include "migrations/check/checks.h"
 #include "migrations/shard/install.h"
 #include "migrations/shard/script.h"
@@ -17,8 +16,8 @@ static const char key_hint[] =
 const PGresult *effect_survey(struct ddl *ddl, const struct ddl_part *part, shardring_error **error)
 {
     return inspect(part->session, &ddl->arena, part->map,
-                   format(&ddl->arena, "SELECT *, (%s) FROM (%s) AS survey",
-                          accept_survey_query(&ddl->arena), sql_ddl_survey),
+                   format(&ddl->arena, "SELECT *, (%s) FROM (%s) AS survey", sql_check_differences,
+                          sql_ddl_survey),
                    NULL, error);
 }
 

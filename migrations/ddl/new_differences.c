@@ -54,8 +54,8 @@ bool new_differences_judge(struct ddl *ddl, const struct ddl_part *part, shardri
     if (!effect_has_changed(part, SURVEY_RULES))
         return true;
 
-    const PGresult *after = inspect(part->session, &ddl->arena, part->map,
-                                    accept_survey_query(&ddl->arena), NULL, error);
+    const PGresult *after =
+        inspect(part->session, &ddl->arena, part->map, sql_check_differences, NULL, error);
 
     /* Once some shard has committed the change, the others must follow. */
     differences_read(&before, PQgetvalue(part->before, 0, SURVEY_DIFFERENCES));
@@ -68,7 +68,7 @@ bool new_differences_of_indexes(const struct write *write, struct session *sessi
     SCOPED_ARENA arena = {0};
     SCOPED(differences_free) struct differences before = {0};
     const PGresult *after =
-        inspect(session, &arena, write->cluster->map, accept_survey_query(&arena), NULL, error);
+        inspect(session, &arena, write->cluster->map, sql_check_differences, NULL, error);
 
     if (!after)
         return false;

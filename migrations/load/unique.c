@@ -26,10 +26,9 @@ static bool find_duplicates(struct write *write, const struct map *table, struct
                             shardring_error **error)
 {
     struct arena *arena = &findings->arena;
-    const PGresult *may_repeat = inspect(
-        write->parts[0].session, arena, table,
-        format(arena, "WITH keyless AS (%s) %s", sql_check_keyless_indexes, sql_load_may_repeat),
-        PARAMS(staged_columns(arena, &write->change->columns, "")), error);
+    const PGresult *may_repeat =
+        inspect(write->parts[0].session, arena, table, sql_load_may_repeat,
+                PARAMS(staged_columns(arena, &write->change->columns, "")), error);
 
     if (!may_repeat || !result_bool(may_repeat, 0, 0))
         return may_repeat != NULL;

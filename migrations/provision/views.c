@@ -13,8 +13,12 @@ enum {
     VIEW_HAS_ROWS,
     VIEW_IS_SHARDED, /* it may read a sharded table */
     VIEW_REFRESH,    /* the statement, if the operator may run it */
-    VIEW_CHECKSUM,   /* a query, if its rows follow from reference tables alone */
-    VIEW_QUERY,
+    VIEW_CHECKSUM    /* a query, if its rows follow from reference tables alone */
+};
+
+/* Those of schema/provision/view_definitions.sql, after the name. */
+enum {
+    VIEW_QUERY = VIEW_NAME + 1,
     VIEW_OUTLINE /* its columns and what it reads, which all versions print alike */
 };
 
@@ -53,14 +57,14 @@ static struct view find_twin(struct view view, struct view other)
 }
 
 /* Reads both shards' lists. */
-static bool read_views(struct view *one, struct view *other, const struct map *map, bool queries,
-                       struct arena *arena, shardring_error **error)
+static bool read_views(struct view *one, struct view *other, const struct map *map, const char *sql,
+                       const char *const *params, struct arena *arena, shardring_error **error)
 {
     struct view *const both[] = {one, other};
 
     for (size_t i = 0; i < LENGTH(both); i++) {
-        both[i]->rows = inspect_if(both[i]->session, arena, map, ANY_MATERIALIZED_VIEW,
-                                   sql_provision_views, PARAMS(queries ? "t" : "f"), error);
+        both[i]->rows =
+            inspect_if(both[i]->session, arena, map, ANY_MATERIALIZED_VIEW, sql, params, error);
         if (!both[i]->rows)
             return false;
     }
@@ -109,7 +113,7 @@ bool views_refresh(struct cluster *cluster, struct session *session, struct sess
     struct script script = {.session = session, .arena = &arena};
     struct view view = {.session = session}, models = {.session = model};
 
-    if (!read_views(&view, &models, cluster->map, false, &arena, error))
+    if (!read_views(&view, &models, cluster->map, sql_provision_views, NULL, &arena, error))
         return false;
     for (; exists(view); view.row++) {
         const struct view twin = find_twin(view, models);
@@ -156,7 +160,8 @@ bool views_compare(struct session *one, struct session *other, const struct map 
     const bool print_alike =
         PQserverVersion(one->connection) / 10000 == PQserverVersion(other->connection) / 10000;
 
-    if (!read_views(&view, &others, map, print_alike, &arena, error))
+    if (!read_views(&view, &others, map, sql_provision_view_definitions,
+                    PARAMS(print_alike ? "t" : "f"), &arena, error))
         return false;
     find_lacking(view, others, findings);
     find_lacking(others, view, findings);
@@ -177,7 +182,7 @@ bool views_compare_rows(struct session *one, struct session *other, const struct
     SCOPED_ARENA arena = {0};
     struct view view = {.session = one}, others = {.session = other};
 
-    if (!read_views(&view, &others, map, false, &arena, error))
+    if (!read_views(&view, &others, map, sql_provision_views, NULL, &arena, error))
         return false;
     for (; exists(view); view.row++) {
         const struct view twin = find_twin(view, others);

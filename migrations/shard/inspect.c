@@ -11,13 +11,16 @@
 /* Each may use `registered`, and those below it. */
 static const struct {
     const char *name, *sql;
+    bool is_bare; /* a whole query, which lacks its "name AS" */
 } prelude[] = {
-    {"finder", sql_shard_prelude_finder},
-    {"namer", sql_shard_prelude_namer},
-    {"field", sql_shard_prelude_field},
-    {"domain_base", sql_shard_prelude_domain_base},
-    {"provider_schema", sql_shard_prelude_provider_schema},
-    {"part", sql_shard_prelude_part},
+    {"hidden_query", sql_check_hidden_queries, true},
+    {"keyless_index", sql_check_keyless_indexes, true},
+    {"finder", sql_shard_prelude_finder, false},
+    {"namer", sql_shard_prelude_namer, false},
+    {"field", sql_shard_prelude_field, false},
+    {"domain_base", sql_shard_prelude_domain_base, false},
+    {"provider_schema", sql_shard_prelude_provider_schema, false},
+    {"part", sql_shard_prelude_part, false},
 };
 
 /* The server analyzes a WITH query even if nothing reads it, so those not named are left out. */
@@ -27,7 +30,9 @@ static const char *with_prelude(struct arena *arena, const char *query)
 
     for (size_t i = 0; i < LENGTH(prelude); i++)
         if (strstr(rest, prelude[i].name))
-            rest = format(arena, ",\n%s%s", prelude[i].sql, rest);
+            rest = prelude[i].is_bare
+                       ? format(arena, ",\n%s AS (%s)\n%s", prelude[i].name, prelude[i].sql, rest)
+                       : format(arena, ",\n%s%s", prelude[i].sql, rest);
     return format(arena, "%s%s", sql_shard_registered, rest);
 }
 

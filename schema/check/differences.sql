@@ -1,5 +1,5 @@
 -- All in this shard's schema that would not work on several shards as it does on one, as a JSON
--- array of struct difference. "keyless" is keyless_indexes.sql, and "hidden" hidden_queries.sql.
+-- array of struct difference.
 WITH
 foreign_key AS (
     SELECT k.oid, format('%I on %s', conname, conrelid::regclass) AS name,
@@ -19,7 +19,7 @@ foreign_key AS (
 ),
 of_extension AS (SELECT classid, objid FROM pg_depend WHERE deptype = 'e'),
 difference(kind, oid, object, detail, is_safe) AS (
-    SELECT 'unique', oid, name, definition, is_safe FROM keyless
+    SELECT 'unique', oid, name, definition, is_safe FROM keyless_index
     UNION ALL
     SELECT 'foreign-key', oid, name, detail, false FROM foreign_key
      WHERE (child_role, parent_role) = ('sharded', 'sharded') AND NOT has_keys
@@ -44,7 +44,7 @@ difference(kind, oid, object, detail, is_safe) AS (
     UNION ALL
     SELECT kind, oid, object, CASE kind WHEN 'hidden-query' THEN 'may use ' || tables ELSE '' END,
            false
-      FROM hidden
+      FROM hidden_query
     UNION ALL
     SELECT 'cycle', c.oid, c.oid::regclass::text, '', false
       FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid

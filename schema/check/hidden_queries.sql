@@ -99,11 +99,13 @@ reached(start, class, oid) AS (
                                       IS NULL THEN '|new\.|old\.' END), ' ', 'gi')) ON true
     ) AS next
 ),
-found(start, what) AS (
-    SELECT start, coalesce(p.root::regclass::text, 'any table') COLLATE "C"
-      FROM reached r LEFT JOIN part p ON (r.class, r.oid) = ('pg_class'::regclass, p.oid)
+found(start, what, reached) AS (
+    SELECT start, coalesce(p.root::regclass::text, 'any table') COLLATE "C", count
+      FROM (SELECT *, count(*) OVER (PARTITION BY start) FROM reached) AS r
+      LEFT JOIN part p ON (r.class, r.oid) = ('pg_class'::regclass, p.oid)
      WHERE r.class = 0 OR p.role = 'sharded'
 )
-SELECT kind, min(oid) AS oid, object, string_agg(DISTINCT what, ', ' ORDER BY what) AS tables
+SELECT kind, min(oid) AS oid, object, string_agg(DISTINCT what, ', ' ORDER BY what) AS tables,
+       max(reached) AS reached -- how many things it uses, however indirectly
   FROM start JOIN found ON found.start = used
  GROUP BY kind, object

@@ -29,7 +29,8 @@ bare AS (
 ),
 -- Each shard has its own range of a sequence, unless that cycles.
 generator(call) AS (
-    SELECT format('nextval(%L::regclass)', seqrelid::regclass) FROM pg_sequence WHERE NOT seqcycle
+    SELECT format($$nextval('%s'::regclass)$$, replace(seqrelid::regclass::text, $$'$$, $$''$$))
+      FROM pg_sequence WHERE NOT seqcycle
 ),
 -- A partition's rows get their defaults from its table. A cast that loses nothing is left out.
 generated AS (

@@ -18,18 +18,20 @@ call AS (
      WHERE refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass) AND refobjid >= 16384
        AND classid <> 'pg_trigger'::regclass
 ),
--- Only a column that something depends on can make a difference, or one that partitions share.
+-- A column can make a difference only through a constraint, a unique index, a call or partitions.
 fact(text) AS (
     SELECT (oid, relname, relnamespace, relispartition)::text FROM pg_class
      WHERE oid >= 16384
        AND (relkind IN ('r', 'p', 'v', 'm') OR oid IN (SELECT indexrelid FROM uniqueness)
-            OR oid IN (SELECT objid FROM call))
+            OR oid IN (SELECT objid FROM call)
+            OR oid IN (SELECT seqrelid FROM pg_sequence WHERE seqcycle))
     UNION ALL
     SELECT (attrelid, a.xmin, d.oid)::text
       FROM pg_attribute a LEFT JOIN pg_attrdef d ON (adrelid, adnum) = (attrelid, attnum)
      WHERE attrelid >= 16384 AND attnum > 0
        AND ((attrelid, attnum) IN (SELECT refobjid, refobjsubid FROM pg_depend
-                                    WHERE classid IN ('pg_class'::regclass, 'pg_constraint'::regclass))
+                                    WHERE classid = 'pg_constraint'::regclass
+                                       OR objid IN (SELECT indexrelid FROM uniqueness))
             OR d.oid IN (SELECT objid FROM call)
             OR attrelid IN (SELECT partrelid FROM pg_partitioned_table))
     UNION ALL

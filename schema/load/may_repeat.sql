@@ -1,8 +1,7 @@
 -- Whether rows that give the columns $2, a list as for COPY, could put a value of a unique index on
 -- two shards. They cannot if they leave out the columns of it that draw an id or a uuid.
--- "keyless" is schema/check/keyless_indexes.sql.
 SELECT EXISTS (
-    SELECT FROM keyless k JOIN pg_index i ON i.indexrelid = k.oid
+    SELECT FROM keyless_index k JOIN pg_index i ON i.indexrelid = k.oid
      WHERE k.verdict = 'undecided'
         OR k.verdict = 'generated' AND EXISTS (
                SELECT FROM pg_attribute a

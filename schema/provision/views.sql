@@ -1,5 +1,5 @@
--- The materialized views, each after those that it reads. $2 says whether to print their queries,
--- which takes locks. The columns are those of migrations/provision/views.c.
+-- The materialized views, each after those that it reads, and how to refresh and compare their
+-- rows. The columns are those of migrations/provision/views.c.
 WITH RECURSIVE reads(reader, class, oid) AS (
     SELECT DISTINCT w.ev_class, d.refclassid, d.refobjid
       FROM pg_rewrite w JOIN pg_depend d ON (d.classid, d.objid) = (w.tableoid, w.oid)
@@ -13,10 +13,10 @@ reach(view, class, oid) AS (
     SELECT h.view, r.class, r.oid
       FROM reach h JOIN reads r ON h.class = 'pg_class'::regclass AND r.reader = h.oid
 ),
--- Nothing says what a function reads. The server records no dependency on its own functions.
+-- The server records no dependency on its own functions.
 source(view, kind) AS (
     SELECT view,
-           CASE WHEN f.provolatile <> 'i' THEN 'sharded'
+           CASE WHEN f.provolatile <> 'i' THEN 'local'
                 WHEN c.oid IS NULL THEN 'constant'
                 WHEN c.relkind NOT IN ('v', 'm') OR c.oid < 16384
                 THEN coalesce((SELECT min(role) FROM part WHERE oid = c.oid), 'local')
@@ -33,8 +33,9 @@ source(view, kind) AS (
       LEFT JOIN pg_proc f ON (f.tableoid, f.oid) = (h.class, h.oid)
 ),
 -- A view reaches more than any that it reads.
-view(oid, reached, kinds) AS (SELECT view, count(*), array_agg(kind) FROM source GROUP BY view)
-SELECT oid::regclass::text, relispopulated, 'sharded' = ANY (kinds),
+view(oid, reached, kinds) AS (SELECT view, count(*), array_agg(kind) FROM source GROUP BY view),
+sharded AS (SELECT oid, reached FROM hidden_query WHERE kind = 'materialized-view')
+SELECT oid::regclass::text, relispopulated, s.oid IS NOT NULL,
        -- This form lets its readers go on.
        CASE WHEN pg_has_role(relowner, 'USAGE') THEN format(
            'REFRESH MATERIALIZED VIEW %s%s',
@@ -43,17 +44,9 @@ SELECT oid::regclass::text, relispopulated, 'sharded' = ANY (kinds),
                                   WHERE indrelid = c.oid AND indisunique AND indisvalid
                                     AND indpred IS NULL AND indexprs IS NULL)
                 THEN 'CONCURRENTLY ' END, oid::regclass) END,
-       CASE WHEN relispopulated AND has_table_privilege(oid, 'SELECT')
+       CASE WHEN relispopulated AND has_table_privilege(oid, 'SELECT') AND s.oid IS NULL
                  AND 'reference' = ANY (kinds) AND kinds <@ '{reference,constant}'
             THEN format('SELECT concat(count(*), %L, sum(hashtextextended(ROW(t.*)::text'
-                        ' COLLATE "C", 0))) FROM %s t', ' ', oid::regclass) END,
-       -- A dump and a restore regroup casts, and may rename a query's columns.
-       CASE WHEN $2 THEN regexp_replace(
-                pg_get_viewdef(oid, true),
-                '::(character varying|text)(\[\])?| AS ("[^"]*"|\w+)|["\s]', '', 'g') END,
-       concat(ARRAY(SELECT format('%s %s', attname, format_type(atttypid, atttypmod))
-                      FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
-              ARRAY(SELECT oid::regclass::text COLLATE "C" FROM reads
-                     WHERE (reader, class) = (c.oid, 'pg_class'::regclass) ORDER BY 1))
-  FROM view JOIN pg_class c USING (oid)
- ORDER BY reached, 1
+                        ' COLLATE "C", 0))) FROM %s t', ' ', oid::regclass) END
+  FROM view JOIN pg_class c USING (oid) LEFT JOIN sharded s USING (oid)
+ ORDER BY s.reached NULLS FIRST, view.reached, 1
