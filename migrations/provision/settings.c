@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "router/base/text.h"
 #include "schema/sql.h"
 
 /* The columns of schema/provision/setting_differences.sql. */
@@ -18,35 +19,36 @@ enum {
     FAILURE /* of that SQL; NULL if it has run, and "" if it was not tried */
 };
 
-/* What libpq has sent as settings when it logged in. */
-static const char *asked_at_login(const struct session *session, struct arena *arena)
-{
-    return format(arena, "%s %s %s", PQoptions(session->connection),
-                  getenv("PGTZ") ? "TimeZone=" : "", getenv("PGDATESTYLE") ? "DateStyle=" : "");
-}
-
-/* The first value of a query's result. NULL if it fails, or if `first` is NULL. */
+/* The first value of a query's result, or NULL if it fails. */
 static const char *ask(struct session *session, struct arena *arena, const char *sql,
-                       const char *first, const char *second, shardring_error **error)
+                       const char *const *params, shardring_error **error)
 {
-    const PGresult *row =
-        first ? session_rows(session, arena, sql, PARAMS(first, second), error) : NULL;
+    const PGresult *row = session_rows(session, arena, sql, params, error);
 
     return row ? PQgetvalue(row, 0, 0) : NULL;
+}
+
+/* Options that are not from this host's environment are the address's, so routers send them too. */
+static const char *read_places(struct session *session, struct arena *arena, const char *names,
+                               shardring_error **error)
+{
+    const char *options = PQoptions(session->connection);
+    const char *sent = format(arena, "%s %s %s", options, getenv("PGTZ") ? "TimeZone=" : "",
+                              getenv("PGDATESTYLE") ? "DateStyle=" : "");
+
+    return ask(session, arena, sql_provision_settings,
+               PARAMS(names, sent, text_equal(options, getenv("PGOPTIONS")) ? "" : options), error);
 }
 
 /* Leaves `other` in the transaction in which it has mended what it may, if `mend` is set. */
 static const PGresult *find_differences(struct session *model, struct session *other, bool mend,
                                         struct arena *arena, shardring_error **error)
 {
-    const char *names = ask(model, arena, sql_provision_setting_names, "{}", NULL, error);
-    names = ask(other, arena, sql_provision_setting_names, names, NULL, error);
-
-    const char *theirs =
-        ask(model, arena, sql_provision_settings, names, asked_at_login(model, arena), error);
-    const char *ours = theirs ? ask(other, arena, sql_provision_settings, names,
-                                    asked_at_login(other, arena), error)
-                              : NULL;
+    const char *some = ask(model, arena, sql_provision_setting_names, PARAMS("{}"), error);
+    const char *names =
+        some ? ask(other, arena, sql_provision_setting_names, PARAMS(some), error) : NULL;
+    const char *theirs = names ? read_places(model, arena, names, error) : NULL;
+    const char *ours = theirs ? read_places(other, arena, names, error) : NULL;
 
     if (!ours ||
         !session_runf(other, error, "BEGIN READ %s; SET LOCAL shardring.mend = %s",
@@ -105,7 +107,7 @@ static const char *list_fixes(const struct session *model, const struct session 
             continue;
         explain(model, other, rows, row, &hint, arena);
         any_custom |= is_custom(rows, row);
-        if (!result_bool(rows, row, MODEL_HIDDEN))
+        if (!result_bool(rows, row, MODEL_HIDDEN) && *PQgetvalue(rows, row, FIX))
             lines_add(&fixes, "%s", PQgetvalue(rows, row, FIX));
     }
     if (any_custom)

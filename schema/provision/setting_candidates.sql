@@ -32,6 +32,7 @@ winner AS (
 candidate AS (
     SELECT a.name, a.own AS role, ARRAY[theirs.value, ours.value] AS values,
            ARRAY[theirs.is_hidden, ours.is_hidden] AS hidden,
+           ours.rank = 0 AND NOT ours.is_model AS in_address,
            -- A DateStyle may give only one of its two parts.
            ARRAY(SELECT value FROM place WHERE (name, rank) = (a.name, 5) ORDER BY NOT is_model)
                AS bases,
@@ -45,7 +46,7 @@ candidate AS (
                      WHERE name = a.name
                        AND CASE WHEN is_model THEN role = '' AND a.own <> '' AND NOT is_hidden
                                 ELSE role IN ('', a.own) END
-                     ORDER BY role = '', NOT is_model LIMIT 1) AS ours
+                     ORDER BY is_model OR rank > 0, role = '', NOT is_model LIMIT 1) AS ours
      WHERE NOT (theirs.rank = 5 AND ours.rank = 5 AND $1::jsonb -> 'server' = $2::jsonb -> 'server')
        AND CASE WHEN NOT theirs.is_hidden AND NOT ours.is_hidden
                 THEN theirs.value IS DISTINCT FROM ours.value OR a.name = 'DateStyle'

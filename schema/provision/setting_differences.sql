@@ -13,7 +13,7 @@ BEGIN
     SET LOCAL client_min_messages = error;
     FOR c IN SELECT * FROM jsonb_to_recordset(current_setting('shardring.candidates')::jsonb)
                            AS c(name text, role text, "values" text[], hidden bool[], bases text[],
-                                ranks int[]) LOOP
+                                ranks int[], in_address bool) LOOP
         -- One value has many spellings, and the server knows them.
         FOR side IN 1..2 LOOP
             meanings[side] := c.values[side];
@@ -59,8 +59,10 @@ BEGIN
                     ELSE rank = CASE c.role WHEN '' THEN 3 ELSE 1 END END;
 
         failure := '';
+        IF c.in_address THEN
+            SELECT NULL, 'the options in the shard''s address set it' INTO fix, failure;
         -- The operator must stay the role that has made the schema.
-        IF current_setting('shardring.mend')::bool AND NOT c.hidden[1]
+        ELSIF current_setting('shardring.mend')::bool AND NOT c.hidden[1]
            AND (c.values[1] IS NOT NULL OR c.ranks <@ '{1,3}')
            AND NOT (c.name = 'role' AND c.role IN ('', session_user)) THEN
             BEGIN

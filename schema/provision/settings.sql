@@ -1,6 +1,6 @@
 -- The settings that change what a statement answers, and each place that gives one a value here, as
 -- JSON for setting_differences.sql. $1 lists the custom ones, and $2 is what this connection asked
--- for when it logged in.
+-- for when it logged in. $3 is the part of that which is in the shard's address.
 --
 -- Of a setting's places, the lowest in rank holds. The server's own value can be read only from a
 -- session, and is hidden if this session got the setting from its role or its connection.
@@ -24,6 +24,11 @@ stored(name, role, rank, value) AS (
 ),
 place(name, role, rank, value, is_hidden) AS (
     SELECT *, false FROM stored
+    UNION ALL
+    SELECT name, '', 0, coalesce(reset_val, current_setting(name, true)), false
+      FROM setting LEFT JOIN pg_settings USING (name)
+     WHERE lower(name) IN (SELECT translate(m[1], '-', '_')
+                             FROM regexp_matches(lower($3), '(?:-c\s*|--)([^\s=]+)=', 'g') AS m)
     UNION ALL
     SELECT name, '', 5,
            CASE WHEN name = 'role' THEN 'none'

@@ -112,6 +112,10 @@ static void settings_are_copied_or_refused_wherever_they_are_set(void **state)
     assert_string_equal(answers(b, AS_OPERATOR), before);
 
     mend(b, hint, LIST("'it''s'", "'it''s'", "north", "gold"));
+    hint = expect_differences(
+        findings_of(1, bed, "add", "b", text_of("%s?options=-cTimeZone%%3DUTC", b->dsn)),
+        "settings", "TimeZone; ");
+    assert_contains(hint, "the options in the shard's address set it");
     testbed_add(bed, "b");
     assert_string_equal(answers(b, AS_OPERATOR), answers(a, AS_OPERATOR));
     assert_string_equal(answers(b, AS_APPLICATION), answers(a, AS_APPLICATION));
