@@ -118,10 +118,10 @@ static void ask_for_width(struct findings *findings, const struct extent *extent
     const char *hint;
 
     if (!extent->is_divided)
-        hint = format(arena, "Give the last id that fits%s: %s or, if %s: %s",
-                      limit < INT64_MAX ? "" : ", such as",
-                      bounding(arena, top, limit < INT64_MAX ? limit : EXAMPLE),
-                      limit < INT64_MAX ? "you make room for any width" : "any width will do", any);
+        hint = format(arena, "If %s, give %" PRId64 ". If not, give the last id that fits%s:\n%s",
+                      limit < INT64_MAX ? "you make room for any width" : "any width will do",
+                      sequence_actual(top, sequence_end(top)), limit < INT64_MAX ? "" : ", such as",
+                      bounding(arena, top, limit < INT64_MAX ? limit : EXAMPLE));
     else if (limit < INT64_MAX)
         hint = format(arena, "%s\nOnce any width will do, with psql on shard \"%s\" alone: %s",
                       mending(arena, extent, limit), extent->top_shard, any);

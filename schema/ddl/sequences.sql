@@ -32,5 +32,6 @@ SELECT s.seqrelid::regclass::text, NOT $2::jsonb -> 'sequences' ? s.seqrelid::te
        LATERAL (SELECT CASE WHEN c.relpersistence <> 't' AND pg_has_role(c.relowner, 'USAGE')
                             THEN pg_sequence_last_value(c.oid) IS NOT NULL END) AS use(drawn)
  WHERE least(age(s.xmin), age(c.xmin)) <= 0
-    OR s.seqrelid IN (SELECT sequence FROM filling WHERE age <= 0)
+    OR s.seqrelid IN (SELECT sequence FROM filling
+                       WHERE age <= 0 AND attrelid = shardring.root_of(attrelid))
  ORDER BY 1

@@ -79,6 +79,9 @@ id_fact(oid, xmin) AS (
             OR EXISTS (SELECT FROM pg_constraint
                         WHERE conrelid = attrelid AND contype = 'f' AND attnum = ANY (conkey)))
     UNION ALL
+    SELECT oid, xmin FROM pg_rewrite
+     WHERE oid >= 16384 AND age(xmin) <= 0 AND strpos(ev_action::text, '{FUNCEXPR') > 0
+    UNION ALL
     TABLE routine
     UNION ALL
     SELECT oid, xmin FROM pg_trigger WHERE tgfoid IN (SELECT oid FROM routine)

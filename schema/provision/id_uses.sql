@@ -120,14 +120,25 @@ generating AS (
       JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
      WHERE c.how <> 'computed' AND strpos(d.adbin::text, format(':varattno %s ', c.number)) > 0
 ),
+-- How a parse tree has a call that may keep only some digits.
+cutting(call) AS (
+    SELECT format(':funcid (%s) ', string_agg(oid::text, '|')) FROM pg_proc
+     WHERE proname IN ('lpad', 'rpad', 'to_char', 'left', 'right', 'substr', 'substring')
+),
 -- Whatever computes on a sequence's ids, so that no column's type says how wide they may be.
 computing(sequence, label, age) AS (
     SELECT sequence, 'the default of ' || label, default_age FROM id_column WHERE how = 'computed'
     UNION ALL
     SELECT sequence, 'generated column ' || label, age FROM generating
-     WHERE adbin::text ~ (SELECT format(':funcid (%s) ', string_agg(oid::text, '|')) FROM pg_proc
-                           WHERE proname IN ('lpad', 'rpad', 'to_char', 'left', 'right', 'substr',
-                                             'substring'))
+     WHERE adbin::text ~ (TABLE cutting)
+    UNION ALL
+    SELECT c.sequence, 'view ' || ev_class::regclass, age(w.xmin)
+      FROM pg_rewrite w JOIN pg_depend d ON (classid, objid) = (w.tableoid, w.oid)
+      JOIN id_column c ON (c.relation, c.number) = (refobjid, refobjsubid) AND c.how <> 'computed',
+           regexp_matches(ev_action::text,
+                          (TABLE cutting) || '[^{]*(?:[{](?:COERCEVIAIO|FUNCEXPR) [^{]*)*'
+                          || '[{]VAR :varno \d+ :varattno (\d+) :vartype (\d+)', 'g') AS m
+     WHERE w.oid >= 16384 AND (m[2]::int, m[3]::oid) = (c.number, c.base::oid)
     UNION ALL
     SELECT c.sequence, 'function ' || f.oid::regprocedure, least(f.age, age(g.xmin))
       FROM pattern, id_column c JOIN pg_trigger g ON g.tgrelid = c.relation

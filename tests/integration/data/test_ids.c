@@ -46,10 +46,11 @@ static const char schema[] =
     "  falling text DEFAULT lpad(nextval('falling')::text, 5, '0'),"
     "  overstated text DEFAULT lpad(nextval('overstated')::text, 3, '0'),"
     "  shown serial, label text GENERATED ALWAYS AS (lpad(shown::text, 6, '0')) STORED,"
-    "  checked serial CHECK (checked < 50000), triggered serial,"
+    "  checked serial CHECK (checked < 50000), triggered serial, viewed serial,"
     /* These need nothing. */
     "  wide text DEFAULT nextval('wide')::text, short varchar(5) DEFAULT nextval('short'),"
     "  fine serial CHECK (fine > 0), bucket int GENERATED ALWAYS AS (fine % 16) STORED);"
+    "CREATE VIEW shown AS SELECT lpad(viewed::text, 6, '0'), left(called, 9), fine FROM numbers;"
     "CREATE FUNCTION number() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN"
     "  NEW.called := 'C' || nextval('called') || lpad(NEW.triggered::text, 4, '0');"
     "  NEW.oracle := nextval('oracle'); RETURN NEW; END$$;"
@@ -75,6 +76,7 @@ static void split_waits_for_a_width_that_works(struct testbed *bed)
                {"public.called needs", "function public.number()", "any width"},
                {"numbers_triggered_seq needs", "function public.number()", " 9999;"},
                {"numbers_shown_seq needs", "generated column public.numbers.label", " 999999;"},
+               {"numbers_viewed_seq needs", "view public.shown", " 999999;"},
                {"too wide", "public.overstated", " 49999;"}, {"CYCLE", "public.ticket", NULL}));
     for (size_t i = 0; i < json_array_size(findings); i++)
         if (strstr(json_text_at(json_array_get(findings, i), "hint"), "VALUE"))
