@@ -41,7 +41,7 @@ bool accept_survey(struct cluster *cluster, const struct map *map, struct differ
 
     /* One oid means different things on different shards. */
     for (size_t i = 0; i < found->count; i++)
-        found->items[i].oid = 0;
+        found->items[i].oid = found->items[i].code = 0;
     return true;
 }
 
@@ -162,10 +162,11 @@ void accept_judge(const struct differences *known, const struct accept_rules *ru
     for (size_t i = 0; i < findings->differences.count; i++) {
         const struct difference *now = &findings->differences.items[i];
         const struct difference *earlier = find_earlier(rules->before, now);
+        const bool has_new_code = earlier && earlier->code != now->code;
 
-        if (differences_find(known, earlier ? earlier : now)) {
+        if (!has_new_code && differences_find(known, earlier ? earlier : now)) {
             differences_add(&accepted, *now);
-        } else if (now->is_safe || (earlier && !earlier->is_safe)) {
+        } else if (now->is_safe || (earlier && !earlier->is_safe && !has_new_code)) {
             continue;
         } else if (names_kind(rules->kinds, now->kind)) {
             differences_add(&accepted, *now);

@@ -2,6 +2,7 @@
 #include "migrations/data/backfill.h"
 
 #include "migrations/data/attempt.h"
+#include "migrations/data/unique.h"
 #include "migrations/data/user_sql.h"
 #include "migrations/meaning/meaning.h"
 #include "schema/sql.h"
@@ -35,7 +36,9 @@ static bool run(struct write *write, shardring_error **error)
     FOR_EACH_PART(part, write)
         if (!receive(write, part, error))
             return attempt_fail(write, part);
-    return true;
+    return write->decided || !write->change->assigned ||
+           (unique_finish_rows(write, error) &&
+            unique_require_each(write, write->cluster->map, write->change->assigned, error));
 }
 
 const struct write_work backfill_work = {.begin = attempt_begin, .run = run};
@@ -45,15 +48,19 @@ static bool check_meaning(struct write *write, struct backfill *backfill, shardr
 {
     struct session *session = cluster_any(write->cluster, error);
     enum meaning meaning = MEANING_PARTS;
+    struct lines assigned = {0};
 
     const bool done = session_run(session, "BEGIN", NULL, error) &&
                       attempt_apply_settings(write, session, error) &&
                       meaning_refuse_setval(session, backfill->sql, error) &&
                       (backfill->per_shard ||
-                       meaning_of_statement(session, backfill->sql, true, &meaning, error));
+                       meaning_of_statement(session, backfill->sql, &assigned, &meaning, error));
     session_rollback(session);
     backfill->is_whole = meaning == MEANING_WHOLE;
-    return done;
+
+    const char *columns = lines_finish(&assigned, write->arena);
+    return done && (!*columns || (write->change->assigned = unique_name_columns(
+                                      session, write->arena, write->cluster->map, columns, error)));
 }
 
 bool backfill_start(struct write *write, struct backfill *backfill, shardring_error **error)

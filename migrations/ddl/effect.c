@@ -80,6 +80,26 @@ static bool check_keys(struct ddl_part *part, shardring_error **error)
     return error_hint(error, "%s", key_hint);
 }
 
+static bool check_foreign_keys(struct ddl *ddl, const struct ddl_part *part,
+                               shardring_error **error)
+{
+    enum { MESSAGE = 1, IS_NEW = 6 }; /* columns of schema/check/foreign_keys.sql */
+
+    if (ddl->write.count == 1 || ddl->repeats || !effect_has_changed(part, SURVEY_RULES))
+        return true;
+
+    const PGresult *keys = inspect_if(part->session, &ddl->arena, part->map, ANY_FOREIGN_KEY,
+                                      sql_check_foreign_keys, PARAMS("0"), error);
+    for (int row = 0; row < PQntuples(keys); row++) {
+        if (!result_bool(keys, row, IS_NEW))
+            continue;
+        fail(error, SHARDRING_SQL, "after the change, %s", PQgetvalue(keys, row, MESSAGE));
+        error_detail(error, "Its two sides would not always be on one shard.");
+        return error_hint(error, "Leave the foreign key out.");
+    }
+    return keys != NULL;
+}
+
 /* Runs the queries of a script in one round trip, and gives their results in order. */
 static const PGresult **query_all(struct script *script, size_t count, shardring_error **error)
 {
@@ -139,7 +159,7 @@ static bool check_part(struct write *write, struct write_part *shard, shardring_
         return false;
     part->after = inspect(part->session, &ddl->arena, part->map, sql_ddl_survey, NULL, error);
     return part->after && check_placement(ddl, part, error) &&
-           new_differences_judge(ddl, part, error) &&
+           check_foreign_keys(ddl, part, error) && new_differences_judge(ddl, part, error) &&
            install_guards_now(part->session, part->map, false, error);
 }
 

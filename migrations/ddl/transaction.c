@@ -6,6 +6,7 @@
 
 #include "migrations/cluster/each_shard.h"
 #include "migrations/cluster/reference.h"
+#include "migrations/data/unique.h"
 #include "migrations/journal/history.h"
 #include "migrations/meaning/meaning.h"
 #include "migrations/meaning/script.h"
@@ -243,6 +244,30 @@ static bool store_effect(struct write *write, struct write_part *shard, shardrin
                                 error);
 }
 
+/* Gives the columns that the script has assigned on the first shard, or NULL if it is refused. */
+static const char *judge_script(struct ddl *ddl, shardring_error **error)
+{
+    struct lines assigned = {0};
+    bool done = true;
+
+    for (const struct ddl_part *part = ddl->parts; done && part < end_of_parts(ddl); part++)
+        done =
+            part->committed || meaning_check_script(ddl->steps, part->report,
+                                                    part == ddl->parts ? &assigned : NULL, error);
+
+    const char *columns = lines_finish(&assigned, &ddl->arena);
+    return done ? columns : NULL;
+}
+
+static bool check_unique(struct ddl *ddl, const char *assigned, shardring_error **error)
+{
+    const struct ddl_part *first = ddl->parts;
+    const char *named =
+        unique_name_columns(first->session, &ddl->arena, first->map, assigned, error);
+
+    return named && unique_require_each(&ddl->write, first->map, named, error);
+}
+
 /* The locks are held from here on, so each step works on all shards at once. */
 bool transaction_run(struct write *write, shardring_error **error)
 {
@@ -252,10 +277,10 @@ bool transaction_run(struct write *write, shardring_error **error)
         cancel_running(ddl);
         return explain_failure(error);
     }
-    for (const struct ddl_part *part = ddl->parts; part < end_of_parts(ddl); part++)
-        if (!part->committed && !meaning_check_script(ddl->steps, part->report, error))
-            return false;
-    if (!effect_check(ddl, error))
+
+    const char *assigned = judge_script(ddl, error);
+    if (!assigned || !effect_check(ddl, error) ||
+        (*assigned && !check_unique(ddl, assigned, error)))
         return false;
     if (write->count > 1 && !(new_sequences_divide(ddl, error) &&
                               (ddl->repeats || effect_compare_references(ddl, error))))

@@ -88,6 +88,7 @@ struct change {
     const char *accept;       /* the kinds of difference that a schema change may bring */
     struct name_list lost;    /* the shards that are given up */
     const char *sql;          /* of a schema change or a backfill; it must be UTF-8 */
+    const char *assigned;     /* the unique columns that a backfill gives values, as JSON */
     const char *settings;     /* for the server's json_each_text */
     bool refreshes;           /* the backfill refreshes a materialized view */
     int64_t table;            /* the id of a load's table */

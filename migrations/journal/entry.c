@@ -114,6 +114,7 @@ static const struct member plan_members[] = {
     {"accept", TEXT, IN_CHANGE(accept)},
     {"lost", SET, IN_CHANGE(lost), .kinds = KIND(LOST)},
     {"sql", TEXT, IN_CHANGE(sql), .kinds = KIND(DDL) | KIND(BACKFILL)},
+    {"assigned", TEXT, IN_CHANGE(assigned)},
     {"refreshes", FLAG, IN_CHANGE(refreshes), .kinds = KIND(BACKFILL)},
     {"table", INTEGER, IN_CHANGE(table), .kinds = KIND(LOAD)},
     {"columns", NAMES, IN_CHANGE(columns), .kinds = KIND(LOAD)},

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "migrations/load/unique.h"
+#include "migrations/data/unique.h"
 #include "router/map/token.h"
 
 /* The server names a row either by its place among those that it got, or by some of its values. */

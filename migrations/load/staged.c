@@ -6,7 +6,7 @@
 
 #include "migrations/cluster/each_shard.h"
 #include "migrations/data/attempt.h"
-#include "migrations/load/unique.h"
+#include "migrations/data/unique.h"
 #include "schema/sql.h"
 
 /* Only one load is open at a time, so no other rows are there that anyone needs. */
@@ -201,13 +201,20 @@ static const char *table_name(const struct write *write)
     return NULL;
 }
 
+static bool check_unique(struct write *write, shardring_error **error)
+{
+    return unique_finish_rows(write, error) &&
+           unique_require(write, write->cluster->map, write->change->table,
+                          staged_columns(write->arena, &write->change->columns, ""), error);
+}
+
 static bool run(struct write *write, shardring_error **error)
 {
     struct write_part *first = attempt_next(write, NULL);
 
     if (table_name(write) || !first)
         return copy_staged(write, table_name(write), true, error) &&
-               (write->decided || write->count == 1 || unique_require(write, error));
+               (write->decided || write->count == 1 || check_unique(write, error));
     fail(error, SHARDRING_SQL, "the table of the load is no longer registered");
     return attempt_fail(write, first);
 }

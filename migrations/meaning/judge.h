@@ -14,6 +14,8 @@ struct judge {
 
     const char *doubt;  /* the first one, as a sentence; NULL if there is none */
     const char *remedy; /* for that doubt, or NULL */
+    struct lines
+        *assigned; /* gets "relation.number" for each column that is given a value; or NULL */
 
     /* Of the last statement. */
     const json_t *facts;

@@ -27,11 +27,11 @@ static json_t *describe(struct session *session, const char *sql, shardring_erro
     return !facts ? NULL : *facts ? must(json_loads(facts, 0, NULL)) : json_null();
 }
 
-bool meaning_of_statement(struct session *session, const char *sql, bool is_backfill,
+bool meaning_of_statement(struct session *session, const char *sql, struct lines *assigned,
                           enum meaning *meaning, shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
-    struct judge judge = {.arena = &arena};
+    struct judge judge = {.arena = &arena, .assigned = assigned};
 
     if (lexer_is_among(lexer_first_word(sql), "do call explain")) {
         judge_doubt(&judge, "Run its queries and writes one at a time.",
@@ -44,7 +44,7 @@ bool meaning_of_statement(struct session *session, const char *sql, bool is_back
             return facts != NULL;
         judge_statement(&judge, facts);
     }
-    if (is_backfill && judge.is_whole && !judge.writes)
+    if (assigned && judge.is_whole && !judge.writes)
         judge_doubt(&judge, NULL, "Every shard would do all of its work again.");
     *meaning = judge.is_whole ? MEANING_WHOLE : MEANING_PARTS;
     return !judge.doubt ||
@@ -67,10 +67,11 @@ bool meaning_refuse_setval(struct session *session, const char *sql, shardring_e
         error, "`shardctl ids list` shows the ranges, and `shardctl ids refill` changes them.");
 }
 
-bool meaning_check_script(const json_t *steps, const char *report, shardring_error **error)
+bool meaning_check_script(const json_t *steps, const char *report, struct lines *assigned,
+                          shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
-    struct judge judge = {&arena, .in_script = true};
+    struct judge judge = {&arena, .in_script = true, .assigned = assigned};
     json_auto_t *notes = json_loads(report, 0, NULL);
 
     if (json_array_size(notes) != json_array_size(steps))

@@ -15,17 +15,17 @@ enum meaning {
 
 /*
  * For one statement of `sql --all`, which is not run. The session must be in a transaction that may
- * write, on the statement's search path. With `is_backfill`, every shard will run the statement
- * even if its rows are whole.
+ * write, on the statement's search path. A query gives NULL for `assigned`. A backfill, which
+ * every shard will run even if its rows are whole, gets the judge's list there.
  */
-MUST_CHECK bool meaning_of_statement(struct session *session, const char *sql, bool is_backfill,
-                                     enum meaning *meaning, shardring_error **error);
+MUST_CHECK bool meaning_of_statement(struct session *session, const char *sql,
+                                     struct lines *assigned, enum meaning *meaning,
+                                     shardring_error **error);
 
 /* No rollback undoes setval, and each shard has its own range of ids. So no option allows it. */
 MUST_CHECK bool meaning_refuse_setval(struct session *session, const char *sql,
                                       shardring_error **error);
 
-/* For a script that a shard has run and not committed. `report` has what each step gave, as JSON.
- */
+/* For a script that a shard has run and not committed. `report` is JSON on each step. */
 MUST_CHECK bool meaning_check_script(const json_t *steps, const char *report,
-                                     shardring_error **error);
+                                     struct lines *assigned, shardring_error **error);

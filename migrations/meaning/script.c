@@ -98,7 +98,8 @@ static json_t *step_of(struct arena *arena, const char *sql)
         return json_pack("{ss+ ss sb}", "sql", sql, "\n; SELECT", "query", query, "fills", true);
     if (lexer_is_among(first, writes) || (lexer_is_among(first, "with") && has_write(sql)))
         return json_pack("{ss ss}", "sql", sql, "query", sql);
-    if (lexer_is_among(first, "alter") && *find_word(sql, "add using validate").start)
+    if (lexer_is_among(first, "alter") && !lexer_is_among(lexer_next(first.end), "policy") &&
+        *find_word(sql, "add using validate").start)
         return json_pack("{ss sb sb}", "sql", sql, "computes", true, "converts",
                          lexer_is_among(find_word(sql, "type"), "type"));
     if (!query && lexer_is_among(first, "alter create drop truncate comment grant revoke security "

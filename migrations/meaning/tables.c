@@ -1,6 +1,7 @@
 /* What a statement may do with each kind of table, and what a script has put in its new ones. */
 #include "migrations/meaning/internal.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -164,6 +165,15 @@ static struct rows written_rows(const struct scope *scope, const struct source *
     return rows;
 }
 
+static void note_assigned(struct judge *judge, const json_t *table, const json_t *assignments)
+{
+    FOR_EACH_NODE(assignment, assignments)
+    if (judge->assigned && !tree_flag(assignment, "resjunk") &&
+        !tree_is(tree_get(assignment, "expr"), "SETTODEFAULT"))
+        lines_add(judge->assigned, "%" PRId64 ".%d", json_get_integer(table, "oid"),
+                  tree_number(assignment, "resno"));
+}
+
 void tables_write(struct scope *scope, const json_t *table, struct rows given)
 {
     const json_t *query = scope->query, *conflict = tree_get(query, "onConflict");
@@ -180,6 +190,11 @@ void tables_write(struct scope *scope, const json_t *table, struct rows given)
     FOR_EACH_NODE(action, tree_get(query, "mergeActionList"))
     check_command(scope->judge, table, (enum command)tree_number(action, "commandType"), unknown,
                   NULL);
+
+    note_assigned(scope->judge, table, tree_get(query, "targetList"));
+    note_assigned(scope->judge, table, tree_get(conflict, "onConflictSet"));
+    FOR_EACH_NODE(action, tree_get(query, "mergeActionList"))
+    note_assigned(scope->judge, table, tree_get(action, "targetList"));
 }
 
 void judge_forget_keys(struct judge *judge)

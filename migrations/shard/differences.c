@@ -19,8 +19,8 @@ const struct difference_rules difference_kinds[DIFFERENCE_KIND_COUNT] = {
     [DIFFERENCE_UNIQUE] = {"unique", "some unique indexes or exclusion constraints lack the key",
                            "Each would hold on each shard only, so two shards could take the same "
                            "value.",
-                           "Add the key to each, or accept each by name: shardctl index add "
-                           "INDEX... --per-shard",
+                           "Add the key to each. One that exists already can be accepted by name: "
+                           "shardctl index add INDEX... --per-shard",
                            .is_surveyed = true},
     [DIFFERENCE_FOREIGN_KEY] = {"foreign-key",
                                 "some foreign keys between sharded tables do not pair their keys",
@@ -135,6 +135,7 @@ void differences_read(struct differences *list, const char *json)
                                       .object = json_get_string(item, "object"),
                                       .detail = json_get_string(item, "detail"),
                                       .oid = json_get_integer(item, "oid"),
+                                      .code = json_get_integer(item, "code"),
                                       .is_safe = json_is_true(json_object_get(item, "is_safe"))});
     }
 }

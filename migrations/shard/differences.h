@@ -43,6 +43,7 @@ struct difference {
     const char *object, *detail;
     const char *hint; /* this and the detail may be NULL */
     int64_t oid;      /* by which to follow a renamed object on one shard, or 0 */
+    int64_t code;     /* a hash on one shard of the code that it runs, or 0 */
     bool is_safe;     /* it can be accepted, but need not be */
 };
 

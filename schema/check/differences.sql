@@ -42,8 +42,9 @@ difference(kind, oid, object, detail, is_safe) AS (
     SELECT 'unregistered', 0, 'no table is sharded', 'no row would move', false
      WHERE NOT EXISTS (SELECT FROM registered WHERE role = 'sharded')
     UNION ALL
-    SELECT kind, oid, object, CASE kind WHEN 'hidden-query' THEN 'may use ' || tables ELSE '' END,
-           false
+    SELECT kind, oid, object,
+           CASE kind WHEN 'hidden-query' THEN concat('may use ', tables, ' (code ' || texts || ')')
+                     ELSE '' END, false
       FROM hidden_query
     UNION ALL
     SELECT 'cycle', c.oid, c.oid::regclass::text, '', false
@@ -60,6 +61,8 @@ difference(kind, oid, object, detail, is_safe) AS (
                       WHERE p.role <> 'local')
 )
 SELECT coalesce(json_agg(json_build_object('kind', kind, 'oid', oid::int8, 'object', object,
-                                           'detail', detail, 'is_safe', is_safe)
+                                           'detail', detail, 'is_safe', is_safe, 'code', code)
                          ORDER BY kind, object COLLATE "C"), '[]')
   FROM difference
+  LEFT JOIN (SELECT kind, object, code FROM hidden_query WHERE kind = 'hidden-query') AS h
+       USING (kind, object)

@@ -1,12 +1,13 @@
 -- Foreign keys of which a move would leave one side behind, on tables with an id of $2 or more.
--- Those that one command mends make one finding.
+-- Those that one command mends make one finding. The last column is for `ddl`: whether this
+-- transaction has made the key, and no `table add` can mend it.
 WITH RECURSIVE link AS (
     SELECT l.*, coalesce(c.role, 'unregistered') AS child_role,
            coalesce(p.role, 'unregistered') AS parent_role,
            greatest(c.id, p.id) >= $2::int AS wanted
       FROM (SELECT coalesce(pg_partition_root(conrelid), conrelid)::regclass AS child,
                    coalesce(pg_partition_root(confrelid), confrelid)::regclass AS parent,
-                   min(conname::text) AS name
+                   min(conname::text) AS name, min(age(xmin)) <= 0 AS is_new
               FROM pg_constraint WHERE contype = 'f' GROUP BY 1, 2) AS l
       LEFT JOIN registered c ON c.oid = l.child
       LEFT JOIN registered p ON p.oid = l.parent
@@ -43,7 +44,7 @@ SELECT 'move',
        format(E'%s, or drop the foreign keys:\nshardctl table add',
               CASE option WHEN '--reference' THEN 'Keep them whole on every shard, or shard them'
                           ELSE 'Shard them too' END), NULL,
-       to_json(array_agg(oid::text ORDER BY oid::text) || string_to_array(option, ' '))
+       to_json(array_agg(oid::text ORDER BY oid::text) || string_to_array(option, ' ')), false
   FROM remedy r GROUP BY option
 UNION ALL
 SELECT 'move',
@@ -52,7 +53,7 @@ SELECT 'move',
        'A move would leave one side behind.',
        format('%s, or: ALTER TABLE %s DROP CONSTRAINT %I;',
               CASE WHEN parent_role = 'local' THEN format('Make %s a reference table', parent)
-                   ELSE 'Shard both tables' END, child, name), NULL, NULL
+                   ELSE 'Shard both tables' END, child, name), NULL, NULL, is_new
   FROM link
  WHERE wanted AND (child_role, parent_role) IN (('sharded', 'local'), ('local', 'sharded'),
                                                 ('reference', 'sharded'), ('reference', 'local'))

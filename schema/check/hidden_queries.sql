@@ -93,19 +93,34 @@ reached(start, class, oid) AS (
                 OFFSET 0) AS body(code)
           LEFT JOIN shardring.named_in(regexp_replace(
                code, format($$\m(insert\s+into\s%2$s)\s*%1$s(\s*\.\s*%1$s)*$$
+                            || $$(\s*\(\s*%1$s(\s*,\s*%1$s)*\s*\))?$$ -- an INSERT's columns
                             || $$|%1$s(\s*\.\s*%1$s)*\s*%%\s*(row)?type\M$$,
                             shardring.name_pattern(),
                             CASE WHEN coalesce(to_regnamespace('new'), to_regnamespace('old'))
                                       IS NULL THEN '|new\.|old\.' END), ' ', 'gi')) ON true
     ) AS next
 ),
-found(start, what, reached) AS (
-    SELECT start, coalesce(p.root::regclass::text, 'any table') COLLATE "C", count
-      FROM (SELECT *, count(*) OVER (PARTITION BY start) FROM reached) AS r
-      LEFT JOIN part p ON (r.class, r.oid) = ('pg_class'::regclass, p.oid)
+found(start, what) AS (
+    SELECT start, coalesce(p.root::regclass::text, 'any table') COLLATE "C"
+      FROM reached r LEFT JOIN part p ON (r.class, r.oid) = ('pg_class'::regclass, p.oid)
      WHERE r.class = 0 OR p.role = 'sharded'
+),
+-- Functions' texts are alike on every shard. Trees are not, but a rename leaves them as they are.
+code(start, reached, texts, trees) AS (
+    SELECT start, count(*), sum(hashtext(nullif(regexp_replace(prosrc, '\s+', ' ', 'g'), ''))),
+           sum(hashtext(concat(prosqlbody, ev_action)))
+      FROM reached r
+      LEFT JOIN pg_proc f ON (f.tableoid, f.oid) = (r.class, r.oid)
+      LEFT JOIN pg_rewrite w ON (w.tableoid, w.oid) = (r.class, r.oid)
+                             OR (ev_class, ev_type) = (r.oid, '1')
+     WHERE start IN (SELECT start FROM found)
+     GROUP BY start
 )
-SELECT kind, min(oid) AS oid, object, string_agg(DISTINCT what, ', ' ORDER BY what) AS tables,
-       max(reached) AS reached -- how many things it uses, however indirectly
-  FROM start JOIN found ON found.start = used
+SELECT kind, min(s.oid) AS oid, object, string_agg(DISTINCT what, ', ' ORDER BY what) AS tables,
+       max(reached) AS reached, -- how many things it uses, however indirectly
+       to_hex(hashint8(sum(DISTINCT texts)::int8)) AS texts,
+       hashtext(concat_ws(' ', sum(DISTINCT texts), sum(DISTINCT trees),
+                          min(concat(polqual, polwithcheck)))) AS code
+  FROM start s JOIN found ON found.start = used JOIN code ON code.start = used
+  LEFT JOIN pg_policy y ON y.oid = s.oid
  GROUP BY kind, object

@@ -133,7 +133,8 @@ static const char *const hidden_queries[] = {
             "BEGIN DELETE FROM notes") "; ALTER TABLE jobs DISABLE TRIGGER ask_off",
     TRIGGER("tidy", "notes", "DECLARE n notes.k%TYPE; BEGIN NEW.notes := 'notes' || OLD.notes"),
     TRIGGER("whole", "notes", "BEGIN UPDATE jobs SET id = kind() FROM sorts; NOTIFY jobs"),
-    TRIGGER("audit", "parts", "BEGIN INSERT INTO public.notes VALUES (NEW.k); CALL jot(NEW.k)"),
+    TRIGGER("audit", "parts",
+            "BEGIN INSERT INTO public.notes (k, notes) VALUES (NEW.k, 1); CALL jot(NEW.k)"),
     "CREATE TRIGGER ask_when BEFORE UPDATE ON notes FOR EACH ROW WHEN (peek(1) > 0)"
     "    EXECUTE FUNCTION suppress_redundant_updates_trigger()",
     POLICY("ask_member", "kinds", "id IN (SELECT k FROM notes)"),
@@ -342,6 +343,27 @@ static void schema_changes_bring_no_difference_unasked(struct testbed *bed)
     assert_contains(remembered(bed, "b"), "check many on public.posts");
     shardctl_ok(bed, "ddl", "ALTER TABLE posts DROP CONSTRAINT many");
     assert_string_equal(remembered(bed, "a"), before);
+
+    assert_contains(shardctl_fails(bed, "ddl", "ALTER TABLE kinds ADD k int REFERENCES users")->err,
+                    "from reference table public.kinds to sharded");
+}
+
+static void what_is_accepted_is_the_code_as_it_is(struct testbed *bed)
+{
+    static const char rewrite[] = "CREATE OR REPLACE FUNCTION seen(int) RETURNS bool LANGUAGE sql"
+                                  "    AS 'SELECT EXISTS (TABLE public.users)'";
+
+    shardctl_ok(bed, "ddl",
+                "CREATE FUNCTION seen(int) RETURNS bool LANGUAGE sql"
+                "    AS 'SELECT true FROM public.users WHERE k = $1';"
+                "CREATE POLICY own ON posts USING (seen(k))",
+                "--accept", "hidden-query");
+    for (const char *const *sql = LIST(rewrite, "ALTER POLICY own ON posts USING (seen(k + 1))");
+         *sql; sql++)
+        assert_contains(shardctl_fails(bed, "ddl", *sql)->err, "--accept hidden-query");
+    run_sql(on(bed, "b"), "%s", rewrite);
+    assert_contains(objects(findings_of(1, bed, "check"), "problem", "hidden-query"), "own");
+    shardctl_ok(bed, "ddl", "DROP FUNCTION seen CASCADE");
 }
 
 static void a_resumed_schema_change_still_accepts(struct testbed *bed)
@@ -381,6 +403,20 @@ static void a_new_table_takes_no_keyed_write_until_it_is_settled(struct testbed 
     shardctl_ok(bed, "ddl", "DROP TABLE drafts");
 }
 
+static void no_backfill_puts_an_id_on_two_shards(struct testbed *bed)
+{
+    static const char *const repeating[] = {
+        "UPDATE cards SET id = -1", "INSERT INTO cards (k, id) SELECT k, -1 FROM cards",
+        "MERGE INTO cards c USING users u ON c.k = u.k WHEN MATCHED THEN UPDATE SET id = -1"};
+
+    shardctl_ok(bed, "sql", "--key", "2", "INSERT INTO cards VALUES (2)");
+    for (size_t i = 0; i < sizeof repeating / sizeof *repeating; i++)
+        assert_contains(shardctl_fails(bed, "sql", "--all", repeating[i])->err, "on two shards");
+    assert_contains(shardctl_fails(bed, "ddl", repeating[0])->err, "on two shards");
+    shardctl_ok(bed, "sql", "--all", "UPDATE cards SET id = -k, code = 1");
+    shardctl_ok(bed, "sql", "--key", "2", "DELETE FROM cards WHERE k = 2");
+}
+
 static void tables_come_and_go_after_the_split(struct testbed *bed)
 {
     shardctl_ok(bed, "ddl",
@@ -393,6 +429,7 @@ static void tables_come_and_go_after_the_split(struct testbed *bed)
     shardctl_fails(bed, "sql", "--key", "1", "INSERT INTO cards VALUES (1)");
     shardctl_ok(bed, "table", "add", "cards", "--key", "k", "--accept", "unique");
     shardctl_ok(bed, "sql", "--key", "1", "INSERT INTO cards VALUES (1)");
+    no_backfill_puts_an_id_on_two_shards(bed);
     assert_contains(shardctl_fails(bed, "ddl", "ALTER TABLE cards ALTER id DROP DEFAULT")->err,
                     "cards_id_key");
     assert_contains(shardctl_fails(bed, "ddl", "ALTER SEQUENCE cards_id_seq CYCLE")->err,
@@ -436,6 +473,7 @@ static void differences_are_refused_until_they_are_accepted(void **state)
     a_subscription_does_not_route(bed);
     what_is_accepted_reaches_a_new_shard(bed);
     schema_changes_bring_no_difference_unasked(bed);
+    what_is_accepted_is_the_code_as_it_is(bed);
     a_resumed_schema_change_still_accepts(bed);
     a_new_table_takes_no_keyed_write_until_it_is_settled(bed);
     tables_come_and_go_after_the_split(bed);

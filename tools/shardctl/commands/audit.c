@@ -89,7 +89,8 @@ int run_verify(struct invocation *invocation)
     const int status =
         print_result(invocation, checked,
                      format(arena,
-                            "%s on %s: each on its owner. No unique value is on two shards. "
+                            "%s on %s: each on its owner. Unique indexes hold across shards, "
+                            "unless accepted per shard. "
                             "Guards, schemas, settings, grants, ids and reference tables agree.",
                             format_some(arena, total, "row"),
                             format_some(arena, (int64_t)shard_count, "shard")));

@@ -182,7 +182,7 @@ static bool judge_query(void *context, struct session *session, shardring_error 
 {
     struct sql_job *job = context;
 
-    return meaning_of_statement(session, job->sql, false, &job->meaning, error);
+    return meaning_of_statement(session, job->sql, NULL, &job->meaning, error);
 }
 
 /* The first shard speaks for all. Asking it may bring a newer map, in which another is first. */
