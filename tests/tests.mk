@@ -8,15 +8,24 @@ TEST_DEFINES  := -DSOURCE_DIRECTORY='"$(CURDIR)"' -DBUILD_COMPILER='"$(CC) $(fil
 
 # The programs that lean most on a server's catalogs, parse trees, locks and pg_dump, for a second version.
 VERSION_TESTS := crash/test_history integration/differential integration/release/test_formats \
-    $(addprefix cli/test_,load_values meaning sql) \
-    $(addprefix integration/check/test_,attempts cloning differences refusals settings verify) \
-    $(addprefix integration/data/test_,ddl ids reference_keys reference_tables) \
-    $(addprefix integration/move/test_,constraints lifecycle_memory pagila pause standbys whole) \
-    $(addprefix integration/router/test_,fanout keyed keys plain_writes retyping sessions statements tokens)
+    $(addprefix cli/test_,load_values meaning) \
+    $(addprefix integration/check/test_,attempts cloning differences settings verify) \
+    $(addprefix integration/data/test_,ids reference_keys reference_tables) \
+    $(addprefix integration/move/test_,constraints lifecycle_memory pagila standbys whole) \
+    $(addprefix integration/router/test_,fanout_queries keyed keys plain_writes retyping sessions statements tokens)
+
+# Long programs, which run only if TESTS names them or WITH_LONG is set, as it is in CI.
+LONG_TESTS := crash/test_failovers cli/test_plans integration/check/test_access \
+    integration/data/test_reference_keys integration/release/test_upgrade \
+    $(addprefix integration/hosts/test_,failover silence) \
+    $(addprefix integration/move/test_,constraints dry_run journal pagila pins rebalance rounds) \
+    $(addprefix integration/router/test_,maps stale_routers) \
+    $(addprefix integration/timing/test_,failover operators tables)
 
 # TESTS and EXCEPT pick programs by the start of their path: make test TESTS='unit cli/test_route'
 starting      = $(filter $(1:%=$(BUILD)/tests/%%),$(TEST_PROGRAMS))
-CHOSEN_TESTS := $(filter-out $(call starting,$(EXCEPT)),$(if $(TESTS),$(call starting,$(TESTS)),$(TEST_PROGRAMS)))
+USUAL_TESTS  := $(filter-out $(if $(WITH_LONG),,$(call starting,$(LONG_TESTS))),$(TEST_PROGRAMS))
+CHOSEN_TESTS := $(filter-out $(call starting,$(EXCEPT)),$(if $(TESTS),$(call starting,$(TESTS)),$(USUAL_TESTS)))
 
 # The harness is always linked, for its constructor; the other helpers only where they are used.
 HARNESS := $(BUILD)/tests/support/harness.o
