@@ -29,6 +29,10 @@ static const char schema[] =
     "CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN"
     "    INSERT INTO events VALUES (NEW.k, ''changed''); RETURN NEW; END';"
     "CREATE TRIGGER tidy BEFORE UPDATE ON customers FOR EACH ROW EXECUTE FUNCTION tidy();"
+    "CREATE FUNCTION keep_most() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN"
+    "    ASSERT (SELECT count(*) FROM gone) < 19; RETURN NULL; END';"
+    "CREATE TRIGGER most AFTER DELETE ON users REFERENCING OLD TABLE gone"
+    "    EXECUTE FUNCTION keep_most();"
     "CREATE FUNCTION rank_user() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN"
     "    NEW.seen := (SELECT count(*) FROM users); RETURN NEW; END';"
     "CREATE TRIGGER ranks BEFORE UPDATE ON users FOR EACH ROW EXECUTE FUNCTION rank_user()";
@@ -159,6 +163,7 @@ static const struct verdict backfills[] = {
      KEEPS},
     {"UPDATE products SET cents = 1", "--reference"},
     {"UPDATE users SET seen = 1", "trigger ranks"},
+    {"DELETE FROM users", "trigger most"},
     {"DELETE FROM versions", "its own public.versions"},
 };
 

@@ -275,6 +275,12 @@ BEGIN
                                               ELSE code END, roles, true)
               FROM written, shardring.fired_by(root, happens), shardring.routine_code(routine) code
             UNION ALL
+            SELECT format('trigger %I on %s', tgname, tgrelid::regclass),
+                   'the rows that other shards write'
+              FROM written JOIN pg_trigger ON shardring.root_of(tgrelid) = root
+             WHERE coalesce(tgoldtable, tgnewtable) IS NOT NULL AND tgenabled IN ('O', 'A')
+               AND tgtype & happens <> 0
+            UNION ALL
             SELECT 'a trigger', 'table ' || root::regclass FROM written
              WHERE root <> shardring.root_of(relation)
                AND shardring.role_of(root, roles) NOT IN ('sharded', 'local') AND happens = 4
