@@ -70,7 +70,14 @@ WITH line(vital, exact, text) AS (
         OR y.oid IN (SELECT base FROM field) OR y.typarray IN (SELECT base FROM field)
      GROUP BY enumtypid
     UNION ALL
-    SELECT false, true, format('sequence %s', seqrelid::regclass)
+    SELECT false, false, format('default of domain %s: %s', oid::regtype,
+                                pg_get_expr(typdefaultbin, 0))
+      FROM pg_type
+     WHERE typdefaultbin IS NOT NULL AND oid >= 16384 -- not built in
+       AND typnamespace NOT IN (SELECT oid FROM provider_schema)
+    UNION ALL
+    SELECT false, true, format('sequence %s%s', seqrelid::regclass,
+                               ', step ' || nullif(seqincrement, 1))
       FROM pg_sequence s JOIN pg_class c ON c.oid = s.seqrelid
      WHERE c.relpersistence <> 't' AND c.relnamespace NOT IN (SELECT oid FROM provider_schema)
 )

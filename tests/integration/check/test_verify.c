@@ -17,6 +17,7 @@ static const char schema[] =
     "CREATE MATERIALIZED VIEW names AS SELECT concat(name, '!') FROM products;"
     "CREATE MATERIALIZED VIEW stamped AS SELECT now(), name FROM products;"
     "CREATE MATERIALIZED VIEW shuffled AS SELECT random(), * FROM names;"
+    "CREATE DOMAIN size AS int DEFAULT 1;"
     "CREATE EXTENSION ltree; CREATE FUNCTION fee(n int = 1) RETURNS int RETURN n + 1;"
     "CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';"
     "CREATE TRIGGER stamp BEFORE UPDATE OF t ON wide FOR EACH ROW"
@@ -118,6 +119,7 @@ static void code_is_compared(struct testbed *bed)
         "    AS 'BEGIN RETURN OLD; END';"
         "CREATE OR REPLACE TRIGGER stamp AFTER UPDATE ON users EXECUTE FUNCTION stamp();"
         "ALTER TABLE wide_2 DISABLE TRIGGER stamp;"
+        "ALTER DOMAIN size SET DEFAULT 4; ALTER SEQUENCE users_id_seq INCREMENT 5;"
         "CREATE RULE keep AS ON DELETE TO users DO ALSO NOTIFY gone";
 
     run_sql(on(bed, "a"), "%s; CREATE EXTENSION hstore VERSION '1.4'", change);
@@ -127,8 +129,10 @@ static void code_is_compared(struct testbed *bed)
     expect_problems(findings, CAUSES({"schemas of shards", "stamp AFTER UPDATE", NULL},
                                      {"in their code", "public.stamp()", "RETURN OLD"},
                                      {"extensions", "hstore: 1.4, or", "--accept extension"}));
-    expect_finding(findings, "problem", (struct cause){"schemas", "wide_2 is disabled", NULL});
-    expect_finding(findings, "problem", (struct cause){"schemas", "rule keep", NULL});
+    for (const char *const *line = LIST("wide_2 is disabled", "rule keep", "domain public.size: 4",
+                                        "users_id_seq, step 5");
+         *line; line++)
+        expect_finding(findings, "problem", (struct cause){"schemas", *line, NULL});
     assert_contains(shardctl_fails(bed, "add", "c", testbed_dsn(bed, "c"))->err, "extension");
 
     run_sql(on(bed, "a"), "ALTER EXTENSION hstore UPDATE");
