@@ -5,6 +5,7 @@
 #include "migrations/data/unique.h"
 #include "migrations/data/user_sql.h"
 #include "migrations/meaning/meaning.h"
+#include "migrations/provision/widths.h"
 #include "schema/sql.h"
 
 static bool receive(struct write *write, struct write_part *part, shardring_error **error)
@@ -48,19 +49,21 @@ static bool check_meaning(struct write *write, struct backfill *backfill, shardr
 {
     struct session *session = cluster_any(write->cluster, error);
     enum meaning meaning = MEANING_PARTS;
-    struct lines assigned = {0};
+    struct column_uses uses = {0};
 
     const bool done = session_run(session, "BEGIN", NULL, error) &&
                       attempt_apply_settings(write, session, error) &&
                       meaning_refuse_setval(session, backfill->sql, error) &&
                       (backfill->per_shard ||
-                       meaning_of_statement(session, backfill->sql, &assigned, &meaning, error));
+                       meaning_of_statement(session, backfill->sql, &uses, &meaning, error));
     session_rollback(session);
     backfill->is_whole = meaning == MEANING_WHOLE;
 
-    const char *columns = lines_finish(&assigned, write->arena);
-    return done && (!*columns || (write->change->assigned = unique_name_columns(
-                                      session, write->arena, write->cluster->map, columns, error)));
+    const char *columns = lines_finish(&uses.assigned, write->arena);
+    const char *cut = lines_finish(&uses.cut, write->arena);
+    return done && widths_require_stated(write->cluster, session, cut, error) &&
+           (!*columns || (write->change->assigned = unique_name_columns(
+                              session, write->arena, write->cluster->map, columns, error)));
 }
 
 bool backfill_start(struct write *write, struct backfill *backfill, shardring_error **error)

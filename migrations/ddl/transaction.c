@@ -10,6 +10,7 @@
 #include "migrations/journal/history.h"
 #include "migrations/meaning/meaning.h"
 #include "migrations/meaning/script.h"
+#include "migrations/provision/widths.h"
 #include "router/base/text.h"
 #include "schema/sql.h"
 
@@ -247,15 +248,17 @@ static bool store_effect(struct write *write, struct write_part *shard, shardrin
 /* Gives the columns that the script has assigned on the first shard, or NULL if it is refused. */
 static const char *judge_script(struct ddl *ddl, shardring_error **error)
 {
-    struct lines assigned = {0};
+    struct column_uses uses = {0};
     bool done = true;
 
     for (const struct ddl_part *part = ddl->parts; done && part < end_of_parts(ddl); part++)
-        done =
-            part->committed || meaning_check_script(ddl->steps, part->report,
-                                                    part == ddl->parts ? &assigned : NULL, error);
+        done = part->committed || meaning_check_script(ddl->steps, part->report,
+                                                       part == ddl->parts ? &uses : NULL, error);
 
-    const char *columns = lines_finish(&assigned, &ddl->arena);
+    const char *columns = lines_finish(&uses.assigned, &ddl->arena);
+    const char *cut = lines_finish(&uses.cut, &ddl->arena);
+    done = done && (ddl->repeats ||
+                    widths_require_stated(ddl->write.cluster, ddl->parts->session, cut, error));
     return done ? columns : NULL;
 }
 

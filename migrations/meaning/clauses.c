@@ -1,19 +1,32 @@
 /* The clauses that look at several rows at once: groups, windows, DISTINCT, ORDER BY and LIMIT. */
 #include "migrations/meaning/internal.h"
 
+#include <inttypes.h>
+
+/* Grouping a subquery would change what the statement does. */
+static const char *aggregate_remedy(const struct scope *scope, const json_t *key)
+{
+    if (scope->outer)
+        return NULL;
+    if (tree_flag(key, "constbyval"))
+        return format(scope->judge->arena, "Run it with --key %" PRId64 ".", tree_integer(key));
+    return key ? NULL : "GROUP BY the key.";
+}
+
 void clauses_check_split(struct scope *scope, enum reader reader)
 {
     struct judge *judge = scope->judge;
     const json_t *query = scope->query, *groups = tree_get(query, "groupClause");
-    const json_t *distinct = tree_get(query, "distinctClause");
+    const json_t *distinct = tree_get(query, "distinctClause"), *key = keys_fixed(scope);
 
     /* These give a row even on a shard that has none. */
     if (tree_get(query, "groupingSets"))
         judge_doubt(judge, NULL, "It has grouping sets over rows of several keys.");
     if (!groups && (tree_flag(query, "hasAggs") || tree_get(query, "havingQual")))
-        judge_doubt(judge, "GROUP BY the key.", "It has an aggregate over the rows of all shards.");
+        judge_doubt(judge, aggregate_remedy(scope, key),
+                    "It has an aggregate over the rows of all shards.");
 
-    if (keys_are_fixed(scope, tree_get(tree_get(query, "jointree"), "quals")))
+    if (key)
         return;
     if (groups && !keys_among(scope, groups))
         judge_doubt(judge, "Add the key to GROUP BY.", "It groups rows of several keys.");
@@ -26,6 +39,8 @@ void clauses_check_split(struct scope *scope, enum reader reader)
                     "It has a window over rows of several keys.");
     if (tree_get(query, "limitCount") || tree_get(query, "limitOffset"))
         judge_doubt(judge, NULL, "Its LIMIT or OFFSET counts rows of several keys.");
+    if (judge->key)
+        return; /* the key's rows keep their order */
     if (tree_get(query, "sortClause") && !tree_flag(query, "hasDistinctOn"))
         judge_doubt(judge, "Leave out ORDER BY.", "Its ORDER BY sorts rows of several keys.");
     if (tree_get(query, "sortClause") && reader == READER_USER)

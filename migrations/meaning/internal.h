@@ -5,6 +5,9 @@
  * own part and the parts together are one database's rows. A column is a key if each of its values
  * belongs to the shard that computes the row. So rows with equal keys are on one shard, and a shard
  * can join them, group them or number them by itself.
+ *
+ * When one shard runs the statement for a key, a constant that equals that key is a key too. What
+ * is tied to it is whole, and the statement's rows must be. Only doubts on where rows are count.
  */
 #pragma once
 
@@ -58,6 +61,8 @@ struct side {
     int first, last;
 };
 
+enum { SUBLINK_ANY = 2, SUBLINK_VALUE = 4, SUBLINK_ARRAY = 6 };
+
 /* Who gets a query's rows. An array keeps their order. */
 enum reader { READER_USER, READER_QUERY, READER_ARRAY };
 
@@ -83,8 +88,10 @@ struct term keys_term(const struct scope *scope, const json_t *expression);
 struct rows keys_of_list(const struct scope *scope, const json_t *list);
 /* Whether a GROUP BY, DISTINCT or PARTITION BY list of the scope's query has a key. */
 bool keys_among(const struct scope *scope, const json_t *clauses);
-/* Whether the condition holds for one key at most, so that one shard has all the rows. */
-bool keys_are_fixed(const struct scope *scope, const json_t *condition);
+/* The constant that the scope's WHERE gives a key, so that one shard has all the rows; or NULL. */
+const json_t *keys_fixed(const struct scope *scope);
+/* For a keyed statement: marks what stands for a key of the subquery's whole rows as a key. */
+void keys_mark(json_t *link, struct rows rows);
 /* Whether the test of an IN compares a key with a key of the subquery's rows. */
 bool keys_match(const struct scope *scope, const json_t *test, struct rows rows);
 /* Ties the sources that the condition joins by their keys. `node` is a JOINEXPR, or NULL. */
@@ -108,6 +115,11 @@ bool clauses_sort_all(const json_t *targets, const json_t *order);
 
 /* Checks a node that is not a subquery, without its operands. */
 void nodes_check(struct scope *scope, const json_t *node);
+
+/* cuts.c */
+
+/* Notes the column that the node may cut short, and the sequences whose ids it computes on. */
+void cuts_note(const struct scope *scope, const json_t *node);
 
 /* tables.c */
 

@@ -16,7 +16,7 @@ enum {
     FROM_CTE,
     FROM_GROUP = 9
 };
-enum { SUBLINK_ANY = 2, SUBLINK_ARRAY = 6, SET_UNION = 1 };
+enum { SET_UNION = 1 };
 enum { MERGE_MATCHED, MERGE_TARGET_ONLY, MERGE_SOURCE_ONLY };
 
 /* The fields of a query that hold expressions, apart from its FROM and WHERE. */
@@ -34,7 +34,7 @@ static json_t *entry_at(const struct scope *scope, int index)
 
 /* Expressions */
 
-static void judge_sublink(struct scope *scope, const json_t *link)
+static void judge_sublink(struct scope *scope, json_t *link)
 {
     const int type = tree_number(link, "subLinkType");
     const struct rows rows = judge_query(scope->judge, scope, tree_get(link, "subselect"),
@@ -45,6 +45,8 @@ static void judge_sublink(struct scope *scope, const json_t *link)
         judge_doubt(scope->judge,
                     "Tie the subquery to the outer row's key, as in WHERE b.key = a.key.",
                     "A subquery needs rows that may be on other shards.");
+    if (scope->judge->key)
+        keys_mark(link, rows);
     note_chance(&scope->input_chance, rows.chance);
 }
 
@@ -102,7 +104,7 @@ static struct rows judge_view(struct judge *judge, const json_t *view)
 
     if (was_sure && judge->doubt)
         judge->doubt = format(judge->arena, "%s That is in view %s.", judge->doubt, name);
-    if (rows.is_split && json_is_true(tree_get(view, "stored")))
+    if (rows.is_split && !judge->key && json_is_true(tree_get(view, "stored")))
         judge_doubt(judge, "Read its tables instead.",
                     "Materialized view %s has the rows that each shard had at its last refresh.",
                     name);
@@ -116,6 +118,8 @@ static struct rows judge_table(struct judge *judge, const json_t *table, bool is
     struct rows rows = tables_rows(judge, table, is_written);
     const bool was_sure = !judge->doubt;
 
+    if (judge->key)
+        return rows;
     scope.sources[1] = (struct source){rows, rows.is_split};
     FOR_EACH_NODE(text, tree_get(table, "trees"))
     {
@@ -136,9 +140,9 @@ static struct rows judge_relation(struct scope *scope, const json_t *entry, bool
     const json_t *table = table_of(scope, entry);
     const bool is_view = strcmp(json_get_string(table, "role"), "view") == 0;
 
-    if (tree_get(entry, "tablesample"))
+    if (tree_get(entry, "tablesample") && !judge->key)
         judge_doubt(judge, NULL, "It uses TABLESAMPLE.");
-    if (is_view && is_written)
+    if (is_view && is_written && !judge->key)
         judge_doubt(judge, "Write to its table instead.", "It writes through view %s.",
                     json_get_string(table, "name"));
     if (judge->doubt)
@@ -173,7 +177,16 @@ static struct rows judge_values(struct scope *scope, const json_t *entry)
     judge_expression(scope, tree_get(entry, "tablefunc"));
     judge_expression(scope, tree_get(entry, "values_lists"));
 
-    const struct rows rows = {.chance = scope->chance};
+    struct rows rows = {0};
+    if (scope->judge->key)
+        FOR_EACH_NODE(list, tree_get(entry, "values_lists"))
+        {
+            const struct rows row = keys_of_list(scope, list);
+
+            rows = list_index ? keys_in_common(scope->judge, rows, row) : row;
+        }
+    rows.is_split = false;
+    rows.chance = scope->chance;
     scope->chance = before;
     return rows;
 }
@@ -278,10 +291,24 @@ static void judge_group_entry(struct scope *scope, bool is_split)
 
 /* Queries */
 
+/* The call's key stays in a column of a recursive query if it starts there, and a step keeps it. */
+static void seed_recursion(struct scope *scope, const json_t *query, struct rows *rows)
+{
+    struct scope inner = scope_of(scope->judge, scope, query, 0);
+    const int start = tree_number(tree_get(tree_get(query, "setOperations"), "larg"), "rtindex");
+
+    if (start > 0) {
+        *rows = judge_entry(&inner, start);
+        *rows = judge_query(scope->judge, scope, query, READER_QUERY);
+    }
+}
+
 static void judge_ctes(struct scope *scope)
 {
     FOR_EACH_NODE(cte, tree_get(scope->query, "cteList"))
     {
+        if (scope->judge->key && tree_flag(cte, "cterecursive"))
+            seed_recursion(scope, tree_get(cte, "ctequery"), &scope->ctes[cte_index]);
         scope->ctes[cte_index] =
             judge_query(scope->judge, scope, tree_get(cte, "ctequery"), READER_QUERY);
         if (scope->ctes[cte_index].is_split && tree_flag(cte, "cterecursive"))
@@ -366,11 +393,13 @@ static struct rows judge_query(struct judge *judge, struct scope *outer, const j
         clauses_check_split(&scope, reader);
     else
         rows.chance = clauses_chance_of_whole(&scope, reader);
-    if (is_split && scope.input_chance)
+    if (is_split && scope.input_chance && !judge->key)
         judge_doubt(judge, "Work that out first, and write the result into the statement.",
                     "It depends on %s, which each shard would decide for itself.",
                     scope.input_chance);
-    if (command != COMMAND_SELECT)
+    if (judge->key && is_split && (command != COMMAND_SELECT || reader == READER_USER))
+        judge_doubt(judge, NULL, "It would miss the rows that other shards have.");
+    if (command != COMMAND_SELECT && !judge->key)
         tables_write(
             &scope, table_of(&scope, entry_at(&scope, tree_number(query, "resultRelation"))), rows);
     return rows;

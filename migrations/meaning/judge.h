@@ -4,18 +4,19 @@
  */
 #pragma once
 
-#include "migrations/meaning/tree.h"
+#include "migrations/meaning/meaning.h"
 
 /* One judge hears all the statements of a script, in order. It starts as {arena, in_script}. */
 struct judge {
     struct arena *arena;
-    bool in_script;          /* so it may write tables that are not sharded */
-    struct new_table *known; /* what the script has put in the tables that it made */
+    bool in_script;           /* so it may write tables that are not sharded */
+    const shardring_key *key; /* if one shard runs it for this key; otherwise NULL */
+    bool ties_last;           /* to that key, in the outermost query alone */
+    struct new_table *known;  /* what the script has put in the tables that it made */
 
-    const char *doubt;  /* the first one, as a sentence; NULL if there is none */
-    const char *remedy; /* for that doubt, or NULL */
-    struct lines
-        *assigned; /* gets "relation.number" for each column that is given a value; or NULL */
+    const char *doubt;        /* the first one, as a sentence; NULL if there is none */
+    const char *remedy;       /* for that doubt, or NULL */
+    struct column_uses *uses; /* or NULL */
 
     /* Of the last statement. */
     const json_t *facts;

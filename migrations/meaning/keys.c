@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "router/map/token.h"
+
 static const char join_remedy[] = "Join sharded tables by their keys, as in a.key = b.key.";
 
 struct rows keys_rows(struct judge *judge, bool is_split, size_t count)
@@ -82,12 +84,46 @@ static struct term column_term(const struct scope *scope, const json_t *var)
     return (struct term){keys_at(source->rows, tree_number(var, "varattno")), source, levels > 0};
 }
 
+static bool is_key_of_call(const struct scope *scope, const json_t *constant)
+{
+    const shardring_key *key = scope->judge->key;
+
+    if (!key || (scope->judge->ties_last && (scope->outer || scope->judge->depth > 0)))
+        return false;
+
+    enum { UUID_BYTES = 16, TEXT_HEADER = 4 };
+    unsigned char bytes[TEXT_HEADER + MAX_KEY_BYTES];
+    const size_t count = tree_bytes(constant, bytes, sizeof bytes);
+    const int length = tree_number(constant, "constlen");
+
+    if (!keys_have_type(tree_get(constant, "consttype")) || count < TEXT_HEADER)
+        return false;
+
+    const shardring_key its =
+        length < 0 ? shardring_key_text((const char *)bytes + TEXT_HEADER, count - TEXT_HEADER)
+        : length == UUID_BYTES ? shardring_key_uuid(bytes)
+                               : shardring_key_int(tree_integer(constant));
+    return its.kind == key->kind && its.token == key->token;
+}
+
+void keys_mark(json_t *link, struct rows rows)
+{
+    json_t *test = tree_get(link, "testexpr"), *value = argument(test, 1);
+
+    if (tree_number(link, "subLinkType") == SUBLINK_VALUE)
+        value = link;
+    if (value && !rows.is_split && keys_at(rows, 1))
+        json_object_set_new(value, "is_key", json_true());
+}
+
 struct term keys_term(const struct scope *scope, const json_t *expression)
 {
     const json_t *node = uncast(scope, expression);
 
     if (tree_is(node, "VAR"))
         return column_term(scope, node);
+    if (tree_get(expression, "is_key") || tree_get(node, "is_key") || is_key_of_call(scope, node))
+        return (struct term){KEY_YES, .is_outer = true};
     if (!tree_is(node, "COALESCEEXPR") || json_array_size(tree_get(node, "args")) != 2)
         return (struct term){.key = KEY_NO};
 
@@ -114,8 +150,9 @@ struct rows keys_of_list(const struct scope *scope, const json_t *list)
         const int number = tree_number(item, "resno");
         const struct term term = keys_term(scope, number > 0 ? tree_get(item, "expr") : item);
 
-        /* A whole source's key is that of an outer row, and says nothing of these rows. */
-        if (term.key && !term.is_outer && term.source->group != 0)
+        /* A whole source's key is the call's, or an outer row's, which says nothing of these. */
+        if (term.key && ((!term.is_outer && term.source->group != 0) ||
+                         (scope->judge->key && !scope->is_per_row)))
             rows.keys[number > 0 ? (size_t)number - 1 : item_index] = term.key;
     }
     return rows;
@@ -135,16 +172,18 @@ bool keys_among(const struct scope *scope, const json_t *clauses)
 }
 
 typedef bool equality_visitor(const struct scope *scope, const json_t *one, const json_t *other,
-                              const void *context);
+                              void *context);
 
 /* Visits each a = b that must hold for the condition to hold, both ways round, until one says true.
  */
 static bool any_equality(const struct scope *scope, const json_t *node, equality_visitor *visit,
-                         const void *context)
+                         void *context)
 {
     if (tree_is(node, "OPEXPR") && calls(scope, node, "opfuncid", "equals"))
         return visit(scope, argument(node, 0), argument(node, 1), context) ||
                visit(scope, argument(node, 1), argument(node, 0), context);
+    if (scope->judge->key && tree_number(node, "subLinkType") == SUBLINK_ANY)
+        return any_equality(scope, tree_get(node, "testexpr"), visit, context);
     if (strcmp(json_get_string(node, "boolop"), "and") == 0)
         FOR_EACH_NODE(part, tree_get(node, "args"))
     if (any_equality(scope, part, visit, context))
@@ -153,23 +192,25 @@ static bool any_equality(const struct scope *scope, const json_t *node, equality
 }
 
 static bool fixes_key(const struct scope *scope, const json_t *one, const json_t *other,
-                      const void *context)
+                      void *constant)
 {
     const struct term term = keys_term(scope, one);
 
-    (void)context;
+    *(const json_t **)constant = uncast(scope, other);
     return term.key && !term.is_outer && term.source->group != 0 &&
            tree_is(uncast(scope, other), "CONST");
 }
 
-bool keys_are_fixed(const struct scope *scope, const json_t *condition)
+const json_t *keys_fixed(const struct scope *scope)
 {
-    return any_equality(scope, condition, fixes_key, NULL);
+    const json_t *where = tree_get(tree_get(scope->query, "jointree"), "quals"), *constant = NULL;
+
+    return any_equality(scope, where, fixes_key, (void *)&constant) ? constant : NULL;
 }
 
 /* With a NULL on either side, the answer would depend on the other shards' rows. */
 static bool matches_key(const struct scope *scope, const json_t *one, const json_t *other,
-                        const void *rows)
+                        void *rows)
 {
     other = uncast(scope, other);
     return keys_term(scope, one).key == KEY_YES && tree_is(other, "PARAM") &&
@@ -200,8 +241,7 @@ struct tie {
 };
 
 /* A source whose key equals a key of this shard has all its matching rows on this shard. */
-static bool tie(const struct scope *scope, const json_t *one, const json_t *other,
-                const void *context)
+static bool tie(const struct scope *scope, const json_t *one, const json_t *other, void *context)
 {
     const struct tie *sides = context;
     const struct term from = keys_term(scope, one), to = keys_term(scope, other);
@@ -268,7 +308,7 @@ static void merge_columns(struct scope *scope, const json_t *node)
         const struct term term =
             keys_term(scope, json_array_get(tree_get(entry, "joinaliasvars"), i));
 
-        if (term.key && term.source->group &&
+        if (term.key && (term.source->group || scope->judge->key) &&
             (!source->group || term.source->group == source->group)) {
             source->rows.keys[i] = term.key;
             source->group = term.source->group;

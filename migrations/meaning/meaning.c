@@ -21,17 +21,58 @@ static json_t *describe(struct session *session, const char *sql, shardring_erro
 {
     const char *facts = session_value(
         session,
-        "SELECT CASE WHEN shardring.is_split() THEN shardring.describe($1, shardring.roles()) END",
+        "SELECT CASE WHEN shardring.is_split() THEN shardring.describe($1, shardring.roles(), true)"
+        " END",
         PARAMS(sql), error);
 
     return !facts ? NULL : *facts ? must(json_loads(facts, 0, NULL)) : json_null();
 }
 
-bool meaning_of_statement(struct session *session, const char *sql, struct lines *assigned,
+/* Such as no right to make a procedure, or a mistake that running the statement will show. */
+static bool cannot_describe(const shardring_error *error)
+{
+    return error_has_sqlstate(error, "42") || error_has_sqlstate(error, "25") ||
+           error_has_sqlstate(error, "0A") || error_has_sqlstate(error, "P0");
+}
+
+bool meaning_check_keyed(struct session *session, const char *sql, shardring_key key,
+                         shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+    struct judge judge = {.arena = &arena, .key = &key};
+
+    if (lexer_is_among(lexer_first_word(sql), "do call"))
+        return true;
+
+    /* Or else the next transaction would count these writes to the catalogs as its own. */
+    if (!session_run(session, "SELECT pg_catalog.pg_stat_force_next_flush()", NULL, error))
+        return false;
+
+    json_auto_t *facts = describe(session, sql, error);
+    if (!facts && !cannot_describe(*error))
+        return false;
+    error_clear(error);
+    if (json_is_object(facts))
+        judge_statement(&judge, facts);
+    if (!judge.doubt)
+        return true;
+
+    /* As when one side of a UNION names the key, and the outer query names it for both. */
+    struct judge again = {.arena = &arena, .key = &key, .ties_last = true};
+    judge_statement(&again, facts);
+    if (!again.doubt)
+        return true;
+    fail(error, SHARDRING_MISUSE, "this statement is not limited to the rows of its key");
+    error_detail(error, "%s", judge.doubt);
+    return error_hint(error, "Add the key to WHERE for each sharded table, or join the tables by "
+                             "their keys. Or give --per-shard for this shard's own answer.");
+}
+
+bool meaning_of_statement(struct session *session, const char *sql, struct column_uses *uses,
                           enum meaning *meaning, shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
-    struct judge judge = {.arena = &arena, .assigned = assigned};
+    struct judge judge = {.arena = &arena, .uses = uses};
 
     if (lexer_is_among(lexer_first_word(sql), "do call explain")) {
         judge_doubt(&judge, "Run its queries and writes one at a time.",
@@ -44,7 +85,7 @@ bool meaning_of_statement(struct session *session, const char *sql, struct lines
             return facts != NULL;
         judge_statement(&judge, facts);
     }
-    if (assigned && judge.is_whole && !judge.writes)
+    if (uses && judge.is_whole && !judge.writes)
         judge_doubt(&judge, NULL, "Every shard would do all of its work again.");
     *meaning = judge.is_whole ? MEANING_WHOLE : MEANING_PARTS;
     return !judge.doubt ||
@@ -67,11 +108,11 @@ bool meaning_refuse_setval(struct session *session, const char *sql, shardring_e
         error, "`shardctl ids list` shows the ranges, and `shardctl ids refill` changes them.");
 }
 
-bool meaning_check_script(const json_t *steps, const char *report, struct lines *assigned,
+bool meaning_check_script(const json_t *steps, const char *report, struct column_uses *uses,
                           shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
-    struct judge judge = {&arena, .in_script = true, .assigned = assigned};
+    struct judge judge = {&arena, .in_script = true, .uses = uses};
     json_auto_t *notes = json_loads(report, 0, NULL);
 
     if (json_array_size(notes) != json_array_size(steps))

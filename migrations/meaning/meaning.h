@@ -13,13 +13,26 @@ enum meaning {
     MEANING_WHOLE    /* each shard gives all of the rows */
 };
 
+/* What a write does with columns. Each has a line "relation.number". */
+struct column_uses {
+    struct lines assigned; /* are given a value */
+    struct lines cut;      /* may be cut short. Number 0 is a sequence whose ids are computed on. */
+};
+
+/*
+ * For a statement of `sql --key`, which is not run. The session must be in a transaction, which
+ * must then be rolled back. It passes if the session's role cannot get the statement's tree.
+ */
+MUST_CHECK bool meaning_check_keyed(struct session *session, const char *sql, shardring_key key,
+                                    shardring_error **error);
+
 /*
  * For one statement of `sql --all`, which is not run. The session must be in a transaction that may
- * write, on the statement's search path. A query gives NULL for `assigned`. A backfill, which
- * every shard will run even if its rows are whole, gets the judge's list there.
+ * write, on the statement's search path. A query gives NULL for `uses`. A backfill, which
+ * every shard will run even if its rows are whole, gets the judge's lists there.
  */
 MUST_CHECK bool meaning_of_statement(struct session *session, const char *sql,
-                                     struct lines *assigned, enum meaning *meaning,
+                                     struct column_uses *uses, enum meaning *meaning,
                                      shardring_error **error);
 
 /* No rollback undoes setval, and each shard has its own range of ids. So no option allows it. */
@@ -28,4 +41,4 @@ MUST_CHECK bool meaning_refuse_setval(struct session *session, const char *sql,
 
 /* For a script that a shard has run and not committed. `report` is JSON on each step. */
 MUST_CHECK bool meaning_check_script(const json_t *steps, const char *report,
-                                     struct lines *assigned, shardring_error **error);
+                                     struct column_uses *uses, shardring_error **error);

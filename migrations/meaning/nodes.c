@@ -57,6 +57,7 @@ static const char *const plain_nodes[] = {"AGGREF",
                                           "SUBSCRIPTINGREF",
                                           "TABLEFUNC",
                                           "TARGETENTRY",
+                                          "VAR",
                                           "WINDOWCLAUSE",
                                           "WINDOWFUNC",
                                           "XMLEXPR",
@@ -66,7 +67,7 @@ static void check_column(struct scope *scope, const json_t *var)
 {
     struct scope *owner = scope;
 
-    if (tree_number(var, "varattno") < 0)
+    if (tree_number(var, "varattno") < 0 && !scope->judge->key)
         judge_doubt(scope->judge, NULL, "It uses a system column, such as ctid or xmin.");
     for (int up = tree_number(var, "varlevelsup"); owner && up > 0; up--)
         owner = owner->outer;
@@ -113,7 +114,11 @@ void nodes_check(struct scope *scope, const json_t *node)
 
     if (tree_is(node, "VAR"))
         check_column(scope, node);
-    else if (name_index(plain_nodes, kind) < 0)
+    if (scope->judge->key)
+        return;
+    if (scope->judge->uses)
+        cuts_note(scope, node);
+    if (name_index(plain_nodes, kind) < 0)
         judge_doubt(scope->judge, NULL, "It has a part that shardctl does not know: %s.", kind);
     if (tree_is(node, "SQLVALUEFUNCTION") && tree_number(node, "op") == CURRENT_CATALOG)
         judge_doubt(scope->judge, NULL, "Each shard has its own CURRENT_CATALOG.");

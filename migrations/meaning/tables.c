@@ -74,7 +74,7 @@ struct rows tables_rows(struct judge *judge, const json_t *table, bool is_writte
     if (has_role(table, "sharded")) {
         if (key > 0)
             rows.keys[key - 1] = KEY_YES;
-    } else if (has_role(table, "reference")) {
+    } else if (has_role(table, "reference") || judge->key) {
         rows.is_split = false;
     } else if (has_role(table, "new")) {
         const struct new_table *known = find_new(judge, table);
@@ -168,9 +168,9 @@ static struct rows written_rows(const struct scope *scope, const struct source *
 static void note_assigned(struct judge *judge, const json_t *table, const json_t *assignments)
 {
     FOR_EACH_NODE(assignment, assignments)
-    if (judge->assigned && !tree_flag(assignment, "resjunk") &&
+    if (judge->uses && !tree_flag(assignment, "resjunk") &&
         !tree_is(tree_get(assignment, "expr"), "SETTODEFAULT"))
-        lines_add(judge->assigned, "%" PRId64 ".%d", json_get_integer(table, "oid"),
+        lines_add(&judge->uses->assigned, "%" PRId64 ".%d", json_get_integer(table, "oid"),
                   tree_number(assignment, "resno"));
 }
 

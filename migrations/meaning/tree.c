@@ -52,10 +52,15 @@ static bool read_fields(json_t *node, const char **at, int depth)
         json_auto_t *word = read_word(at);
         const char *name = json_string_value(word);
 
-        /* Other words are the bytes of a constant, which follow its length. */
         if (!name ||
             (*name == ':' && json_object_set_new(node, name + 1, read_value(at, depth)) != 0))
             return false;
+        if (*name == '[') {
+            const size_t length = strcspn(*at, "]");
+
+            json_object_set_new(node, "bytes", json_stringn_nocheck(*at, length));
+            *at += length;
+        }
     }
     return true;
 }
@@ -102,4 +107,26 @@ int tree_number(const json_t *node, const char *field)
 bool tree_flag(const json_t *node, const char *field)
 {
     return strcmp(json_get_string(node, field), "true") == 0;
+}
+
+size_t tree_bytes(const json_t *constant, unsigned char *bytes, size_t size)
+{
+    const char *at = json_get_string(constant, "bytes");
+    size_t count = 0;
+
+    for (char *end; count < size && peek(&at); at = end)
+        bytes[count++] = (unsigned char)strtol(at, &end, 10);
+    return count;
+}
+
+/* It fills a whole word, lowest byte first, as on any server that hashes keys as routers do. */
+int64_t tree_integer(const json_t *constant)
+{
+    unsigned char bytes[sizeof(int64_t)];
+    size_t count = tree_bytes(constant, bytes, sizeof bytes);
+    uint64_t value = count > 0 && bytes[count - 1] > INT8_MAX ? UINT64_MAX : 0;
+
+    while (count > 0)
+        value = value << 8 | bytes[--count];
+    return (int64_t)value;
 }

@@ -224,3 +224,35 @@ bool widths_check_new(const struct map *map, const struct sequences *all, size_t
 {
     return check_uses(map, all, count, NULL, true, findings, error);
 }
+
+bool widths_require_stated(struct cluster *cluster, struct session *session, const char *cut,
+                           shardring_error **error)
+{
+    if (!*cut)
+        return true;
+
+    SCOPED(findings_free) struct findings findings = {0};
+    const PGresult *names = sequences_inspect(session, &findings.arena, cluster->map,
+                                              sql_provision_cut_ids, PARAMS(cut), error);
+    if (PQntuples(names) == 0)
+        return names != NULL;
+
+    const struct sequences *all = sequences_read_all(cluster, &findings.arena, error);
+    for (int row = 0; all && row < PQntuples(names); row++) {
+        struct extent extent = extent_of(all, cluster->map->shard_count, PQgetvalue(names, row, 0));
+
+        if (!extent.top || !sequence_is_type_limit(extent.top->range.last))
+            continue;
+
+        /* The bound in the hint must show that someone has chosen it. */
+        struct sequence top = *extent.top;
+        while (sequence_is_type_limit(sequence_end(&top)))
+            top.ceiling = sequence_end(&top) - 1;
+        extent.top = &top;
+        ask_for_width(&findings, &extent, "an expression in the statement", INT64_MAX);
+        fail(error, SHARDRING_MISUSE, "%s", findings.items[0].message);
+        error_detail(error, "%s", findings.items[0].detail);
+        return error_hint(error, "%s", findings.items[0].hint);
+    }
+    return all != NULL;
+}

@@ -18,3 +18,10 @@ MUST_CHECK bool widths_check(const struct map *map, const struct sequences *all,
 /* The same for what the open transaction of the first of the shards has made or altered. */
 MUST_CHECK bool widths_check_new(const struct map *map, const struct sequences *all, size_t count,
                                  struct findings *findings, shardring_error **error);
+
+/*
+ * Refuses a statement that computes on the ids of a sequence whose width is not stated. `cut` is
+ * for schema/provision/cut_ids.sql, and has the oids of the session's shard.
+ */
+MUST_CHECK bool widths_require_stated(struct cluster *cluster, struct session *session,
+                                      const char *cut, shardring_error **error);

@@ -13,6 +13,8 @@ static const char schema[] =
     "ALTER TABLE events ATTACH PARTITION events_rest DEFAULT;"
     "CREATE TABLE users (login varchar(9) PRIMARY KEY, seen int);"
     "CREATE TABLE versions (version text);"
+    "CREATE TABLE bills (k uuid NOT NULL, id serial, old_id bigint, label text);"
+    "CREATE SEQUENCE s; CREATE SEQUENCE bounded MAXVALUE 999999;"
     "INSERT INTO products VALUES ('tea', 4), ('kettle', 39), ('spoon', 2);"
     "INSERT INTO customers SELECT i, 'c' || i % 7 FROM generate_series(1, 30) i;"
     "INSERT INTO orders SELECT n, k, CASE WHEN k = 9 THEN 'kettle' ELSE 'tea' END, k * 3 + n"
@@ -92,7 +94,7 @@ static const struct verdict reads[] = {
     {"SELECT count(*), max(cents) FROM products", PASSES},
     {"WITH RECURSIVE r(i) AS (VALUES (1) UNION SELECT i + 1 FROM r WHERE i < 3) TABLE r", PASSES},
 
-    {"SELECT count(*) FROM orders WHERE k = 8", "an aggregate"},
+    {"SELECT count(*) FROM orders WHERE k = 8", "--key 8."},
     {"SELECT sku, count(*) FROM orders GROUP BY sku", "groups rows"},
     {"SELECT o.k, count(*) FROM customers c LEFT JOIN orders o ON o.k = c.k GROUP BY o.k",
      "groups rows"},
@@ -226,6 +228,49 @@ static const struct verdict scripts[] = {
      "policy on public.events"},
 };
 
+#define MISSES "would miss"
+#define BILL "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
+
+/* For key 8. */
+static const struct verdict keyed[] = {
+    {"SELECT count(*), max(o.ctid) IS NULL FROM customers JOIN orders o USING (k)"
+     " LEFT JOIN events USING (k) JOIN products USING (sku) WHERE k = 8 ORDER BY 1 LIMIT 1",
+     PASSES},
+    {"SELECT total, top() > 0, (SELECT count(*) > 0 FROM pg_class) FROM totals WHERE '8' = k",
+     PASSES},
+    {"WITH c AS (SELECT * FROM customers WHERE k = 8) SELECT n FROM c JOIN orders USING (k)",
+     PASSES},
+    {"SELECT n FROM orders WHERE k IN (SELECT k FROM customers WHERE k = 8)", PASSES},
+    {"SELECT n FROM orders WHERE k = (SELECT k FROM customers WHERE k = 8)", PASSES},
+    {"SELECT * FROM (SELECT k FROM orders WHERE k = 8 UNION ALL SELECT k FROM customers ORDER BY "
+     "1) x"
+     " WHERE k = 8",
+     PASSES},
+    {"WITH RECURSIVE r AS (SELECT k, n FROM orders WHERE k = 8 AND n = 1 UNION"
+     " SELECT o.k, o.n FROM orders o, r WHERE o.k = r.k AND o.n = r.n + 1) TABLE r",
+     PASSES},
+    {"INSERT INTO customers VALUES (8) ON CONFLICT (k) DO UPDATE SET credit = 1 RETURNING name",
+     PASSES},
+    {"WITH v(k) AS (VALUES (8), (8)) UPDATE orders o SET cents = 1 FROM v WHERE o.k = v.k "
+     "RETURNING n",
+     PASSES},
+
+    {"SELECT count(*) FROM orders", "an aggregate"},
+    {"TABLE totals", MISSES},
+    {"DELETE FROM orders WHERE k = 9", MISSES},
+    {"SELECT FROM users WHERE login = '8'", MISSES},
+    {"SELECT FROM orders WHERE k = 8 OR n = 1", MISSES},
+    {"SELECT FROM orders WHERE k NOT IN (SELECT k FROM customers WHERE k = 8)", MISSES},
+    {"SELECT FROM orders o, (VALUES (8), (9)) v(k) WHERE o.k = v.k", MISSES},
+    {"SELECT FROM customers c JOIN orders o ON o.n = c.k WHERE c.k = 8", MISSES},
+    {"SELECT FROM customers c LEFT JOIN orders o ON o.k = c.k AND c.k = 8", MISSES},
+    {"SELECT FROM orders a, LATERAL (SELECT a.k) l WHERE l.k = a.k", MISSES},
+    {"WITH gone AS (DELETE FROM orders) SELECT 1", MISSES},
+    {"UPDATE orders SET cents = (SELECT count(*) FROM orders) WHERE k = 8", "an aggregate"},
+    {"WITH RECURSIVE r(k) AS (SELECT 8 UNION SELECT n FROM orders JOIN r USING (k)) TABLE r",
+     "UNION"},
+};
+
 struct stage {
     struct testbed *bed;
     PGconn *plain, *shards[2];
@@ -329,6 +374,67 @@ static void each_shard_answers_for_itself_on_request(const struct stage *stage)
     assert_contains(shardctl_fails(bed, "sql", "--all", "TABLE counts")->err, "not registered");
 }
 
+static void a_keyed_statement_keeps_to_its_key(const struct stage *stage)
+{
+    struct testbed *bed = stage->bed;
+
+    for (const struct verdict *each = keyed; each < keyed + sizeof keyed / sizeof *keyed; each++) {
+        const struct process *run = process_expect(
+            shardctl_start(bed, "sql", "--csv", "--type", "int", "--key", "8", each->sql),
+            each->why != NULL);
+
+        if (each->why)
+            assert_contains(run->err, each->why);
+        else
+            assert_string_equal(sorted(rows_of_csv(run->out)),
+                                sorted(query_text(stage->plain, "%s", each->sql)));
+    }
+    assert_same_tables(stage);
+    shardctl_ok(bed, "sql", "--type", "int", "--key=-8", "DELETE FROM orders WHERE k = -8");
+    shardctl_ok(bed, "sql", "--type", "text", "--key", "é]",
+                "DELETE FROM users WHERE login = 'é]'");
+    shardctl_ok(bed, "sql", "--type", "uuid", "--key", BILL,
+                "DELETE FROM bills WHERE k = '" BILL "'");
+    assert_contains(shardctl_ok(bed, "sql", "--type", "int", "--key", "8", "--per-shard", "--csv",
+                                "SELECT count(*) FROM orders")
+                        ->out,
+                    "shard,count\n");
+}
+
+static void an_application_is_checked_if_its_role_can_get_the_tree(struct testbed *bed)
+{
+    struct testbed *host = testbed_new();
+    const char *all = "SELECT count(*) FROM orders";
+
+    shardctl_ok(host, "join", database_dsn(testbed_shard(bed, "a"), AS_APPLICATION));
+    shardctl_ok(host, "sql", "--type", "int", "--key", "8", "SELECT FROM orders WHERE k = 8");
+    assert_contains(shardctl_fails(host, "sql", "--type", "int", "--key", "8", all)->err,
+                    "--per-shard");
+    for (const char *const *name = LIST("a", "b"); *name; name++)
+        run_sql(as_superuser(testbed_shard(bed, *name)), "REVOKE TEMP ON DATABASE %s FROM PUBLIC",
+                testbed_shard(bed, *name)->name);
+    shardctl_ok(host, "sql", "--type", "int", "--key", "8", all);
+}
+
+static void no_statement_cuts_ids_of_unknown_width(struct testbed *bed)
+{
+    const char *cut = "UPDATE bills SET label = lpad(id::text, 6, '0')";
+    const char *const *cutting =
+        LIST(cut, "UPDATE bills SET label = 'INV-' || lpad(nextval('s')::text, 6, '0')",
+             "INSERT INTO bills (k, label) SELECT k, id::varchar(6) FROM (TABLE bills) b");
+
+    for (const char *const *sql = cutting; *sql; sql++)
+        assert_contains(shardctl_fails(bed, "sql", "--all", *sql)->err, "needs a MAXVALUE");
+    shardctl_ok(bed, "sql", "--all",
+                "UPDATE bills SET id = nextval('s'), old_id = id, label = left(label, 2)"
+                " || lpad(nextval('bounded')::text, 6, '0') WHERE id % 2 = 0");
+    assert_contains(shardctl_fails(bed, "ddl", cutting[1])->err, "public.s needs a MAXVALUE");
+
+    const char *hint = strstr(shardctl_fails(bed, "ddl", cut)->err, "ALTER SEQUENCE");
+    run_sql(as_operator(testbed_shard(bed, "b")), "%.*s", (int)strcspn(hint, ";"), hint);
+    shardctl_ok(bed, "ddl", cut);
+}
+
 static void answer_is_one_databases_or_a_refusal(void **state)
 {
     (void)state;
@@ -336,9 +442,9 @@ static void answer_is_one_databases_or_a_refusal(void **state)
     struct stage stage = {bed, .plain = as_operator(testbed_shard(testbed_new(), "plain"))};
 
     run_sql(stage.plain, "%s", schema);
-    testbed_found(bed, text_of("%s; CREATE SEQUENCE s", schema));
-    shardctl_ok(bed, "table", "add", "customers", "orders", "events", "--key", "k", "--accept",
-                "hidden-query");
+    testbed_found(bed, schema);
+    shardctl_ok(bed, "table", "add", "customers", "orders", "events", "bills", "--key", "k",
+                "--accept", "hidden-query");
     shardctl_ok(bed, "table", "add", "users", "--key", "login", "--accept", "hidden-query");
     shardctl_ok(bed, "table", "add", "products", "--reference");
     shardctl_ok(bed, "table", "add", "versions", "--local");
@@ -350,12 +456,15 @@ static void answer_is_one_databases_or_a_refusal(void **state)
     stage.shards[0] = as_operator(testbed_shard(bed, "a"));
     stage.shards[1] = as_operator(testbed_shard(bed, "b"));
     try_all(&stage, reads, sizeof reads / sizeof *reads, false);
+    a_keyed_statement_keeps_to_its_key(&stage);
+    no_statement_cuts_ids_of_unknown_width(bed);
     try_all(&stage, backfills, sizeof backfills / sizeof *backfills, false);
     try_all(&stage, scripts, sizeof scripts / sizeof *scripts, true);
     assert_string_equal(shardctl_fails(bed, "sql", "--all", "SELECT nope FROM orders")->err,
                         "shardctl: shard \"a\": column \"nope\" does not exist\n");
     assert_lacks(shardctl_fails(bed, "ddl", "UPDATE orders SET nope = 1")->err, "Where");
     each_shard_answers_for_itself_on_request(&stage);
+    an_application_is_checked_if_its_role_can_get_the_tree(bed);
 }
 
 int main(void)

@@ -55,7 +55,7 @@ static void wrong_usage_is_explained_before_any_catalog_is_read(void **state)
         {LIST("sql", "--key", "1", "--key", "2", "SELECT 1"), "only one --key"},
         {LIST("sql", "--all", "--type", "int", "SELECT 1"), "go with --key"},
         {LIST("sql", "--all", "--csv", "--json", "SELECT 1"), "not both"},
-        {LIST("sql", "--key", "1", "--per-shard", "SELECT 1"), "goes with --all"},
+        {LIST("sql", "--reference", "--per-shard", "SELECT 1"), "goes with --all"},
         {LIST("sql", "--all", ""), "empty"},
         {LIST("sql", "--all", "-- a /* remark\n ; /* a /* nested */ one */"), "empty"},
         {LIST("sql", "--all", "SELECT 'a\\'; SELECT $1, a$b$"), "one statement"},

@@ -77,6 +77,8 @@ BEGIN
                                 THEN 'gathers'
                                 WHEN oid >= 16384 THEN ''
                                 WHEN proname ~ '^(int[248]{1,2}|text|uuid_)eq$' THEN 'equals'
+                                WHEN proname ~ '^([lr]pad|to_char|left|right|substr(ing)?)$'
+                                THEN 'cuts'
                                 WHEN prosrc ~ '^(int[248]{2}|i[24]toi[24])$' THEN 'widens' END))
           FROM pg_proc
          WHERE oid = ANY (ARRAY(SELECT shardring.oids_in(concat(tree, relations),
@@ -86,8 +88,8 @@ CALL shardring.permit('shardring.tree_facts(text, jsonb)', 'PUBLIC');
 
 -- The facts of a query or a write, which is not run. A BEGIN ATOMIC body is stored as a parse tree,
 -- in which every name is resolved. This reads the statement on the caller's search path.
-CREATE OR REPLACE FUNCTION shardring.describe(statement text, roles jsonb) RETURNS jsonb
-LANGUAGE plpgsql SET check_function_bodies = off SET client_min_messages = error AS $$
+CREATE OR REPLACE FUNCTION shardring.describe(statement text, roles jsonb, with_values bool)
+RETURNS jsonb LANGUAGE plpgsql SET check_function_bodies = off SET client_min_messages = error AS $$
 DECLARE
     -- A transaction that has used pg_temp cannot be prepared, so that is the second choice.
     holder pg_catalog.text := pg_catalog.format('%s.shardring_statement_%s()',
@@ -100,8 +102,10 @@ BEGIN
      WHERE oid OPERATOR(pg_catalog.=) pg_catalog.to_regprocedure(holder)::pg_catalog.oid;
     RAISE SQLSTATE 'SR000'; -- takes the procedure away again
 EXCEPTION WHEN SQLSTATE 'SR000' THEN
-    -- No verdict depends on a constant's value, and a list of VALUES may have very many.
-    tree := pg_catalog.regexp_replace(tree, '[{]CONST :[^}]*', '{CONST', 'g');
+    -- A script may have very many constants, and only a regclass matters there.
+    IF NOT with_values THEN
+        tree := pg_catalog.regexp_replace(tree, '[{]CONST :(?!consttype 2205 )[^}]*', '{CONST', 'g');
+    END IF;
     RETURN shardring.tree_facts(tree, roles);
 END $$;
-CALL shardring.permit('shardring.describe(text, jsonb)', 'PUBLIC');
+CALL shardring.permit('shardring.describe(text, jsonb, bool)', 'PUBLIC');

@@ -89,7 +89,7 @@ DECLARE
     made   pg_catalog.int8;
 BEGIN
     IF query IS NOT NULL THEN
-        facts := shardring.describe(query, roles);
+        facts := shardring.describe(query, roles, false);
     END IF;
     IF step OPERATOR(pg_catalog.?) 'computes' THEN
         call := shardring.doubtful_call(shardring.code_of(sql), roles);

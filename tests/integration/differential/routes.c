@@ -152,7 +152,7 @@ static void run_judged(const struct target *target, const struct statement *stat
     struct judge judge = {.arena = &arena};
     json_auto_t *facts = json_loads(
         query_text(as_operator(testbed_shard(target->bed, "a")),
-                   "SELECT shardring.describe($$%s$$, shardring.roles())", statement->sql),
+                   "SELECT shardring.describe($$%s$$, shardring.roles(), false)", statement->sql),
         0, NULL);
 
     judge_statement(&judge, facts);

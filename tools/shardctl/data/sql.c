@@ -20,6 +20,7 @@ struct sql_job {
     const char *sql;
     enum sql_purpose purpose;
     enum meaning meaning; /* of a query on all shards */
+    shardring_key key;    /* of --key */
     shardring *router;
     struct cluster *watcher; /* has no sessions of its own, and watches the router's loans */
     struct rows rows;
@@ -48,12 +49,12 @@ static bool turns_to_write(struct sql_job *job)
 }
 
 /* Without rows there is the server's tag, such as "UPDATE 3", which has no place in CSV. */
-static bool print_result(struct sql_job *job)
+static bool print_result(struct sql_job *job, const char *shard)
 {
     struct invocation *invocation = job->invocation;
     const char *count = PQcmdTuples(job->result);
 
-    if (!rows_add(&job->rows, NULL, job->result))
+    if (!rows_add(&job->rows, shard, job->result))
         return false;
     rows_finish(&job->rows);
     if (option(invocation, OPTION_JSON))
@@ -73,26 +74,48 @@ static bool run_statement(void *context, struct session *session, shardring_erro
     return job->result != NULL;
 }
 
-static int run_by_key(struct sql_job *job)
+static bool judge_keyed(void *context, struct session *session, shardring_error **error)
+{
+    const struct sql_job *job = context;
+
+    return meaning_check_keyed(session, job->sql, job->key, error);
+}
+
+/* Gives the key's transaction, still open; or NULL on failure. */
+static PGconn *work_on_key(struct sql_job *job, loan_work *work)
 {
     shardring_error **error = &job->invocation->error;
-    shardring_key key;
+    PGconn *connection = shardring_begin(job->router, job->key, 0, error);
 
+    if (connection && loans_work(job->watcher, shardring_locate(job->router, job->key), connection,
+                                 work, job, error))
+        return connection;
+    shardring_rollback(job->router, connection);
+    return NULL;
+}
+
+static int run_by_key(struct sql_job *job)
+{
     const struct view *view = view_hold(job->router);
     const int status =
-        read_key(job->invocation, view->map, option(job->invocation, OPTION_KEY), &key);
+        read_key(job->invocation, view->map, option(job->invocation, OPTION_KEY), &job->key);
     view_release(job->router, view);
     if (status != EXIT_DONE)
         return status;
 
-    PGconn *connection = shardring_begin(job->router, key, 0, error);
-    if (!connection || !loans_work(job->watcher, shardring_locate(job->router, key), connection,
-                                   run_statement, job, error)) {
-        shardring_rollback(job->router, connection);
-        return EXIT_FAILED;
+    if (job->purpose != SQL_OTHER && !option(job->invocation, OPTION_PER_SHARD)) {
+        PGconn *trial = work_on_key(job, judge_keyed);
+
+        if (!trial)
+            return EXIT_FAILED;
+        shardring_rollback(job->router, trial);
     }
-    return shardring_commit(job->router, connection, error) && print_result(job) ? EXIT_DONE
-                                                                                 : EXIT_FAILED;
+
+    PGconn *connection = work_on_key(job, run_statement);
+    const bool done = connection &&
+                      shardring_commit(job->router, connection, &job->invocation->error) &&
+                      print_result(job, shardring_locate(job->router, job->key));
+    return done ? EXIT_DONE : EXIT_FAILED;
 }
 
 static bool write_reference(void *context, struct session *session, shardring_error **error)
@@ -115,7 +138,7 @@ static bool run_on_reference(struct sql_job *job)
     bool done = job->result != NULL;
     if (job->purpose == SQL_WRITE || turns_to_write(job))
         done = loans_write_reference(job->watcher, job->router, write_reference, job, error);
-    return done && print_result(job);
+    return done && print_result(job, NULL);
 }
 
 static bool take_rows(void *context, const char *shard, const PGresult *result)
@@ -294,8 +317,8 @@ static int check_options(struct invocation *invocation)
         return wrong_usage(invocation, "give only one --key");
     if (!keyed && (option(invocation, OPTION_TABLE) || option(invocation, OPTION_TYPE)))
         return wrong_usage(invocation, "--table and --type go with --key");
-    if (option(invocation, OPTION_PER_SHARD) && !option(invocation, OPTION_ALL))
-        return wrong_usage(invocation, "--per-shard goes with --all");
+    if (option(invocation, OPTION_PER_SHARD) && option(invocation, OPTION_WRITE_REFERENCE))
+        return wrong_usage(invocation, "--per-shard goes with --all or --key");
     if (option(invocation, OPTION_CSV) && option(invocation, OPTION_JSON))
         return wrong_usage(invocation, "give --csv or --json, not both");
     return EXIT_DONE;
