@@ -67,6 +67,19 @@ static bool read_records(struct write *write, shardring_error **error)
     return true;
 }
 
+/* One pause serves all shards, so that the gateway's readers get their time only once. */
+static void begin_pause(struct write *write)
+{
+    ((struct ddl *)write)->pause =
+        pause_new(cluster_blocker_sink(write->cluster), "the table or an old snapshot");
+}
+
+static bool run_statement(struct write *write, struct session *session, const char *sql,
+                          shardring_error **error)
+{
+    return pause_run_concurrently(&((struct ddl *)write)->pause, session, sql, error);
+}
+
 /* Drops the indexes that are new since the record. With `kept`, lists the valid ones instead. */
 static bool drop_new_indexes(struct write *write, const struct write_part *part, json_t *kept,
                              shardring_error **error)
@@ -77,8 +90,10 @@ static bool drop_new_indexes(struct write *write, const struct write_part *part,
     for (int row = 0; row < PQntuples(indexes); row++)
         if (kept && result_bool(indexes, row, INDEX_IS_VALID))
             json_array_append_new(kept, json_integer(result_integer(indexes, row, INDEX_OID)));
-        else if (!session_runf(part->session, error, "DROP INDEX CONCURRENTLY IF EXISTS %s",
-                               PQgetvalue(indexes, row, INDEX_NAME)))
+        else if (!run_statement(write, part->session,
+                                format(write->arena, "DROP INDEX CONCURRENTLY IF EXISTS %s",
+                                       PQgetvalue(indexes, row, INDEX_NAME)),
+                                error))
             return false;
     return indexes != NULL;
 }
@@ -99,7 +114,7 @@ static bool execute(struct write *write, struct session *session, shardring_erro
                      session->shard);
 
     const bool done = attempt_apply_settings(write, session, error) &&
-                      session_run(session, write->change->sql, NULL, error);
+                      run_statement(write, session, write->change->sql, error);
     return attempt_restore_settings(session, done ? error : NULL) && done;
 }
 
@@ -157,6 +172,8 @@ bool concurrent_index_run(void *context, shardring_error **error)
     if (kind_of(write->change) < 0)
         return history_fail_damaged(write->parts[0].shard, write->id, "entry", "concurrent", error);
 
+    begin_pause(write);
+
     bool done = read_records(write, error);
     for (size_t i = 0; done && i < write->count; i++)
         done = run_on(write, &write->parts[i], error);
@@ -170,6 +187,7 @@ bool concurrent_index_reverse(void *context, shardring_error **error)
     json_auto_t *kept = kind_of(write->change) == KIND_REINDEX ? json_array() : NULL;
     bool done = read_records(write, error);
 
+    begin_pause(write);
     for (size_t i = 0; done && i < write->count; i++)
         done = !*write->parts[i].record ||
                (drop_new_indexes(write, &write->parts[i], kept, error) &&

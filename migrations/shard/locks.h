@@ -25,6 +25,7 @@
  */
 
 /* migrations/watch/probe.h has two more, which only mark sessions and keep nobody out. */
-/* schema/watch/watchdog.sql reads two such marks, whose first numbers are these. */
+/* schema/watch/watchdog.sql reads three such marks, whose first numbers are these. */
 #define LOCK_MARK_OF_PAUSE "1397902922"
 #define LOCK_MARK_OF_WAITS "1397902923"
+#define LOCK_MARK_OF_ENDING "1397902924"

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "migrations/shard/gateway_readers.h"
 #include "router/base/clock.h"
 #include "schema/sql.h"
 
@@ -11,6 +12,7 @@ enum {
     QUIET_MS = 500, /* before anyone is named */
     LONGEST_POLL_MS = 200,
     HARMLESS_WAIT_MS = 40, /* shorter than any lock_timeout that an application would set */
+    GATEWAY_GRACE_MS = 3000,
     DETOUR_MISSES = 2,
     MISFITS_TO_MENTION = 2,
     LONGEST_REST_MS = 10000
@@ -56,7 +58,8 @@ bool pause_connect(const struct pause *pause, struct session *session, shardring
 bool pause_begin(const struct pause *pause, struct session *session, enum counting counting,
                  shardring_error **error)
 {
-    return watchdog_start(session, counting, patience(pause), error);
+    return watchdog_start(session, counting, patience(pause), error) &&
+           (!pause->ends_readers || watchdog_end_readers(session, error));
 }
 
 const char *pause_detour(const struct pause *pause)
@@ -115,29 +118,91 @@ static bool cancel_vacuums(struct pause *pause, struct session *session, const c
            session->connection || error_repeat(error, failure);
 }
 
+/* What schema/shard/holders.sql says. */
+struct holders {
+    const char *who;     /* "" once all have gone */
+    bool only_gateway;   /* they are all its readers */
+    const char *refusal; /* why this role cannot end those, or "" */
+};
+
+static bool read_holders(struct session *session, const char *transactions, struct arena *arena,
+                         struct holders *holders, shardring_error **error)
+{
+    enum { WHO, ONLY_GATEWAY, REFUSAL };
+    const PGresult *row =
+        session_rows(session, arena, gateway_readers_with(arena, sql_shard_holders),
+                     PARAMS(transactions), error);
+
+    if (row)
+        *holders = (struct holders){PQgetvalue(row, 0, WHO), result_bool(row, 0, ONLY_GATEWAY),
+                                    PQgetvalue(row, 0, REFUSAL)};
+    return row != NULL;
+}
+
+static void name_holders(struct pause *pause, const char *shard, const struct holders *holders)
+{
+    SCOPED_ARENA arena = {0};
+    const char *who =
+        format(&arena, "%s, using %s on shard \"%s\"", holders->who, pause->subject, shard);
+
+    tell(pause, holders->only_gateway && *holders->refusal
+                    ? format(&arena, "the gateway: %s. %s", who, holders->refusal)
+                    : who);
+}
+
+/* Whether these holders are to be ended, and not waited for. Says so the first time. */
+static bool decide_to_end(struct pause *pause, const char *shard, const struct holders *holders)
+{
+    SCOPED_ARENA arena = {0};
+
+    if (!holders->only_gateway)
+        return false;
+    if (pause->gateway_since == 0)
+        pause->gateway_since = clock_now();
+    if (*holders->refusal || clock_now() - pause->gateway_since < GATEWAY_GRACE_MS)
+        return false;
+    if (!pause->ends_readers) {
+        tell(pause, format(&arena,
+                           "the gateway to leave shard \"%s\": ending %s, and any more of its "
+                           "sessions that are in the way",
+                           shard, holders->who));
+        pause->ends_readers = true;
+
+        /* How long its readers took says nothing of the tries to come. */
+        pause->drain = pause->enough = 0;
+        pause->misfits = pause->detour_misses = 0;
+    }
+    return true;
+}
+
 /*
  * The age of another role's transaction is hidden, so watch how long the holders take to end. That
- * is also the wait that would have got the lock. Gives -1 on failure.
+ * is also the wait that would have got the lock. Those that the next try will end do not count.
+ * Gives -1 on failure.
  */
-static int64_t await_holders(struct pause *pause, struct session *session, const char *holders,
+static int64_t await_holders(struct pause *pause, struct session *session, const char *transactions,
                              shardring_error **error)
 {
     const int64_t start = clock_now();
     /* Once there is advice, name only a holder that the advice would not cover. */
     int64_t next_naming = start + larger(QUIET_MS, pause->enough), last_seen = start;
+    int64_t others_seen = start;
 
-    while (*holders) {
+    while (*transactions) {
         SCOPED_ARENA arena = {0};
-        const char *who = session_value(session, sql_shard_holders, PARAMS(holders), error);
+        struct holders holders;
 
-        if (!who)
+        if (!read_holders(session, transactions, &arena, &holders, error))
             return -1;
         last_seen = clock_now();
-        if (!*who)
+        if (!*holders.who)
             break;
+        if (decide_to_end(pause, session->shard, &holders))
+            return others_seen - start;
+        if (!holders.only_gateway)
+            others_seen = last_seen;
         if (last_seen >= next_naming) {
-            tell(pause, format(&arena, "%s, using %s on shard \"%s\"", who, pause->subject,
-                               session->shard));
+            name_holders(pause, session->shard, &holders);
             next_naming = last_seen + 4 * (int64_t)QUIET_MS;
         }
         if (pause->meanwhile && last_seen - start >= QUIET_MS &&
@@ -148,6 +213,47 @@ static int64_t await_holders(struct pause *pause, struct session *session, const
             return -1;
     }
     return last_seen - start;
+}
+
+/* Looks at whom a running statement waits for. If that fails, the statement only goes on waiting.
+ */
+static void look_at_blockers(struct pause *pause, struct session *session, int64_t *next_naming)
+{
+    SCOPED_ARENA arena = {0};
+    struct session *other = watchdog_borrow(session);
+    const char *pid = format_integer(&arena, session->pid);
+    const char *blockers = session_value(other, sql_shard_blockers, PARAMS(pid), NULL);
+    struct holders holders;
+
+    if (!blockers || !*blockers ||
+        !read_holders(other, format(&arena, "%s", blockers), &arena, &holders, NULL) ||
+        !*holders.who) {
+        *next_naming = larger(*next_naming, clock_now() + QUIET_MS);
+    } else if (decide_to_end(pause, session->shard, &holders)) {
+        (void)!session_run(other, gateway_readers_with(&arena, sql_shard_end_gateway_readers),
+                           PARAMS(pid), NULL);
+    } else if (clock_now() >= *next_naming) {
+        name_holders(pause, session->shard, &holders);
+        *next_naming = clock_now() + 4 * (int64_t)QUIET_MS;
+    }
+}
+
+bool pause_run_concurrently(struct pause *pause, struct session *session, const char *sql,
+                            shardring_error **error)
+{
+    int64_t next_look = clock_now() + LONGEST_POLL_MS, next_naming = clock_now() + QUIET_MS;
+
+    if (!session_send(session, sql, NULL, error))
+        return false;
+    while (PQisBusy(session->connection)) {
+        if (clock_now() >= next_look) {
+            look_at_blockers(pause, session, &next_naming);
+            next_look = clock_now() + LONGEST_POLL_MS;
+        }
+        if (!session_read(session, error))
+            return false;
+    }
+    return session_receive(session, error) != NULL;
 }
 
 /* The next of 1, 2, 5, 10, 20 and so on. */

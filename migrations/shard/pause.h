@@ -9,6 +9,9 @@
  * An application's lock_timeout cannot be lifted while it waits for its own table. So before a
  * longer wait there is a detour: every routed transaction is sent through the turnstile, which the
  * try locks first. A caller that allows that must call pause_end_detour, however the tries end.
+ *
+ * The gateway's readers get a few seconds, from when only they are first in the way. After that,
+ * each try ends those that it would wait for, if the operator's role may.
  */
 #pragma once
 
@@ -28,6 +31,9 @@ struct pause {
 
     int64_t drain; /* how long the last try would have had to wait for its lock */
     bool told;     /* the sink has heard of a wait */
+
+    int64_t gateway_since; /* when only its readers were first in the way, or 0 */
+    bool ends_readers;     /* their time is over */
 
     bool has_detour;   /* the shards send routed transactions through the turnstile */
     int detour_misses; /* tries that kept it locked for longer than a pause allows */
@@ -60,6 +66,13 @@ bool pause_own_sql_gave_way(const shardring_error *failure, const struct verdict
  */
 MUST_CHECK bool pause_rest(struct pause *pause, struct session *session,
                            const struct verdict *verdict, shardring_error **error);
+/*
+ * For a statement that runs outside a transaction and keeps nobody waiting, as CREATE INDEX
+ * CONCURRENTLY does. It needs only one try, and no other call but pause_new.
+ * Those whom it waits for are named, and the gateway's readers are ended, as for any try.
+ */
+MUST_CHECK bool pause_run_concurrently(struct pause *pause, struct session *session,
+                                       const char *sql, shardring_error **error);
 /* Fails, with the same advice, once max_pause has been too short for retry_time. */
 MUST_CHECK bool pause_may_go_on(const struct pause *pause, shardring_error **error);
 /* SQL for the start of a try, which locks the turnstile; or "" if this try should not. */

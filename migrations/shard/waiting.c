@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "migrations/shard/gateway_readers.h"
 #include "migrations/shard/pause.h"
 #include "router/base/clock.h"
 #include "schema/sql.h"
@@ -40,7 +41,9 @@ static bool wait_out(struct session *session, const char *now, const char *block
 bool wait_for_transactions(struct session *session, struct blocker_sink sink,
                            shardring_error **error)
 {
-    return wait_out(session, sql_shard_transactions_now, sql_shard_transactions, sink, error);
+    SCOPED_ARENA arena = {0};
+    return wait_out(session, sql_shard_transactions_now,
+                    gateway_readers_with(&arena, sql_shard_transactions), sink, error);
 }
 
 bool wait_for_writers(struct session *session, struct blocker_sink sink, shardring_error **error)

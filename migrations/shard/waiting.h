@@ -11,7 +11,7 @@ struct blocker_sink {
     const struct config *config; /* limits the locks that the application waits behind */
 };
 
-/* Waits for every transaction of the database that is open now. */
+/* Waits for every transaction of the database that is open now, except the gateway's readers. */
 MUST_CHECK bool wait_for_transactions(struct session *session, struct blocker_sink sink,
                                       shardring_error **error);
 /* The same, and then for the prepared ones, which some of those may have become. */

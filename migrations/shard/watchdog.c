@@ -6,6 +6,7 @@
 
 #include "migrations/base/map_json.h"
 #include "migrations/base/reason.h"
+#include "migrations/shard/gateway_readers.h"
 #include "migrations/shard/locks.h"
 #include "router/base/clock.h"
 #include "router/base/input.h"
@@ -72,6 +73,7 @@ static void await_end(struct session *session)
 
 static bool log_in(struct session *session, shardring_error **error)
 {
+    SCOPED_ARENA arena = {0};
     PGconn *connection = watch_connect(session->watch, session->connection);
 
     if (PQstatus(connection) != CONNECTION_OK) {
@@ -83,11 +85,15 @@ static bool log_in(struct session *session, shardring_error **error)
     session->watchdog =
         session_start(connection, session->shard, session->watches, session->stop_check, error);
     if (session->watchdog &&
-        session_runf(session->watchdog, error,
-                     "%s %s; SET application_name = 'shardctl watchdog';"
-                     "SET shardring.watched = %d; SET shardring.dead_after = %" PRId64,
-                     sql_shard_settings, watch_mark(session->watchdog->watch), session->pid,
-                     watches_dead_after(session->watches))) {
+        session_runf(
+            session->watchdog, error,
+            "%s %s; SET application_name = 'shardctl watchdog';"
+            "SET shardring.watched = %d; SET shardring.dead_after = %" PRId64 ";"
+            "SET shardring.end_readers = %s",
+            sql_shard_settings, watch_mark(session->watchdog->watch), session->pid,
+            watches_dead_after(session->watches),
+            session_literal(session->watchdog, &arena,
+                            gateway_readers_with(&arena, sql_shard_end_gateway_readers)))) {
         PQsetNoticeReceiver(connection, keep_report, session->watchdog);
         return true;
     }
@@ -121,6 +127,12 @@ void watchdog_disconnect(struct session *session)
     await_end(session);
     if (!is_running(session->watchdog))
         dismiss(session);
+}
+
+struct session *watchdog_borrow(struct session *session)
+{
+    return watchdog_connect(session, NULL) && !is_running(session->watchdog) ? session->watchdog
+                                                                             : NULL;
 }
 
 /* Starts the loop unless it runs, and waits for its first word. */
@@ -197,6 +209,13 @@ bool watchdog_start(struct session *session, enum counting counting, int64_t pat
                         counting == COUNT_ALL ? LOCK_MARK_OF_PAUSE : LOCK_MARK_OF_WAITS,
                         (int)clock_earlier(patience, INT32_MAX)) &&
            (session->watchdog->owes_verdict = run(session, error));
+}
+
+bool watchdog_end_readers(struct session *session, shardring_error **error)
+{
+    return session_run(session,
+                       "SELECT pg_catalog.pg_advisory_xact_lock_shared(" LOCK_MARK_OF_ENDING ", 0)",
+                       NULL, error);
 }
 
 static struct verdict read_verdict(const char *report, struct arena *arena)

@@ -31,6 +31,8 @@ struct verdict {
 MUST_CHECK bool watchdog_connect(struct session *session, shardring_error **error);
 /* Gives up the watchdog's connection, unless the session has a hold. */
 void watchdog_disconnect(struct session *session);
+/* The watchdog's own session, for a query while `session` is busy; NULL if it cannot be had. */
+struct session *watchdog_borrow(struct session *session);
 
 /*
  * Puts the locks of these sessions under a lease, until watchdog_release. Use it for locks that
@@ -51,6 +53,8 @@ void watchdog_release(struct session *session);
  */
 MUST_CHECK bool watchdog_start(struct session *session, enum counting counting, int64_t patience,
                                shardring_error **error);
+/* Has it end the gateway's readers, whenever only they keep the open transaction from a lock. */
+MUST_CHECK bool watchdog_end_readers(struct session *session, shardring_error **error);
 /* Fails if the watchdog has ended the transaction, or has been lost. Does not wait. */
 MUST_CHECK bool watchdog_check(struct session *session, shardring_error **error);
 /* Rolls the transaction back if it is still open, and gives the verdict, which may be empty. */

@@ -7,7 +7,8 @@
 --
 -- A pause: a transaction with the advisory lock (1397902922, n). Others may wait for it for n
 -- milliseconds in all, or without limit if n is 0. With 1397902923, only the time counts for which
--- it waits for locks itself.
+-- it waits for locks itself. If it also has 1397902924, the statement in shardring.end_readers ends
+-- the gateway's readers in its way. The backend is in the lock's queue then, so no new one gets ahead.
 --
 -- It sends an INFO when it starts, and when a pause begins or ends. The last has the verdict.
 -- It is no function of the shard, since it also watches the upgrade that installs those.
@@ -46,6 +47,7 @@ DECLARE
     spent       interval; -- of the patience
     silent      interval; -- how long the backend has been waiting for its client
     holders     text;
+    ended       int; -- of the gateway's readers
     reason      text;
     timeout     text;
 BEGIN
@@ -135,9 +137,21 @@ BEGIN
                AND (pid IS NOT NULL OR relation = awaited.relation
                     OR transactionid = awaited.transactionid);
 
+            ended := 0;
+            IF EXISTS (SELECT FROM unnest(locks)
+                        WHERE (pid, locktype, classid) = (watched, 'advisory', 1397902924)) THEN
+                BEGIN
+                    EXECUTE current_setting('shardring.end_readers') USING watched;
+                    GET DIAGNOSTICS ended = ROW_COUNT;
+                EXCEPTION WHEN insufficient_privilege THEN
+                    NULL; -- the right was revoked just now, so they are waited for
+                END;
+            END IF;
+
             -- The server would end whichever side looks for the deadlock first. It ends nobody if
             -- it can reorder a queue, so this asks for a lock that the backend has been granted.
-            IF EXISTS (WITH RECURSIVE ahead(pid) AS (
+            IF ended = 0 AND
+               EXISTS (WITH RECURSIVE ahead(pid) AS (
                            SELECT watched UNION SELECT unnest(pg_blocking_pids(pid)) FROM ahead)
                        SELECT FROM ahead JOIN unnest(locks) l USING (pid)
                         WHERE NOT l.granted AND watched = ANY (pg_blocking_pids(pid))

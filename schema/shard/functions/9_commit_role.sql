@@ -61,7 +61,8 @@ BEGIN
     END IF;
     plain_router := (SELECT min(application_name) FROM pg_stat_activity
                       WHERE datname = current_database() AND application_name ^@ 'shardring'
-                        AND strpos(application_name, '+resolver') = 0);
+                        AND strpos(application_name, '+resolver') = 0
+                        AND application_name <> 'shardring gateway'); -- GATEWAY_APPLICATION
     roles := ARRAY(SELECT shardring.application_roles(blocks_readers) ORDER BY 1);
     IF cardinality(roles) > 1 THEN
         obstacle := format('both %I and %I use the tables, and only one role could finish a '
