@@ -152,6 +152,14 @@ typedef bool shardring_row_callback(void *context, const char *shard, const PGre
 bool shardring_fanout(shardring *router, const shardring_statement *statement,
                       shardring_row_callback *row, void *context, shardring_error **error);
 
+/*
+ * Fans the statement out, and then runs the query `merge` on one shard, where the rows are a table
+ * named "shards" that has the statement's columns. `merge` may also read reference tables. Both get
+ * the parameters, flags and settings. The rows may take 64 MB together. NULL on any failure.
+ */
+PGresult *shardring_merge(shardring *router, const shardring_statement *statement,
+                          const char *merge, shardring_error **error);
+
 /* Transactions */
 
 /*

@@ -13,7 +13,53 @@ static const char *aggregate_remedy(const struct scope *scope, const json_t *key
     return key ? NULL : "GROUP BY the key.";
 }
 
-void clauses_check_split(struct scope *scope, enum reader reader)
+static void check_windows(struct scope *scope, const char *remedy)
+{
+    FOR_EACH_NODE(window, tree_get(scope->query, "windowClause"))
+    if (!keys_among(scope, tree_get(window, "partitionClause")))
+        judge_doubt(scope->judge, remedy, "It has a window over rows of several keys.");
+}
+
+/* Whether ORDER BY starts with the columns of GROUP BY, so that shards agree on the first groups.
+ */
+static bool sorts_by_groups(const json_t *query)
+{
+    const json_t *groups = tree_get(query, "groupClause");
+    size_t found = 0;
+
+    FOR_EACH_NODE(group, groups)
+    FOR_EACH_NODE(clause, tree_get(query, "sortClause"))
+    found += clause_index < json_array_size(groups) &&
+             tree_number(clause, "tleSortGroupRef") == tree_number(group, "tleSortGroupRef");
+    return found == json_array_size(groups) && !tree_get(query, "groupingSets");
+}
+
+/* Each shard may group, sort and limit its rows, but must drop none that the merge needs. */
+static void check_before_merge(struct scope *scope)
+{
+    struct judge *judge = scope->judge;
+    const json_t *query = scope->query, *groups = tree_get(query, "groupClause");
+    const bool is_fixed = keys_fixed(scope) != NULL;
+    const bool has_whole_groups =
+        groups && !tree_get(query, "groupingSets") && (is_fixed || keys_among(scope, groups));
+
+    if (tree_get(query, "havingQual") && !has_whole_groups)
+        judge_doubt(judge, "Move HAVING to the query of --merge.",
+                    "Its HAVING would test one shard's part of a group.");
+    if (is_fixed)
+        return;
+    check_windows(scope, "Move the window to the query of --merge.");
+    if (tree_get(query, "limitOffset"))
+        judge_doubt(judge,
+                    "Move OFFSET to the query of --merge, and add its number to the first LIMIT.",
+                    "Its OFFSET would skip rows on every shard.");
+    if (tree_get(query, "limitCount") && tree_flag(query, "hasAggs") && !has_whole_groups &&
+        !sorts_by_groups(query))
+        judge_doubt(judge, "Move LIMIT to the query of --merge.",
+                    "Its LIMIT may keep a group on one shard, and drop it on another.");
+}
+
+static void check_as_one_database(struct scope *scope, enum reader reader)
 {
     struct judge *judge = scope->judge;
     const json_t *query = scope->query, *groups = tree_get(query, "groupClause");
@@ -33,10 +79,7 @@ void clauses_check_split(struct scope *scope, enum reader reader)
     if (distinct && !keys_among(scope, distinct))
         judge_doubt(judge, "Add the key to DISTINCT.",
                     "Its DISTINCT compares rows of several keys.");
-    FOR_EACH_NODE(window, tree_get(query, "windowClause"))
-    if (!keys_among(scope, tree_get(window, "partitionClause")))
-        judge_doubt(judge, "Add the key to PARTITION BY.",
-                    "It has a window over rows of several keys.");
+    check_windows(scope, "Add the key to PARTITION BY.");
     if (tree_get(query, "limitCount") || tree_get(query, "limitOffset"))
         judge_doubt(judge, NULL, "Its LIMIT or OFFSET counts rows of several keys.");
     if (judge->key)
@@ -46,6 +89,19 @@ void clauses_check_split(struct scope *scope, enum reader reader)
     if (tree_get(query, "sortClause") && reader == READER_USER)
         judge_doubt(judge, "If only DISTINCT ON needs the order, write SELECT * FROM (...) AS x.",
                     "Its ORDER BY sorts rows of several keys.");
+}
+
+void clauses_check_split(struct scope *scope, enum reader reader)
+{
+    struct judge *judge = scope->judge;
+    const bool was_sure = !judge->doubt;
+
+    if (reader == READER_USER && judge->before_merge) {
+        check_before_merge(scope);
+        return;
+    }
+    check_as_one_database(scope, reader);
+    judge->needs_merge |= reader == READER_USER && was_sure && judge->doubt;
 }
 
 bool clauses_sort_all(const json_t *targets, const json_t *order)

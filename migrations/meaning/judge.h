@@ -12,10 +12,12 @@ struct judge {
     bool in_script;           /* so it may write tables that are not sharded */
     const shardring_key *key; /* if one shard runs it for this key; otherwise NULL */
     bool ties_last;           /* to that key, in the outermost query alone */
+    bool before_merge;        /* a second query will combine the shards' rows */
     struct new_table *known;  /* what the script has put in the tables that it made */
 
     const char *doubt;        /* the first one, as a sentence; NULL if there is none */
     const char *remedy;       /* for that doubt, or NULL */
+    bool needs_merge;         /* the doubt is on work that such a second query could do */
     struct column_uses *uses; /* or NULL */
 
     /* Of the last statement. */

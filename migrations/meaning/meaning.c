@@ -6,6 +6,12 @@
 #include "migrations/meaning/judge.h"
 #include "router/statement/lexer.h"
 
+#define MERGE_HINT                                                                     \
+    "For a total or the first rows, let a second query combine the shards' answers:\n" \
+    "--all \"SELECT count(*) AS n FROM orders\" --merge \"SELECT sum(n) FROM shards\""
+#define PER_SHARD_HINT \
+    "Use --key for the rows of one key, or --per-shard to let each shard answer for its own rows."
+
 static bool refuse(const struct judge *judge, const char *what, const char *ways_out,
                    shardring_error **error)
 {
@@ -90,9 +96,28 @@ bool meaning_of_statement(struct session *session, const char *sql, struct colum
     *meaning = judge.is_whole ? MEANING_WHOLE : MEANING_PARTS;
     return !judge.doubt ||
            refuse(&judge, "this statement",
-                  "Use --key for the rows of one key, or --per-shard to let each shard answer for "
-                  "its own rows.",
+                  judge.needs_merge && !uses ? MERGE_HINT "\n" PER_SHARD_HINT : PER_SHARD_HINT,
                   error);
+}
+
+bool meaning_before_merge(struct session *session, const char *sql, enum meaning *meaning,
+                          shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+    struct judge judge = {.arena = &arena, .before_merge = true};
+    json_auto_t *facts = describe(session, sql, error);
+
+    *meaning = MEANING_UNSPLIT;
+    if (!json_is_object(facts))
+        return facts != NULL;
+    *meaning = MEANING_PARTS;
+    judge_statement(&judge, facts);
+    if (judge.is_whole)
+        judge_doubt(&judge, "Run it without --merge.",
+                    "It reads no sharded table, so its rows would come once for each shard.");
+    return !judge.doubt ||
+           refuse(&judge, "the first query",
+                  "The query of --merge sees all the rows, and may read reference tables.", error);
 }
 
 bool meaning_refuse_setval(struct session *session, const char *sql, shardring_error **error)

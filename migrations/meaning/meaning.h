@@ -35,6 +35,13 @@ MUST_CHECK bool meaning_of_statement(struct session *session, const char *sql,
                                      struct column_uses *uses, enum meaning *meaning,
                                      shardring_error **error);
 
+/*
+ * The same for the first query of `sql --all --merge`, whose outermost groups, DISTINCT, ORDER BY
+ * and LIMIT are meant for each shard. A query with whole rows is refused.
+ */
+MUST_CHECK bool meaning_before_merge(struct session *session, const char *sql,
+                                     enum meaning *meaning, shardring_error **error);
+
 /* No rollback undoes setval, and each shard has its own range of ids. So no option allows it. */
 MUST_CHECK bool meaning_refuse_setval(struct session *session, const char *sql,
                                       shardring_error **error);

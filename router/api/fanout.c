@@ -22,11 +22,17 @@
 /* Milliseconds of unwanted rows that are cheaper to read than a new connection is to make. */
 enum { DRAIN_TIME = 50 };
 
+static const char open_sql[] = "SELECT shardring.fanout($1, $2, $3, $4), shardring.revision()";
+static const char open_merge_sql[] =
+    "SELECT part, shardring.revision(), columns, parameters"
+    "  FROM shardring.merge_part(shardring.fanout($1, $2, $3, $4), $4)";
+
 struct fanout {
     struct request request;
     const shardring_statement *statement;
     char *types, *settings; /* as SQL arrays; the latter may be NULL */
     struct row_sink sink;
+    shardring_row_callback *opened; /* or NULL */
 
     /* These have a place for each shard of the request's view. */
     size_t count;
@@ -72,8 +78,7 @@ static void send_opening(const struct fanout *fanout, struct exchange *part, con
     exchange_send_sql(part, STEP_SETTINGS, sql_router_fanout_limits, 1, (const char *[]){timeout});
     if (fanout->settings)
         exchange_send_sql(part, STEP_SETTINGS, SETTINGS_SQL, 1, (const char *[]){fanout->settings});
-    exchange_send_sql(part, STEP_ENTER_FANOUT,
-                      "SELECT shardring.fanout($1, $2, $3, $4), shardring.revision()", 4,
+    exchange_send_sql(part, STEP_ENTER_FANOUT, fanout->opened ? open_merge_sql : open_sql, 4,
                       (const char *[]){tokens, epoch, fanout->statement->sql, fanout->types});
     exchange_sync(part);
     exchange_set_deadline(part, exchange_deadline(connection));
@@ -98,8 +103,11 @@ static void send_query(struct fanout *fanout, struct exchange *part)
     PGresult *opening = exchange_take_result(part);
     shardring_statement query = *fanout->statement;
 
-    query.sql = PQgetvalue(opening, 0, 0);
-    part->connection->revision = strtoll(PQgetvalue(opening, 0, 1), NULL, 10);
+    query.sql = PQgetvalue(opening, 0, OPENING_SQL);
+    part->connection->revision = strtoll(PQgetvalue(opening, 0, OPENING_REVISION), NULL, 10);
+    if (fanout->opened && !fanout->sink.stopped)
+        fanout->sink.stopped =
+            !fanout->opened(fanout->sink.context, part->connection->shard->name, opening);
 
     *part = (struct exchange){.connection = part->connection};
     exchange_send_to_sink(part, &query, &fanout->sink);
@@ -268,6 +276,7 @@ bool fanout_run(shardring *router, const shardring_statement *statement, struct 
         .types = format_types(statement),
         .settings = statement->settings ? settings_format(statement->settings) : NULL,
         .sink = {.row = sink.row, .end = sink.end, .context = sink.context},
+        .opened = sink.opened,
     };
 
     if (!fanout.types || (statement->settings && !fanout.settings))

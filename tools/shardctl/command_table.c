@@ -83,7 +83,8 @@ const struct command command_table[] = {
      "does not answer, or a transaction cannot be finished."},
 
     {"sql", "(--key KEY | --all | --reference) SQL", 1, 1, TEXTS,
-     TAKES(KEY) | TAKES(ALL) | TAKES(WRITE_REFERENCE) | TAKES(PER_SHARD) | KEYS | TAKES(CSV),
+     TAKES(KEY) | TAKES(ALL) | TAKES(WRITE_REFERENCE) | TAKES(PER_SHARD) | TAKES(MERGE) | KEYS |
+         TAKES(CSV),
      run_sql_command, "run a statement on one shard, on all, or on reference tables",
      "With --all, a read sees each row once, and a write reaches every shard or none."},
     {"ddl", "(SQL | --file FILE)", 0, 1, TEXTS,

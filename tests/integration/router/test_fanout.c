@@ -382,7 +382,7 @@ static void calls_that_end_early_leave_the_router_usable(void **state)
 
     struct tally tally = {0};
     assert_true(fanout_run(router, &(shardring_statement){.sql = "TABLE items LIMIT 0"},
-                           (struct fanout_sink){count_row, count_end, &tally}, NULL));
+                           (struct fanout_sink){count_row, count_end, .context = &tally}, NULL));
     assert_int_equal(tally.ends, 2);
 
     shardring *hasty =

@@ -233,6 +233,18 @@ static int fanout(shardring *router, shardring_error **error)
     return 0;
 }
 
+static int merge(shardring *router, shardring_error **error)
+{
+    const shardring_statement all = {
+        .sql = "SELECT repeat('x', 9), 1 AS n FROM orders", .count = 1, .values = moved};
+    PGresult *sum = shardring_merge(router, &all, "SELECT sum(n) * $1 FROM shards", error);
+
+    if (sum)
+        assert_int_equal(strtol(PQgetvalue(sum, 0, 0), NULL, 10), 2 * SHOP_CUSTOMERS);
+    PQclear(sum);
+    return 0;
+}
+
 static int write_reference(shardring *router, shardring_error **error)
 {
     const shardring_statement raise = {
@@ -372,6 +384,7 @@ static void calls_survive_each_failed_allocation(void **state)
         {"claims and a find", claim_and_find, .second = true},
         {"a batch", .call = batch},
         {"a fan-out", .call = fanout},
+        {"a merge", .call = merge},
         {"a reference write", .call = write_reference},
         {"keys, ids and reference reads", .call = reads},
     };

@@ -28,6 +28,7 @@ const struct option options[OPTION_COUNT] = {
     [OPTION_PER_SHARD] = {"per-shard", NULL, "each shard answers for its own rows alone"},
     [OPTION_INDEX_PER_SHARD] = {"per-shard", NULL, "accept that they hold on each shard only"},
     [OPTION_CSV] = {"csv", NULL, "print the rows as CSV, under one header line"},
+    [OPTION_MERGE] = {"merge", "SQL2", "then run this query on the rows, as the table \"shards\""},
     [OPTION_FILE] = {"file", "FILE", "read the SQL from this file"},
     [OPTION_DELIMITER] = {"delimiter", "C", "the character between fields, or tab (the header's)"},
     [OPTION_ENCODING] = {"encoding", "NAME", "the file's encoding, such as WINDOWS-1252 (UTF-8)"},

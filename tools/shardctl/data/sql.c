@@ -4,49 +4,13 @@
 
 #include "migrations/data/backfill.h"
 #include "migrations/data/user_sql.h"
-#include "migrations/meaning/meaning.h"
-#include "router/api/fanout.h"
 #include "router/api/reference.h"
-#include "router/base/text.h"
-#include "router/commit/loan.h"
 #include "router/route/router.h"
 #include "tools/shardctl/data/commands.h"
-#include "tools/shardctl/data/sql_text.h"
+#include "tools/shardctl/data/sql_read.h"
 #include "tools/shardctl/output/output.h"
-#include "tools/shardctl/output/rows.h"
 
 #define SQLSTATE_READ_ONLY "25006"
-
-struct sql_job {
-    struct invocation *invocation;
-    const char *sql;
-    enum sql_purpose purpose;
-    enum meaning meaning; /* of a query on all shards */
-    shardring_key key;    /* of --key */
-    shardring *router;
-    struct cluster *watcher; /* has no sessions of its own, and watches the router's loans */
-    struct rows rows;
-    PGresult *result; /* of a statement that ran on one shard */
-};
-
-/* `shard` is a name, or NULL. */
-static void print_notice(void *shard, const PGresult *notice)
-{
-    const char *severity = PQresultErrorField(notice, PG_DIAG_SEVERITY);
-    const char *message = PQresultErrorField(notice, PG_DIAG_MESSAGE_PRIMARY);
-
-    if (severity && message)
-        print_line(stderr, "%s%s%s:  %s", shard ? (const char *)shard : "", shard ? ": " : "",
-                   severity, message);
-}
-
-/* The router needs the claims, and the user does not. */
-static void print_loan_notice(void *loan, const PGresult *notice)
-{
-    loan_take_notice(loan, notice);
-    if (!text_equal(PQresultErrorField(notice, PG_DIAG_SQLSTATE), SQLSTATE_CLAIM))
-        print_notice(NULL, notice);
-}
 
 /* Whether a read has just failed for being a write, and may start again as one. */
 static bool turns_to_write(struct sql_job *job)
@@ -74,15 +38,6 @@ static bool print_result(struct sql_job *job, const char *shard)
         print_line(option(invocation, OPTION_CSV) ? stderr : stdout, "%s",
                    PQcmdStatus(job->result));
     return true;
-}
-
-static bool run_statement(void *context, struct session *session, shardring_error **error)
-{
-    struct sql_job *job = context;
-
-    PQclear(job->result); /* a reference write may start over */
-    job->result = user_sql_run(session, job->sql, print_loan_notice, error);
-    return job->result != NULL;
 }
 
 static bool judge_keyed(void *context, struct session *session, shardring_error **error)
@@ -122,7 +77,7 @@ static int run_by_key(struct sql_job *job)
         shardring_rollback(job->router, trial);
     }
 
-    PGconn *connection = work_on_key(job, run_statement);
+    PGconn *connection = work_on_key(job, sql_job_run);
     const bool done = connection &&
                       shardring_commit(job->router, connection, &job->invocation->error) &&
                       print_result(job, shardring_locate(job->router, job->key));
@@ -134,7 +89,7 @@ static bool write_reference(void *context, struct session *session, shardring_er
     const struct sql_job *job = context;
 
     return session_run(session, REFERENCE_CHECK_TEXT, PARAMS(job->sql), error) &&
-           run_statement(context, session, error);
+           sql_job_run(context, session, error);
 }
 
 /* A read needs only one shard, and so is tried first. */
@@ -152,128 +107,12 @@ static bool run_on_reference(struct sql_job *job)
     return done && print_result(job, NULL);
 }
 
-static bool take_rows(void *context, const char *shard, const PGresult *result)
-{
-    return rows_add(context, shard, result) && !ferror(stdout);
-}
-
-static bool fan_out(struct sql_job *job)
-{
-    shardring_error **error = &job->invocation->error, *failure = NULL;
-
-    if (fanout_run(job->router, &(shardring_statement){.sql = job->sql},
-                   (struct fanout_sink){take_rows, take_rows, &job->rows}, &failure))
-        return !*error; /* take_rows may have stopped it */
-    return error_pass(error, failure);
-}
-
-/* With no filter, so it may see a row twice while a change is open. */
-static bool ask_each(struct sql_job *job)
-{
-    shardring_error **error = &job->invocation->error;
-    const char *shard;
-    bool done = true;
-
-    for (size_t i = 0; done && (shard = shardring_shard(job->router, i)); i++) {
-        PGconn *connection = shardring_begin_on(job->router, shard, SHARDRING_READ_ONLY, error);
-
-        done = loans_work(job->watcher, shard, connection, run_statement, job, error) &&
-               rows_add(&job->rows, shard, job->result);
-        PQclear(job->result);
-        job->result = NULL;
-        shardring_rollback(job->router, connection);
-    }
-    return done;
-}
-
-/* Takes the operator's lock, which keeps a change from starting, and fails if one is open. */
-static bool hold_still(struct sql_job *job, struct write *write, const char *action)
-{
-    struct invocation *invocation = job->invocation;
-
-    *write = (struct write){invocation->cluster ? invocation->cluster
-                                                : open_cluster(invocation, ACCESS_OPERATE),
-                            &invocation->arena, .notices = print_notice};
-    job->watcher->observer.stop = invocation->observer.stop;
-    return write->cluster && write_prepare(write, action, &invocation->error);
-}
-
-/* What a fan-out cannot filter, such as a function's queries, needs no filter while no row moves.
- */
-static bool read_parts(struct sql_job *job)
-{
-    struct write write;
-
-    if (fan_out(job))
-        return true;
-    if (!error_has_sqlstate(job->invocation->error, SQLSTATE_UNFILTERED))
-        return false;
-    error_clear(&job->invocation->error);
-    return hold_still(job, &write, "be sure to see each row once") && ask_each(job);
-}
-
-static bool judge_query(void *context, struct session *session, shardring_error **error)
-{
-    struct sql_job *job = context;
-
-    return meaning_of_statement(session, job->sql, NULL, &job->meaning, error);
-}
-
-/* The first shard speaks for all. Asking it may bring a newer map, in which another is first. */
-static bool learn_meaning(struct sql_job *job)
-{
-    shardring_error **error = &job->invocation->error;
-    const char *asked = "", *first;
-    bool done = !shardring_shard(job->router, 0);
-
-    while (!done && (first = shardring_shard(job->router, 0)) && strcmp(first, asked) != 0) {
-        asked = format(&job->invocation->arena, "%s", first);
-        error_clear(error);
-
-        PGconn *connection = shardring_begin_on(job->router, asked, 0, error);
-        done = loans_work(job->watcher, asked, connection, judge_query, job, error);
-        shardring_rollback(job->router, connection);
-    }
-    return done;
-}
-
-static bool read_query(struct sql_job *job)
-{
-    shardring_error **error = &job->invocation->error;
-
-    if (job->rows.names_shards)
-        return read_parts(job);
-    if (!learn_meaning(job))
-        return false;
-    if (job->meaning == MEANING_WHOLE) {
-        job->result =
-            shardring_read_reference(job->router, &(shardring_statement){.sql = job->sql}, error);
-        return job->result && rows_add(&job->rows, NULL, job->result);
-    }
-    if (!read_parts(job))
-        return false;
-    if (job->meaning == MEANING_PARTS || !shardring_shard(job->router, 1))
-        return true;
-    fail(error, SHARDRING_UNAVAILABLE, "the cluster was split while the query began");
-    return error_hint(error, "Run it again.");
-}
-
-/* EXPLAIN and SHOW tell of a shard rather than of its rows, so each shard's answer is named. */
-static bool read_all(struct sql_job *job)
-{
-    job->rows.names_shards |= job->purpose == SQL_OTHER && shardring_shard(job->router, 1);
-    if (!(job->purpose == SQL_QUERY ? read_query(job) : ask_each(job)))
-        return false;
-    rows_finish(&job->rows);
-    return true;
-}
-
 static bool backfill(struct sql_job *job)
 {
     shardring_error **error = &job->invocation->error;
     struct write write;
 
-    if (!hold_still(job, &write, "write to all shards"))
+    if (!sql_job_hold_still(job, &write, "write to all shards"))
         return false;
 
     struct backfill request = {job->sql, .refreshes = job->purpose == SQL_REFRESH,
@@ -296,7 +135,7 @@ static bool maintain(struct sql_job *job)
 {
     shardring_error **error = &job->invocation->error;
     struct write write = {open_synced(job->invocation), &job->invocation->arena,
-                          .notices = print_notice};
+                          .notices = sql_job_print_notice};
 
     if (!write.cluster || !cluster_require_all(write.cluster, error))
         return false;
@@ -308,11 +147,13 @@ static bool maintain(struct sql_job *job)
 
 static bool run_on_all(struct sql_job *job)
 {
+    if (job->merge)
+        return sql_read_all(job);
     if (job->purpose == SQL_MAINTENANCE)
         return maintain(job);
     if (job->purpose == SQL_WRITE || job->purpose == SQL_REFRESH)
         return backfill(job);
-    return read_all(job) || (turns_to_write(job) && backfill(job));
+    return sql_read_all(job) || (turns_to_write(job) && backfill(job));
 }
 
 static int check_options(struct invocation *invocation)
@@ -330,6 +171,9 @@ static int check_options(struct invocation *invocation)
         return wrong_usage(invocation, "--table and --type go with --key");
     if (option(invocation, OPTION_PER_SHARD) && option(invocation, OPTION_WRITE_REFERENCE))
         return wrong_usage(invocation, "--per-shard goes with --all or --key");
+    if (option(invocation, OPTION_MERGE) &&
+        (!option(invocation, OPTION_ALL) || option(invocation, OPTION_PER_SHARD)))
+        return wrong_usage(invocation, "--merge goes with --all, and not with --per-shard");
     if (option(invocation, OPTION_CSV) && option(invocation, OPTION_JSON))
         return wrong_usage(invocation, "give --csv or --json, not both");
     return EXIT_DONE;
@@ -347,6 +191,9 @@ static int check_text(struct invocation *invocation, struct sql_text text)
 {
     if (text.purpose == SQL_NOTHING)
         return wrong_usage(invocation, "the statement is empty");
+    if (text.purpose != SQL_QUERY && option(invocation, OPTION_MERGE))
+        return refuse(invocation, "--merge goes with a query",
+                      "Give a SELECT that writes nothing, or leave out --merge.");
     if (text.purpose == SQL_SCHEMA) {
         user_sql_refuse_schema_change(&invocation->error);
         return EXIT_FAILED;
@@ -399,6 +246,7 @@ int run_sql_command(struct invocation *invocation)
     struct sql_job job = {
         .invocation = invocation,
         .sql = invocation->arguments[0],
+        .merge = option(invocation, OPTION_MERGE),
         .purpose = text.purpose,
         .router = open_router(invocation),
         .watcher = cluster_new(

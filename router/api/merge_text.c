@@ -1,0 +1,69 @@
+/* Checking the text of a merge's queries, and putting the table "shards" before the second. */
+#include "router/api/merge_text.h"
+
+#include <stdlib.h>
+
+#include "router/base/text.h"
+#include "router/statement/lexer.h"
+
+/* A higher number would name one of the arrays that hold the rows. */
+static bool note_parameter(struct merge_text *text, struct lexeme word, shardring_error **error)
+{
+    if (word.start[0] != '$' || word.start[1] < '0' || word.start[1] > '9')
+        return true;
+
+    const long number = strtol(word.start + 1, NULL, 10);
+    if (number < 1 || number > text->count)
+        return fail(error, SHARDRING_MISUSE, "the %s uses $%ld, which has no value", text->name,
+                    number);
+    text->uses[number - 1] = true;
+    return true;
+}
+
+bool merge_text_read(struct merge_text *text, shardring_error **error)
+{
+    if (!text->sql || !lexer_is_among(lexer_first_word(text->sql), "select with values table")) {
+        fail(error, SHARDRING_MISUSE, "the %s of a merge must be a SELECT", text->name);
+        return error_hint(error, "A merge only reads, as in SELECT sum(n) FROM shards.");
+    }
+
+    struct lexeme word = lexer_next(text->sql);
+    long depth = 0;
+    for (; *word.start && *word.start != ';' && depth >= 0; word = lexer_next(word.end)) {
+        depth += (*word.start == '(') - (*word.start == ')');
+        if (!note_parameter(text, word, error))
+            return false;
+    }
+    if (depth != 0)
+        return fail(error, SHARDRING_MISUSE, "the %s has a parenthesis without its pair",
+                    text->name);
+
+    text->length = (int)(word.start - text->sql);
+    while (*word.start == ';')
+        word = lexer_next(word.end);
+    if (!*word.start)
+        return true;
+    fail(error, SHARDRING_MISUSE, "the %s of a merge must be a single statement", text->name);
+    return error_hint(error, "To do several things at once, use WITH.");
+}
+
+/*
+ * In a subquery it can have its own WITH, and cannot write. Its order stays, since the outer query
+ * only passes the rows on. The series gives a table with no columns its rows.
+ */
+char *merge_text_write(const struct merge_text *merge, const struct merge_table *table)
+{
+    sqlite3_str *sql = sqlite3_str_new(NULL);
+
+    sqlite3_str_appendf(sql,
+                        "WITH shardring_parameters AS (SELECT %s), shards AS MATERIALIZED ("
+                        "SELECT %s FROM ROWS FROM (pg_catalog.generate_series(1, %d)",
+                        table->parameters, table->columns, table->height);
+    for (int column = 1; column <= table->width; column++)
+        sqlite3_str_appendf(sql, ", pg_catalog.unnest($%d)", merge->count + column);
+    sqlite3_str_appendall(sql, ") AS part(n");
+    for (int column = 1; column <= table->width; column++)
+        sqlite3_str_appendf(sql, ", c%d", column);
+    sqlite3_str_appendf(sql, ")) SELECT * FROM (%.*s\n) AS merged", merge->length, merge->sql);
+    return text_finish(sql);
+}
