@@ -7,7 +7,7 @@ TEST_PACKAGES := $(SHARDCTL_PACKAGES) cmocka
 TEST_DEFINES  := -DSOURCE_DIRECTORY='"$(CURDIR)"' -DBUILD_COMPILER='"$(CC) $(filter -f%,$(CFLAGS))"'
 
 # The programs that lean most on a server's catalogs, parse trees, locks and pg_dump, for a second version.
-VERSION_TESTS := crash/test_history integration/differential integration/release/test_formats \
+VERSION_TESTS := crash/test_history integration/gateway/test_merge integration/differential integration/release/test_formats \
     $(addprefix integration/across/test_,bulk_ddl claim_values claims) \
     $(addprefix cli/test_,load_values meaning) \
     $(addprefix integration/check/test_,attempts cloning differences settings verify) \

@@ -86,7 +86,8 @@ const struct command command_table[] = {
      TAKES(KEY) | TAKES(ALL) | TAKES(WRITE_REFERENCE) | TAKES(PER_SHARD) | TAKES(MERGE) | KEYS |
          TAKES(CSV),
      run_sql_command, "run a statement on one shard, on all, or on reference tables",
-     "With --all, a read sees each row once, and a write reaches every shard or none."},
+     "With --all, a read sees each row once, and a write reaches every shard or none. For a total "
+     "or the top rows, --merge combines the shards' answers."},
     {"ddl", "(SQL | --file FILE)", 0, 1, TEXTS,
      TAKES(FILE) | TAKES(PER_SHARD) | TAKES(ACCEPT) | LOCKING, run_ddl,
      "change the schema on every shard",

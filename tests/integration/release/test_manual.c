@@ -73,7 +73,8 @@ static const struct page pages[] = {
      .prints = {"shardring_epoch"}},
     {"docs/operator/indexes.md", .stage = SHARED, .prints = {"cluster-wide  ready"}},
     {"docs/application/fan-out.md", .stage = SHARED,
-     .calls = "count_orders(router, &total, &error) && total == 100"},
+     .calls = "count_orders(router, &total, &error) && total == 100 && "
+              "(rows = largest_orders(router, \"10\", \"95\", &error)) && PQntuples(rows) == 5"},
     {"docs/application/library.md", .stage = SHARED, .givens = {{"open_shop", "touch shop.ini"}},
      .calls = "(other = open_shop(&error)) && (rows = read_credit(other, \"42\", &error)) && "
               "sell_tea(router, &error)"},
