@@ -1,4 +1,4 @@
--- A shard's part of a merge: rows travel as text, and become the query's columns again on one shard.
+-- A shard's part of a merge. Rows travel as text, and get their types again on one shard.
 --
 -- What reads the caller's query pins no search path and qualifies each name.
 
@@ -32,7 +32,7 @@ DECLARE
     base  oid := type;
 BEGIN
     IF (output ^@ 'NULL::') IS NOT TRUE THEN
-        RAISE feature_not_supported USING MESSAGE = format('cannot tell the type of column "%s"', name);
+        RAISE 'cannot tell the type of column "%"', name USING ERRCODE = 'feature_not_supported';
     END IF;
     WHILE kind = 'd' AND (SELECT typtype = 'd' FROM pg_type WHERE oid = base) LOOP
         base := (SELECT typbasetype FROM pg_type WHERE oid = base);
@@ -76,7 +76,8 @@ BEGIN
     ELSIF (SELECT bool_and(key IS NULL AND shardring.reference_kind(relation) = 'reference')
              FROM shardring.scans_of(plan)) THEN
         RAISE 'cannot merge a query that reads only reference tables'
-        USING ERRCODE = 'feature_not_supported', DETAIL = 'Its rows would come once for each shard.',
+        USING ERRCODE = 'feature_not_supported',
+              DETAIL = 'Its rows would come once for each shard.',
               HINT = 'Read those tables in the second query, or without a merge.';
     END IF;
 END $$;
