@@ -63,6 +63,11 @@ static void changes_that_need_no_lock_pass_over_readers(void **state)
         query_text(as_operator(b), "SELECT plain_router FROM shardring.preparing_role(false)"),
         "NULL");
 
+    shardctl_ok(bed, "ddl", "CREATE TABLE tags (owner int PRIMARY KEY)");
+    run_sql(reader_on(a, AS_OPERATOR), "TABLE tags");
+    shardctl_ok(bed, "table", "add", "tags", "--key", "owner");
+    shardctl_ok(bed, "index", "add", "notes_rank_key");
+    shardctl_ok(bed, "shard", "set", "b", "--dsn", testbed_dsn(bed, "b"));
     shardctl_ok(bed, "remove", "b");
     assert_string_equal(testbed_checksum(bed, "notes"), notes);
     assert_int_equal(testbed_assert_placed(bed, "notes", "owner"), NOTES);
