@@ -10,7 +10,8 @@ router/commit router/api
 migrations/base migrations/placement migrations/watch migrations/shard migrations/cluster
 migrations/journal migrations/index migrations/provision migrations/check migrations/plan
 migrations/move migrations/close
-migrations/meaning migrations/data migrations/load migrations/ddl migrations/admin migrations/change
+migrations/meaning migrations/data migrations/load migrations/ddl migrations/admin
+migrations/gateway migrations/change
 tools/shardctl/cli tools/shardctl/output tools/shardctl/report tools/shardctl/commands
 tools/shardctl/data tools/shardctl
 tests/support tests/support/cluster tests/support/stages tests/formats'

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Turns SQL files into C strings: schema/move/log.sql becomes sql_move_log.
-#   embed.sh header FILE...   prints their declarations, and lists those of the shards' schema
+#   embed.sh header FILE...   prints their declarations, and lists those that are installed
 #   embed.sh source FILE      prints one definition
 set -eu
 
@@ -27,6 +27,7 @@ header)
     for file; do echo "extern const char $(symbol "$file")[];"; done
     list SQL_SHARD_TABLES schema/shard/tables "$@"
     list SQL_SHARD_FUNCTIONS schema/shard/functions "$@"
+    list SQL_GATEWAY_FUNCTIONS schema/gateway/functions "$@"
     ;;
 source)
     echo "extern const char $(symbol "$1")[];"

@@ -6,6 +6,7 @@
 
 #include "migrations/close/close.h"
 #include "migrations/cluster/each_shard.h"
+#include "migrations/gateway/gateway.h"
 #include "migrations/move/move.h"
 #include "migrations/provision/clone.h"
 
@@ -30,6 +31,14 @@ static bool fill(struct cluster *cluster, struct change *change, shardring_error
         (void)!close_and_publish(cluster, change, CHANGE_ABORTED, NULL);
     }
     return false;
+}
+
+/* The gateway must have the new shards before they get keys. */
+static bool tell_gateway(struct cluster *cluster, struct change *change, shardring_error **error)
+{
+    (void)error;
+    gateway_follow(cluster, change);
+    return true;
 }
 
 static bool has_changed_rows(const struct change *change, const char *shard)
@@ -85,13 +94,24 @@ static bool close_aborted(struct cluster *cluster, struct change *change, shardr
     return close_and_publish(cluster, change, CHANGE_ABORTED, error);
 }
 
-enum phase { PHASE_OPEN, PHASE_FILL, PHASE_MOVES, PHASE_VIEWS, PHASE_CLOSE, PHASE_COUNT };
+enum phase {
+    PHASE_OPEN,
+    PHASE_FILL,
+    PHASE_GATEWAY,
+    PHASE_MOVES,
+    PHASE_VIEWS,
+    PHASE_CLOSE,
+    PHASE_COUNT
+};
 
 static const struct {
     change_work *running, *aborting; /* NULL if there is nothing to do */
 } phases[PHASE_COUNT] = {
-    [PHASE_OPEN] = {journal_record, record_abort}, [PHASE_FILL] = {fill, NULL},
-    [PHASE_MOVES] = {workers_run, workers_undo},   [PHASE_VIEWS] = {refresh, refresh},
+    [PHASE_OPEN] = {journal_record, record_abort},
+    [PHASE_FILL] = {fill, NULL},
+    [PHASE_GATEWAY] = {tell_gateway, NULL},
+    [PHASE_MOVES] = {workers_run, workers_undo},
+    [PHASE_VIEWS] = {refresh, refresh},
     [PHASE_CLOSE] = {close_done, close_aborted},
 };
 

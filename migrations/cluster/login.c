@@ -93,19 +93,24 @@ static void fail_pooled(const struct shard *shard, shardring_error **error)
                       "a [shard NAME] section of their INI file.");
 }
 
-/* Pins the session's settings, and asks which shard it has reached. */
+/* Pins the session's settings. Its result says whether the database has a shardring schema. */
+static bool pin_settings(struct session *session, const struct cluster *cluster,
+                         shardring_error **error)
+{
+    return session_runf(session, error, "%s %s; %s SELECT to_regnamespace('shardring') > 0",
+                        sql_shard_settings, watch_mark(session->watch),
+                        cluster->access == ACCESS_READ ? "SET default_transaction_read_only = on;"
+                                                       : "");
+}
+
+/* Asks which shard the session has reached. */
 static bool identify(struct session *session, const struct cluster *cluster,
                      const struct shard *shard, bool is_new, shardring_error **error)
 {
-    SCOPED_ARENA arena = {0};
-    const char *first =
-        format(&arena, "%s %s; %s SELECT to_regnamespace('shardring')", sql_shard_settings,
-               watch_mark(session->watch),
-               cluster->access == ACCESS_READ ? "SET default_transaction_read_only = on;" : "");
-    const char *schema = session_value(session, first, NULL, error);
     const PGresult *answer = NULL;
 
-    if (!schema || (*schema && !(answer = session_query(session, IDENTITY_QUERY, NULL, error))))
+    if (result_bool(session->result, 0, 0) &&
+        !(answer = session_query(session, IDENTITY_QUERY, NULL, error)))
         return false;
 
     const enum identity identity = identity_compare(answer, cluster->map->cluster, shard->name);
@@ -128,8 +133,8 @@ static bool identify(struct session *session, const struct cluster *cluster,
     return error_hint(error, "Correct the address, or restore the shard's database there.");
 }
 
-struct session *login_open(const struct cluster *cluster, const struct shard *shard, bool is_new,
-                           struct stop_check stop_check, shardring_error **error)
+struct session *login_open_any(const struct cluster *cluster, const struct shard *shard,
+                               struct stop_check stop_check, shardring_error **error)
 {
     const struct shard_config *own = config_shard(cluster->config, shard->name);
     struct login login = {cluster, shard, stop_check, .at_own_address = true};
@@ -142,6 +147,17 @@ struct session *login_open(const struct cluster *cluster, const struct shard *sh
     }
     if (pooled)
         fail_pooled(shard, error);
+    if (session && pin_settings(session, cluster, error))
+        return session;
+    session_close(session);
+    return NULL;
+}
+
+struct session *login_open(const struct cluster *cluster, const struct shard *shard, bool is_new,
+                           struct stop_check stop_check, shardring_error **error)
+{
+    struct session *session = login_open_any(cluster, shard, stop_check, error);
+
     if (session && identify(session, cluster, shard, is_new, error))
         return session;
     session_close(session);

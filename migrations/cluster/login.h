@@ -13,6 +13,10 @@ struct cluster;
 struct session *login_open(const struct cluster *cluster, const struct shard *shard, bool is_new,
                            struct stop_check stop_check, shardring_error **error);
 
+/* The same for a database that need be no shard. */
+struct session *login_open_any(const struct cluster *cluster, const struct shard *shard,
+                               struct stop_check stop_check, shardring_error **error);
+
 /* Takes the operator's lock, until the session ends. Waits a few seconds for another operator. */
 MUST_CHECK bool login_lock(struct session *session, shardring_error **error);
 /* Describes who holds that lock: "" if nobody does, and NULL on failure. */

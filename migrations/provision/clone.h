@@ -50,6 +50,8 @@ const char *pg_dump_schema(struct arena *arena, struct session *source, struct s
 
 /* restore.c: making the schema, in the caller's transaction. An error names the object. */
 
+/* A dump as a JSON array of pieces, each with its `header` and its `sql`. */
+const char *restore_split_dump(struct arena *arena, const char *dump);
 MUST_CHECK bool restore_dump(struct session *session, const char *dump,
                              const struct schema_match *match, shardring_error **error);
 /* Copies extensions' configuration rows, and notes the positions of undivided sequences. */

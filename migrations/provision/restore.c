@@ -31,7 +31,7 @@ static void add_piece(json_t *pieces, const char *header, const char *start, con
  * A piece for each object, and one for each SET between them. The lexer keeps users' text from
  * passing for a comment of pg_dump's. The commands for psql are left out.
  */
-static json_t *split_dump(const char *dump)
+const char *restore_split_dump(struct arena *arena, const char *dump)
 {
     json_t *pieces = json_array();
     const char *header = "", *start = NULL, *end = dump;
@@ -51,7 +51,7 @@ static json_t *split_dump(const char *dump)
         between = for_psql || *next.start == ';';
     }
     add_piece(pieces, header, start, end);
-    return pieces;
+    return json_text(arena, pieces);
 }
 
 /* A DO block takes no parameters, so it gets them as two settings. */
@@ -70,8 +70,8 @@ bool restore_dump(struct session *session, const char *dump, const struct schema
 {
     SCOPED_ARENA arena = {0};
 
-    return run_block(session, sql_provision_restore, json_text(&arena, split_dump(dump)),
-                     match->facts, error);
+    return run_block(session, sql_provision_restore, restore_split_dump(&arena, dump), match->facts,
+                     error);
 }
 
 bool restore_contents(struct session *model, struct session *session,

@@ -16,6 +16,9 @@
  */
 #define LOCK_REFERENCE_WRITE "1397902919, 3"
 
+/* In the gateway's database: admits one refresh. */
+#define LOCK_GATEWAY "1397902919, 4"
+
 /* Admits one change to a constraint, in schema/shard/functions/7_exemptions.sql. */
 #define LOCK_EXEMPTION "1397902919, 9"
 

@@ -60,6 +60,7 @@ bool error_has_sqlstate(const shardring_error *error, const char *prefix);
 #define SQLSTATE_UNCLAIMED "SR004"
 #define SQLSTATE_INDEX_NOT_READY "SR008"
 #define SQLSTATE_MISUSE "SR009"
+#define SQLSTATE_GATEWAY_STALE "SR011"
 #define SQLSTATE_CLAIM "SR100" /* of a notice */
 /* The router's own: the transaction has committed, and then turned out to have run LISTEN. */
 #define SQLSTATE_LISTENED "SR020"

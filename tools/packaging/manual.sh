@@ -16,7 +16,7 @@ options_under() {
 }
 
 commands() {
-    "$shardctl" --help | sed -n '/^Commands:/,/^$/s/^  \(.\{14\}\).*/\1/p' | while read -r command; do
+    "$shardctl" --help | sed -n '/^Commands:/,/^$/s/^  \(.\{16\}\).*/\1/p' | while read -r command; do
         # shellcheck disable=SC2086 # one word or two
         help=$("$shardctl" $command --help)
         echo "$help" | sed -n '3{s/^Usage: shardctl //; s/ \[OPTION\]\.\.\.//; s/ $//; p}' |

@@ -102,6 +102,20 @@ const struct command command_table[] = {
     {"ids refill", "[SEQUENCE]...", 0, MANY, NAMES, TAKES(ACCEPT) | LOCKING, run_ids_refill,
      "give more ids to shards that are running out", NULL},
 
+    {"gateway create", "DSN [--reader ROLE]...", 1, 1, ONE_DSN,
+     TAKES(READER) | TAKES(DRY_RUN) | TAKES(YES), run_gateway_create,
+     "make an empty database show the whole cluster",
+     "Any client can then read the application's tables, views and functions there. It needs\n"
+     "postgres_fdw, and says what a superuser must run once. The DSN's role reads as the "
+     "operator."},
+    {"gateway refresh", "[--reader ROLE]...", 0, 0, NAMES,
+     TAKES(READER) | TAKES(NO_READERS) | TAKES(DRY_RUN) | TAKES(YES), run_gateway_refresh,
+     "bring the gateway up to date",
+     "Other commands do this by themselves, unless the gateway is down or busy. The readers that\n"
+     "are given replace the list. It can run during a change."},
+    {"gateway drop", "", 0, 0, NAMES, TAKES(DRY_RUN) | TAKES(YES), run_gateway_drop,
+     "empty the gateway's database, and forget it", "No row is deleted. It need not answer."},
+
     {"route", "KEY...", 1, MANY, TEXTS, KEYS, run_route, "print each key's token and shard",
      "Answers from the catalog, with no server. The key \"-\" reads keys from the lines of stdin."},
     {"status", "", 0, 0, NAMES, TAKES(PROMETHEUS), run_status,

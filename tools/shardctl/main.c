@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "migrations/gateway/gateway.h"
 #include "router/base/conninfo.h"
 #include "tools/shardctl/cli/arguments.h"
 #include "tools/shardctl/command_table.h"
@@ -46,6 +47,16 @@ static int load_settings(struct invocation *invocation)
     return EXIT_DONE;
 }
 
+/* The gateway follows every command that may change the shards' addresses or their schema. */
+static bool is_followed(const struct invocation *invocation)
+{
+    static const char *const names[] = {"table add", "table remove", "add", "remove",  "shard set",
+                                        "resume",    "abort",        "ddl", "upgrade", NULL};
+
+    return name_index(names, invocation->command->name) >= 0 && invocation->cluster &&
+           !option(invocation, OPTION_DRY_RUN);
+}
+
 static int run(struct invocation *invocation, int count, char **words)
 {
     if (!parse_arguments(invocation, count, words))
@@ -59,8 +70,12 @@ static int run(struct invocation *invocation, int count, char **words)
         return option(invocation, OPTION_HELP) ? EXIT_DONE : EXIT_USAGE;
     }
 
-    const int status = load_settings(invocation);
-    return status == EXIT_DONE ? invocation->command->run(invocation) : status;
+    int status = load_settings(invocation);
+    if (status == EXIT_DONE)
+        status = invocation->command->run(invocation);
+    if (status == EXIT_DONE && is_followed(invocation))
+        gateway_follow(invocation->cluster, NULL);
+    return status;
 }
 
 static void print_result(struct invocation *invocation, const struct progress *progress, int status)

@@ -22,7 +22,7 @@ static void print_commands(FILE *to, const struct command *commands, const char 
     fprintf(to, "Usage: shardctl [OPTION]... COMMAND [ARGUMENT]...\n\nCommands:\n");
     for (const struct command *command = commands; command->name; command++)
         if (!group || strncmp(command->name, group, strlen(group)) == 0)
-            fprintf(to, "  %-15s%s\n", command->name, command->summary);
+            fprintf(to, "  %-17s%s\n", command->name, command->summary);
 }
 
 void print_help(FILE *to, const struct invocation *invocation)

@@ -1,0 +1,101 @@
+-- What runs in the gateway when a reader's statement is planned. docs/internals/gateway.md says why
+-- the answer is exact.
+--
+-- Some of these functions are called IMMUTABLE, so that the planner puts their values in their
+-- place, and sends those to the shards. Only the gateway's views may call them.
+
+-- For the application's views and functions, which may call the shards' functions of these names.
+CREATE OR REPLACE FUNCTION shardring.token(key int8) RETURNS int8
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN hashint8(key)::int8 & 4294967295;
+CREATE OR REPLACE FUNCTION shardring.token(key text) RETURNS int8
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN hashtext(key COLLATE "C")::int8 & 4294967295;
+CREATE OR REPLACE FUNCTION shardring.token(key uuid) RETURNS int8
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN uuid_hash(key)::int8 & 4294967295;
+CREATE OR REPLACE FUNCTION shardring.owns(key anyelement) RETURNS bool
+LANGUAGE sql IMMUTABLE PARALLEL SAFE AS 'SELECT key IS NOT NULL OR NULL';
+
+CREATE OR REPLACE FUNCTION shardring.refuse_stale(detail text) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RAISE 'the gateway is out of date'
+    USING ERRCODE = 'SR011', DETAIL = detail, HINT = 'Run `shardctl gateway refresh`.';
+END $$;
+
+-- The body of what could not be made.
+CREATE OR REPLACE FUNCTION shardring.refuse(object text, reason text, hint text) RETURNS bool
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RAISE 'the gateway lacks %', object
+    USING ERRCODE = 'feature_not_supported', DETAIL = reason, HINT = hint;
+END $$;
+
+CREATE OR REPLACE FUNCTION shardring.refuse_write() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE 'cannot write %: the gateway is read-only', TG_RELID::pg_catalog.regclass
+    USING ERRCODE = 'read_only_sql_transaction',
+          DETAIL = 'postgres_fdw could commit a write on one shard and not on another.',
+          HINT = 'Write through the application, `shardctl sql` or `shardctl load`.';
+END $$;
+
+-- The ring, as one shard has it. It is read once for each transaction.
+CREATE OR REPLACE FUNCTION shardring.pinned_ring() RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    pinned jsonb := nullif(current_setting('shardring.ring', true), '');
+BEGIN
+    -- Another role has other connections, and so other snapshots.
+    IF pinned ->> 'role' = current_user THEN
+        RETURN pinned;
+    ELSIF NOT EXISTS (SELECT FROM pg_user_mappings
+                       WHERE srvname = 'shardring' AND usename = current_user) THEN
+        RAISE 'the gateway has no login on the shards for role "%"', current_user
+        USING ERRCODE = 'insufficient_privilege',
+              HINT = 'The operator names the readers: shardctl gateway refresh --reader ROLE. A '
+                     'reader then gives its password on the shards: '
+                     'SELECT shardring.set_password(''...'');';
+    END IF;
+    SELECT ring || jsonb_build_object('role', current_user) INTO pinned FROM shardring.gateway_ring;
+    RETURN set_config('shardring.ring', pinned::text, true);
+END $$;
+
+-- A plan holds the ring of its day, so none may be kept. This also marks the one that is being made.
+CREATE OR REPLACE FUNCTION shardring.discard_plans() RETURNS void
+LANGUAGE plpgsql AS 'BEGIN EXECUTE ''DISCARD PLANS''; END';
+
+-- What each attached shard must say of its tokens. One that the ring gives none must have none.
+CREATE OR REPLACE FUNCTION shardring.expected_tokens() RETURNS text[]
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    ring     CONSTANT jsonb := shardring.pinned_ring();
+    expected text[];
+    lacking  text;
+BEGIN
+    IF ring -> 'code' <> shardring.source() -> 'code' THEN
+        PERFORM shardring.refuse_stale('A view, function, type or policy has changed.');
+    END IF;
+    SELECT array_agg(coalesce(fingerprint, name || ':')), min(name) FILTER (WHERE slot IS NULL)
+      INTO expected, lacking
+      FROM jsonb_to_recordset(ring -> 'shards') AS s(name text, fingerprint text)
+      FULL JOIN jsonb_each(shardring.slots()) AS attached(name, slot) USING (name);
+    IF lacking IS NOT NULL THEN
+        PERFORM shardring.refuse_stale(format('It lacks shard "%s".', lacking));
+    END IF;
+    PERFORM shardring.discard_plans();
+    RETURN expected;
+END $$;
+
+-- The hash by which PostgreSQL finds a token's partition. It adds that constant to a first column's.
+CREATE OR REPLACE FUNCTION shardring.slot(token int8) RETURNS int8
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owner CONSTANT text := (
+        SELECT name FROM jsonb_to_recordset(shardring.pinned_ring() -> 'shards')
+                         AS s(name text, tokens int8multirange) WHERE token <@ tokens);
+    slot  CONSTANT int8 := shardring.slots() ->> owner;
+BEGIN
+    IF slot IS NULL THEN
+        PERFORM shardring.refuse_stale(format('It lacks shard "%s".', owner));
+    END IF;
+    RETURN slot - x'49a0f4dd15e5a8e3'::int8;
+END $$;

@@ -1,0 +1,148 @@
+-- The gateway's foreign servers, and their partitions.
+--
+-- Shard NAME is the server shardring_NAME. The server "shardring" leads to one of them too, the
+-- source, which gives the ring and the rows that every shard has. Only detaching makes a reader wait.
+
+CREATE OR REPLACE FUNCTION shardring.servers() RETURNS TABLE (server name, shard text)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT srvname, coalesce(nullif(substr(srvname, length('shardring_x')), ''),
+                             shardring.source() ->> 'shard')
+      FROM pg_foreign_server WHERE srvname ~ '^shardring(_|$)';
+END;
+
+-- Options on TLS stay unless they are given, since another host may have asked for more.
+CREATE OR REPLACE PROCEDURE shardring.fit_server(server name, address jsonb)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
+DECLARE
+    wanted CONSTANT jsonb := address || jsonb_build_object(
+        'updatable', 'false', 'truncatable', 'false', 'use_remote_estimate', 'true',
+        'fetch_size', '2000', 'fdw_tuple_cost', '0.2', 'async_capable', (server <> 'shardring')::text);
+    changes text;
+BEGIN
+    EXECUTE format('CREATE SERVER IF NOT EXISTS %I FOREIGN DATA WRAPPER postgres_fdw', server);
+    SELECT string_agg(CASE WHEN value IS NULL THEN format('DROP %I', key)
+                           WHEN old IS NULL THEN format('ADD %I %L', key, value)
+                           ELSE format('SET %I %L', key, value) END, ', ')
+      INTO changes
+      FROM jsonb_each_text(wanted)
+      FULL JOIN pg_options_to_table((SELECT srvoptions FROM pg_foreign_server WHERE srvname = server))
+                AS present(key, old) USING (key)
+     WHERE value IS DISTINCT FROM old
+       AND (value IS NOT NULL OR key !~ '^(ssl|gss|require|channel_binding)');
+    IF changes IS NOT NULL THEN
+        EXECUTE format('ALTER SERVER %I OPTIONS (%s)', server, changes);
+    END IF;
+END $$;
+
+-- ATTACH waits for no reader, unlike CREATE ... PARTITION OF.
+CREATE OR REPLACE PROCEDURE shardring.attach(shard text, slot int)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record;
+BEGIN
+    FOR t IN
+        SELECT relation, shape, parent, format('shardring_tables.%I', concat_ws('_', shape, number, shard)) AS partition
+          FROM shardring.built, jsonb_array_elements(relations) WITH ORDINALITY AS r(relation, number),
+               unnest('{keyed,listed}'::text[]) AS shape,
+               to_regclass(format('shardring_tables.%s_%s', shape, number)) AS parent
+         WHERE parent IS NOT NULL
+    LOOP
+        CONTINUE WHEN to_regclass(t.partition) IS NOT NULL;
+        EXECUTE format('CREATE FOREIGN TABLE %s %s SERVER %I '
+                       'OPTIONS (schema_name ''shardring'', table_name %L);'
+                       'ALTER TABLE %s ATTACH PARTITION %1$s FOR VALUES %6$s',
+                       t.partition,
+                       shardring.declare_columns(t.relation, 'shardring_tokens_of_' || shard),
+                       'shardring_' || shard, t.relation ->> 'export', t.parent,
+                       CASE t.shape WHEN 'keyed' THEN format('WITH (MODULUS 4096, REMAINDER %s)', slot)
+                                    ELSE format('IN (%L)', shard) END);
+    END LOOP;
+END $$;
+
+-- Makes the server "shardring". It must be there before the schema is made.
+CREATE OR REPLACE PROCEDURE shardring.fit_source(shard text, address jsonb, code text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
+BEGIN
+    CALL shardring.fit_server('shardring', address);
+    CALL shardring.define('source', jsonb_build_object('shard', shard, 'code', code));
+    CREATE FOREIGN TABLE IF NOT EXISTS shardring.gateway_ring (ring jsonb)
+        SERVER shardring OPTIONS (use_remote_estimate 'false');
+    CREATE FOREIGN TABLE IF NOT EXISTS shardring.gateway_rights
+        (schema text, relation text, may_read bool, is_under_policies bool)
+        SERVER shardring OPTIONS (use_remote_estimate 'false');
+    GRANT SELECT ON shardring.gateway_ring, shardring.gateway_rights TO PUBLIC;
+END $$;
+
+-- `addresses` has the options of each shard's server, by its name. A shard that has left stays.
+CREATE OR REPLACE PROCEDURE shardring.fit_shards(addresses jsonb)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    slots jsonb := shardring.slots();
+    shard text;
+    slot  int;
+BEGIN
+    FOR shard IN SELECT jsonb_object_keys(addresses) LOOP
+        CALL shardring.fit_server(('shardring_' || shard)::name, addresses -> shard);
+        slots := jsonb_build_object(shard, (
+                     SELECT min(free) FROM generate_series(0, 4095) AS free
+                      WHERE free NOT IN (SELECT value::int FROM jsonb_each(slots)))) || slots;
+    END LOOP;
+    FOR shard, slot IN SELECT key, value::int FROM jsonb_each(slots) LOOP
+        CALL shardring.attach(shard, slot);
+    END LOOP;
+    CALL shardring.define('slots', slots);
+    CALL shardring.fit_mappings();
+END $$;
+
+-- Drops the shards that are not in the JSON array. It waits for the open transactions.
+CREATE OR REPLACE PROCEDURE shardring.detach_others(shards jsonb)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
+DECLARE
+    gone text;
+BEGIN
+    FOR gone IN SELECT name FROM jsonb_object_keys(shardring.slots()) AS name
+                 WHERE NOT shards ? name LOOP
+        EXECUTE format('DROP SERVER IF EXISTS %I CASCADE', 'shardring_' || gone);
+        DELETE FROM shardring.logins WHERE shard = gone;
+        CALL shardring.define('slots', shardring.slots() - gone);
+    END LOOP;
+END $$;
+
+-- Fails unless each server leads to its shard, and PostgreSQL finds a key's partition by the ring.
+CREATE OR REPLACE PROCEDURE shardring.probe(shards jsonb)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    shard  text;
+    answer jsonb;
+    keyed  record;
+    agrees bool;
+BEGIN
+    FOR shard IN SELECT jsonb_array_elements_text(shards) LOOP
+        EXECUTE format('CREATE FOREIGN TABLE shardring.probe (ring jsonb) SERVER %I '
+                       'OPTIONS (table_name ''gateway_ring'')', 'shardring_' || shard);
+        EXECUTE 'SELECT ring FROM shardring.probe' INTO answer;
+        DROP FOREIGN TABLE shardring.probe;
+        IF answer ->> 'shard' <> shard
+           OR (answer ->> 'cluster')::uuid <> (SELECT cluster FROM shardring.built) THEN
+            RAISE 'from here, the address of shard "%" leads to another database', shard;
+        END IF;
+    END LOOP;
+
+    FOR keyed IN SELECT partrelid, atttypid::regtype AS type,
+                        CASE atttypid WHEN 'uuid'::regtype THEN md5('') ELSE '1' END AS key
+                   FROM pg_partitioned_table
+                   JOIN pg_attribute ON (attrelid, attnum) = (partrelid, partattrs[0])
+                  WHERE partstrat = 'h' AND partrelid::regclass::text ~ '^shardring_tables' LIMIT 1
+    LOOP
+        EXECUTE format('SELECT satisfies_hash_partition(%s, 4096, (shardring.slots() ->> name)::int, '
+                       '%L::%s) FROM jsonb_to_recordset(shardring.pinned_ring() -> ''shards'') '
+                       'AS s(name text, tokens int8multirange) '
+                       'WHERE shardring.token(%2$L::%3$s) <@ tokens',
+                       keyed.partrelid, keyed.key, keyed.type) INTO agrees;
+        IF agrees IS NOT TRUE THEN
+            RAISE 'this version of PostgreSQL does not find partitions by the ring'
+            USING HINT = 'Have a superuser run: DROP SCHEMA shardring_hash CASCADE;';
+        END IF;
+    END LOOP;
+END $$;
