@@ -139,7 +139,7 @@ static bool create(struct gateway *gateway, const char *dsn, struct gateway_requ
 bool gateway_create(struct gateway *gateway, const char *dsn, struct gateway_request *request,
                     shardring_error **error)
 {
-    return create(gateway, dsn, request, error) || record_reword(error);
+    return create(gateway, dsn, request, error) || gateway_reword(error);
 }
 
 static bool empty_database(struct gateway *gateway, bool dry_run, shardring_error **error)
@@ -150,7 +150,7 @@ static bool empty_database(struct gateway *gateway, bool dry_run, shardring_erro
             session_run(gateway->session, "BEGIN READ WRITE", NULL, error) &&
             session_run(gateway->session, sql_gateway_drop, NULL, error) &&
             session_run(gateway->session, dry_run ? "ROLLBACK" : "COMMIT", NULL, error)) ||
-           record_reword(error);
+           gateway_reword(error);
 }
 
 bool gateway_drop(struct gateway *gateway, struct gateway_request *request, shardring_error **error)

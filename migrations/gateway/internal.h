@@ -31,8 +31,6 @@ const PGresult *record_connect(struct gateway *gateway, shardring_error **error)
 /* Fails unless that row is of this cluster's gateway. */
 MUST_CHECK bool record_check(struct gateway *gateway, const PGresult *database,
                              shardring_error **error);
-/* Makes an error speak of the gateway, and not of a shard of that name. Returns false. */
-bool record_reword(shardring_error **error);
 
 /* servers.c: how the gateway reaches the shards. */
 

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "migrations/base/map_json.h"
 #include "migrations/cluster/each_shard.h"
 #include "migrations/shard/locks.h"
 #include "schema/sql.h"
@@ -79,7 +80,7 @@ bool record_store(struct gateway *gateway, shardring_error **error)
                                 error);
 }
 
-const PGresult *record_connect(struct gateway *gateway, shardring_error **error)
+static bool log_in(struct gateway *gateway, shardring_error **error)
 {
     struct arena *arena = &gateway->arena;
     const struct shard place = {
@@ -90,10 +91,16 @@ const PGresult *record_connect(struct gateway *gateway, shardring_error **error)
 
     gateway->session =
         login_open_any(gateway->cluster, &place, cluster_stop_check(gateway->cluster), error);
-    return session_run(gateway->session,
-                       "SET lock_timeout = '3s'; SELECT pg_advisory_lock(" LOCK_GATEWAY ")", NULL,
-                       error)
-               ? session_rows(gateway->session, arena, sql_gateway_examine, NULL, error)
+    return gateway->session != NULL;
+}
+
+const PGresult *record_connect(struct gateway *gateway, shardring_error **error)
+{
+    return log_in(gateway, error) &&
+                   session_run(gateway->session,
+                               "SET lock_timeout = '3s'; SELECT pg_advisory_lock(" LOCK_GATEWAY ")",
+                               NULL, error)
+               ? session_rows(gateway->session, &gateway->arena, sql_gateway_examine, NULL, error)
                : NULL;
 }
 
@@ -111,7 +118,30 @@ bool record_check(struct gateway *gateway, const PGresult *database, shardring_e
     return error_hint(error, "Give `shardctl gateway create` an empty database.");
 }
 
-bool record_reword(shardring_error **error)
+bool gateway_connect(struct gateway *gateway, shardring_error **error)
+{
+    const PGresult *database =
+        log_in(gateway, error)
+            ? session_rows(gateway->session, &gateway->arena, sql_gateway_examine, NULL, error)
+            : NULL;
+
+    return (database && record_check(gateway, database, error)) || gateway_reword(error);
+}
+
+const PGresult *gateway_other_addresses(struct gateway *gateway, shardring_error **error)
+{
+    json_t *addresses = servers_addresses(gateway, error);
+    const PGresult *rows =
+        addresses ? session_rows(gateway->session, &gateway->arena, sql_gateway_other_addresses,
+                                 PARAMS(json_text(&gateway->arena, addresses)), error)
+                  : NULL;
+
+    if (!rows)
+        gateway_reword(error);
+    return rows;
+}
+
+bool gateway_reword(shardring_error **error)
 {
     static const char name[] = "shard \"" GATEWAY_NAME "\"";
     const char *message = error ? shardring_error_message(*error) : "";

@@ -204,7 +204,7 @@ bool gateway_refresh(struct gateway *gateway, struct gateway_request *request,
     return (record_require(gateway, error) && (request->dry_run || record_store(gateway, error)) &&
             run(&(struct refresh){gateway, .request = request}, error) &&
             cluster_require_all(gateway->cluster, error)) ||
-           record_reword(error);
+           gateway_reword(error);
 }
 
 void gateway_follow(struct cluster *cluster, const struct change *change)
@@ -219,7 +219,7 @@ void gateway_follow(struct cluster *cluster, const struct change *change)
         return;
     if (!gateway.address)
         return;
-    record_reword(&failure);
+    gateway_reword(&failure);
     cluster_notice(cluster, "the gateway may give errors until `shardctl gateway refresh`: %s",
                    shardring_error_message(failure));
 }
