@@ -85,6 +85,19 @@ BEGIN
     RETURN expected;
 END $$;
 
+-- The settings that the shards take from this session, through shardring.readers_setting. Rows
+-- could not travel under its DateStyle or extra_float_digits.
+CREATE OR REPLACE FUNCTION shardring.session_settings() RETURNS text[]
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT current_setting('array_nulls')::bool THEN
+        RAISE 'the gateway cannot read arrays while array_nulls is off'
+        USING ERRCODE = 'feature_not_supported', HINT = 'Run: SET array_nulls = on;';
+    END IF;
+    RETURN ARRAY(SELECT name || '=' || current_setting(name) FROM unnest(
+        '{TimeZone,timezone_abbreviations,IntervalStyle,bytea_output}'::text[]) AS name);
+END $$;
+
 -- The hash by which PostgreSQL finds a token's partition. It adds that constant to a first column's.
 CREATE OR REPLACE FUNCTION shardring.slot(token int8) RETURNS int8
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$

@@ -22,7 +22,8 @@ END;
 CREATE OR REPLACE FUNCTION shardring.declare_columns(relation jsonb, tokens_column text DEFAULT NULL)
 RETURNS text LANGUAGE sql STABLE
 RETURN (SELECT format('(%s shardring_shard text, shardring_tokens text %s, shardring_refuse_ring '
-                      'bool, shardring_settings jsonb, shardring_refuse_settings bool)',
+                      'bool, shardring_settings jsonb, shardring_refuse_settings bool, '
+                      'shardring_session text[])',
                       string_agg(format('%I %s %s, ', name, type, collated), ''),
                       'OPTIONS (column_name ' || quote_literal(tokens_column) || ')')
           FROM shardring.columns_of(relation));
@@ -32,7 +33,8 @@ RETURN (SELECT format('(%s shardring_shard text, shardring_tokens text %s, shard
 CREATE OR REPLACE FUNCTION shardring.guarded_query(relation jsonb, source text, with_shard bool)
 RETURNS text LANGUAGE sql STABLE
 RETURN (SELECT format('SELECT %s FROM shardring_tables.%I AS %I WHERE '
-                      'CASE WHEN shardring_tokens = ANY (shardring.expected_tokens()) THEN true '
+                      'CASE WHEN shardring_tokens = ANY (shardring.expected_tokens()) '
+                      'THEN shardring_session <> shardring.session_settings() '
                       'ELSE shardring_refuse_ring END %s',
                       concat_ws(', ', string_agg(quote_ident(name), ', '),
                                 CASE WHEN with_shard THEN 'shardring_shard AS _shard' END),

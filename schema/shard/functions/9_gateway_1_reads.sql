@@ -113,8 +113,7 @@ BEGIN
             set_config('shardring.export_others',
                        CASE WHEN EXISTS (SELECT FROM shardring.strays)
                             THEN '{[0,4294967296)}' - owned ELSE '{}' END::text, true),
-            set_config('transaction_read_only', 'on', true),
-            set_config('TimeZone', NULL, true); -- postgres_fdw has set UTC
+            set_config('transaction_read_only', 'on', true);
 END $$;
 CALL shardring.permit('shardring.export_begin()', 'PUBLIC');
 

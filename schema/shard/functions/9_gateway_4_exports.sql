@@ -42,7 +42,8 @@ BEGIN
 
     -- The gateway asks for the column with the shard's name, so a wrong address is an error.
     EXECUTE format('CREATE VIEW shardring.%1$I WITH (security_invoker) AS '
-                   'SELECT * FROM shardring.%1$I() AS t(%s shardring_shard text, %I text, '
+                   'SELECT *, ''{}''::shardring.readers_setting[] AS shardring_session '
+                   'FROM shardring.%1$I() AS t(%s shardring_shard text, %I text, '
                    'shardring_tokens text, shardring_refuse_ring bool, '
                    'shardring_settings jsonb, shardring_refuse_settings bool)',
                    r.export, declared, 'shardring_tokens_of_' || shard);
