@@ -21,6 +21,14 @@ BEGIN
     USING ERRCODE = 'SR011', DETAIL = detail, HINT = 'Run `shardctl gateway refresh`.';
 END $$;
 
+CREATE OR REPLACE FUNCTION shardring.refuse_changed(what text) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RAISE 'the % has changed during this transaction', what
+    USING ERRCODE = 'serialization_failure',
+          HINT = 'Run it again. If this lasts, `shardctl status` says why.';
+END $$;
+
 -- The body of what could not be made.
 CREATE OR REPLACE FUNCTION shardring.refuse(object text, reason text, hint text) RETURNS bool
 LANGUAGE plpgsql IMMUTABLE AS $$
@@ -36,6 +44,32 @@ BEGIN
     USING ERRCODE = 'read_only_sql_transaction',
           DETAIL = 'postgres_fdw could commit a write on one shard and not on another.',
           HINT = 'Write through the application, `shardctl sql` or `shardctl load`.';
+END $$;
+
+-- Why the gateway does not fit what the source has said. NULL if it does.
+CREATE OR REPLACE FUNCTION shardring.misfit(ring jsonb) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF ring -> 'code' <> shardring.source() -> 'code' THEN
+        RETURN 'A view, function, type or policy has changed.';
+    END IF;
+    RETURN 'It lacks shard "' || min(name) || '".'
+      FROM jsonb_to_recordset(ring -> 'shards') AS s(name text) WHERE NOT shardring.slots() ? name;
+END $$;
+
+-- Fails if the transaction has had another ring. A running statement would look for a key by the
+-- new one, in a snapshot of the old one. An empty cursor's name remembers it, even past RESET ALL.
+CREATE OR REPLACE FUNCTION shardring.require_one_ring(ring jsonb) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    present refcursor := 'shardring ' || md5(ring ->> 'shards');
+    earlier CONSTANT text := (SELECT name FROM pg_cursors WHERE name ~ '^shardring [0-9a-f]{32}$');
+BEGIN
+    IF earlier IS NULL THEN
+        OPEN present FOR SELECT;
+    ELSIF earlier <> present::text THEN
+        PERFORM shardring.refuse_changed('ring');
+    END IF;
 END $$;
 
 -- The ring, as one shard has it. It is read once for each transaction.
@@ -56,6 +90,12 @@ BEGIN
                      'SELECT shardring.set_password(''...'');';
     END IF;
     SELECT ring || jsonb_build_object('role', current_user) INTO pinned FROM shardring.gateway_ring;
+    IF pinned -> 'shard' <> shardring.source() -> 'shard' THEN
+        PERFORM shardring.refuse_changed('gateway');
+    ELSIF shardring.misfit(pinned) IS NOT NULL THEN
+        PERFORM shardring.refuse_stale(shardring.misfit(pinned));
+    END IF;
+    PERFORM shardring.require_one_ring(pinned);
     RETURN set_config('shardring.ring', pinned::text, true);
 END $$;
 
@@ -69,17 +109,15 @@ LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     ring     CONSTANT jsonb := shardring.pinned_ring();
     expected text[];
-    lacking  text;
+    lacks    bool;
 BEGIN
-    IF ring -> 'code' <> shardring.source() -> 'code' THEN
-        PERFORM shardring.refuse_stale('A view, function, type or policy has changed.');
-    END IF;
-    SELECT array_agg(coalesce(fingerprint, name || ':')), min(name) FILTER (WHERE slot IS NULL)
-      INTO expected, lacking
+    SELECT array_agg(coalesce(fingerprint, name || ':')), bool_or(slot IS NULL) INTO expected, lacks
       FROM jsonb_to_recordset(ring -> 'shards') AS s(name text, fingerprint text)
       FULL JOIN jsonb_each(shardring.slots()) AS attached(name, slot) USING (name);
-    IF lacking IS NOT NULL THEN
-        PERFORM shardring.refuse_stale(format('It lacks shard "%s".', lacking));
+
+    -- It did fit when the ring was pinned.
+    IF lacks OR ring -> 'code' <> shardring.source() -> 'code' THEN
+        PERFORM shardring.refuse_changed('gateway');
     END IF;
     PERFORM shardring.discard_plans();
     RETURN expected;
@@ -108,7 +146,7 @@ DECLARE
     slot  CONSTANT int8 := shardring.slots() ->> owner;
 BEGIN
     IF slot IS NULL THEN
-        PERFORM shardring.refuse_stale(format('It lacks shard "%s".', owner));
+        PERFORM shardring.refuse_changed('gateway');
     END IF;
     RETURN slot - x'49a0f4dd15e5a8e3'::int8;
 END $$;

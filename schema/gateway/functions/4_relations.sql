@@ -23,7 +23,7 @@ CREATE OR REPLACE FUNCTION shardring.declare_columns(relation jsonb, tokens_colu
 RETURNS text LANGUAGE sql STABLE
 RETURN (SELECT format('(%s shardring_shard text, shardring_tokens text %s, shardring_refuse_ring '
                       'bool, shardring_settings jsonb, shardring_refuse_settings bool, '
-                      'shardring_session text[])',
+                      'shardring_session text[], shardring_refuse_lock tid)',
                       string_agg(format('%I %s %s, ', name, type, collated), ''),
                       'OPTIONS (column_name ' || quote_literal(tokens_column) || ')')
           FROM shardring.columns_of(relation));

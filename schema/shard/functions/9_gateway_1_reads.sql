@@ -24,6 +24,7 @@ DECLARE
 BEGIN
     RETURN md5(concat(
         (SELECT (role, key_column) FROM shardring.tables WHERE parse_ident(name) = names),
+        pg_partition_root(relation),
         ARRAY(SELECT (object_names, format_type(atttypid, atttypmod), attcollation::regcollation)
                 FROM pg_attribute,
                      pg_identify_object_as_address('pg_class'::regclass, attrelid, attnum)
@@ -38,6 +39,7 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $
 DECLARE
     schemas CONSTANT oid[] := ARRAY(SELECT oid FROM pg_namespace
                                      WHERE nspname !~ '^(pg_|information_schema$|shardring$)');
+    temporary CONSTANT oid[] := ARRAY(SELECT oid FROM pg_namespace WHERE nspname ~ '^pg_temp_');
 BEGIN
     RETURN coalesce(sum(hashtextextended(fact COLLATE "C", 0)), 0) FROM (
         SELECT (oid, xmin)::text FROM pg_proc
@@ -57,13 +59,21 @@ BEGIN
         UNION ALL
         SELECT (oid, typname, typnamespace)::text FROM pg_type
          WHERE oid >= 16384 AND typtype IN ('d', 'e', 'r') AND typnamespace = ANY (schemas)
-        UNION ALL SELECT (oid, xmin)::text FROM pg_enum
+        UNION ALL SELECT (oid, nspname)::text FROM pg_namespace WHERE oid = ANY (schemas)
         UNION ALL SELECT (oid, xmin)::text FROM pg_extension
-        UNION ALL SELECT (oid, xmin)::text FROM pg_operator WHERE oid >= 16384
-        UNION ALL SELECT (oid, xmin)::text FROM pg_cast WHERE oid >= 16384
-        UNION ALL SELECT (oid, xmin)::text FROM pg_collation WHERE oid >= 16384
-        UNION ALL SELECT (oid, xmin)::text FROM pg_ts_dict WHERE oid >= 16384
-        UNION ALL SELECT (mapcfg, xmin)::text FROM pg_ts_config_map WHERE mapcfg >= 16384
+        UNION ALL
+        SELECT (oid, version)::text FROM (
+            SELECT oid, xmin, (SELECT typnamespace FROM pg_type WHERE oid = enumtypid) FROM pg_enum
+            UNION ALL SELECT oid, xmin, oprnamespace FROM pg_operator
+            UNION ALL SELECT oid, xmin, collnamespace FROM pg_collation
+            UNION ALL SELECT oid, xmin, dictnamespace FROM pg_ts_dict
+            UNION ALL SELECT mapcfg, xmin, (SELECT cfgnamespace FROM pg_ts_config WHERE oid = mapcfg)
+                        FROM pg_ts_config_map
+        ) AS others(oid, version, schema) WHERE oid >= 16384 AND schema <> ALL (temporary)
+        UNION ALL
+        SELECT (oid, xmin)::text FROM pg_cast
+         WHERE oid >= 16384 AND NOT temporary && ARRAY(
+               SELECT typnamespace FROM pg_type WHERE oid IN (castsource, casttarget))
     ) AS facts(fact);
 END $$;
 CALL shardring.permit('shardring.code_fingerprint()', 'PUBLIC');
@@ -86,6 +96,17 @@ BEGIN
     USING ERRCODE = 'SR011', DETAIL = detail, HINT = 'Run `shardctl gateway refresh`.';
 END $$;
 CALL shardring.permit('shardring.refuse_stale(text)', 'PUBLIC');
+
+-- The value of columns that postgres_fdw asks for only if the statement locks or changes rows.
+CREATE OR REPLACE FUNCTION shardring.refuse_lock() RETURNS tid
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RAISE 'cannot lock rows: the gateway is read-only'
+    USING ERRCODE = 'read_only_sql_transaction',
+          HINT = 'Leave out FOR UPDATE or FOR SHARE. To change a table of your own by these rows, '
+                 'read them in WITH ... AS MATERIALIZED.';
+END $$;
+CALL shardring.permit('shardring.refuse_lock()', 'PUBLIC');
 
 -- A transaction of the gateway's
 
@@ -113,7 +134,8 @@ BEGIN
             set_config('shardring.export_others',
                        CASE WHEN EXISTS (SELECT FROM shardring.strays)
                             THEN '{[0,4294967296)}' - owned ELSE '{}' END::text, true),
-            set_config('transaction_read_only', 'on', true);
+            set_config('transaction_read_only', 'on', true),
+            set_config('cursor_tuple_fraction', '1', true); -- postgres_fdw mostly reads to the end
 END $$;
 CALL shardring.permit('shardring.export_begin()', 'PUBLIC');
 
@@ -138,8 +160,22 @@ BEGIN
 END $$;
 CALL shardring.permit('shardring.export_others()', 'PUBLIC');
 
--- Fails unless the relation is as it was when its export was made, and the snapshot can see the
--- rows of the tables that it `reads`. Says whether reading it runs users' code.
+-- Fails unless the relation is as it was when its export was made. It is the argument of the
+-- export's function, and so runs before the server would find that a table or a column has gone.
+CREATE OR REPLACE FUNCTION shardring.export_find(relation text, fingerprint text) RETURNS bool
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF strpos(current_setting('shardring.exports', true), fingerprint) > 0 THEN
+        RETURN true;
+    ELSIF shardring.columns_fingerprint(to_regclass(relation)) <> fingerprint THEN
+        PERFORM shardring.refuse_stale(format('%s has changed.', relation));
+    END IF;
+    RETURN true;
+END $$;
+CALL shardring.permit('shardring.export_find(text, text)', 'PUBLIC');
+
+-- The same, now that the relation is locked. The snapshot must also see the rows of the tables that
+-- it `reads`. Says whether reading it runs users' code.
 CREATE OR REPLACE FUNCTION shardring.export_compare(relation regclass, fingerprint text,
                                                     reads text[]) RETURNS bool
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -148,13 +184,16 @@ BEGIN
         PERFORM shardring.refuse_stale(format('%s has changed.', relation));
     END IF;
 
-    -- To an older snapshot, a table that has been rewritten or truncated looks empty.
+    -- To an older snapshot, a table that has been rewritten or truncated looks empty. So may
+    -- one that has taken another's name.
     PERFORM FROM unnest(reads) AS name, parse_ident(name) AS parts
        JOIN pg_namespace n ON n.nspname = parts[1]::name
        JOIN pg_class root ON root.relnamespace = n.oid AND root.relname = parts[2]::name
        LEFT JOIN pg_partition_tree(root.oid) AS tree ON true
       WHERE (SELECT relfilenode <> coalesce(pg_relation_filenode(oid), 0) FROM pg_class
-              WHERE oid = coalesce(tree.relid, root.oid));
+              WHERE oid = coalesce(tree.relid, root.oid))
+         OR (pg_identify_object_as_address(root.tableoid, root.oid, 0)).object_names
+            IS DISTINCT FROM parts;
     IF FOUND THEN
         RAISE serialization_failure
         USING MESSAGE = format('%s has been rewritten during this transaction', relation),

@@ -32,8 +32,8 @@ BEGIN
       INTO condition
       FROM jsonb_to_recordset(r.columns) AS c(name text, type text) WHERE name = r.key;
 
-    EXECUTE format('CREATE FUNCTION shardring.%I() RETURNS SETOF record LANGUAGE sql STABLE AS %L',
-                   r.export, format(
+    EXECUTE format('CREATE FUNCTION shardring.%I(bool) RETURNS SETOF record '
+                   'LANGUAGE sql STABLE AS %L', r.export, format(
         'SELECT %s %2$L::pg_catalog.text, shardring.export_tokens(%2$L), '
         'shardring.export_tokens(%2$L), shardring.refuse_ring(), '
         'shardring.export_settings(%3$L, %4$L), shardring.refuse_settings() '
@@ -42,12 +42,15 @@ BEGIN
 
     -- The gateway asks for the column with the shard's name, so a wrong address is an error.
     EXECUTE format('CREATE VIEW shardring.%1$I WITH (security_invoker) AS '
-                   'SELECT *, ''{}''::shardring.readers_setting[] AS shardring_session '
-                   'FROM shardring.%1$I() AS t(%s shardring_shard text, %I text, '
+                   'SELECT *, ''{}''::shardring.readers_setting[] AS shardring_session, '
+                   'shardring.refuse_lock() AS shardring_refuse_lock %s '
+                   'FROM shardring.%1$I(shardring.export_find(%3$L, %4$L)) '
+                   'AS t(%5$s shardring_shard text, %6$I text, '
                    'shardring_tokens text, shardring_refuse_ring bool, '
                    'shardring_settings jsonb, shardring_refuse_settings bool)',
-                   r.export, declared, 'shardring_tokens_of_' || shard);
-    CALL shardring.permit(format('shardring.%I()', r.export)::regprocedure, 'PUBLIC');
+                   r.export, CASE WHEN r.key IS NOT NULL THEN ', shardring.refuse_lock() AS ctid' END,
+                   r.name, r.fingerprint, declared, 'shardring_tokens_of_' || shard);
+    CALL shardring.permit(format('shardring.%I(bool)', r.export)::regprocedure, 'PUBLIC');
     CALL shardring.seal(format('shardring.%I', r.export)::regclass, 'PUBLIC');
 END $body$;
 CALL shardring.permit('shardring.make_export(jsonb, text)', 'CURRENT_USER');
@@ -73,7 +76,7 @@ DECLARE
 BEGIN
     FOR relation IN SELECT r FROM jsonb_array_elements(relations) AS r
                      WHERE r ->> 'export' <> ALL (present) AND r ? 'export' LOOP
-        EXECUTE format('DROP FUNCTION IF EXISTS shardring.%I() CASCADE', relation ->> 'export');
+        EXECUTE format('DROP FUNCTION IF EXISTS shardring.%I CASCADE', relation ->> 'export');
         CALL shardring.make_export(relation, shard);
     END LOOP;
 END $$;
@@ -89,7 +92,7 @@ BEGIN
     FOR old IN SELECT export FROM shardring.exports()
                EXCEPT SELECT (r ->> 'export')::name FROM jsonb_array_elements(relations) AS r LOOP
         BEGIN
-            EXECUTE format('DROP FUNCTION shardring.%I() CASCADE', old);
+            EXECUTE format('DROP FUNCTION shardring.%I CASCADE', old);
         EXCEPTION WHEN lock_not_available THEN
         END;
     END LOOP;
