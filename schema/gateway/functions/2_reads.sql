@@ -51,7 +51,7 @@ CREATE OR REPLACE FUNCTION shardring.misfit(ring jsonb) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF ring -> 'code' <> shardring.source() -> 'code' THEN
-        RETURN 'A view, function, type or policy has changed.';
+        RETURN 'A view, function, type, policy or setting has changed.';
     END IF;
     RETURN 'It lacks shard "' || min(name) || '".'
       FROM jsonb_to_recordset(ring -> 'shards') AS s(name text) WHERE NOT shardring.slots() ? name;

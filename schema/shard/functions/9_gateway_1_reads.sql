@@ -37,8 +37,8 @@ CALL shardring.permit('shardring.columns_fingerprint(regclass)', 'PUBLIC');
 CREATE OR REPLACE FUNCTION shardring.code_fingerprint() RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
-    schemas CONSTANT oid[] := ARRAY(SELECT oid FROM pg_namespace
-                                     WHERE nspname !~ '^(pg_|information_schema$|shardring$)');
+    schemas   CONSTANT oid[] := ARRAY(SELECT oid FROM pg_namespace
+                                       WHERE nspname !~ '^(pg_|information_schema$|shardring$)');
     temporary CONSTANT oid[] := ARRAY(SELECT oid FROM pg_namespace WHERE nspname ~ '^pg_temp_');
 BEGIN
     RETURN coalesce(sum(hashtextextended(fact COLLATE "C", 0)), 0) FROM (
@@ -67,13 +67,17 @@ BEGIN
             UNION ALL SELECT oid, xmin, oprnamespace FROM pg_operator
             UNION ALL SELECT oid, xmin, collnamespace FROM pg_collation
             UNION ALL SELECT oid, xmin, dictnamespace FROM pg_ts_dict
-            UNION ALL SELECT mapcfg, xmin, (SELECT cfgnamespace FROM pg_ts_config WHERE oid = mapcfg)
-                        FROM pg_ts_config_map
+            UNION ALL SELECT oid, m.xmin, cfgnamespace
+                        FROM pg_ts_config JOIN pg_ts_config_map m ON mapcfg = oid
         ) AS others(oid, version, schema) WHERE oid >= 16384 AND schema <> ALL (temporary)
         UNION ALL
         SELECT (oid, xmin)::text FROM pg_cast
          WHERE oid >= 16384 AND NOT temporary && ARRAY(
                SELECT typnamespace FROM pg_type WHERE oid IN (castsource, casttarget))
+        UNION ALL
+        SELECT (setrole, entry)::text FROM pg_db_role_setting, unnest(setconfig) AS entry
+         WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+           AND entry ~* '^(timezone|datestyle|intervalstyle|lc_|search_path|default_text_search)'
     ) AS facts(fact);
 END $$;
 CALL shardring.permit('shardring.code_fingerprint()', 'PUBLIC');

@@ -48,7 +48,8 @@ BEGIN
                    'AS t(%5$s shardring_shard text, %6$I text, '
                    'shardring_tokens text, shardring_refuse_ring bool, '
                    'shardring_settings jsonb, shardring_refuse_settings bool)',
-                   r.export, CASE WHEN r.key IS NOT NULL THEN ', shardring.refuse_lock() AS ctid' END,
+                   r.export,
+                   CASE WHEN r.key IS NOT NULL THEN ', shardring.refuse_lock() AS ctid' END,
                    r.name, r.fingerprint, declared, 'shardring_tokens_of_' || shard);
     CALL shardring.permit(format('shardring.%I(bool)', r.export)::regprocedure, 'PUBLIC');
     CALL shardring.seal(format('shardring.%I', r.export)::regclass, 'PUBLIC');

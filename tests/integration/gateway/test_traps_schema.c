@@ -105,6 +105,9 @@ static void only_a_change_that_matters_makes_it_out_of_date(void **state)
         {"ALTER SCHEMA one RENAME TO x; ALTER SCHEMA two RENAME TO one; ALTER SCHEMA x RENAME TO "
          "two",
          "SELECT one.f() FROM rates"},
+        {"DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET TimeZone = 3', current_database()); "
+         "END $$",
+         "TABLE rates"},
     };
     const struct stage stage = stage_new();
 
