@@ -21,8 +21,25 @@ static bool spell_out_service(PQconninfoOption *options, shardring_error **error
          *keyword; keyword++)
         must_succeed(conninfo_default(options, *keyword, conninfo_get(defaults, *keyword)));
     PQconninfoFree(defaults);
-    must_succeed(conninfo_set(options, "service", NULL));
     return true;
+}
+
+/*
+ * The gateway's libpq may be older than this host's, and postgres_fdw refuses some options. One
+ * that protects the connection is sent in any case: an error is better than less safety.
+ */
+static bool is_for_gateway(const PQconninfoOption *option)
+{
+    if (!option->val || !*option->val || strcmp(option->keyword, "oauth_issuer") == 0)
+        return false;
+    for (const char *const *keyword =
+             PARAMS("host", "hostaddr", "port", "dbname", "options", "application_name",
+                    "target_session_attrs", "connect_timeout", "tcp_user_timeout", "keepalives",
+                    "keepalives_idle", "keepalives_interval", "keepalives_count");
+         *keyword; keyword++)
+        if (strcmp(option->keyword, *keyword) == 0)
+            return true;
+    return conninfo_part(option) & CONNINFO_PROTECTIONS;
 }
 
 /* The map's address, with all that this host asks for on TLS. */
@@ -34,16 +51,13 @@ static json_t *address_of(struct cluster *cluster, const struct shard *shard,
 
     if (options && keyring_secure(cluster->keyring, shard->name, options, error) &&
         spell_out_service(options, error)) {
-        conninfo_keep(options, CONNINFO_PLACE | CONNINFO_PROTECTIONS);
-        must_succeed(conninfo_set(options, "client_encoding", NULL) &&
-                     conninfo_set(options, "fallback_application_name", NULL) &&
-                     conninfo_set(options, "application_name", GATEWAY_APPLICATION) &&
+        must_succeed(conninfo_set(options, "application_name", GATEWAY_APPLICATION) &&
                      conninfo_set(options, "target_session_attrs", "primary") &&
                      conninfo_fill(options, "connect_timeout=5 keepalives_idle=30 "
                                             "keepalives_interval=10 keepalives_count=3"));
         address = json_object();
         for (const PQconninfoOption *option = options; option->keyword; option++)
-            if (option->val && *option->val)
+            if (is_for_gateway(option))
                 json_object_set_new(address, option->keyword, json_any_string(option->val));
     }
     PQconninfoFree(options);
@@ -69,10 +83,8 @@ json_t *servers_addresses(struct gateway *gateway, shardring_error **error)
 
 /* The first login of a role also serves for the shards that are added later. */
 static void add_login(json_t *logins, const char *reader, const char *shard, PGconn *connection,
-                      bool is_first)
+                      const char *password, bool is_first)
 {
-    const char *password = PQconnectionUsedPassword(connection) ? PQpass(connection) : "";
-
     for (const char *const *name = PARAMS(shard, is_first ? "" : NULL); *name; name++)
         json_array_append_new(logins,
                               json_pack("{ss ss ss so}", "reader", reader, "shard", *name, "login",
@@ -99,7 +111,9 @@ static bool find_password(struct cluster *cluster, const char *reader, json_t *l
         PGconn *connection = keyring_connect(keyring, shard, GATEWAY_APPLICATION, NULL);
 
         if (connection && strcmp(PQuser(connection), reader) == 0) {
-            add_login(logins, reader, shard->name, connection, is_first);
+            /* A password that the shard has not asked for may be another role's. */
+            add_login(logins, reader, shard->name, connection,
+                      PQconnectionUsedPassword(connection) ? PQpass(connection) : "", is_first);
             is_first = false;
         }
         PQfinish(connection);
@@ -108,18 +122,28 @@ static bool find_password(struct cluster *cluster, const char *reader, json_t *l
     return keyring != NULL;
 }
 
-static bool require_role(struct session *session, const char *role, shardring_error **error)
+/* In the gateway, a role that cannot log in is of use after SET ROLE. */
+static bool require_role(struct session *session, const char *role, bool must_log_in,
+                         shardring_error **error)
 {
-    const PGresult *found =
-        session_query(session, "SELECT quote_ident($1), $1 IN (SELECT rolname::text FROM pg_roles)",
-                      PARAMS(role), error);
+    enum { QUOTED, CAN_LOG_IN };
+    const PGresult *found = session_query(
+        session, "SELECT quote_ident($1), (SELECT rolcanlogin FROM pg_roles WHERE rolname = $1)",
+        PARAMS(role), error);
 
-    if (!found || result_bool(found, 0, 1))
-        return found != NULL;
-    fail(error, SHARDRING_MISUSE, "the server of shard \"%s\" has no role \"%s\"", session->shard,
-         role);
-    return error_hint(error, "Make it there: CREATE ROLE %s LOGIN PASSWORD '...';",
-                      PQgetvalue(found, 0, 0));
+    if (!found)
+        return false;
+    if (PQgetisnull(found, 0, CAN_LOG_IN)) {
+        fail(error, SHARDRING_MISUSE, "the server of shard \"%s\" has no role \"%s\"",
+             session->shard, role);
+        return error_hint(error, "Make it there: CREATE ROLE %s LOGIN PASSWORD '...';",
+                          PQgetvalue(found, 0, QUOTED));
+    }
+    if (!must_log_in || result_bool(found, 0, CAN_LOG_IN))
+        return true;
+    fail(error, SHARDRING_MISUSE, "role \"%s\" cannot log in to shard \"%s\"", role,
+         session->shard);
+    return error_hint(error, "A reader logs in as itself. Name the members of a group instead.");
 }
 
 /* Gives them as a JSON array. */
@@ -131,10 +155,10 @@ static const char *check_readers(struct gateway *gateway, const char *const *rea
     for (; *readers; readers++) {
         struct shard_walk walk = each_shard(gateway->cluster, SHARDS_CONNECTED_MEMBERS);
 
-        if (!require_role(gateway->session, *readers, error))
+        if (!require_role(gateway->session, *readers, false, error))
             return NULL;
         while (each_shard_next(&walk, error))
-            if (!require_role(walk.session, *readers, error))
+            if (!require_role(walk.session, *readers, true, error))
                 return NULL;
         json_array_append_new(names, json_any_string(*readers));
     }
@@ -156,7 +180,7 @@ bool servers_store_logins(struct gateway *gateway, const struct gateway_request 
     }
     while (each_shard_next(&walk, error))
         add_login(logins, gateway->owner, walk.session->shard, walk.session->connection,
-                  json_array_size(logins) == 0);
+                  PQpass(walk.session->connection), json_array_size(logins) == 0);
 
     const PGresult *readers = session_rows(gateway->session, &gateway->arena,
                                            "SELECT reader FROM shardring.readers()", NULL, error);

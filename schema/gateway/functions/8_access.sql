@@ -1,16 +1,24 @@
--- Who may use what in the gateway's own schema. A reader gets the functions that its statements
--- run, and none of the tables, whatever default privileges have handed out.
+-- Who may use what in the gateway's own schema, whatever default privileges have handed out. A
+-- reader gets only what its statements use, and set_password.
 DO $$
 DECLARE
-    grantees CONSTANT text := (
-        SELECT string_agg(DISTINCT ', ' || grantee::regrole::text, '')
-          FROM pg_class c, aclexplode(relacl)
-         WHERE relnamespace = 'shardring'::regnamespace AND grantee NOT IN (0, relowner));
+    schema   CONSTANT regnamespace := 'shardring';
+    tables   CONSTANT name[] := '{omitted, gateway_ring, gateway_rights}';
+    routines CONSTANT name[] := '{discard_plans, expected_settings, expected_tokens, may_read, owns,
+                                  pinned_ring, refuse, refuse_stale, session_settings, set_password,
+                                  slot, slots, source, token}';
 BEGIN
-    EXECUTE concat('REVOKE ALL ON shardring.built, shardring.logins, shardring.mapped, '
-                   'shardring.omitted FROM PUBLIC', grantees);
+    EXECUTE string_agg(concat(format('REVOKE ALL ON %s FROM %s CASCADE;', object,
+                                     shardring.grantees(acl, owner)),
+                              'GRANT ' || privilege || ' ON ' || object || ' TO PUBLIC;'), '')
+       FROM (SELECT 'SCHEMA shardring', nspacl, nspowner, 'USAGE'
+               FROM pg_namespace WHERE oid = schema
+             UNION ALL
+             SELECT 'TABLE ' || oid::regclass, relacl, relowner,
+                    CASE WHEN relname = ANY (tables) THEN 'SELECT' END
+               FROM pg_class WHERE relnamespace = schema AND relkind IN ('r', 'v', 'f')
+             UNION ALL
+             SELECT 'ROUTINE ' || oid::regprocedure, proacl, proowner,
+                    CASE WHEN proname = ANY (routines) THEN 'EXECUTE' END
+               FROM pg_proc WHERE pronamespace = schema) AS own(object, acl, owner, privilege);
 END $$;
-GRANT SELECT ON shardring.omitted TO PUBLIC;
-
-REVOKE ALL ON ALL PROCEDURES IN SCHEMA shardring FROM PUBLIC;
-GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA shardring TO PUBLIC;
