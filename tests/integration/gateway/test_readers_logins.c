@@ -10,11 +10,20 @@
 
 static const char notes[] = "CREATE TABLE notes (k int PRIMARY KEY);"
                             "INSERT INTO notes SELECT generate_series(1, 20);"
-                            "GRANT SELECT ON notes TO PUBLIC";
+                            "GRANT SELECT ON notes TO PUBLIC; CREATE VIEW listed AS TABLE notes;"
+                            "ALTER TABLE notes ENABLE ROW LEVEL SECURITY;"
+                            "CREATE POLICY everyone ON notes USING (true)";
 
-static const char public_routines[] =
-    "SELECT string_agg(DISTINCT proname, ' ') FROM pg_proc"
-    " WHERE pronamespace = 'shardring'::regnamespace AND has_function_privilege(oid, 'EXECUTE')";
+/* The routines that a reader may call, though no view does, and no other such routine. */
+static const char unused_routines[] =
+    "WITH open AS (SELECT * FROM pg_proc"
+    "               WHERE oid >= 16384 AND has_function_privilege(oid, 'EXECUTE'))"
+    "SELECT string_agg(DISTINCT proname, ' ') FROM open f"
+    " WHERE pronamespace = 'shardring'::regnamespace AND proname <> 'set_password'"
+    "   AND NOT EXISTS ("
+    "       SELECT FROM (SELECT definition FROM pg_views WHERE schemaname = 'public'"
+    "                    UNION ALL SELECT prosrc FROM open) AS code"
+    "        WHERE strpos(definition, 'shardring.' || f.proname || '(') > 0)";
 
 static struct testbed *found(struct server *server)
 {
@@ -87,9 +96,8 @@ static void assert_sees_no_password(PGconn *reader)
     assert_lacks(query_text(reader, "SELECT prosrc FROM pg_proc WHERE oid >= 16384"), SECRET);
     assert_lacks(query_text(reader, "TABLE pg_foreign_server"), SECRET);
     assert_lacks(query_text(reader, "TABLE pg_stat_activity"), SECRET);
-    assert_string_equal(query_text(reader, public_routines),
-                        "discard_plans expected_settings expected_tokens may_read owns pinned_ring "
-                        "refuse refuse_stale set_password slot slots source token");
+    /* These two are for views that this schema lacks. */
+    assert_string_equal(query_text(reader, unused_routines), "owns refuse");
 }
 
 static void check_set_password(struct testbed *bed, struct database *gateway, PGconn *ann)
