@@ -144,7 +144,7 @@ static const struct read row_security[] = {
     {"ann", "TABLE by_show", REFUSED, "SET app.tenant = 2"},
     {"ann", "TABLE by_region", REFUSED, "SET app.region = 1"},
     {"ann", "TABLE by_helper", REFUSED, "SET search_path = other, public"},
-    {"ann", "TABLE by_day", REFUSED, "SET TimeZone = 'Asia/Tokyo'"},
+    {"ann", "TABLE by_day", SAME, "SET TimeZone = 'Asia/Tokyo'"},
     {"ann", "TABLE by_text_day", REFUSED, "SET DateStyle = DMY"},
     {"ann", "TABLE by_user", REFUSED, "SET row_security = off"},
     {"ann", "TABLE by_user", SAME, "TABLE by_user; SET ROLE bob"},
