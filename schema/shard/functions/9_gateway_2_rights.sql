@@ -10,7 +10,7 @@ BEGIN
           DETAIL = 'A policy depends on a setting that has another value there, or on the role '
                    'that has logged in. Or row_security is off, as in a SECURITY DEFINER function.',
           HINT = 'Read the table in a new session, without SET. To give a role a setting, run '
-                 'ALTER ROLE ... SET on every shard.';
+                 'ALTER ROLE ... SET on every shard and in the gateway.';
 END $$;
 CALL shardring.permit('shardring.refuse_settings()', 'PUBLIC');
 

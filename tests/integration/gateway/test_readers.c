@@ -13,6 +13,11 @@ static const char roles[] =
     "                                     WHERE rolname = '" APPLICATION_USER "')"
     " WHERE rolcanlogin AND rolpassword IS NULL";
 
+static const char settings[] = "DO $$ BEGIN EXECUTE format('ALTER DATABASE %1$I SET app.region = 3;"
+                               "    ALTER ROLE ann IN DATABASE %1$I SET app.tenant = 1;"
+                               "    ALTER ROLE bob IN DATABASE %1$I SET app.tenant = 2',"
+                               "    current_database()); END $$";
+
 /* Each of these tables has the rows of `notes`, and one policy. */
 static const struct {
     const char *table, *policy;
@@ -200,10 +205,7 @@ static void open_stage(struct stage *stage)
     run_sql(as_operator(stage->plain), "%s", schema());
     run_sql(as_operator(testbed_use(bed, "a", database_new(stage->plain->server))), "%s", schema());
     testbed_use(bed, "b", database_new(stage->plain->server));
-    run_everywhere(stage, "DO $$ BEGIN EXECUTE format('ALTER DATABASE %1$I SET app.region = 3;"
-                          "ALTER ROLE ann IN DATABASE %1$I SET app.tenant = 1;"
-                          "ALTER ROLE bob IN DATABASE %1$I SET app.tenant = 2',"
-                          "current_database()); END $$");
+    run_everywhere(stage, settings);
     shardctl_ok(bed, "init");
     testbed_add(bed, "a");
     shardctl_ok(bed, "table", "add", "notes", "closed.notes", "by_user", "by_login", "by_helper",
@@ -213,6 +215,7 @@ static void open_stage(struct stage *stage)
     shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--accept=hidden-query,materialized-view");
 
     stage->gateway = gateway_prepare(bed, stage->plain->server, WITH_OPERATOR_CLASSES);
+    run_sql(as_superuser(stage->gateway), "%s", settings);
     run_sql(as_operator(stage->gateway), "ALTER DEFAULT PRIVILEGES GRANT ALL ON ROUTINES TO ann");
     process_expect(
         shardctl_launch(
@@ -318,6 +321,14 @@ static void check_later_policies(struct stage *stage)
     expect(stage, "auditor", "SELECT as_definer()", REFUSED);
 }
 
+/* The shards' value holds, as long as the gateway's session has no other. */
+static void check_settings_of_shards(struct stage *stage)
+{
+    run_sql(as_superuser(stage->gateway), "ALTER ROLE ann IN DATABASE %s RESET app.tenant",
+            stage->gateway->name);
+    check(stage, (struct read){"ann", "TABLE by_tenant", SAME, ""});
+}
+
 static void readers_get_their_own_rows_or_an_error(void **state)
 {
     struct stage stage = {0};
@@ -330,6 +341,7 @@ static void readers_get_their_own_rows_or_an_error(void **state)
         check(&stage, row_security[i]);
     check_later_grants(&stage);
     check_later_policies(&stage);
+    check_settings_of_shards(&stage);
     assert_int_equal(stage.wrong, 0);
 }
 
