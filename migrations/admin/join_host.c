@@ -42,6 +42,8 @@ static bool read_named_shard(struct join *join, struct session *session, shardri
     const PGresult *table = ask(join, session, sql_admin_find_tables, error);
     if (!table)
         return false;
+    if (!PQgetisnull(table, 0, 2))
+        return fail_no_shard(session->connection, error) || error_detail(error, "It is a gateway.");
     if (PQgetisnull(table, 0, 0))
         return fail_no_shard(session->connection, error);
 

@@ -33,11 +33,17 @@ static bool fill(struct cluster *cluster, struct change *change, shardring_error
     return false;
 }
 
-/* The gateway must have the new shards before they get keys. */
+/* The gateway must have a new shard before that gets keys, and must not rely on a leaving one. */
 static bool tell_gateway(struct cluster *cluster, struct change *change, shardring_error **error)
 {
+    const struct map *map = cluster->map;
+    bool shards_change = false;
+
     (void)error;
-    gateway_follow(cluster, change);
+    for (const struct shard *shard = map->shards; shard < map->shards + map->shard_count; shard++)
+        shards_change |= shard->weight == 0 || change_weight(change, shard->name) == 0;
+    if (shards_change)
+        gateway_follow(cluster);
     return true;
 }
 

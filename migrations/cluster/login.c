@@ -85,12 +85,15 @@ static struct session *log_in_alone(const struct login *login, bool *pooled,
     return NULL;
 }
 
-static void fail_pooled(const struct shard *shard, shardring_error **error)
+static void fail_pooled(const struct cluster *cluster, const struct shard *shard,
+                        shardring_error **error)
 {
     fail(error, SHARDRING_MISUSE, "shard \"%s\" is reached through a pooler", shard->name);
     error_detail(error, "shardctl's locks and settings belong to one server session.");
-    error_hint(error, "Give shardctl the server's own address. Routers can take the pooler's from "
-                      "a [shard NAME] section of their INI file.");
+    error_hint(error, "Give shardctl the server's own address. %s",
+               map_shard(cluster->map, shard->name)
+                   ? "Routers can take the pooler's from a [shard NAME] section of their INI file."
+                   : "Other clients can use the pooler's.");
 }
 
 /* Pins the session's settings. Its result says whether the database has a shardring schema. */
@@ -103,6 +106,18 @@ static bool pin_settings(struct session *session, const struct cluster *cluster,
                                                        : "");
 }
 
+/* A gateway has a shardring schema too, in which the question for the shard's name has failed. */
+static bool explain_gateway(struct session *session, bool is_new, shardring_error **error)
+{
+    const char *built = session_value(session, "SELECT to_regclass('shardring.built')", NULL, NULL);
+
+    if (!built || !*built)
+        return false;
+    fail(error, is_new ? SHARDRING_MISUSE : SHARDRING_UNAVAILABLE,
+         "the database at the address of shard \"%s\" is a gateway", session->shard);
+    return error_hint(error, "A gateway holds no rows. Give the shard a database of its own.");
+}
+
 /* Asks which shard the session has reached. */
 static bool identify(struct session *session, const struct cluster *cluster,
                      const struct shard *shard, bool is_new, shardring_error **error)
@@ -111,7 +126,7 @@ static bool identify(struct session *session, const struct cluster *cluster,
 
     if (result_bool(session->result, 0, 0) &&
         !(answer = session_query(session, IDENTITY_QUERY, NULL, error)))
-        return false;
+        return explain_gateway(session, is_new, error);
 
     const enum identity identity = identity_compare(answer, cluster->map->cluster, shard->name);
     session->is_member = identity == IS_THAT_SHARD;
@@ -146,7 +161,7 @@ struct session *login_open_any(const struct cluster *cluster, const struct shard
         session = log_in_alone(&login, &pooled, error);
     }
     if (pooled)
-        fail_pooled(shard, error);
+        fail_pooled(cluster, shard, error);
     if (session && pin_settings(session, cluster, error))
         return session;
     session_close(session);

@@ -1,11 +1,15 @@
-/* Making a gateway from an empty database, and dropping it. */
+/* Making a gateway from an empty database. */
 #include "migrations/gateway/internal.h"
 
 #include <string.h>
 
-#include "migrations/check/collations.h"
 #include "router/base/text.h"
-#include "schema/sql.h"
+
+struct creation {
+    struct gateway *gateway;
+    struct gateway_request *request;
+    const char *former; /* the address in the record, or NULL */
+};
 
 static bool take_address(struct gateway *gateway, const char *dsn, shardring_error **error)
 {
@@ -15,52 +19,49 @@ static bool take_address(struct gateway *gateway, const char *dsn, shardring_err
         return false;
     gateway->address = format(&gateway->arena, "%s", address.place);
     gateway->owner = address.user ? format(&gateway->arena, "%s", address.user) : NULL;
+    gateway->serial++;
     return keyring_take(gateway->cluster->keyring, GATEWAY_NAME, address.user, &address, error);
 }
 
-/* `former` is the address in the record, or NULL. */
-static bool check_empty(struct gateway *gateway, const PGresult *database, const char *former,
-                        shardring_error **error)
+static bool check_empty(const PGresult *database, shardring_error **error)
 {
-    if (result_bool(database, 0, DATABASE_IS_GATEWAY))
-        return record_check(gateway, database, error);
-    if (!PQgetisnull(database, 0, DATABASE_SOME_TABLE)) {
+    if (PQgetisnull(database, 0, DATABASE_SOME_TABLE))
+        return true;
+    if (result_bool(database, 0, DATABASE_IS_SHARD)) {
+        fail(error, SHARDRING_MISUSE, "a shard's database cannot be the gateway");
+    } else {
         fail(error, SHARDRING_MISUSE, "the gateway's database is not empty");
         error_detail(error, "It has %s.", PQgetvalue(database, 0, DATABASE_SOME_TABLE));
-        return error_hint(error,
-                          "Make a database for it alone, on a shard's server or another: "
-                          "CREATE DATABASE gateway OWNER %s;",
-                          PQgetvalue(database, 0, DATABASE_QUOTED_ROLE));
     }
-    if (!former || strcmp(former, gateway->address) == 0)
-        return true;
-    fail(error, SHARDRING_MISUSE, "the cluster has a gateway already");
-    error_detail(error, "It is at %s.", former);
-    return error_hint(error, "Run `shardctl gateway drop` first. That one need not answer.");
+    return error_hint(error,
+                      "Make a database for it alone, on a shard's server or another: "
+                      "CREATE DATABASE gateway OWNER %s;",
+                      PQgetvalue(database, 0, DATABASE_QUOTED_ROLE));
 }
 
-/* One condition is tested on the shards, and the next in the gateway, so text must sort alike. */
-static bool check_text(struct gateway *gateway, shardring_error **error)
+/* It must be this cluster's gateway, at any address; or empty, and in no other gateway's place. */
+static bool check_place(const struct creation *creation, const PGresult *database,
+                        shardring_error **error)
 {
-    SCOPED(differences_free) struct differences found = {0};
-    const char *encoding = PQparameterStatus(gateway->session->connection, "server_encoding");
+    struct gateway *gateway = creation->gateway;
+    const bool is_moved = creation->former && strcmp(creation->former, gateway->address) != 0;
 
-    if (!text_equal(encoding, "UTF8")) {
-        fail(error, SHARDRING_MISUSE, "the gateway's database is in encoding %s", encoding);
-        return error_hint(error,
-                          "Make it with: CREATE DATABASE ... TEMPLATE template0 ENCODING 'UTF8'");
+    if (PQgetisnull(database, 0, DATABASE_MAKER)) {
+        if (!is_moved)
+            return check_empty(database, error);
+        fail(error, SHARDRING_MISUSE, "the cluster has a gateway already");
+        error_detail(error, "It is at %s.", creation->former);
+        return error_hint(error, "Run `shardctl gateway drop` first. That one need not answer.");
     }
-
-    struct session *model = cluster_any(gateway->cluster, error);
-    if (!model || !collations_compare(model, gateway->session, &found, error))
-        return false;
-    if (found.count == 0)
-        return true;
-    fail(error, SHARDRING_MISUSE, "the gateway would compare text otherwise than the shards");
-    error_detail(error, "For %s: %s", found.items[0].object, found.items[0].detail);
-    return error_hint(error, "%s", found.items[0].hint);
+    if (is_moved)
+        findings_put(creation->request->findings, SEVERITY_NOTE,
+                     format(&gateway->arena, "the gateway was at %s", creation->former), NULL,
+                     "If that is another database, drop it. It has the readers' passwords, and is "
+                     "no longer kept up to date.");
+    return database_check(gateway, database, error);
 }
 
+/* What a superuser has yet to do. All of it can be run again. */
 static const char *superuser_sql(struct gateway *gateway, const PGresult *database)
 {
     const char *role = PQgetvalue(database, 0, DATABASE_QUOTED_ROLE);
@@ -79,100 +80,75 @@ static const char *superuser_sql(struct gateway *gateway, const PGresult *databa
     return lines_finish(&script, &gateway->arena);
 }
 
-/* A superuser's part is done here, in the gateway's transaction. Any other role is told of it. */
-static bool prepare_database(struct gateway *gateway, const PGresult *database,
-                             struct gateway_request *request, shardring_error **error)
+static bool check_rights(const struct creation *creation, const PGresult *database,
+                         shardring_error **error)
 {
-    const char *script = superuser_sql(gateway, database);
-
     if (!result_bool(database, 0, DATABASE_HAS_CONTRIB)) {
         fail(error, SHARDRING_MISUSE, "the gateway's server lacks postgres_fdw");
         return error_hint(error, "Install PostgreSQL's contrib package there.");
     }
-    if (result_bool(database, 0, DATABASE_IS_SUPERUSER))
-        return !*script || session_run(gateway->session, script, NULL, error);
-    if (result_bool(database, 0, DATABASE_IS_OWNED) &&
-        result_bool(database, 0, DATABASE_MAY_USE_FDW))
+    if (result_bool(database, 0, DATABASE_IS_SUPERUSER) ||
+        (result_bool(database, 0, DATABASE_IS_OWNED) &&
+         result_bool(database, 0, DATABASE_MAY_USE_FDW)))
         return true;
 
-    request->superuser_sql = script;
+    creation->request->superuser_sql = superuser_sql(creation->gateway, database);
     fail(error, SHARDRING_MISUSE, "the gateway's database needs a superuser, once");
     if (!result_bool(database, 0, DATABASE_CAN_HASH))
         error_detail(error, "If your provider allows no operator class, stop before CREATE SCHEMA. "
                             "The answers are the same, but each query then asks all shards.");
     return error_hint(error, "Run this in database %s, and then this command again:\n%s",
-                      PQgetvalue(database, 0, DATABASE_QUOTED_NAME), script);
+                      PQgetvalue(database, 0, DATABASE_QUOTED_NAME),
+                      creation->request->superuser_sql);
 }
 
-static bool create(struct gateway *gateway, const char *dsn, struct gateway_request *request,
-                   shardring_error **error)
+/* What no superuser can mend comes first, so that none is asked in vain. */
+static bool check_database(const struct creation *creation, const PGresult *database,
+                           shardring_error **error)
 {
-    struct cluster *cluster = gateway->cluster;
-    struct refresh refresh = {gateway, .request = request};
+    struct gateway *gateway = creation->gateway;
 
-    if (!cluster_require_all(cluster, error) || !gateway_find(gateway, error))
-        return false;
+    return check_place(creation, database, error) && alike_in_version(gateway, error) &&
+           alike_in_text(gateway, error) && check_rights(creation, database, error);
+}
 
-    const char *former = gateway->address;
-    const PGresult *database =
-        take_address(gateway, dsn, error) ? record_connect(gateway, error) : NULL;
-    if (!database)
-        return false;
+static bool create(void *context, const PGresult *database, shardring_error **error)
+{
+    const struct creation *creation = context;
+    struct gateway *gateway = creation->gateway;
+    struct refresh refresh = {gateway, creation->request,
+                              .is_first = PQgetisnull(database, 0, DATABASE_MAKER)};
+    const char *script =
+        result_bool(database, 0, DATABASE_IS_SUPERUSER) ? superuser_sql(gateway, database) : "";
+
+    /* The record is for other hosts too, whose defaults may differ. */
     gateway->address = arena_keep(&gateway->arena,
                                   address_complete(gateway->address, gateway->session->connection));
     gateway->owner = PQgetvalue(database, 0, DATABASE_ROLE);
-    gateway->serial++;
-
-    if (!check_empty(gateway, database, former, error) || !check_text(gateway, error) ||
-        !refresh_begin(&refresh, error) || !prepare_database(gateway, database, request, error) ||
-        (!result_bool(database, 0, DATABASE_IS_GATEWAY) &&
-         !session_run(gateway->session, sql_gateway_settings, NULL, error)) ||
-        !refresh_build(&refresh, error) || !refresh_probe(&refresh, error) ||
-        !refresh_report(&refresh, error))
+    if (!check_database(creation, database, error))
         return false;
 
-    /* The record comes last. After a kill, the same command finds its own gateway, and goes on. */
-    return request->dry_run || (keyring_save(cluster->keyring, error) &&
-                                refresh_finish(&refresh, error) && record_store(gateway, error));
+    /* One transaction, so that a refusal or a dry run leaves nothing. */
+    if (!refresh_begin(&refresh, error) ||
+        (*script && !session_run(gateway->session, script, NULL, error)) ||
+        !refresh_build(&refresh, error) || !refresh_probe(&refresh, error))
+        return false;
+    if (creation->request->dry_run)
+        return true;
+
+    /* The record before the commit, so that a kill leaves no gateway that nobody knows of. */
+    if (!keyring_save(gateway->cluster->keyring, error) || !record_store(gateway, error))
+        return false;
+    return refresh_commit(&refresh, error);
 }
 
 bool gateway_create(struct gateway *gateway, const char *dsn, struct gateway_request *request,
                     shardring_error **error)
 {
-    return create(gateway, dsn, request, error) || gateway_reword(error);
-}
-
-static bool empty_database(struct gateway *gateway, bool dry_run, shardring_error **error)
-{
-    const PGresult *database = record_connect(gateway, error);
-
-    return (database && record_check(gateway, database, error) &&
-            session_run(gateway->session, "BEGIN READ WRITE", NULL, error) &&
-            session_run(gateway->session, sql_gateway_drop, NULL, error) &&
-            session_run(gateway->session, dry_run ? "ROLLBACK" : "COMMIT", NULL, error)) ||
-           gateway_reword(error);
-}
-
-bool gateway_drop(struct gateway *gateway, struct gateway_request *request, shardring_error **error)
-{
-    struct cluster *cluster = gateway->cluster;
-    SCOPED(error_clear) shardring_error *failure = NULL;
-
-    if (!cluster_require_all(cluster, error) || !record_require(gateway, error))
+    if (!cluster_require_all(gateway->cluster, error) || !gateway_find(gateway, error))
         return false;
-    if (!empty_database(gateway, request->dry_run, &failure)) {
-        error_hint(&failure, "It has the readers' passwords. Drop that database by hand.");
-        error_context(&failure, "the gateway's database is left as it is");
-        findings_add_error(request->findings, SEVERITY_WARNING, failure, NULL);
-    }
-    if (request->dry_run)
-        return true;
 
-    /* With no exports, a database that was left gives only errors. */
-    gateway->address = NULL;
-    gateway->serial++;
-    return record_run_on_shards(cluster, "CALL shardring.drop_other_exports('[]')", NULL, error) &&
-           record_store(gateway, error) &&
-           keyring_set(cluster->keyring, GATEWAY_NAME, NULL, NULL, error) &&
-           keyring_save(cluster->keyring, error);
+    struct creation creation = {gateway, request, gateway->address};
+    return take_address(gateway, dsn, error) &&
+           busy_run(gateway, request, create, &creation, error);
 }

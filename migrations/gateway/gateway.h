@@ -5,7 +5,6 @@
 #pragma once
 
 #include "migrations/cluster/cluster.h"
-#include "migrations/journal/change.h"
 #include "migrations/shard/findings.h"
 
 /* Starts as {.cluster = ...}, with a cluster that has been synced. */
@@ -17,6 +16,7 @@ struct gateway {
     const char *address; /* NULL if there is none */
     const char *owner;
     int64_t serial;
+    int64_t lowest_serial; /* of the shards that are connected */
 
     struct session *session; /* NULL until it is connected */
 };
@@ -55,6 +55,8 @@ MUST_CHECK bool gateway_drop(struct gateway *gateway, struct gateway_request *re
 
 /*
  * Brings the gateway up to date, if there is one. A failure is only a notice: a gateway that is out
- * of date gives errors, and no wrong answer. `change` is the open change, or NULL.
+ * of date gives errors, and no wrong answer.
  */
-void gateway_follow(struct cluster *cluster, const struct change *change);
+void gateway_follow(struct cluster *cluster);
+/* The same after a command that has failed, and may have changed something before that. */
+void gateway_follow_failure(struct cluster *failed);

@@ -1,18 +1,8 @@
-/* The shards' record of where the gateway is, and connecting to it. */
+/* The shards' record of where the gateway is. */
 #include "migrations/gateway/internal.h"
 
-#include <string.h>
-
-#include "migrations/base/map_json.h"
 #include "migrations/cluster/each_shard.h"
-#include "migrations/shard/locks.h"
 #include "schema/sql.h"
-
-void gateway_close(struct gateway *gateway)
-{
-    session_close(gateway->session);
-    arena_free(&gateway->arena);
-}
 
 bool gateway_find(struct gateway *gateway, shardring_error **error)
 {
@@ -23,12 +13,16 @@ bool gateway_find(struct gateway *gateway, shardring_error **error)
         "SELECT serial, address, owner FROM shardring.gateway ORDER BY 1 DESC LIMIT 1", NULL,
         error);
 
+    gateway->lowest_serial = INT64_MAX;
     for (size_t i = 0; records && i < cluster->map->shard_count; i++) {
         const PGresult *row = records[i];
+        const int64_t serial = PQntuples(row) > 0 ? result_integer(row, 0, SERIAL) : 0;
 
-        if (PQntuples(row) == 0 || result_integer(row, 0, SERIAL) <= gateway->serial)
+        if (row && serial < gateway->lowest_serial)
+            gateway->lowest_serial = serial;
+        if (serial <= gateway->serial)
             continue;
-        gateway->serial = result_integer(row, 0, SERIAL);
+        gateway->serial = serial;
         gateway->address = PQgetisnull(row, 0, ADDRESS) ? NULL : PQgetvalue(row, 0, ADDRESS);
         gateway->owner = PQgetvalue(row, 0, OWNER);
     }
@@ -73,88 +67,10 @@ bool record_store(struct gateway *gateway, shardring_error **error)
 {
     const bool exists = gateway->address != NULL;
 
-    return record_run_on_shards(gateway->cluster, sql_gateway_store_record,
+    return gateway->lowest_serial >= gateway->serial ||
+           record_run_on_shards(gateway->cluster, sql_gateway_store_record,
                                 PARAMS(format_integer(&gateway->arena, gateway->serial),
                                        exists ? gateway->address : "",
                                        exists ? gateway->owner : ""),
                                 error);
-}
-
-static bool log_in(struct gateway *gateway, shardring_error **error)
-{
-    struct arena *arena = &gateway->arena;
-    const struct shard place = {
-        .name = format(arena, GATEWAY_NAME),
-        .address = format(arena, "%s", gateway->address),
-        .user = gateway->owner ? format(arena, "%s", gateway->owner) : NULL,
-    };
-
-    gateway->session =
-        login_open_any(gateway->cluster, &place, cluster_stop_check(gateway->cluster), error);
-    return gateway->session != NULL;
-}
-
-const PGresult *record_connect(struct gateway *gateway, shardring_error **error)
-{
-    return log_in(gateway, error) &&
-                   session_run(gateway->session,
-                               "SET lock_timeout = '3s'; SELECT pg_advisory_lock(" LOCK_GATEWAY ")",
-                               NULL, error)
-               ? session_rows(gateway->session, &gateway->arena, sql_gateway_examine, NULL, error)
-               : NULL;
-}
-
-bool record_check(struct gateway *gateway, const PGresult *database, shardring_error **error)
-{
-    const char *cluster =
-        result_bool(database, 0, DATABASE_IS_GATEWAY)
-            ? session_value(gateway->session, "SELECT cluster FROM shardring.built", NULL, error)
-            : "";
-
-    if (!cluster || strcmp(cluster, gateway->cluster->map->cluster) == 0)
-        return cluster != NULL;
-    fail(error, SHARDRING_MISUSE, "the database at %s is %s", gateway->address,
-         *cluster ? "the gateway of another cluster" : "no gateway");
-    return error_hint(error, "Give `shardctl gateway create` an empty database.");
-}
-
-bool gateway_connect(struct gateway *gateway, shardring_error **error)
-{
-    const PGresult *database =
-        log_in(gateway, error)
-            ? session_rows(gateway->session, &gateway->arena, sql_gateway_examine, NULL, error)
-            : NULL;
-
-    return (database && record_check(gateway, database, error)) || gateway_reword(error);
-}
-
-const PGresult *gateway_other_addresses(struct gateway *gateway, shardring_error **error)
-{
-    json_t *addresses = servers_addresses(gateway, error);
-    const PGresult *rows =
-        addresses ? session_rows(gateway->session, &gateway->arena, sql_gateway_other_addresses,
-                                 PARAMS(json_text(&gateway->arena, addresses)), error)
-                  : NULL;
-
-    if (!rows)
-        gateway_reword(error);
-    return rows;
-}
-
-bool gateway_reword(shardring_error **error)
-{
-    static const char name[] = "shard \"" GATEWAY_NAME "\"";
-    const char *message = error ? shardring_error_message(*error) : "";
-    const char *at = strstr(message, name);
-    shardring_error *reworded = NULL;
-
-    if (!at)
-        return false;
-    fail(&reworded, shardring_error_code(*error), "%.*sthe gateway%s", (int)(at - message), message,
-         at + strlen(name));
-    error_detail(&reworded, "%s", shardring_error_detail(*error));
-    error_hint(&reworded, "%s", shardring_error_hint(*error));
-    error_sqlstate(&reworded, shardring_error_sqlstate(*error));
-    error_clear(error);
-    return error_pass(error, reworded);
 }

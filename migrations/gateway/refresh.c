@@ -5,6 +5,7 @@
 
 #include "migrations/base/map_json.h"
 #include "migrations/cluster/each_shard.h"
+#include "migrations/journal/journal.h"
 #include "migrations/provision/clone.h"
 #include "migrations/provision/settings.h"
 #include "schema/sql.h"
@@ -14,22 +15,33 @@ static const struct {
 } functions[] = {SQL_GATEWAY_FUNCTIONS};
 
 /* The first shard commits first, so it is preferred, unless it is leaving. */
-static struct session *choose_source(const struct refresh *refresh, shardring_error **error)
+static struct session *choose_source(struct cluster *cluster, shardring_error **error)
 {
-    struct cluster *cluster = refresh->gateway->cluster;
     struct shard_walk walk = each_shard(cluster, SHARDS_CONNECTED_OWNERS);
+    struct session *staying = NULL;
+    struct change *change = NULL;
 
-    while (refresh->change && each_shard_next(&walk, error))
-        if (change_weight(refresh->change, walk.session->shard) > 0)
-            return walk.session;
-    return cluster_any(cluster, error);
+    if (!journal_read(cluster, &change, error))
+        return NULL;
+    if (change_is_open(change) && change->has_plan && change->kind == CHANGE_MOVES)
+        while (!staying && each_shard_next(&walk, error))
+            if (change_weight(change, walk.session->shard) > 0)
+                staying = walk.session;
+    change_free(change);
+    return staying ? staying : cluster_any(cluster, error);
 }
 
 bool refresh_begin(struct refresh *refresh, shardring_error **error)
 {
-    refresh->source = choose_source(refresh, error);
-    return refresh->source &&
-           session_run(refresh->gateway->session, "BEGIN READ WRITE", NULL, error);
+    struct gateway *gateway = refresh->gateway;
+
+    refresh->source = choose_source(gateway->cluster, error);
+    if (!refresh->source)
+        return false;
+    refresh->schema_failed =
+        !refresh->keeps_schema && !alike_in_settings(gateway, refresh->source, error);
+    return !refresh->schema_failed &&
+           session_run(gateway->session, "BEGIN READ WRITE", NULL, error);
 }
 
 static bool install_functions(struct gateway *gateway, shardring_error **error)
@@ -44,72 +56,127 @@ static bool install_functions(struct gateway *gateway, shardring_error **error)
                        PARAMS(gateway->cluster->map->cluster), error);
 }
 
-/* It is given `survey`, from before the dump: what changes meanwhile then makes it out of date. */
-static bool fit_schema(struct refresh *refresh, const char *survey, const char *readers,
-                       shardring_error **error)
+/* The source's schema as a JSON array of pieces. Sets the path on which they are to be read. */
+static const char *dump_schema(struct refresh *refresh, const char **equality_path,
+                               shardring_error **error)
 {
+    enum { FACTS, EQUALITY_PATH };
     struct gateway *gateway = refresh->gateway;
     struct arena *arena = &gateway->arena;
     struct session *source = refresh->source;
-    const PGresult *described = session_rows(
-        source, arena, "SELECT shardring.describe_for_gateway($1)", PARAMS(readers), error);
-    const PGresult *objects = described ? inspect(source, arena, gateway->cluster->map,
-                                                  sql_provision_objects, PARAMS("[]"), error)
-                                        : NULL;
+
+    const PGresult *objects =
+        inspect(source, arena, gateway->cluster->map, sql_provision_objects, PARAMS("[]"), error);
+    if (!objects)
+        return NULL;
+
     const PGresult *facts =
-        objects ? session_rows(source, arena, sql_gateway_dump_facts,
-                               PARAMS(PQgetvalue(objects, 0, PQnfields(objects) - 1)), error)
-                : NULL;
+        session_rows(source, arena, sql_gateway_dump_facts,
+                     PARAMS(PQgetvalue(objects, 0, PQnfields(objects) - 1)), error);
     if (!facts)
-        return false;
+        return NULL;
+    *equality_path = PQgetvalue(facts, 0, EQUALITY_PATH);
 
     const char *dump =
         pg_dump_schema(arena, source, gateway->session,
-                       &(struct schema_match){.facts = PQgetvalue(facts, 0, 0)}, error);
-    return dump &&
-           session_run(gateway->session, "CALL shardring.fit_schema($1, $2, $3, nullif($4, ''))",
-                       PARAMS(survey, PQgetvalue(described, 0, 0), restore_split_dump(arena, dump),
-                              PQgetvalue(facts, 0, 1)),
-                       error);
+                       &(struct schema_match){.facts = PQgetvalue(facts, 0, FACTS)}, error);
+    if (dump)
+        return restore_split_dump(arena, dump);
+
+    /* The usual advice is for a new shard. */
+    if (error && strstr(shardring_error_hint(*error), "PG_BIN") && alike_in_version(gateway, error))
+        error_hint(error,
+                   "The gateway needs a pg_dump that is no older than shard \"%s\", and no newer "
+                   "than its own server. Name that one's directory in PG_BIN.",
+                   source->shard);
+    return NULL;
 }
 
-bool refresh_build(struct refresh *refresh, shardring_error **error)
+static bool fit_schema(struct refresh *refresh, const char *addresses, shardring_error **error)
 {
     enum { CODE, SURVEY };
     enum { IS_CURRENT, READERS };
-    struct gateway *gateway = refresh->gateway;
-    struct session *session = gateway->session;
-    struct arena *arena = &gateway->arena;
-    json_auto_t *addresses = servers_addresses(gateway, error);
+    struct session *session = refresh->gateway->session, *source = refresh->source;
+    struct arena *arena = &refresh->gateway->arena;
 
-    if (!addresses || !install_functions(gateway, error) ||
-        !servers_store_logins(gateway, refresh->request, error))
-        return false;
-
-    const char *source = refresh->source->shard, *all = json_text(arena, json_incref(addresses));
+    /* The fingerprints come first: what changes during the dump then makes the gateway stale. */
     const PGresult *now = session_rows(
-        refresh->source, arena, "SELECT shardring.code_fingerprint(), shardring.gateway_survey()",
-        NULL, error);
+        source, arena, "SELECT shardring.code_fingerprint(), shardring.gateway_survey()", NULL,
+        error);
     if (!now || !session_run(session, "CALL shardring.fit_source($1, $2::jsonb -> $1::text, $3)",
-                             PARAMS(source, all, PQgetvalue(now, 0, CODE)), error))
+                             PARAMS(source->shard, addresses, PQgetvalue(now, 0, CODE)), error))
         return false;
 
-    /* To follow a change of the shards takes no dump. */
+    /* To follow a change of the shards alone takes no dump. */
     const PGresult *built =
         session_rows(session, arena,
                      "SELECT survey = $1 AND contents = shardring.contents(),"
                      "       ARRAY(SELECT reader FROM shardring.readers()) FROM shardring.built",
                      PARAMS(PQgetvalue(now, 0, SURVEY)), error);
-    if (!built ||
-        ((refresh->request || !result_bool(built, 0, IS_CURRENT)) &&
-         !fit_schema(refresh, PQgetvalue(now, 0, SURVEY), PQgetvalue(built, 0, READERS), error)) ||
-        !session_run(session, "CALL shardring.fit_shards($1)", PARAMS(all), error))
+    if (!built || (!refresh->request && result_bool(built, 0, IS_CURRENT)))
+        return built != NULL;
+
+    const PGresult *described =
+        session_rows(source, arena, "SELECT shardring.describe_for_gateway($1)",
+                     PARAMS(PQgetvalue(built, 0, READERS)), error);
+    const char *equality_path = NULL;
+    const char *dump = described ? dump_schema(refresh, &equality_path, error) : NULL;
+
+    return dump && session_run(session, "CALL shardring.fit_schema($1, $2, $3, nullif($4, ''))",
+                               PARAMS(PQgetvalue(now, 0, SURVEY), PQgetvalue(described, 0, 0), dump,
+                                      equality_path),
+                               error);
+}
+
+const char *refresh_hash_sql(void)
+{
+    return strstr(sql_gateway_hash, "CREATE SCHEMA");
+}
+
+/* Adds to the request's findings what the gateway lacks. */
+static bool report(struct refresh *refresh, shardring_error **error)
+{
+    enum { MESSAGE, DETAIL, HINT };
+    struct gateway_request *request = refresh->request;
+    struct session *session = refresh->gateway->session;
+    const PGresult *rows =
+        session_query(session, sql_gateway_shortfalls, PARAMS(refresh_hash_sql()), error);
+
+    for (int row = 0; row < PQntuples(rows); row++)
+        findings_put(request->findings, SEVERITY_WARNING, PQgetvalue(rows, row, MESSAGE),
+                     PQgetvalue(rows, row, DETAIL), PQgetvalue(rows, row, HINT));
+    if (!rows || !session_run(session, "SELECT shardring.can_hash()", NULL, error))
+        return false;
+    request->superuser_sql = result_bool(session->result, 0, 0) ? NULL : refresh_hash_sql();
+    return true;
+}
+
+bool refresh_build(struct refresh *refresh, shardring_error **error)
+{
+    struct gateway *gateway = refresh->gateway;
+    json_t *options = servers_addresses(gateway, error);
+    const char *addresses = options ? json_text(&gateway->arena, options) : NULL;
+
+    if (!addresses || !install_functions(gateway, error) ||
+        !servers_store_logins(gateway, refresh->request, error))
         return false;
 
-    const PGresult *row =
-        session_rows(session, arena, "SELECT relations FROM shardring.built", NULL, error);
-    refresh->relations = row ? PQgetvalue(row, 0, 0) : NULL;
-    return row != NULL;
+    /* A new schema has no partitions, so it comes before the shards. */
+    refresh->schema_failed = !refresh->keeps_schema && !fit_schema(refresh, addresses, error);
+    if (refresh->schema_failed ||
+        !session_run(gateway->session, "CALL shardring.fit_shards($1)", PARAMS(addresses), error))
+        return false;
+
+    /* The schema may have brought a collation. Without the commit, what uses it gives errors. */
+    if (!alike_in_text(gateway, error))
+        return false;
+
+    const PGresult *built = session_rows(gateway->session, &gateway->arena,
+                                         "SELECT relations FROM shardring.built", NULL, error);
+    if (!built)
+        return false;
+    refresh->relations = PQgetvalue(built, 0, 0);
+    return !refresh->request || report(refresh, error);
 }
 
 static const char *names_of_shards(struct gateway *gateway, bool only_connected)
@@ -139,87 +206,44 @@ bool refresh_probe(struct refresh *refresh, shardring_error **error)
     return false;
 }
 
-bool refresh_finish(struct refresh *refresh, shardring_error **error)
+/* The copy needs a transaction of its own, and so a second session. `drop` undoes what is noted. */
+static bool fit_settings(struct refresh *refresh, shardring_error **error)
 {
     struct gateway *gateway = refresh->gateway;
     struct session *session = gateway->session;
-    bool changed;
+    const PGresult *before =
+        session_rows(session, &gateway->arena, "SELECT shardring.settings()", NULL, error);
+    struct session *second = before ? database_log_in(gateway, error) : NULL;
+    const bool copied = second && settings_copy(refresh->source, second, &(bool){false}, error);
 
-    /* Readers use the old exports until the commit, and the new ones from then on. */
-    return record_run_on_shards(gateway->cluster, "CALL shardring.make_exports($1)",
-                                PARAMS(refresh->relations), error) &&
-           session_run(session, "COMMIT", NULL, error) &&
-           record_run_on_shards(gateway->cluster, "CALL shardring.drop_other_exports($1)",
-                                PARAMS(refresh->relations), error) &&
-           settings_copy(refresh->source, session, &changed, error) &&
-           session_run(session, "BEGIN READ WRITE", NULL, error) &&
-           session_run(session, "CALL shardring.detach_others($1)",
-                       PARAMS(names_of_shards(gateway, false)), error) &&
-           session_run(session, "COMMIT", NULL, error);
+    session_close(second);
+    return copied &&
+           (!refresh->is_first || session_run(session, sql_gateway_settings, NULL, error)) &&
+           session_run(session, "CALL shardring.note_settings($1)",
+                       PARAMS(PQgetvalue(before, 0, 0)), error);
 }
 
-const char *refresh_hash_sql(void)
-{
-    return strstr(sql_gateway_hash, "CREATE SCHEMA");
-}
-
-bool refresh_report(struct refresh *refresh, shardring_error **error)
-{
-    struct gateway_request *request = refresh->request;
-    struct session *session = refresh->gateway->session;
-    const PGresult *rows = session_rows(session, &refresh->gateway->arena, sql_gateway_shortfalls,
-                                        PARAMS(refresh_hash_sql()), error);
-
-    for (int row = 0; row < PQntuples(rows); row++)
-        findings_put(request->findings, SEVERITY_WARNING, PQgetvalue(rows, row, 0),
-                     PQgetvalue(rows, row, 1), PQgetvalue(rows, row, 2));
-
-    const char *can_hash =
-        rows ? session_value(session, "SELECT shardring.can_hash()", NULL, error) : NULL;
-    request->superuser_sql = can_hash && *can_hash == 'f' ? refresh_hash_sql() : NULL;
-    return can_hash != NULL;
-}
-
-static bool run(struct refresh *refresh, shardring_error **error)
+bool refresh_commit(struct refresh *refresh, shardring_error **error)
 {
     struct gateway *gateway = refresh->gateway;
-    const struct gateway_request *request = refresh->request;
-    const PGresult *database = record_connect(gateway, error);
+    struct session *session = gateway->session;
+    const char *const *relations = PARAMS(refresh->relations);
 
-    /* With no operator's lock, the map is read again now that other refreshes are kept out. */
-    if (!database || !record_check(gateway, database, error) ||
-        (request && !cluster_sync(gateway->cluster, error)) || !refresh_begin(refresh, error) ||
-        !refresh_build(refresh, error) || (request && !refresh_report(refresh, error)))
+    /* A new gateway must give no answer under other settings than the shards'. */
+    if (!fit_settings(refresh, error))
         return false;
-    if (request && request->dry_run)
-        return refresh_probe(refresh, error);
-    return refresh_finish(refresh, error) &&
-           session_run(gateway->session, "BEGIN READ WRITE", NULL, error) &&
-           refresh_probe(refresh, error);
-}
 
-bool gateway_refresh(struct gateway *gateway, struct gateway_request *request,
-                     shardring_error **error)
-{
-    return (record_require(gateway, error) && (request->dry_run || record_store(gateway, error)) &&
-            run(&(struct refresh){gateway, .request = request}, error) &&
-            cluster_require_all(gateway->cluster, error)) ||
-           gateway_reword(error);
-}
+    /* Readers use the old exports until the commit, and the new ones from then on. */
+    if (!record_run_on_shards(gateway->cluster, "CALL shardring.make_exports($1)", relations,
+                              error) ||
+        !session_run(session, "COMMIT", NULL, error) ||
+        !record_run_on_shards(gateway->cluster, "CALL shardring.drop_other_exports($1)", relations,
+                              error))
+        return false;
 
-void gateway_follow(struct cluster *cluster, const struct change *change)
-{
-    SCOPED(gateway_close) struct gateway gateway = {.cluster = cluster};
-    SCOPED(error_clear) shardring_error *failure = NULL;
-
-    /* A new shard gets the record even if the gateway is down, since the others may all leave. */
-    if (gateway_find(&gateway, &failure) &&
-        (gateway.serial == 0 || record_store(&gateway, &failure)) &&
-        (!gateway.address || run(&(struct refresh){&gateway, .change = change}, &failure)))
-        return;
-    if (!gateway.address)
-        return;
-    gateway_reword(&failure);
-    cluster_notice(cluster, "the gateway may give errors until `shardctl gateway refresh`: %s",
-                   shardring_error_message(failure));
+    /* Detaching waits for readers, so it has a transaction of its own, which may fail alone. */
+    return refresh->keeps_schema || (session_run(session, "BEGIN READ WRITE", NULL, error) &&
+                                     session_run(session, "CALL shardring.detach_others($1)",
+                                                 PARAMS(names_of_shards(gateway, false)), error) &&
+                                     session_run(session, "COMMIT", NULL, error));
 }

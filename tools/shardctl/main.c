@@ -54,7 +54,7 @@ static bool is_followed(const struct invocation *invocation)
                                         "resume",    "abort",        "ddl", "upgrade", NULL};
 
     return name_index(names, invocation->command->name) >= 0 && invocation->cluster &&
-           !option(invocation, OPTION_DRY_RUN);
+           invocation->cluster->access == ACCESS_OPERATE;
 }
 
 static int run(struct invocation *invocation, int count, char **words)
@@ -74,7 +74,9 @@ static int run(struct invocation *invocation, int count, char **words)
     if (status == EXIT_DONE)
         status = invocation->command->run(invocation);
     if (status == EXIT_DONE && is_followed(invocation))
-        gateway_follow(invocation->cluster, NULL);
+        gateway_follow(invocation->cluster);
+    else if (is_followed(invocation))
+        gateway_follow_failure(invocation->cluster);
     return status;
 }
 

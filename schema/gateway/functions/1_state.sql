@@ -14,6 +14,7 @@ CREATE TABLE IF NOT EXISTS shardring.built (
     digest    text NOT NULL DEFAULT '',    -- of all that the relations and functions were made from
     contents  text NOT NULL DEFAULT '',    -- this database's contents() afterwards
     relations jsonb NOT NULL DEFAULT '[]', -- as a shard has described them
+    settings  jsonb NOT NULL DEFAULT '[]', -- those of settings() that shardctl has set
     made      text[] NOT NULL DEFAULT '{}' -- the objects that are the application's
 );
 
@@ -29,6 +30,22 @@ CREATE TABLE IF NOT EXISTS shardring.logins (
     password text,
     PRIMARY KEY (reader, shard)
 );
+
+-- This database's settings, as an array. One that is for all roles has no role.
+CREATE OR REPLACE FUNCTION shardring.settings() RETURNS jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(jsonb_agg(jsonb_build_object('role', rolname, 'entry', entry)), '[]')
+      FROM pg_db_role_setting LEFT JOIN pg_roles r ON r.oid = setrole, unnest(setconfig) AS entry
+     WHERE setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database())
+$$;
+
+-- Notes those as shardctl's that have been set since settings() gave `before`.
+CREATE OR REPLACE PROCEDURE shardring.note_settings(before jsonb)
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE shardring.built SET settings = settings || to_jsonb(ARRAY(
+        SELECT jsonb_array_elements(shardring.settings())
+        EXCEPT SELECT jsonb_array_elements(before)));
+$$;
 
 -- Readers use constants in functions, which change together with the partitions, whatever a
 -- reader's snapshot. This gives one a new value.

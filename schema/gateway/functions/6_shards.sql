@@ -1,7 +1,7 @@
 -- The gateway's foreign servers, and their partitions.
 --
--- Shard NAME is the server shardring_NAME. The server "shardring" leads to one of them too, the
--- source, which gives the ring and the rows that every shard has. Only detaching makes a reader wait.
+-- Shard NAME is the server shardring_NAME. The server "shardring" leads to one of them too: the
+-- source, which gives the ring and the rows that every shard has. Only detaching locks readers out.
 
 CREATE OR REPLACE FUNCTION shardring.servers() RETURNS TABLE (server name, shard text)
 LANGUAGE sql STABLE
@@ -17,7 +17,8 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages =
 DECLARE
     wanted CONSTANT jsonb := address || jsonb_build_object(
         'updatable', 'false', 'truncatable', 'false', 'use_remote_estimate', 'true',
-        'fetch_size', '2000', 'fdw_tuple_cost', '0.2', 'async_capable', (server <> 'shardring')::text);
+        'fetch_size', '2000', 'fdw_tuple_cost', '0.2',
+        'async_capable', (server <> 'shardring')::text);
     changes text;
 BEGIN
     EXECUTE format('CREATE SERVER IF NOT EXISTS %I FOREIGN DATA WRAPPER postgres_fdw', server);
@@ -26,8 +27,8 @@ BEGIN
                            ELSE format('SET %I %L', key, value) END, ', ')
       INTO changes
       FROM jsonb_each_text(wanted)
-      FULL JOIN pg_options_to_table((SELECT srvoptions FROM pg_foreign_server WHERE srvname = server))
-                AS present(key, old) USING (key)
+      FULL JOIN pg_options_to_table((SELECT srvoptions FROM pg_foreign_server
+                                      WHERE srvname = server)) AS present(key, old) USING (key)
      WHERE value IS DISTINCT FROM old
        AND (value IS NOT NULL OR key !~ '^(ssl|gss|require|channel_binding)');
     IF changes IS NOT NULL THEN
@@ -42,8 +43,10 @@ DECLARE
     t record;
 BEGIN
     FOR t IN
-        SELECT relation, shape, parent, format('shardring_tables.%I', concat_ws('_', shape, number, shard)) AS partition
-          FROM shardring.built, jsonb_array_elements(relations) WITH ORDINALITY AS r(relation, number),
+        SELECT relation, shape, parent,
+               format('shardring_tables.%I', concat_ws('_', shape, number, shard)) AS partition
+          FROM shardring.built,
+               jsonb_array_elements(relations) WITH ORDINALITY AS r(relation, number),
                unnest('{keyed,listed}'::text[]) AS shape,
                to_regclass(format('shardring_tables.%s_%s', shape, number)) AS parent
          WHERE parent IS NOT NULL
@@ -55,8 +58,8 @@ BEGIN
                        t.partition,
                        shardring.declare_columns(t.relation, 'shardring_tokens_of_' || shard),
                        'shardring_' || shard, t.relation ->> 'export', t.parent,
-                       CASE t.shape WHEN 'keyed' THEN format('WITH (MODULUS 4096, REMAINDER %s)', slot)
-                                    ELSE format('IN (%L)', shard) END);
+                       CASE t.shape WHEN 'listed' THEN format('IN (%L)', shard)
+                            ELSE format('WITH (MODULUS 4096, REMAINDER %s)', slot) END);
     END LOOP;
 END $$;
 
@@ -84,6 +87,9 @@ DECLARE
 BEGIN
     FOR shard IN SELECT jsonb_object_keys(addresses) LOOP
         CALL shardring.fit_server(('shardring_' || shard)::name, addresses -> shard);
+        IF shard = shardring.source() ->> 'shard' THEN
+            CALL shardring.fit_server('shardring', addresses -> shard);
+        END IF;
         slots := jsonb_build_object(shard, (
                      SELECT min(free) FROM generate_series(0, 4095) AS free
                       WHERE free NOT IN (SELECT value::int FROM jsonb_each(slots)))) || slots;
@@ -135,11 +141,12 @@ BEGIN
                    JOIN pg_attribute ON (attrelid, attnum) = (partrelid, partattrs[0])
                   WHERE partstrat = 'h' AND partrelid::regclass::text ~ '^shardring_tables' LIMIT 1
     LOOP
-        EXECUTE format('SELECT satisfies_hash_partition(%s, 4096, (shardring.slots() ->> name)::int, '
-                       '%L::%s) FROM jsonb_to_recordset(shardring.pinned_ring() -> ''shards'') '
-                       'AS s(name text, tokens int8multirange) '
-                       'WHERE shardring.token(%2$L::%3$s) <@ tokens',
-                       keyed.partrelid, keyed.key, keyed.type) INTO agrees;
+        EXECUTE format(
+            $q$SELECT satisfies_hash_partition(%s, 4096, (shardring.slots() ->> name)::int, %L::%s)
+                 FROM jsonb_to_recordset(shardring.pinned_ring() -> 'shards')
+                      AS s(name text, tokens int8multirange)
+                WHERE shardring.token(%2$L::%3$s) <@ tokens$q$,
+            keyed.partrelid, keyed.key, keyed.type) INTO agrees;
         IF agrees IS NOT TRUE THEN
             RAISE 'this version of PostgreSQL does not find partitions by the ring'
             USING HINT = 'Have a superuser run: DROP SCHEMA shardring_hash CASCADE;';

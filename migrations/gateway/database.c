@@ -1,0 +1,106 @@
+/* Connecting to the gateway's database, and finding out what that is. */
+#include "migrations/gateway/internal.h"
+
+#include <string.h>
+
+#include "migrations/base/map_json.h"
+#include "router/login/connect.h"
+#include "schema/sql.h"
+
+void gateway_close(struct gateway *gateway)
+{
+    session_close(gateway->session);
+    arena_free(&gateway->arena);
+}
+
+bool gateway_reword(shardring_error **error)
+{
+    static const char name[] = "shard \"" GATEWAY_NAME "\"";
+    const char *message = error ? shardring_error_message(*error) : "";
+    const char *at = strstr(message, name);
+    shardring_error *reworded = NULL;
+
+    if (!at)
+        return false;
+    fail(&reworded, shardring_error_code(*error), "%.*sthe gateway%s", (int)(at - message), message,
+         at + strlen(name));
+    error_detail(&reworded, "%s", shardring_error_detail(*error));
+    error_hint(&reworded, "%s", shardring_error_hint(*error));
+    error_sqlstate(&reworded, shardring_error_sqlstate(*error));
+    error_clear(error);
+    return error_pass(error, reworded);
+}
+
+struct session *database_log_in(struct gateway *gateway, shardring_error **error)
+{
+    SCOPED_ARENA arena = {0};
+    const struct shard place = {
+        .name = format(&arena, GATEWAY_NAME),
+        .address = format(&arena, "%s", gateway->address),
+        .user = gateway->owner ? format(&arena, "%s", gateway->owner) : NULL,
+    };
+    struct session *session =
+        login_open_any(gateway->cluster, &place, cluster_stop_check(gateway->cluster), error);
+
+    if (!session && error && error_has_sqlstate(*error, SQLSTATE_LOGIN_REFUSED))
+        error_hint(error, "Give this host a login that works: shardctl gateway create DSN");
+    return session;
+}
+
+const PGresult *database_examine(struct gateway *gateway, shardring_error **error)
+{
+    const PGresult *database =
+        session_rows(gateway->session, &gateway->arena, sql_gateway_examine, NULL, error);
+
+    if (!database || !result_bool(database, 0, DATABASE_IS_STANDBY))
+        return database;
+    fail(error, SHARDRING_MISUSE, "the gateway's database is on a standby");
+    error_hint(error, "Give `shardctl gateway create` the address of a primary.");
+    return NULL;
+}
+
+bool database_check(struct gateway *gateway, const PGresult *database, shardring_error **error)
+{
+    const char *maker = PQgetvalue(database, 0, DATABASE_MAKER);
+
+    if (!*maker) {
+        fail(error, SHARDRING_MISUSE, "the database at %s is no gateway", gateway->address);
+        return error_hint(error, "Make it one: shardctl gateway create DSN");
+    }
+    if (strcmp(maker, PQgetvalue(database, 0, DATABASE_ROLE)) != 0) {
+        fail(error, SHARDRING_MISUSE, "the database at %s is a gateway that role \"%s\" has made",
+             gateway->address, maker);
+        return error_hint(error, "Give `shardctl gateway create` a DSN with that role, or an empty "
+                                 "database.");
+    }
+
+    const char *cluster =
+        session_value(gateway->session, "SELECT cluster FROM shardring.built", NULL, error);
+    if (!cluster || strcmp(cluster, gateway->cluster->map->cluster) == 0)
+        return cluster != NULL;
+    fail(error, SHARDRING_MISUSE, "the database at %s is the gateway of another cluster",
+         gateway->address);
+    return error_hint(error, "Give `shardctl gateway create` an empty database.");
+}
+
+bool gateway_connect(struct gateway *gateway, shardring_error **error)
+{
+    gateway->session = database_log_in(gateway, error);
+
+    const PGresult *database = database_examine(gateway, error);
+    return (database && database_check(gateway, database, error)) || gateway_reword(error);
+}
+
+const PGresult *gateway_other_addresses(struct gateway *gateway, shardring_error **error)
+{
+    struct arena *arena = &gateway->arena;
+    json_t *addresses = servers_addresses(gateway, error);
+    if (!addresses)
+        return NULL;
+
+    const PGresult *rows = session_rows(gateway->session, arena, sql_gateway_other_addresses,
+                                        PARAMS(json_text(arena, addresses)), error);
+    if (!rows)
+        gateway_reword(error);
+    return rows;
+}
