@@ -44,6 +44,27 @@ SELECT n.nspname::text AS schema, c.relname::text AS relation,
   FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace;
 CALL shardring.seal('shardring.gateway_rights', 'PUBLIC');
 
+-- The owners of views and of SECURITY DEFINER functions, each with a table whose policies it is
+-- under. The gateway has drawn conclusions from that, and ALTER ROLE or GRANT can change it.
+CREATE OR REPLACE FUNCTION shardring.owners_under_policies() RETURNS SETOF text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tables CONSTANT oid[] := ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384 AND relrowsecurity
+                                      AND NOT relispartition AND relpersistence <> 't');
+BEGIN
+    IF tables <> '{}' THEN
+        RETURN QUERY
+        SELECT (r.oid, c.oid)::text FROM pg_roles r, pg_class c
+         WHERE c.oid = ANY (tables) AND NOT (rolsuper OR rolbypassrls)
+           AND (relforcerowsecurity OR NOT pg_has_role(r.oid, relowner, 'USAGE'))
+           AND r.oid IN (SELECT relowner FROM pg_class
+                          WHERE oid >= 16384 AND relkind IN ('v', 'm') AND relpersistence <> 't'
+                         UNION SELECT proowner FROM pg_proc WHERE oid >= 16384 AND prosecdef
+                                  AND pronamespace::regnamespace::text !~ '^pg_temp');
+    END IF;
+END $$;
+CALL shardring.permit('shardring.owners_under_policies()', 'PUBLIC');
+
 -- While the gateway is made
 
 -- The settings that code depends on, as far as its words show. After SET ROLE a reader logs in to
