@@ -10,16 +10,18 @@ CALL shardring.permit('shardring.exact_text(anyelement)', 'PUBLIC');
 
 -- The query, made to give each of its columns in that text, unless this session's is the same.
 CREATE OR REPLACE FUNCTION shardring.exact_query(query text, names text[]) RETURNS text
-LANGUAGE sql STABLE
-RETURN CASE WHEN cardinality(names) = 0
-                 OR current_setting('DateStyle') ^@ 'ISO'
-                    AND current_setting('IntervalStyle') = 'postgres'
-                    AND current_setting('extra_float_digits')::int > 0
-            THEN query
-            ELSE (SELECT format('SELECT %s FROM (%s) AS part(%s)',
-                                string_agg(format('shardring.exact_text(c%s)', n), ', ' ORDER BY n),
-                                query, string_agg('c' || n::text, ', ' ORDER BY n))
-                    FROM generate_series(1, cardinality(names)) AS n) END;
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF cardinality(names) = 0
+       OR current_setting('DateStyle') ^@ 'ISO' AND current_setting('IntervalStyle') = 'postgres'
+          AND current_setting('extra_float_digits')::int > 0 THEN
+        RETURN (query); -- not RETURN QUERY
+    END IF;
+    RETURN format('SELECT %s FROM (%s) AS part(%s)',
+                  string_agg(format('shardring.exact_text(c%s)', n), ', ' ORDER BY n),
+                  query, string_agg('c' || n::text, ', ' ORDER BY n))
+      FROM generate_series(1, cardinality(names)) AS n;
+END $$;
 CALL shardring.permit('shardring.exact_query(text, text[])', 'PUBLIC');
 
 -- An entry of a select list, which reads the varchar cN as the query's column N. `output` is a NULL
