@@ -1,5 +1,6 @@
 #!/bin/sh
 # Reshards a live database on three throwaway servers, and proves that no write was lost.
+# Then it asks the whole cluster a question.
 #   demo.sh BUILD-DIRECTORY
 set -eu
 
@@ -21,9 +22,24 @@ say() {
     printf '\n%s\n' "$bold$*$plain"
 }
 
+# Prints a command as one would type it.
+show() {
+    printf '%s' "$cyan\$"
+    for word; do
+        case $word in *' '*) word="'$word'" ;; esac
+        printf ' %s' "$word"
+    done
+    printf '%s\n' "$plain"
+}
+
 shardctl() {
-    printf '%s\n' "$cyan\$ shardctl $*$plain"
+    show shardctl "$@"
     "$build/shardctl" "$@" </dev/null
+}
+
+psql() {
+    show psql "$@"
+    "$bin/psql" --no-psqlrc --pset=footer=off "$@" | grep .
 }
 
 # Lets the writer place a few hundred more orders, then shows where they all are.
@@ -93,3 +109,22 @@ echo "Compared row by row: $(wc -l <expected) orders expected, $(wc -l <found) f
     "$lost lost, $surplus surplus, $clashes ids used twice."
 [ $((lost + surplus + clashes)) = 0 ] || { say "FAILED: the shards do not hold what was written." && exit 1; }
 say "No write was lost."
+
+say "7. Make a gateway on the retired server, and ask the whole cluster for its top customers"
+sql db1 --command='CREATE DATABASE gateway'
+gateway='service=db1 dbname=gateway'
+shardctl gateway create "$gateway"
+echo
+psql "$gateway" -c '
+    SELECT customers.name, count(*) AS orders, sum(price) AS spent
+      FROM customers JOIN orders USING (customer_id) JOIN products ON products.id = product_id
+     GROUP BY customers.name ORDER BY spent DESC, customers.name LIMIT 5' >answer
+cat answer
+
+# The same from the list of orders, in cents. Product N costs N times 99.
+awk -F, '{ orders[$2]++; cents[$2] += 99 * $3 }
+         END { for (id in orders) printf "customer %s %d %.2f\n", id, orders[id], cents[id] / 100 }' \
+    expected | sort -k4,4nr -k2,2 | sed 5q >top
+awk '$1 == "customer" { print $1, $2, $4, $6 }' answer | diff top - ||
+    { say "FAILED: those are not the top customers." && exit 1; }
+say "That is what the orders add up to. Any PostgreSQL client can ask."
