@@ -40,13 +40,13 @@ report() {
         "$([ -z "${6:-}" ] || awk "BEGIN { if (!($figure $6)) print \" MISSED\" }")"
 }
 
-[ $# -gt 0 ] || set -- ring statements across move link pause far scale growth load
+[ $# -gt 0 ] || set -- ring statements across gateway move link pause far scale growth load
 for name; do
     [ -f "$here/$name.bench.sh" ] || { echo "bench.sh: there is no benchmark \"$name\"" >&2 && exit 2; }
 done
 
 enter_workshop "$here/.."
-for server in db1 db2 db3; do start_server $server; done
+for server in db1 db2 db3 db4; do start_server $server; done
 echo "$(server_version), $(nproc) cores; medians of $(turns 1 | wc -l) turns or more"
 printf '\n%-52s %9s %9s %-4s %6s %-16s %s\n' WORK SHARDRING BASELINE UNIT FIGURE ' ITS RANGE' TARGET
 for name; do

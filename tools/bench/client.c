@@ -7,6 +7,10 @@
  * Four more ways take a catalog. `fresh` gives the statement a new text as $2, and `find` looks up
  * each key as a value of the index SQL. `atomic` and `apart` run the statement for two keys, in one
  * transaction or in two.
+ *
+ * Two ways run a query that has no key, and print its last answer after the figures.
+ *   bench-client query DSN SQL SECONDS
+ *   bench-client merge CATALOG 'FIRST; SECOND' SECONDS
  */
 #include <shardring.h>
 #include <signal.h>
@@ -19,10 +23,14 @@
 
 enum { KEY_SIZE = 24, MAX_KEYS = 100 * 1000, BATCH = 100, WARM_UP = 200 };
 
+/* A query's warm-up ends at either limit. PL/pgSQL plans a statement afresh five times. */
+enum { QUERY_WARM_UP = 7, QUERY_WARM_UP_MS = 300 };
+
 struct client {
-    const char *sql;
+    const char *sql, *second_sql;
     shardring *router;
     PGconn *connection;
+    PGresult *answer;
     char keys[MAX_KEYS][KEY_SIZE];
     size_t key_count, next;
 };
@@ -42,6 +50,8 @@ static _Noreturn void give_up(const char *message)
 
 static const char *next_key(struct client *client)
 {
+    if (client->key_count == 0)
+        give_up("there are no keys");
     return client->keys[client->next++ % client->key_count];
 }
 
@@ -163,6 +173,39 @@ static int run_unprepared(struct client *client)
     return check(PQexecParams(client->connection, client->sql, 1, NULL, &key, NULL, NULL, 0), NULL);
 }
 
+static int keep_answer(struct client *client, PGresult *answer)
+{
+    if (PQresultStatus(answer) != PGRES_TUPLES_OK)
+        give_up(PQresultErrorMessage(answer));
+    PQclear(client->answer);
+    client->answer = answer;
+    return 1;
+}
+
+static int run_query(struct client *client)
+{
+    return keep_answer(client, PQexec(client->connection, client->sql));
+}
+
+static int run_merge(struct client *client)
+{
+    const shardring_statement first = {.sql = client->sql};
+    shardring_error *error = NULL;
+    PGresult *answer = shardring_merge(client->router, &first, client->second_sql, &error);
+
+    if (!answer)
+        give_up(shardring_error_message(error));
+    return keep_answer(client, answer);
+}
+
+static void print_answer(const PGresult *answer)
+{
+    for (int row = 0; row < PQntuples(answer); row++)
+        for (int column = 0; column < PQnfields(answer); column++)
+            printf("%s%c", PQgetvalue(answer, row, column),
+                   column + 1 < PQnfields(answer) ? '|' : '\n');
+}
+
 typedef int way(struct client *client);
 
 static way *open_way(struct client *client, const char *name, const char *place)
@@ -171,7 +214,8 @@ static way *open_way(struct client *client, const char *name, const char *place)
         const char *name;
         way *run;
     } routed[] = {{"routed", run_routed}, {"batched", run_batched}, {"fresh", run_fresh},
-                  {"find", run_find},     {"atomic", run_atomic},   {"apart", run_apart}};
+                  {"find", run_find},     {"atomic", run_atomic},   {"apart", run_apart},
+                  {"merge", run_merge}};
     shardring_error *error = NULL;
 
     for (size_t i = 0; i < sizeof routed / sizeof *routed; i++) {
@@ -186,8 +230,21 @@ static way *open_way(struct client *client, const char *name, const char *place)
         give_up(PQerrorMessage(client->connection));
     if (strcmp(name, "unprepared") == 0)
         return run_unprepared;
+    if (strcmp(name, "query") == 0)
+        return run_query;
     PQclear(PQprepare(client->connection, "work", client->sql, 1, NULL));
     return run_prepared;
+}
+
+static void warm_up(struct client *client, way *run)
+{
+    const double end = seconds_now() + QUERY_WARM_UP_MS / 1e3;
+
+    for (int done = 0; done < WARM_UP;) {
+        done += run(client);
+        if (client->answer && (done == QUERY_WARM_UP || seconds_now() > end))
+            return;
+    }
 }
 
 int main(int count, char **words)
@@ -196,15 +253,15 @@ int main(int count, char **words)
 
     while (client.key_count < MAX_KEYS && scanf("%23s", client.keys[client.key_count]) == 1)
         client.key_count++;
-    if (count < 5 || count > 6 || client.key_count == 0)
+    if (count < 5 || count > 6)
         return 2;
-    client.sql = words[3];
+    client.sql = strcmp(words[1], "merge") == 0 ? strsep(&words[3], ";") : words[3];
+    client.second_sql = words[3];
     client.next = (size_t)getpid() * 7919; /* away from other clients' keys */
     signal(SIGTERM, stop);
 
     way *const run = open_way(&client, words[1], words[2]);
-    for (int done = 0; done < WARM_UP;)
-        done += run(&client);
+    warm_up(&client, run);
 
     const double began = seconds_now(), end = began + strtod(words[4], NULL);
     const double interval = count == 6 ? 1 / strtod(words[5], NULL) : 0;
@@ -221,6 +278,8 @@ int main(int count, char **words)
         }
     }
     printf("%f %f\n", statements / (now - began), longest * 1000);
+    print_answer(client.answer);
+    PQclear(client.answer);
     shardring_close(client.router);
     PQfinish(client.connection);
     return 0;

@@ -10,13 +10,17 @@ shardctl() {
     "$build/shardctl" "$@" </dev/null >shardctl.log 2>&1 || { cat shardctl.log >&2 && exit 1; }
 }
 
-# found_cluster ROWS [TABLES]: empties every server, and makes db1 the one shard, a. The tables
-# after the first have a thousand rows each.
-found_cluster() {
+empty_servers() {
     for server in $servers; do
         sql "$server dbname=template1" --command='DROP DATABASE postgres (FORCE)' \
             --command='CREATE DATABASE postgres'
     done
+}
+
+# found_cluster ROWS [TABLES]: empties every server, and makes db1 the one shard, a. The tables
+# after the first have a thousand rows each.
+found_cluster() {
+    empty_servers
     others=$(seq -f 'table_%g' 2 "${2:-1}")
     {
         echo "$accounts; INSERT INTO accounts"

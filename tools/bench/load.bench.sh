@@ -7,7 +7,7 @@ shardctl add b service=db2
 sql db3 --command="$accounts"
 
 for _ in $(turns); do
-    for server in $servers; do
+    for server in db1 db2 db3; do
         sql "$server" --command="$per_shard" --command='TRUNCATE accounts' --command=CHECKPOINT
     done
     timed psql sql db3 --command='\copy accounts FROM accounts.csv (FORMAT csv, HEADER)'
