@@ -93,7 +93,7 @@ bool meaning_of_statement(struct session *session, const char *sql, struct colum
     }
     if (uses && judge.is_whole && !judge.writes)
         judge_doubt(&judge, NULL, "Every shard would do all of its work again.");
-    *meaning = judge.is_whole ? MEANING_WHOLE : MEANING_PARTS;
+    *meaning = judge.doubt ? MEANING_IN_DOUBT : judge.is_whole ? MEANING_WHOLE : MEANING_PARTS;
     return !judge.doubt ||
            refuse(&judge, "this statement",
                   judge.needs_merge && !uses ? MERGE_HINT "\n" PER_SHARD_HINT : PER_SHARD_HINT,

@@ -10,7 +10,8 @@
 enum meaning {
     MEANING_UNSPLIT, /* there is one shard, so nothing was checked */
     MEANING_PARTS,   /* each shard gives its own part of the rows */
-    MEANING_WHOLE    /* each shard gives all of the rows */
+    MEANING_WHOLE,   /* each shard gives all of the rows */
+    MEANING_IN_DOUBT /* it is refused, since the shards might give other rows */
 };
 
 /* What a write does with columns. Each has a line "relation.number". */

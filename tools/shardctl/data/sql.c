@@ -153,7 +153,8 @@ static bool run_on_all(struct sql_job *job)
         return maintain(job);
     if (job->purpose == SQL_WRITE || job->purpose == SQL_REFRESH)
         return backfill(job);
-    return sql_read_all(job) || (turns_to_write(job) && backfill(job));
+    return sql_read_all(job) ||
+           (job->meaning != MEANING_IN_DOUBT && turns_to_write(job) && backfill(job));
 }
 
 static int check_options(struct invocation *invocation)

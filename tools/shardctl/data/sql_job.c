@@ -1,6 +1,8 @@
 /* The steps that the reads and the writes of `shardctl sql` share. */
 #include "tools/shardctl/data/sql_job.h"
 
+#include <string.h>
+
 #include "migrations/data/user_sql.h"
 #include "router/base/text.h"
 #include "router/commit/loan.h"
@@ -31,6 +33,24 @@ bool sql_job_run(void *context, struct session *session, shardring_error **error
     PQclear(job->result); /* a reference write may start over */
     job->result = user_sql_run(session, job->sql, print_loan_notice, error);
     return job->result != NULL;
+}
+
+/* Asking the first shard may bring a newer map, in which another is first. */
+bool sql_job_on_first_shard(struct sql_job *job, loan_work *work, void *context)
+{
+    shardring_error **error = &job->invocation->error;
+    const char *asked = "", *first;
+    bool done = !shardring_shard(job->router, 0);
+
+    while (!done && (first = shardring_shard(job->router, 0)) && strcmp(first, asked) != 0) {
+        asked = format(&job->invocation->arena, "%s", first);
+        error_clear(error);
+
+        PGconn *connection = shardring_begin_on(job->router, asked, 0, error);
+        done = loans_work(job->watcher, asked, connection, work, context, error);
+        shardring_rollback(job->router, connection);
+    }
+    return done;
 }
 
 bool sql_job_hold_still(struct sql_job *job, struct write *write, const char *action)

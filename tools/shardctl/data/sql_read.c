@@ -1,10 +1,9 @@
 /* Reading from all shards: as one database, merged by a second query, or shard by shard. */
 #include "tools/shardctl/data/sql_read.h"
 
-#include <string.h>
-
 #include "migrations/data/user_sql.h"
 #include "router/api/fanout.h"
+#include "tools/shardctl/data/sql_gateway.h"
 
 static bool take_rows(void *context, const char *shard, const PGresult *result)
 {
@@ -51,7 +50,10 @@ static bool read_parts(struct sql_job *job)
     if (!error_has_sqlstate(job->invocation->error, SQLSTATE_UNFILTERED))
         return false;
     error_clear(&job->invocation->error);
-    return sql_job_hold_still(job, &write, "be sure to see each row once") && ask_each(job);
+    if (sql_job_hold_still(job, &write, "be sure to see each row once"))
+        return ask_each(job);
+    job->meaning = MEANING_IN_DOUBT;
+    return false;
 }
 
 static bool judge_query(void *context, struct session *session, shardring_error **error)
@@ -61,24 +63,6 @@ static bool judge_query(void *context, struct session *session, shardring_error 
     if (job->merge)
         return meaning_before_merge(session, job->sql, &job->meaning, error);
     return meaning_of_statement(session, job->sql, NULL, &job->meaning, error);
-}
-
-/* The first shard speaks for all. Asking it may bring a newer map, in which another is first. */
-static bool learn_meaning(struct sql_job *job)
-{
-    shardring_error **error = &job->invocation->error;
-    const char *asked = "", *first;
-    bool done = !shardring_shard(job->router, 0);
-
-    while (!done && (first = shardring_shard(job->router, 0)) && strcmp(first, asked) != 0) {
-        asked = format(&job->invocation->arena, "%s", first);
-        error_clear(error);
-
-        PGconn *connection = shardring_begin_on(job->router, asked, 0, error);
-        done = loans_work(job->watcher, asked, connection, judge_query, job, error);
-        shardring_rollback(job->router, connection);
-    }
-    return done;
 }
 
 static bool merge_parts(struct sql_job *job)
@@ -94,15 +78,15 @@ static bool read_query(struct sql_job *job)
 
     if (job->rows.names_shards)
         return read_parts(job);
-    if (!learn_meaning(job))
-        return false;
+    if (!sql_job_on_first_shard(job, judge_query, job))
+        return job->meaning == MEANING_IN_DOUBT && sql_gateway_read(job);
     if (job->meaning == MEANING_WHOLE) {
         job->result =
             shardring_read_reference(job->router, &(shardring_statement){.sql = job->sql}, error);
         return job->result && rows_add(&job->rows, NULL, job->result);
     }
     if (!(job->merge ? merge_parts(job) : read_parts(job)))
-        return false;
+        return job->meaning == MEANING_IN_DOUBT && sql_gateway_read(job);
     if (job->meaning == MEANING_PARTS || !shardring_shard(job->router, 1))
         return true;
     fail(error, SHARDRING_UNAVAILABLE, "the cluster was split while the query began");
