@@ -5,6 +5,7 @@
 #include "migrations/check/audit.h"
 #include "migrations/check/preflight.h"
 #include "migrations/check/prepared.h"
+#include "migrations/gateway/inspect.h"
 #include "migrations/journal/behind.h"
 #include "router/route/router.h"
 #include "tools/shardctl/output/output.h"
@@ -75,7 +76,8 @@ int run_verify(struct invocation *invocation)
         audit_cluster(cluster, &invocation->findings, rows, &invocation->error) &&
         prepared_check_parts(cluster, &invocation->findings, &invocation->error) &&
         accept_judge_all(cluster, &(struct accept_rules){.severity = SEVERITY_PROBLEM},
-                         &invocation->findings, &invocation->error);
+                         &invocation->findings, &invocation->error) &&
+        gateway_verify(cluster, &invocation->findings, &invocation->error);
 
     json_t *shards = json_array();
     for (size_t i = 0; i < shard_count; i++) {

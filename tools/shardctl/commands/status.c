@@ -3,6 +3,7 @@
 
 #include "migrations/change/kinds.h"
 #include "migrations/cluster/parts.h"
+#include "migrations/gateway/inspect.h"
 #include "migrations/journal/behind.h"
 #include "migrations/journal/history.h"
 #include "migrations/placement/pins.h"
@@ -76,6 +77,40 @@ static void print_parts(const json_t *shards)
                                     (int64_t)json_get_number(shard, "max_prepared_transactions")));
     }
     grid_print(&grid, stdout);
+}
+
+static const char *describe_gateway_state(struct arena *arena, const json_t *gateway)
+{
+    const json_t *up_to_date = json_object_get(gateway, "up_to_date");
+    const char *error = json_get_string(gateway, "error");
+
+    if (!json_is_true(json_object_get(gateway, "reachable")))
+        return format(arena, "unreachable (%s)", error);
+    if (json_is_false(up_to_date))
+        return format(arena, "out of date (%s), so run `shardctl gateway refresh`",
+                      json_string_value(json_array_get(json_object_get(gateway, "reasons"), 0)));
+    if (json_is_true(up_to_date))
+        return "up to date";
+    return *error ? format(arena, "not checked (%s)", error) : "not fully checked";
+}
+
+static void print_gateway(struct arena *arena, const json_t *gateway)
+{
+    const json_t *classes = json_object_get(gateway, "operator_classes");
+    const json_t *readers = json_object_get(gateway, "readers");
+    struct lines facts = {.separator = "; "}, names = {.separator = ", "};
+
+    lines_add(&facts, "%s", describe_gateway_state(arena, gateway));
+    if (json_is_boolean(classes))
+        lines_add(&facts, "%s operator classes", json_is_true(classes) ? "with" : "without");
+    FOR_EACH_ITEM(reader, readers)
+        lines_add(&names, "%s%s", json_get_string(reader, "name"),
+                  json_is_true(json_object_get(reader, "has_password")) ? "" : " (no password)");
+    if (json_is_array(readers))
+        lines_add(&facts, "readers: %s", names.count > 0 ? lines_finish(&names, arena) : "none");
+    putchar('\n');
+    print_line(stdout, "The gateway at %s is %s.", json_get_string(gateway, "address"),
+               lines_finish(&facts, arena));
 }
 
 static void print_pins(const struct map *map)
@@ -158,10 +193,11 @@ static json_t *status_to_json(struct arena *arena, struct cluster *cluster, stru
     /* The rest is worth showing even if some sequence cannot be read. */
     json_t *ids = ids_to_json(arena, cluster, NULL);
 
-    return json_pack("{ss sI ss so so so so? so?}", "cluster", map->cluster, "epoch",
+    return json_pack("{ss sI ss so so so so? so? so*}", "cluster", map->cluster, "epoch",
                      (json_int_t)map->epoch, "placement", placement_names[map->placement], "shards",
                      shard_states_to_json(cluster), "tables", tables_to_json(map), "pins",
-                     pins_to_json(map), "change", open, "ids", ids);
+                     pins_to_json(map), "change", open, "ids", ids, "gateway",
+                     gateway_inspect(cluster));
 }
 
 static void print_status(struct invocation *invocation, const struct change *change)
@@ -177,6 +213,8 @@ static void print_status(struct invocation *invocation, const struct change *cha
            format_some(&invocation->arena, (int64_t)map->table_count, "table"));
     print_shards(json_object_get(invocation->document, "shards"));
     print_parts(json_object_get(invocation->document, "shards"));
+    if (json_object_get(invocation->document, "gateway"))
+        print_gateway(&invocation->arena, json_object_get(invocation->document, "gateway"));
     if (map->pin_count > 0)
         print_pins(map);
     if (change_is_open(change))

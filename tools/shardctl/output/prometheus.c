@@ -78,6 +78,39 @@ static void print_change(const json_t *change)
     json_decref(open);
 }
 
+/* What is unknown has no sample. */
+static void print_gateway_fact(const char *name, const char *help, const json_t *gateway,
+                               const char *member)
+{
+    const json_t *value = json_object_get(gateway, member);
+
+    describe(name, help);
+    if (json_is_boolean(value))
+        print_sample(name, NULL, NULL, json_is_true(value));
+}
+
+static void print_gateway(const json_t *gateway)
+{
+    const json_t *readers = json_object_get(gateway, "readers");
+    json_t *labelled = json_array();
+
+    FOR_EACH_ITEM(reader, readers)
+        json_array_append_new(labelled,
+                              json_pack("{sO sO}", "reader", json_object_get(reader, "name"),
+                                        "has_password", json_object_get(reader, "has_password")));
+
+    describe("gateway_info", "The gateway's address.");
+    print_sample("gateway_info", gateway, PARAMS("address"), 1);
+    print_gateway_fact("gateway_up", "Whether the gateway answers.", gateway, "reachable");
+    print_gateway_fact("gateway_up_to_date", "Whether it has the cluster's schema and shards.",
+                       gateway, "up_to_date");
+    print_gateway_fact("gateway_operator_classes", "Whether it asks one shard for one key's rows.",
+                       gateway, "operator_classes");
+    print_each("gateway_reader_has_password", "Whether it can log in to the shards as that reader.",
+               labelled, PARAMS("reader"), "has_password");
+    json_decref(labelled);
+}
+
 void print_metrics(const json_t *status)
 {
     const json_t *shards = json_object_get(status, "shards"), *ids = json_object_get(status, "ids");
@@ -100,4 +133,6 @@ void print_metrics(const json_t *status)
                PARAMS("sequence", "shard"), "left");
     print_each("ids_need_refill", "Whether that range is low, exhausted or overlapping.", ids,
                PARAMS("sequence", "shard"), "state");
+    if (json_object_get(status, "gateway"))
+        print_gateway(json_object_get(status, "gateway"));
 }
