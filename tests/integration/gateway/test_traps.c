@@ -96,36 +96,6 @@ static void expect_refusal(PGconn *reader, const char *query)
     run_sql(reader, "ROLLBACK TO before");
 }
 
-static void a_stale_ring_is_an_error_for_every_shape_of_query(void **state)
-{
-    const struct stage stage = stage_new();
-    struct mover *mover = mover_add(stage.bed, "b", "mark");
-    PGconn *stale = reader_of(&stage, AS_APPLICATION), *fresh = reader_of(&stage, AS_APPLICATION);
-
-    (void)state;
-    run_sql(stale, "BEGIN; TABLE countries");
-    mover_finish(mover);
-
-    const int64_t key = key_of(&stage, "a", "b");
-    for (size_t path = 0; path < LENGTH(paths); path++) {
-        run_sql(stale, "SET search_path = %s", paths[path]);
-        run_sql(fresh, "SET search_path = %s", paths[path]);
-        for (size_t i = 0; i < LENGTH(queries); i++) {
-            expect_refusal(stale, query_with(&stage, i, key));
-            assert_same_rows(stage.plain, fresh, query_with(&stage, i, key));
-        }
-    }
-    assert_contains(query_text(fresh, "EXPLAIN TABLE orders"), "Async Foreign Scan");
-    expect_refusal(stale, "TABLE orders");
-}
-
-static void assert_exact(const struct stage *stage, PGconn *reader)
-{
-    assert_same_rows(stage->plain, reader, "SELECT count(*), sum(cents) FROM orders");
-    assert_same_rows(stage->plain, reader, "SELECT count(*) FROM by_shard.orders");
-    assert_same_rows(stage->plain, reader, KEY_BY_KEY);
-}
-
 /* Every way to keep a plan, each of which counts the orders of a key. */
 static void prepare_statements(PGconn *reader)
 {
@@ -155,6 +125,41 @@ static void assert_statements_exact(const struct stage *stage, PGconn *reader)
         assert_int_equal(query_integer(reader, "SELECT in_sql(%d)", key), 20);
         assert_int_equal(query_integer(reader, "SELECT in_plpgsql(%d)", key), 20);
     }
+}
+
+static void a_stale_ring_is_an_error_for_every_shape_of_query(void **state)
+{
+    const struct stage stage = stage_new();
+    struct mover *mover = mover_add(stage.bed, "b", "mark");
+    PGconn *stale = reader_of(&stage, AS_APPLICATION), *fresh = reader_of(&stage, AS_APPLICATION);
+
+    (void)state;
+    run_sql(stale, "BEGIN; TABLE countries");
+    prepare_statements(fresh);
+    assert_statements_exact(&stage, fresh);
+    mover_finish(mover);
+
+    /* Nothing in the gateway has changed since those were planned. */
+    const int64_t key = key_of(&stage, "a", "b");
+    assert_in_range(key, 11, 14);
+    assert_statements_exact(&stage, fresh);
+    for (size_t path = 0; path < LENGTH(paths); path++) {
+        run_sql(stale, "SET search_path = %s", paths[path]);
+        run_sql(fresh, "SET search_path = %s", paths[path]);
+        for (size_t i = 0; i < LENGTH(queries); i++) {
+            expect_refusal(stale, query_with(&stage, i, key));
+            assert_same_rows(stage.plain, fresh, query_with(&stage, i, key));
+        }
+    }
+    assert_contains(query_text(fresh, "EXPLAIN TABLE orders"), "Async Foreign Scan");
+    expect_refusal(stale, "TABLE orders");
+}
+
+static void assert_exact(const struct stage *stage, PGconn *reader)
+{
+    assert_same_rows(stage->plain, reader, "SELECT count(*), sum(cents) FROM orders");
+    assert_same_rows(stage->plain, reader, "SELECT count(*) FROM by_shard.orders");
+    assert_same_rows(stage->plain, reader, KEY_BY_KEY);
 }
 
 /* The planner's estimate for all that a shard exports of the orders. */
@@ -188,10 +193,8 @@ static void only_the_time_from_cutover_to_publishing_has_errors(void **state)
         mover_run_to(mover, steps[i]);
         assert_exact(&stage, reader);
     }
-    assert_statements_exact(&stage, reader);
 
     mover_run_to(mover, "settle");
-    assert_in_range(key_of(&stage, "a", "b"), 11, 14);
     expect_sqlstate(reader, "40001", "TABLE orders");
     mover_kill(mover);
     expect_sqlstate(reader, "40001", "EXECUTE by_key(%jd)", (intmax_t)key_of(&stage, "a", "b"));
@@ -201,7 +204,6 @@ static void only_the_time_from_cutover_to_publishing_has_errors(void **state)
 
     mover = mover_start(stage.bed, LIST("resume"), "purge");
     assert_exact(&stage, reader);
-    assert_statements_exact(&stage, reader);
     run_sql(as_operator(a), "ANALYZE orders");
     assert_in_range(estimate_on(reader, "a"), 600, 1800);
     mover_finish(mover);
