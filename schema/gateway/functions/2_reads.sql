@@ -123,8 +123,17 @@ BEGIN
     RETURN expected;
 END $$;
 
--- The settings that the shards take from this session, through shardring.readers_setting. Rows
--- could not travel under its DateStyle or extra_float_digits.
+-- Whether values could travel in the form in which this session prints them. If not, a shard would
+-- print them otherwise in jsonb_object_agg(), so no aggregate may go there.
+CREATE OR REPLACE FUNCTION shardring.styles_can_travel() RETURNS bool
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN current_setting('DateStyle') ~ '^ISO' AND current_setting('extra_float_digits')::int > 0
+           AND current_setting('IntervalStyle') <> 'sql_standard';
+END $$;
+
+-- The settings that the shards take from this session, through shardring.readers_setting. An
+-- interval in the SQL standard's style would be misread if a cursor outlasted that setting.
 CREATE OR REPLACE FUNCTION shardring.session_settings() RETURNS text[]
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -132,8 +141,9 @@ BEGIN
         RAISE 'the gateway cannot read arrays while array_nulls is off'
         USING ERRCODE = 'feature_not_supported', HINT = 'Run: SET array_nulls = on;';
     END IF;
-    RETURN ARRAY(SELECT name || '=' || current_setting(name) FROM unnest(
-        '{TimeZone,timezone_abbreviations,IntervalStyle,bytea_output}'::text[]) AS name);
+    RETURN ARRAY(SELECT name || '=' || replace(current_setting(name), 'sql_standard', 'postgres')
+                   FROM unnest('{TimeZone,timezone_abbreviations,IntervalStyle,bytea_output}'::text[])
+                        AS name);
 END $$;
 
 -- The hash by which PostgreSQL finds a token's partition. It adds that constant to a first column's.

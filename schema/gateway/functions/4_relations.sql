@@ -70,7 +70,9 @@ RETURNS text LANGUAGE sql STABLE
 RETURN (SELECT format('SELECT %s FROM shardring_tables.%I AS %I WHERE '
                       'CASE WHEN shardring_tokens = ANY (shardring.expected_tokens()) '
                       'THEN shardring_session <> shardring.session_settings() '
-                      'ELSE shardring_refuse_ring END %s',
+                      'ELSE shardring_refuse_ring END '
+                      -- postgres_fdw cannot send concat(), nor then any aggregate above it.
+                      'AND (shardring.styles_can_travel() OR concat(shardring_shard) IS NOT NULL) %s',
                       concat_ws(', ', string_agg(format(CASE WHEN parser IS NULL THEN '%1$I'
                                                              ELSE '%2$s(%1$I) %3$s AS %1$I' END,
                                                         name, parser, collated), ', '),

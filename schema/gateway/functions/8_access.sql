@@ -7,7 +7,7 @@ DECLARE
     routines CONSTANT name[] := '{
         discard_plans, expected_settings, expected_tokens, may_read, misfit, owns, pinned_ring,
         refuse, refuse_changed, refuse_stale, require_one_ring, session_settings, set_password,
-        slot, slots, source, token}';
+        slot, slots, source, styles_can_travel, token}';
 BEGIN
     EXECUTE string_agg(concat(format('REVOKE ALL ON %s FROM %s CASCADE;', object,
                                      shardring.grantees(acl, owner)),

@@ -77,7 +77,9 @@ BEGIN
         UNION ALL
         SELECT (setrole, entry)::text FROM pg_db_role_setting, unnest(setconfig) AS entry
          WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
-           AND entry ~* '^(timezone|datestyle|intervalstyle|lc_|search_path|default_text_search)'
+           AND entry ~* ('^(timezone|datestyle|intervalstyle|lc_|search_path|default_text_search'
+                         '|(?!shardring[.])[^=]*[.])')
+        UNION ALL SELECT shardring.owners_under_policies()
     ) AS facts(fact);
 END $$;
 CALL shardring.permit('shardring.code_fingerprint()', 'PUBLIC');
