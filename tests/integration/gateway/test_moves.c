@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "router/base/clock.h"
 #include "router/base/error.h"
 #include "tests/support/stages/gateway_stage.h"
 
@@ -54,7 +55,7 @@ struct reader {
     pthread_t thread;
 
     atomic_int right, refused, wrong;
-    int run, longest_run; /* of refusals */
+    int64_t refused_since, longest_run; /* from a refusal to the next answer, in milliseconds */
     char first_wrong[512];
 };
 
@@ -111,11 +112,14 @@ static void judge(struct reader *reader, const PGresult *answer, int writes_befo
 
     if (sqlstate && strcmp(sqlstate, "40001") == 0) {
         reader->refused++;
-        if (++reader->run > reader->longest_run)
-            reader->longest_run = reader->run;
+        if (!reader->refused_since)
+            reader->refused_since = clock_now();
         return;
     }
-    reader->run = 0;
+    if (reader->refused_since && clock_now() - reader->refused_since > reader->longest_run)
+        reader->longest_run = clock_now() - reader->refused_since;
+    reader->refused_since = 0;
+
     if (PQntuples(answer) == 1 && *PQgetvalue(answer, 0, 0) == 't' &&
         strtol(PQgetvalue(answer, 0, 1), NULL, 10) >= writes_before)
         reader->right++;
@@ -190,12 +194,12 @@ static void await_answers(struct traffic *traffic)
 static void print_counts(const struct traffic *traffic, int changes)
 {
     print_message("%d changes, %d writes\n%-12s %6s %6s %6s %s\n", changes, traffic->writes,
-                  "reader", "right", "40001", "wrong", "most errors in a row");
+                  "reader", "right", "40001", "wrong", "longest run of errors");
     for (size_t i = 0; i < LENGTH(kinds); i++) {
         const struct reader *reader = &traffic->readers[i];
 
-        print_message("%-12s %6d %6d %6d %d\n", kinds[i].name, reader->right, reader->refused,
-                      reader->wrong, reader->longest_run);
+        print_message("%-12s %6d %6d %6d %jd ms\n", kinds[i].name, reader->right, reader->refused,
+                      reader->wrong, (intmax_t)reader->longest_run);
     }
 }
 

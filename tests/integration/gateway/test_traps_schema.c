@@ -76,6 +76,8 @@ static void only_a_change_that_matters_makes_it_out_of_date(void **state)
         "GRANT SELECT ON notes, counted, kept TO PUBLIC",
         "ANALYZE",
         "RESET ROLE",
+        "ALTER ROLE CURRENT_USER SET shardring.per_shard = on",
+        "ALTER ROLE CURRENT_USER RESET shardring.per_shard",
         "VACUUM (FULL, FREEZE) notes, pg_proc, pg_rewrite, pg_enum",
         "SET ROLE " OPERATOR_USER,
         "REFRESH MATERIALIZED VIEW kept",
