@@ -65,6 +65,7 @@ static const char code[] =
     "CREATE VIEW invoker WITH (security_invoker) AS TABLE by_user;"
     "CREATE VIEW over_definer WITH (security_invoker) AS TABLE definer;"
     "CREATE VIEW over_invoker AS TABLE invoker; CREATE VIEW all_plans AS TABLE plans;"
+    "CREATE VIEW regional AS SELECT * FROM notes WHERE tenant = region();"
     "CREATE MATERIALIZED VIEW stored AS TABLE by_user;"
     COUNTS("count_notes", "SECURITY DEFINER", "notes")
     COUNTS("count_hidden", "SECURITY DEFINER", "notes")
@@ -99,6 +100,7 @@ static const struct read grants[] = {
     {"ann", "TABLE closed.notes", DENIED, NULL},
     {"ann", "TABLE shardring_tables.listed_1", DENIED, NULL},
     {"ann", "TABLE all_notes", SAME, NULL},
+    {"ann", "TABLE regional", SAME, NULL},
     {"ann", "TABLE hidden", DENIED, NULL},
     {"ann", "SELECT count_notes()", SAME, NULL},
     {"ann", "SELECT count_hidden()", DENIED, NULL},
@@ -316,6 +318,10 @@ static void check_later_policies(struct stage *stage)
     expect(stage, "auditor", "TABLE forced", REFUSED);
     expect(stage, "auditor", "SELECT count_forced()", REFUSED);
 
+    run_sql(as_superuser(stage->plain), "ALTER ROLE guest BYPASSRLS");
+    expect(stage, "auditor", "TABLE notes", STALE);
+    run_sql(as_superuser(stage->plain), "ALTER ROLE guest NOBYPASSRLS");
+
     run_sql(as_superuser(stage->plain), "ALTER ROLE auditor NOBYPASSRLS");
     expect(stage, "auditor", "TABLE definer", REFUSED);
     expect(stage, "auditor", "SELECT as_definer()", REFUSED);
@@ -327,6 +333,11 @@ static void check_settings_of_shards(struct stage *stage)
     run_sql(as_superuser(stage->gateway), "ALTER ROLE ann IN DATABASE %s RESET app.tenant",
             stage->gateway->name);
     check(stage, (struct read){"ann", "TABLE by_tenant", SAME, ""});
+
+    /* The gateway runs this view itself, and so needs the value. */
+    run_everywhere(stage, "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET app.region = 2',"
+                          "                           current_database()); END $$");
+    check(stage, (struct read){"ann", "TABLE regional", STALE, ""});
 }
 
 static void readers_get_their_own_rows_or_an_error(void **state)

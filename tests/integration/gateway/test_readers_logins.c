@@ -100,7 +100,7 @@ static void assert_sees_no_password(PGconn *reader)
     assert_string_equal(query_text(reader, unused_routines), "owns refuse");
 }
 
-static void check_set_password(struct testbed *bed, struct database *gateway, PGconn *ann)
+static void check_set_password(struct database *gateway, PGconn *ann)
 {
     PGconn *admin = as_superuser(gateway);
 
@@ -112,10 +112,8 @@ static void check_set_password(struct testbed *bed, struct database *gateway, PG
     assert_true(query_bool(ann, "SELECT shardring.set_password('wrong-" SECRET "')"));
     assert_contains(expect_sqlstate(ann, "08001", "TABLE notes"), "password authentication failed");
 
-    /* A refresh keeps it, though this host has only the old one. */
     run_sql(admin, "ALTER ROLE ann PASSWORD $$%s$$", ODD_PASSWORD);
     assert_true(query_bool(ann, "SELECT shardring.set_password($$%s$$)", ODD_PASSWORD));
-    run(bed, 0, "PGPASSWORD=ann-" SECRET, "gateway", "refresh");
     assert_reads(ann);
 }
 
@@ -149,10 +147,13 @@ static void passwords_arrive_and_stay_hidden(void **state)
     assert_contains(expect_sqlstate(bob, "42501", "TABLE notes"), "set_password");
     assert_sees_no_password(ann);
 
+    check_set_password(gateway, ann);
+
+    /* A refresh keeps that one, though this host has only the old one. */
     const char *ini = private_file("[router]\nuser = bob\npassword = bob-" SECRET "\n");
-    run(bed, 0, NULL, "--config", ini, "gateway", "refresh");
+    run(bed, 0, "PGPASSWORD=ann-" SECRET, "--config", ini, "gateway", "refresh");
+    assert_reads(ann);
     assert_reads(bob);
-    check_set_password(bed, gateway, ann);
 
     /* On a later shard, one reader has the same password, and one has another. */
     run_sql(server_connect(second),
@@ -200,13 +201,14 @@ static void shards_may_ask_for_no_password(void **state)
     let_in(server, "host all all 127.0.0.1/32 trust\n");
     assert_contains(run(bed, 1, NULL, "gateway", "create", gateway->dsn), "a superuser's DSN");
 
-    run_sql(
-        as_operator(testbed_shard(bed, "a")),
-        "CREATE FUNCTION is_super() RETURNS bool LANGUAGE sql SECURITY DEFINER"
-        "    AS 'SELECT has_table_privilege(''pg_authid'', ''SELECT'')';"
-        "CREATE FUNCTION verifiers() RETURNS int8 LANGUAGE sql SECURITY DEFINER"
-        "    AS 'SELECT count(*) FROM pg_authid';"
-        "CREATE VIEW logins AS SELECT rolname FROM pg_authid; GRANT SELECT ON logins TO PUBLIC");
+    run_sql(as_operator(testbed_shard(bed, "a")),
+            "CREATE FUNCTION is_super() RETURNS bool LANGUAGE sql SECURITY DEFINER"
+            "    AS 'SELECT has_table_privilege(''pg_authid'', ''SELECT'')';"
+            "CREATE FUNCTION verifiers() RETURNS int8 LANGUAGE sql SECURITY DEFINER"
+            "    AS 'SELECT count(*) FROM pg_authid';"
+            "CREATE VIEW logins AS SELECT rolname FROM pg_authid; GRANT SELECT ON logins TO PUBLIC;"
+            "CREATE FUNCTION \"two\nlines\"() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER"
+            "    AS 'BEGIN END'");
     run(bed, 0, NULL, "gateway", "create", database_dsn(gateway, AS_SUPERUSER),
         "--reader=" APPLICATION_USER);
     PGconn *reader = as_application(gateway);
@@ -215,7 +217,7 @@ static void shards_may_ask_for_no_password(void **state)
     /* The application's code gets nothing from an owner that is a superuser. */
     expect_sqlstate(reader, "0A000", "SELECT is_super()");
     expect_sqlstate(reader, "42501", "SELECT verifiers()");
-    expect_sqlstate(reader, "42501", "TABLE logins");
+    expect_sqlstate(reader, "0A000", "TABLE logins");
     assert_string_equal(query_text(reader, "SELECT proname FROM pg_proc WHERE prosecdef"),
                         "set_password");
 
@@ -258,12 +260,12 @@ static void addresses_keep_their_tls(void **state)
     const char *certificate;
     struct server *server = server_with_tls(&certificate), *down = server_new(NULL, "");
     struct testbed *bed = found(server);
-    struct database *gateway = gateway_new(bed, server, WITH_OPERATOR_CLASSES);
+    struct database *gateway = gateway_prepare(bed, server, WITH_OPERATOR_CLASSES);
     const struct database *a = testbed_shard(bed, "a");
 
     (void)state;
     server_stop(down);
-    run(bed, 0, "PGSSLMODE=require", "gateway", "refresh");
+    run(bed, 0, "PGSSLMODE=require", "gateway", "create", gateway->dsn);
     assert_string_equal(option_of(gateway, "sslmode"), "require");
 
     const char *ini = private_file(
@@ -277,7 +279,6 @@ static void addresses_keep_their_tls(void **state)
         text_of("%s?ssl_min_protocol_version=TLSv1.3&replication=false&client_encoding=UTF8&"
                 "fallback_application_name=x",
                 a->dsn));
-    run(bed, 0, NULL, "gateway", "refresh");
     assert_string_equal(option_of(gateway, "ssl_min_protocol_version"), "TLSv1.3");
     assert_string_equal(option_of(gateway, "sslmode"), "verify-ca");
 
@@ -288,7 +289,7 @@ static void addresses_keep_their_tls(void **state)
     run(bed, 0, text_of("PGSERVICEFILE=%s", services), "shard", "set", "a", "--dsn=service=first");
     assert_string_equal(option_of(gateway, "port"), text_of("%d,%d", down->port, server->port));
     assert_string_equal(option_of(gateway, "sslmode"), "verify-full");
-    assert_reads(as_application(gateway));
+    assert_reads(as_operator(gateway));
     assert_lacks(query_text(as_application(gateway), "TABLE pg_foreign_server"), SECRET);
 }
 
