@@ -2,7 +2,7 @@
  * Changing the gateway while others use it.
  *
  * This is no pause in the sense of migrations/shard/pause.h. A gateway that is out of date gives
- * only errors, so its readers may wait for as long as the change takes. Each try therefore stays in
+ * errors, so its readers may wait for as long as the change takes. Each try therefore stays in
  * a lock's queue, where no new reader gets ahead, while a second session looks at who is in front.
  */
 #include "migrations/gateway/internal.h"
@@ -44,7 +44,9 @@ static bool fail_busy(const struct busy *busy, shardring_error **error)
     fail(error, SHARDRING_TIMEOUT, "the gateway is busy");
     if (*busy->who)
         error_detail(error, "In the way: %s.", busy->who);
-    return *busy->refusal && error_hint(error, "%s", busy->refusal);
+    return error_hint(error, "%s",
+                      *busy->refusal ? busy->refusal
+                                     : "Try again once the open transactions there have ended.");
 }
 
 /* Runs one of the queries in schema/shard that need a table of the gateway's readers. */

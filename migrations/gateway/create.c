@@ -47,8 +47,10 @@ static bool check_place(const struct creation *creation, const PGresult *databas
     const bool is_moved = creation->former && strcmp(creation->former, gateway->address) != 0;
 
     if (PQgetisnull(database, 0, DATABASE_MAKER)) {
+        if (!check_empty(database, error))
+            return false;
         if (!is_moved)
-            return check_empty(database, error);
+            return true;
         fail(error, SHARDRING_MISUSE, "the cluster has a gateway already");
         error_detail(error, "It is at %s.", creation->former);
         return error_hint(error, "Run `shardctl gateway drop` first. That one need not answer.");

@@ -16,7 +16,11 @@ void gateway_close(struct gateway *gateway)
 bool gateway_reword(shardring_error **error)
 {
     static const char name[] = "shard \"" GATEWAY_NAME "\"";
-    const char *message = error ? shardring_error_message(*error) : "";
+
+    if (!error)
+        return false;
+
+    const char *message = shardring_error_message(*error);
     const char *at = strstr(message, name);
     shardring_error *reworded = NULL;
 

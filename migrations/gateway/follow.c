@@ -69,6 +69,13 @@ static bool find_quietly(struct gateway *gateway)
     return found;
 }
 
+bool gateway_exists(struct cluster *cluster)
+{
+    SCOPED(gateway_close) struct gateway gateway = {.cluster = cluster};
+
+    return find_quietly(&gateway) && gateway.address;
+}
+
 void gateway_follow(struct cluster *cluster)
 {
     SCOPED(gateway_close) struct gateway gateway = {.cluster = cluster};
@@ -88,19 +95,4 @@ void gateway_follow(struct cluster *cluster)
     if (refresh.schema_failed)
         (void)!busy_run(&gateway, NULL, update, &refresh, NULL);
     notice_failure(cluster, failure);
-}
-
-void gateway_follow_failure(struct cluster *failed)
-{
-    SCOPED(gateway_close) struct gateway gateway = {.cluster = failed};
-
-    if (!find_quietly(&gateway) || !gateway.address)
-        return;
-
-    /* Its map may be one that was only proposed, and its sessions may be in any state. */
-    struct cluster *cluster =
-        cluster_open(failed->catalog->path, failed->config, ACCESS_READ, failed->observer, NULL);
-    if (cluster && cluster_sync(cluster, NULL))
-        gateway_follow(cluster);
-    cluster_close(cluster);
 }

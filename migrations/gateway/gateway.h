@@ -58,5 +58,5 @@ MUST_CHECK bool gateway_drop(struct gateway *gateway, struct gateway_request *re
  * of date gives errors, and no wrong answer.
  */
 void gateway_follow(struct cluster *cluster);
-/* The same after a command that has failed, and may have changed something before that. */
-void gateway_follow_failure(struct cluster *failed);
+/* Whether a shard that is connected knows of a gateway. */
+bool gateway_exists(struct cluster *cluster);

@@ -57,6 +57,20 @@ static bool is_followed(const struct invocation *invocation)
            invocation->cluster->access == ACCESS_OPERATE;
 }
 
+/*
+ * A command that has failed may have changed something first. But its map may be one that was only
+ * proposed, and its sessions may still hold locks. Returns false if there is no gateway to update.
+ */
+static bool reopen_for_gateway(struct invocation *invocation)
+{
+    if (!gateway_exists(invocation->cluster))
+        return false;
+    cluster_close(invocation->cluster);
+    invocation->cluster = cluster_open(invocation->catalog, invocation->config, ACCESS_READ,
+                                       invocation->observer, NULL);
+    return invocation->cluster && cluster_sync(invocation->cluster, NULL);
+}
+
 static int run(struct invocation *invocation, int count, char **words)
 {
     if (!parse_arguments(invocation, count, words))
@@ -73,10 +87,8 @@ static int run(struct invocation *invocation, int count, char **words)
     int status = load_settings(invocation);
     if (status == EXIT_DONE)
         status = invocation->command->run(invocation);
-    if (status == EXIT_DONE && is_followed(invocation))
+    if (is_followed(invocation) && (status == EXIT_DONE || reopen_for_gateway(invocation)))
         gateway_follow(invocation->cluster);
-    else if (is_followed(invocation))
-        gateway_follow_failure(invocation->cluster);
     return status;
 }
 

@@ -111,6 +111,7 @@ static void a_database_that_will_not_do_is_refused(void **state)
     assert_contains(shardctl_fails(bed, "gateway", "refresh")->err, "the cluster has no gateway");
     assert_contains(shardctl_fails(bed, "gateway", "drop")->err, "the cluster has no gateway");
 
+    process_expect(shardctl_start(bed, "gateway", "create", ""), 2);
     run_sql(as_operator(used), "CREATE TABLE mine ()");
     assert_refused(bed, used, "It has public.mine.");
     assert_contains(refusal(bed, a, database_dsn(a, AS_SUPERUSER)), "a shard's database cannot");
@@ -144,6 +145,7 @@ static void a_database_that_will_not_do_is_refused(void **state)
     assert_string_equal(testbed_state(bed), before);
 
     assert_refused(other, ready, "has a gateway already");
+    assert_refused(other, used, "is not empty");
     assert_answers(theirs);
     assert_contains(
         refusal(bed, ready, pooler_dsn(pooler_new(ready->server, NULL), ready, AS_OPERATOR)),

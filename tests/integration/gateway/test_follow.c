@@ -106,6 +106,7 @@ static void it_follows_a_new_address_and_a_loss(void **state)
     const int64_t on_a =
         query_integer(as_operator(testbed_shard(bed, "a")), "SELECT count(*) FROM notes");
 
+    PGconn *reader = open_transaction(gateway, AS_OPERATOR, "TABLE notes");
     server_stop(testbed_shard(bed, "b")->server);
 
     struct link *link = testbed_behind_link(bed, "a", 0);
@@ -116,7 +117,10 @@ static void it_follows_a_new_address_and_a_loss(void **state)
     assert_true(link_round_trips(link) > round_trips);
     assert_contains(shardctl_fails(bed, "gateway", "refresh")->err, "when that one is back");
 
-    followed(bed, "remove", "b", "--lost", "--yes");
+    /* The open transaction has been in the way of nothing so far, but is in that of a detach. */
+    assert_true(is_alive(gateway, reader));
+    assert_lacks(shardctl_ok(bed, "remove", "b", "--lost", "--yes")->err, BEHIND);
+    assert_false(is_alive(gateway, reader));
     assert_int_equal(query_integer(as_application(gateway), "SELECT count(*) FROM notes"), on_a);
 }
 
@@ -265,7 +269,7 @@ static void sessions_in_the_way_are_ended_or_named(void **state)
 }
 
 /* Two readers always have a transaction open, on both tables in opposite orders. */
-static void a_stream_of_short_queries_does_not_keep_a_new_schema_out(void **state)
+static void short_queries_and_deadlocks_do_not_keep_a_new_schema_out(void **state)
 {
     static const char *const queries[] = {
         "SELECT FROM notes WHERE false; SELECT pg_sleep(0.05); SELECT FROM kinds WHERE false",
@@ -292,6 +296,17 @@ static void a_stream_of_short_queries_does_not_keep_a_new_schema_out(void **stat
     }
     assert_lacks(process_expect(ddl, 0)->err, BEHIND);
     assert_int_equal(query_integer(as_application(gateway), "SELECT sum(n) FROM notes"), 200);
+
+    /* The server ends whichever side of a deadlock has waited for longer, which is shardctl. */
+    PGconn *reader = open_transaction(gateway, AS_APPLICATION, "TABLE kinds");
+    ddl = shardctl_start(bed, "ddl", "ALTER TABLE kinds ADD m int DEFAULT 3");
+    await_true(as_superuser(gateway),
+               "SELECT bool_or(%d = ANY (pg_blocking_pids(pid))) FROM pg_stat_activity",
+               PQbackendPID(reader));
+    PQclear(PQexec(reader, "TABLE notes"));
+    run_sql(reader, "ROLLBACK");
+    assert_lacks(process_expect(ddl, 0)->err, BEHIND);
+    assert_int_equal(query_integer(reader, "SELECT m FROM kinds"), 3);
 }
 
 int main(void)
@@ -302,7 +317,7 @@ int main(void)
         TEST(it_follows_the_schema),
         TEST(a_gateway_that_is_down_or_frozen_stops_nothing),
         TEST(sessions_in_the_way_are_ended_or_named),
-        TEST(a_stream_of_short_queries_does_not_keep_a_new_schema_out),
+        TEST(short_queries_and_deadlocks_do_not_keep_a_new_schema_out),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -45,6 +45,10 @@ static struct cluster *open_to_operate(struct invocation *invocation)
 
 int run_gateway_create(struct invocation *invocation)
 {
+    /* libpq would take a shell variable that is not set for the user's default database. */
+    if (!*invocation->arguments[0])
+        return wrong_usage(invocation, "the DSN is empty; is its shell variable set?");
+
     SCOPED(gateway_close) struct gateway gateway = {.cluster = open_to_operate(invocation)};
     struct gateway_request request = request_of(invocation);
     const bool done = gateway.cluster && gateway_create(&gateway, invocation->arguments[0],
