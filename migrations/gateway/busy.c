@@ -29,7 +29,8 @@ struct busy {
 
     struct session *observer; /* NULL until a statement is slow, or if it is refused */
     bool observer_tried;
-    int64_t looked, waited;
+    int64_t looked;
+    int64_t waited; /* for others, and not for its own work */
     bool named;
     char who[400], refusal[200]; /* as schema/shard/holders.sql has last given them */
 };
@@ -148,7 +149,6 @@ static bool keep_trying(struct busy *busy, gateway_work *work, void *context,
     struct gateway *gateway = busy->gateway;
 
     for (;;) {
-        const int64_t began = clock_now(), waited = busy->waited;
         shardring_error *failure = NULL;
 
         if (try_once(busy, work, context, &failure))
@@ -160,7 +160,7 @@ static bool keep_trying(struct busy *busy, gateway_work *work, void *context,
             return error_pass(error, failure);
         error_clear(&failure);
 
-        busy->waited = waited + clock_now() - began + REST_MS;
+        busy->waited += REST_MS + (busy->observer ? 0 : LOCK_WAIT_MS);
         if (is_late(busy))
             return fail_busy(busy, error);
         if (!session_run(gateway->session, "SELECT pg_advisory_unlock_all()", NULL, error) ||

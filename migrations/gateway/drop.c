@@ -60,7 +60,7 @@ static bool drop_exports(struct cluster *cluster, shardring_error **error)
         for (int row = 0; row < PQntuples(rest); row++) {
             const char *name = PQgetvalue(rest, row, 0);
 
-            if (!wait_and_run_ddl(walk.session, format(&arena, "DROP FUNCTION %s() CASCADE", name),
+            if (!wait_and_run_ddl(walk.session, format(&arena, "DROP FUNCTION %s CASCADE", name),
                                   name, cluster_blocker_sink(cluster), error))
                 return false;
         }

@@ -92,6 +92,12 @@ static const char *dump_schema(struct refresh *refresh, const char **equality_pa
     return NULL;
 }
 
+/* Only on request, so that no command on a host that asks for less does it in passing. */
+static const char *may_lower_tls(const struct refresh *refresh)
+{
+    return refresh->request ? "true" : "false";
+}
+
 static bool fit_schema(struct refresh *refresh, const char *addresses, shardring_error **error)
 {
     enum { CODE, SURVEY };
@@ -103,8 +109,11 @@ static bool fit_schema(struct refresh *refresh, const char *addresses, shardring
     const PGresult *now = session_rows(
         source, arena, "SELECT shardring.code_fingerprint(), shardring.gateway_survey()", NULL,
         error);
-    if (!now || !session_run(session, "CALL shardring.fit_source($1, $2::jsonb -> $1::text, $3)",
-                             PARAMS(source->shard, addresses, PQgetvalue(now, 0, CODE)), error))
+    if (!now ||
+        !session_run(
+            session, "CALL shardring.fit_source($1, $2::jsonb -> $1::text, $3, $4)",
+            PARAMS(source->shard, addresses, PQgetvalue(now, 0, CODE), may_lower_tls(refresh)),
+            error))
         return false;
 
     /* To follow a change of the shards alone takes no dump. */
@@ -164,7 +173,8 @@ bool refresh_build(struct refresh *refresh, shardring_error **error)
     /* A new schema has no partitions, so it comes before the shards. */
     refresh->schema_failed = !refresh->keeps_schema && !fit_schema(refresh, addresses, error);
     if (refresh->schema_failed ||
-        !session_run(gateway->session, "CALL shardring.fit_shards($1)", PARAMS(addresses), error))
+        !session_run(gateway->session, "CALL shardring.fit_shards($1, $2)",
+                     PARAMS(addresses, may_lower_tls(refresh)), error))
         return false;
 
     /* The schema may have brought a collation. Without the commit, what uses it gives errors. */

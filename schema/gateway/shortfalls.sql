@@ -18,3 +18,8 @@ SELECT format('the gateway lacks the password of reader "%s"', reader),
        'Put it in ~/.pgpass here, and run `shardctl gateway refresh`. Or connect to the gateway '
        'as that role, and run: SELECT shardring.set_password(''...'');'
   FROM shardring.readers() WHERE NOT has_password
+UNION ALL
+SELECT 'other roles can read the passwords in the gateway',
+       format('pg_read_all_data shows every user mapping to: %s.', roles),
+       'Revoke that role, or their CONNECT on the gateway''s database. Then change the passwords.'
+  FROM shardring.password_readers() AS roles WHERE roles IS NOT NULL

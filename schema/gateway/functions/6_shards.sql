@@ -11,14 +11,17 @@ BEGIN ATOMIC
       FROM pg_foreign_server WHERE srvname ~ '^shardring(_|$)';
 END;
 
--- Options on TLS stay unless they are given, since another host may have asked for more.
-CREATE OR REPLACE PROCEDURE shardring.fit_server(server name, address jsonb)
+-- Another host may have asked for more protection. So options on TLS stay unless they are given,
+-- and get a lower level only with `may_lower`.
+CREATE OR REPLACE PROCEDURE shardring.fit_server(server name, address jsonb, may_lower bool)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 DECLARE
     wanted CONSTANT jsonb := address || jsonb_build_object(
         'updatable', 'false', 'truncatable', 'false', 'use_remote_estimate', 'true',
         'fetch_size', '2000', 'fdw_tuple_cost', '0.2',
         'async_capable', (server <> 'shardring')::text);
+    levels CONSTANT text[] := '{disable, allow, prefer, require, verify-ca, verify-full,
+                                TLSv1, TLSv1.1, TLSv1.2, TLSv1.3}';
     changes text;
 BEGIN
     EXECUTE format('CREATE SERVER IF NOT EXISTS %I FOREIGN DATA WRAPPER postgres_fdw', server);
@@ -30,7 +33,9 @@ BEGIN
       FULL JOIN pg_options_to_table((SELECT srvoptions FROM pg_foreign_server
                                       WHERE srvname = server)) AS present(key, old) USING (key)
      WHERE value IS DISTINCT FROM old
-       AND (value IS NOT NULL OR key !~ '^(ssl|gss|require|channel_binding)');
+       AND (value IS NOT NULL OR key !~ '^(ssl|gss|require|channel_binding)')
+       AND (may_lower OR key !~ '^(sslmode|gssencmode|channel_binding|ssl_min_protocol_version)$'
+            OR (array_position(levels, value) < array_position(levels, old)) IS NOT TRUE);
     IF changes IS NOT NULL THEN
         EXECUTE format('ALTER SERVER %I OPTIONS (%s)', server, changes);
     END IF;
@@ -64,10 +69,11 @@ BEGIN
 END $$;
 
 -- Makes the server "shardring". It must be there before the schema is made.
-CREATE OR REPLACE PROCEDURE shardring.fit_source(shard text, address jsonb, code text)
+CREATE OR REPLACE PROCEDURE shardring.fit_source(shard text, address jsonb, code text,
+                                                 may_lower bool)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 BEGIN
-    CALL shardring.fit_server('shardring', address);
+    CALL shardring.fit_server('shardring', address, may_lower);
     CALL shardring.define('source', jsonb_build_object('shard', shard, 'code', code));
     CREATE FOREIGN TABLE IF NOT EXISTS shardring.gateway_ring (ring jsonb)
         SERVER shardring OPTIONS (use_remote_estimate 'false');
@@ -78,17 +84,19 @@ BEGIN
 END $$;
 
 -- `addresses` has the options of each shard's server, by its name. A shard that has left stays.
-CREATE OR REPLACE PROCEDURE shardring.fit_shards(addresses jsonb)
+CREATE OR REPLACE PROCEDURE shardring.fit_shards(addresses jsonb, may_lower bool)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    slots jsonb := shardring.slots();
-    shard text;
-    slot  int;
+    relations CONSTANT jsonb := (SELECT b.relations FROM shardring.built b);
+    shards    CONSTANT int := (SELECT count(*) FROM jsonb_object_keys(addresses));
+    slots     jsonb := shardring.slots();
+    shard     text;
+    slot      int;
 BEGIN
     FOR shard IN SELECT jsonb_object_keys(addresses) LOOP
-        CALL shardring.fit_server(('shardring_' || shard)::name, addresses -> shard);
+        CALL shardring.fit_server(('shardring_' || shard)::name, addresses -> shard, may_lower);
         IF shard = shardring.source() ->> 'shard' THEN
-            CALL shardring.fit_server('shardring', addresses -> shard);
+            CALL shardring.fit_server('shardring', addresses -> shard, may_lower);
         END IF;
         slots := jsonb_build_object(shard, (
                      SELECT min(free) FROM generate_series(0, 4095) AS free
@@ -99,6 +107,8 @@ BEGIN
     END LOOP;
     CALL shardring.define('slots', slots);
     CALL shardring.fit_mappings();
+EXCEPTION WHEN out_of_memory THEN
+    CALL shardring.refuse_locks(relations, shards);
 END $$;
 
 -- Drops the shards that are not in the JSON array. It waits for the open transactions.

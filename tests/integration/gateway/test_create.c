@@ -66,6 +66,12 @@ static void assert_answers(struct database *gateway)
     test_release(session);
 }
 
+static void await_no_shardctl(struct database *database)
+{
+    await_true(as_superuser(database),
+               "SELECT count(*) = 0 FROM pg_stat_activity WHERE application_name ^@ 'shardctl'");
+}
+
 static void the_superusers_script_can_be_run_in_parts_and_again(void **state)
 {
     struct testbed *bed = notes_on_a();
@@ -164,6 +170,7 @@ static void a_gateway_must_reach_the_shards(void **state)
     (void)state;
     shardctl_ok(bed, "shard", "set", "a", "--dsn", testbed_dsn(bed, "a"));
     file_write(ini, text_of("[shard a]\ndsn = %s\n", direct));
+    await_no_shardctl(a);
     link_freeze(link);
     assert_contains(said(shardctl_fails(bed, "--config", ini, "gateway", "create", gateway->dsn)),
                     "must reach each shard at its address");
@@ -273,8 +280,7 @@ static void kill_at(struct testbed *bed, const char *const *command, struct data
                PQbackendPID(holder));
     process_signal(process, SIGKILL);
     process_wait(process);
-    await_true(as_superuser(database),
-               "SELECT count(*) = 0 FROM pg_stat_activity WHERE application_name ^@ 'shardctl'");
+    await_no_shardctl(database);
     test_release(holder);
 }
 

@@ -109,13 +109,21 @@ static void it_follows_a_new_address_and_a_loss(void **state)
     PGconn *reader = open_transaction(gateway, AS_OPERATOR, "TABLE notes");
     server_stop(testbed_shard(bed, "b")->server);
 
+    /* Another host has asked for more TLS than this one does. */
+    const char *sslmode =
+        "SELECT option_value FROM pg_foreign_server, pg_options_to_table(srvoptions)"
+        " WHERE (srvname, option_name) = ('shardring_a', 'sslmode')";
+    run_sql(as_operator(gateway), "ALTER SERVER shardring_a OPTIONS (ADD sslmode 'prefer')");
+
     struct link *link = testbed_behind_link(bed, "a", 0);
-    followed(bed, "shard", "set", "a", "--dsn", testbed_dsn(bed, "a"));
+    followed(bed, "shard", "set", "a", "--dsn", text_of("%s?sslmode=allow", testbed_dsn(bed, "a")));
+    assert_string_equal(query_text(as_operator(gateway), "%s", sslmode), "prefer");
 
     const int64_t round_trips = link_round_trips(link);
     assert_int_equal(query_integer(as_application(gateway), "TABLE kinds"), 1);
     assert_true(link_round_trips(link) > round_trips);
     assert_contains(shardctl_fails(bed, "gateway", "refresh")->err, "when that one is back");
+    assert_string_equal(query_text(as_operator(gateway), "%s", sslmode), "allow");
 
     /* The open transaction has been in the way of nothing so far, but is in that of a detach. */
     assert_true(is_alive(gateway, reader));
@@ -268,31 +276,37 @@ static void sessions_in_the_way_are_ended_or_named(void **state)
     assert_answers(gateway);
 }
 
-/* Two readers always have a transaction open, on both tables in opposite orders. */
+/* Sends the query again as soon as it has ended, however that was. */
+static void keep_busy(PGconn *session, const char *query)
+{
+    while (PQconsumeInput(session) && PQtransactionStatus(session) == PQTRANS_ACTIVE &&
+           !PQisBusy(session))
+        PQclear(PQgetResult(session));
+    if (PQstatus(session) == CONNECTION_BAD)
+        PQreset(session);
+    if (PQtransactionStatus(session) == PQTRANS_IDLE)
+        PQsendQuery(session, query);
+}
+
 static void short_queries_and_deadlocks_do_not_keep_a_new_schema_out(void **state)
 {
-    static const char *const queries[] = {
-        "SELECT FROM notes WHERE false; SELECT pg_sleep(0.05); SELECT FROM kinds WHERE false",
-        "SELECT FROM kinds WHERE false; SELECT pg_sleep(0.07); SELECT FROM notes WHERE false"};
     struct testbed *bed = testbed_new();
-    PGconn *readers[2];
 
     (void)state;
     found(bed);
 
     struct database *gateway = gateway_new(bed, NULL, WITHOUT_OPERATOR_CLASSES);
-    for (size_t i = 0; i < 2; i++)
-        readers[i] = database_connect(gateway, AS_APPLICATION);
-
+    PGconn *owner = database_connect(gateway, AS_OPERATOR);
+    PGconn *one = database_connect(gateway, AS_APPLICATION);
+    PGconn *other = database_connect(gateway, AS_APPLICATION);
     struct process *ddl = shardctl_start(bed, "ddl", "ALTER TABLE notes ADD n int DEFAULT 2");
+
+    /* The other role's overlap for good. The owner's take their locks in the order that deadlocks.
+     */
     for (int64_t deadline = test_deadline(); process_running(ddl); test_wait(deadline, "ddl")) {
-        for (size_t i = 0; i < 2; i++) {
-            assert_true(PQconsumeInput(readers[i]));
-            while (PQtransactionStatus(readers[i]) == PQTRANS_ACTIVE && !PQisBusy(readers[i]))
-                PQclear(PQgetResult(readers[i]));
-            if (PQtransactionStatus(readers[i]) == PQTRANS_IDLE)
-                assert_true(PQsendQuery(readers[i], queries[i]));
-        }
+        keep_busy(one, "SELECT FROM kinds; SELECT pg_sleep(0.11)");
+        keep_busy(other, "SELECT FROM kinds; SELECT pg_sleep(0.17)");
+        keep_busy(owner, "SELECT FROM kinds; SELECT pg_sleep(0.3); SELECT FROM notes");
     }
     assert_lacks(process_expect(ddl, 0)->err, BEHIND);
     assert_int_equal(query_integer(as_application(gateway), "SELECT sum(n) FROM notes"), 200);
