@@ -1,6 +1,7 @@
 /* Making the gateway match the cluster: its schema, its shards, and their exports. */
 #include "migrations/gateway/internal.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "migrations/base/map_json.h"
@@ -189,23 +190,24 @@ bool refresh_build(struct refresh *refresh, shardring_error **error)
     return !refresh->request || report(refresh, error);
 }
 
-static const char *names_of_shards(struct gateway *gateway, bool only_connected)
+static bool probe(struct gateway *gateway, shardring_error **error)
 {
-    const struct map *map = gateway->cluster->map;
-    json_t *names = json_array();
+    struct shard_walk walk = each_shard(gateway->cluster, SHARDS_CONNECTED_MEMBERS);
 
-    for (size_t i = 0; i < map->shard_count; i++)
-        if (!only_connected || cluster_member(gateway->cluster, map->shards[i].name))
-            json_array_append_new(names, json_string(map->shards[i].name));
-    return json_text(&gateway->arena, names);
+    if (!session_runf(gateway->session, error, "SET LOCAL statement_timeout = %" PRId64,
+                      2 * gateway->cluster->config->connect_timeout))
+        return false;
+    while (each_shard_next(&walk, error))
+        if (!session_run(gateway->session, "CALL shardring.probe_shard($1)",
+                         PARAMS(walk.session->shard), error))
+            return false;
+    return session_run(gateway->session,
+                       "CALL shardring.probe_hash(); SET LOCAL statement_timeout = 0", NULL, error);
 }
 
 bool refresh_probe(struct refresh *refresh, shardring_error **error)
 {
-    struct gateway *gateway = refresh->gateway;
-
-    if (session_run(gateway->session, "CALL shardring.probe($1)",
-                    PARAMS(names_of_shards(gateway, true)), error))
+    if (probe(refresh->gateway, error))
         return true;
     if (error_has_sqlstate(*error, "08001"))
         error_hint(error, "The gateway's server must reach each shard at its address in `shardctl "
@@ -233,6 +235,16 @@ static bool fit_settings(struct refresh *refresh, shardring_error **error)
                        PARAMS(PQgetvalue(before, 0, 0)), error);
 }
 
+static const char *names_of_shards(struct gateway *gateway)
+{
+    const struct map *map = gateway->cluster->map;
+    json_t *names = json_array();
+
+    for (size_t i = 0; i < map->shard_count; i++)
+        json_array_append_new(names, json_string(map->shards[i].name));
+    return json_text(&gateway->arena, names);
+}
+
 bool refresh_commit(struct refresh *refresh, shardring_error **error)
 {
     struct gateway *gateway = refresh->gateway;
@@ -254,6 +266,6 @@ bool refresh_commit(struct refresh *refresh, shardring_error **error)
     /* Detaching waits for readers, so it has a transaction of its own, which may fail alone. */
     return refresh->keeps_schema || (session_run(session, "BEGIN READ WRITE", NULL, error) &&
                                      session_run(session, "CALL shardring.detach_others($1)",
-                                                 PARAMS(names_of_shards(gateway, false)), error) &&
+                                                 PARAMS(names_of_shards(gateway)), error) &&
                                      session_run(session, "COMMIT", NULL, error));
 }

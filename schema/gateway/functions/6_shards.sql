@@ -125,26 +125,34 @@ BEGIN
     END LOOP;
 END $$;
 
--- Fails unless each server leads to its shard, and PostgreSQL finds a key's partition by the ring.
-CREATE OR REPLACE PROCEDURE shardring.probe(shards jsonb)
+-- Fails unless the shard's server leads to it. The caller sets a statement_timeout, since newer
+-- versions of postgres_fdw ignore connect_timeout.
+CREATE OR REPLACE PROCEDURE shardring.probe_shard(shard text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    shard  text;
     answer jsonb;
+BEGIN
+    EXECUTE format('CREATE FOREIGN TABLE shardring.probe (ring jsonb) SERVER %I '
+                   'OPTIONS (table_name ''gateway_ring'')', 'shardring_' || shard);
+    EXECUTE 'SELECT ring FROM shardring.probe' INTO answer;
+    DROP FOREIGN TABLE shardring.probe;
+    IF answer ->> 'shard' <> shard
+       OR (answer ->> 'cluster')::uuid <> (SELECT cluster FROM shardring.built) THEN
+        RAISE sqlclient_unable_to_establish_sqlconnection
+        USING MESSAGE = format('from here, the address of shard "%s" leads elsewhere', shard);
+    END IF;
+EXCEPTION WHEN query_canceled THEN
+    RAISE sqlclient_unable_to_establish_sqlconnection
+    USING MESSAGE = format('shard "%s" does not answer', shard);
+END $$;
+
+-- Fails unless PostgreSQL finds a key's partition by the ring.
+CREATE OR REPLACE PROCEDURE shardring.probe_hash()
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
     keyed  record;
     agrees bool;
 BEGIN
-    FOR shard IN SELECT jsonb_array_elements_text(shards) LOOP
-        EXECUTE format('CREATE FOREIGN TABLE shardring.probe (ring jsonb) SERVER %I '
-                       'OPTIONS (table_name ''gateway_ring'')', 'shardring_' || shard);
-        EXECUTE 'SELECT ring FROM shardring.probe' INTO answer;
-        DROP FOREIGN TABLE shardring.probe;
-        IF answer ->> 'shard' <> shard
-           OR (answer ->> 'cluster')::uuid <> (SELECT cluster FROM shardring.built) THEN
-            RAISE 'from here, the address of shard "%" leads to another database', shard;
-        END IF;
-    END LOOP;
-
     FOR keyed IN SELECT partrelid, atttypid::regtype AS type,
                         CASE atttypid WHEN 'uuid'::regtype THEN md5('') ELSE '1' END AS key
                    FROM pg_partitioned_table

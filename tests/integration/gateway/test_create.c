@@ -169,7 +169,7 @@ static void a_gateway_must_reach_the_shards(void **state)
 
     (void)state;
     shardctl_ok(bed, "shard", "set", "a", "--dsn", testbed_dsn(bed, "a"));
-    file_write(ini, text_of("[shard a]\ndsn = %s\n", direct));
+    file_write(ini, text_of("[router]\nconnect_timeout = 2s\n[shard a]\ndsn = %s\n", direct));
     await_no_shardctl(a);
     link_freeze(link);
     assert_contains(said(shardctl_fails(bed, "--config", ini, "gateway", "create", gateway->dsn)),

@@ -8,6 +8,7 @@
 #define ALL_NOTES "100|5050"
 #define BEHIND "the gateway may give errors until `shardctl gateway refresh`"
 #define STALE "SR011"
+#define C_WORDS "CREATE COLLATION pg_catalog.words (locale = 'C')"
 
 /* The command must succeed, with no word on the gateway. */
 #define followed(bed, ...) assert_lacks(shardctl_ok(bed, __VA_ARGS__)->err, "gateway")
@@ -158,23 +159,24 @@ static void it_follows_the_schema(void **state)
     assert_lacks(shardctl_fails(bed, "ddl", "ALTER TABLE nothing ADD n int")->err, "gateway");
     assert_answers(gateway);
 
-    /* The gateway has a collation of that name already, which sorts otherwise. */
-    run_sql(owner, "CREATE COLLATION words (provider = icu, locale = 'en')");
-    assert_contains(shardctl_ok(bed, "ddl",
-                                "CREATE COLLATION words (locale = 'C');"
-                                "ALTER TABLE notes ADD word text COLLATE words DEFAULT 'a'")
-                        ->err,
-                    "Define public.words everywhere as on \"a\".");
+    /* Both servers have a collation of this name, but it sorts otherwise. */
+    run_sql(as_superuser(gateway),
+            "CREATE COLLATION pg_catalog.words (provider = icu, locale = 'en')");
+    run_sql(as_superuser(testbed_shard(bed, "a")), C_WORDS);
+    assert_contains(
+        shardctl_ok(bed, "ddl", "ALTER TABLE notes ADD word text COLLATE words DEFAULT 'a'")->err,
+        "Define words everywhere as on \"a\".");
     expect_sqlstate(owner, STALE, TOTAL);
-    run_sql(owner, "DROP COLLATION words");
+    run_sql(as_superuser(gateway), "DROP COLLATION words; " C_WORDS);
 
     struct process *one = shardctl_start(bed, "gateway", "refresh");
     shardctl_ok(bed, "gateway", "refresh");
     process_expect(one, 0);
     assert_int_equal(query_integer(owner, "SELECT count(*) FROM notes WHERE word > 'B'"), 100);
 
-    /* So has a shard that comes later. */
+    /* A shard that comes later sorts otherwise by default. */
     testbed_use(bed, "b", database_new_with(NULL, "LOCALE_PROVIDER icu ICU_LOCALE 'en'"));
+    run_sql(as_superuser(testbed_shard(bed, "b")), C_WORDS);
     assert_contains(
         shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--accept", "collation,unregistered")
             ->err,
@@ -313,14 +315,14 @@ static void short_queries_and_deadlocks_do_not_keep_a_new_schema_out(void **stat
 
     /* The server ends whichever side of a deadlock has waited for longer, which is shardctl. */
     PGconn *reader = open_transaction(gateway, AS_APPLICATION, "TABLE kinds");
-    ddl = shardctl_start(bed, "ddl", "ALTER TABLE kinds ADD m int DEFAULT 3");
+    ddl = shardctl_start(bed, "ddl", "ALTER TABLE notes ADD m int DEFAULT 3");
     await_true(as_superuser(gateway),
                "SELECT bool_or(%d = ANY (pg_blocking_pids(pid))) FROM pg_stat_activity",
                PQbackendPID(reader));
     PQclear(PQexec(reader, "TABLE notes"));
     run_sql(reader, "ROLLBACK");
     assert_lacks(process_expect(ddl, 0)->err, BEHIND);
-    assert_int_equal(query_integer(reader, "SELECT m FROM kinds"), 3);
+    assert_int_equal(query_integer(reader, "SELECT sum(m) FROM notes"), 300);
 }
 
 int main(void)
