@@ -111,6 +111,37 @@ EXCEPTION WHEN out_of_memory THEN
     CALL shardring.refuse_locks(relations, shards);
 END $$;
 
+-- Readers take their locks in any order, and the server would end a deadlock by failing one. So
+-- this waits long only while it holds nothing. If a later relation of that kind is in use, it lets
+-- go, and starts again with that one. Where no order will do, it leaves the locking to the caller.
+CREATE OR REPLACE PROCEDURE shardring.lock_in_readers_order(kind "char")
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    usual     CONSTANT text := current_setting('lock_timeout');
+    ends      CONSTANT timestamptz := clock_timestamp() + '1.5 s';
+    relations regclass[] := ARRAY(
+        SELECT c.oid FROM pg_class c, pg_identify_object(c.tableoid, c.oid, 0) AS i, shardring.built
+         WHERE c.oid >= 16384 AND relkind = kind
+           AND (i.schema = 'shardring_tables' OR i.type || ' ' || i.identity = ANY (made)));
+    relation  regclass;
+BEGIN
+    WHILE clock_timestamp() < ends LOOP
+        BEGIN
+            FOREACH relation IN ARRAY relations LOOP
+                EXECUTE format('LOCK ONLY %s', relation);
+                SET LOCAL lock_timeout = '50ms';
+            END LOOP;
+            PERFORM set_config('lock_timeout', usual, true);
+            RETURN;
+        EXCEPTION WHEN lock_not_available THEN
+            IF relation = relations[1] THEN
+                RAISE;
+            END IF;
+            relations := relation || array_remove(relations, relation);
+        END;
+    END LOOP;
+END $$;
+
 -- Drops the shards that are not in the JSON array. It waits for the open transactions.
 CREATE OR REPLACE PROCEDURE shardring.detach_others(shards jsonb)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
@@ -119,6 +150,7 @@ DECLARE
 BEGIN
     FOR gone IN SELECT name FROM jsonb_object_keys(shardring.slots()) AS name
                  WHERE NOT shards ? name LOOP
+        CALL shardring.lock_in_readers_order('p');
         EXECUTE format('DROP SERVER IF EXISTS %I CASCADE', 'shardring_' || gone);
         DELETE FROM shardring.logins WHERE shard = gone;
         CALL shardring.define('slots', shardring.slots() - gone);

@@ -133,6 +133,33 @@ static void it_follows_a_new_address_and_a_loss(void **state)
     assert_int_equal(query_integer(as_application(gateway), "SELECT count(*) FROM notes"), on_a);
 }
 
+/* Whichever table shardctl locks first, one of the two rounds has a reader that wants it second. */
+static void a_detach_gives_way_to_a_reader_of_two_tables(void **state)
+{
+    static const char *const tables[] = {"notes", "by_shard.notes"};
+    struct testbed *bed = testbed_new();
+
+    (void)state;
+    found(bed);
+    shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "c", testbed_dsn(bed, "c"));
+
+    struct database *gateway = gateway_new(bed, NULL, WITH_OPERATOR_CLASSES);
+    for (size_t i = 0; i < 2; i++) {
+        PGconn *reader = open_transaction(gateway, AS_APPLICATION, "SELECT");
+
+        /* PREPARE takes the locks, and asks no shard. */
+        run_sql(reader, "PREPARE one AS TABLE %s", tables[i]);
+
+        struct process *remove = shardctl_start(bed, "remove", i == 0 ? "b" : "c");
+        process_await(remove, "waiting for pid");
+        run_sql(reader, "SET LOCAL lock_timeout = '500ms'; PREPARE other AS TABLE %s; COMMIT",
+                tables[1 - i]);
+        assert_lacks(process_expect(remove, 0)->err, BEHIND);
+    }
+    assert_string_equal(servers_of(gateway), "a a");
+    assert_answers(gateway);
+}
+
 static void it_follows_the_schema(void **state)
 {
     struct testbed *bed = testbed_new();
@@ -330,6 +357,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(it_follows_the_shards),
         TEST(it_follows_a_new_address_and_a_loss),
+        TEST(a_detach_gives_way_to_a_reader_of_two_tables),
         TEST(it_follows_the_schema),
         TEST(a_gateway_that_is_down_or_frozen_stops_nothing),
         TEST(sessions_in_the_way_are_ended_or_named),
