@@ -92,7 +92,7 @@ static bool compare_schema(struct inspection *inspection, shardring_error **erro
     const char *survey = session_value(source, "SELECT shardring.gateway_survey()", NULL, error);
     if (survey && strcmp(survey, PQgetvalue(owned, 0, SURVEY)) != 0)
         note_reason(inspection, "a table or a comment has changed");
-    inspection->is_complete = survey != NULL;
+    inspection->is_complete = survey && cluster_require_all(inspection->gateway.cluster, NULL);
     return survey != NULL;
 }
 

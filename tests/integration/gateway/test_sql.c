@@ -25,11 +25,15 @@ static const char schema[] =
     "    AS 'DECLARE n int8; BEGIN EXECUTE ''SELECT 1'' INTO n; RETURN n; END';"
     "CREATE FUNCTION careless() RETURNS int8 LANGUAGE plpgsql"
     "    AS 'BEGIN RETURN total(); EXCEPTION WHEN OTHERS THEN RETURN 0; END';"
+    "CREATE FUNCTION fails(n int) RETURNS int LANGUAGE plpgsql"
+    "    AS 'BEGIN IF n = 1500 THEN RAISE serialization_failure; END IF; RETURN n; END';"
     "INSERT INTO shop.products SELECT i, 'p' || i FROM generate_series(0, 2) i;"
     "INSERT INTO orders SELECT k, k % 3, k, '2024-02-03 20:00Z' FROM generate_series(1, 60) k;"
     "INSERT INTO notes SELECT k, CASE WHEN k <= 7 THEN 'app_user' END FROM orders;"
     "ALTER TABLE notes ENABLE ROW LEVEL SECURITY;"
     "CREATE POLICY own ON notes USING (reader = current_user);"
+    "ALTER TABLE rivals ENABLE ROW LEVEL SECURITY;"
+    "CREATE POLICY most ON rivals USING (k > (SELECT avg(k) FROM orders));"
     "DO $$ BEGIN EXECUTE format('ALTER DATABASE %1$I SET search_path = shop, public;"
     "    ALTER DATABASE %1$I SET TimeZone = ''Asia/Tokyo''', current_database()); END $$";
 
@@ -43,7 +47,6 @@ static struct testbed *shop(void)
     shardctl_ok(bed, "table", "add", "orders", "notes", "rivals", "--key", "k");
     shardctl_ok(bed, "table", "add", "shop.products", "--reference");
     shardctl_ok(bed, "table", "add", "visits", "--local");
-    testbed_add(bed, "b");
     return bed;
 }
 
@@ -60,6 +63,12 @@ static const char *refusal(const struct testbed *bed, const char *query)
     return process->err;
 }
 
+static void change_behind_gateway(struct testbed *bed, const char *sql)
+{
+    for (size_t i = 0; i < bed->count; i++)
+        run_sql(as_operator(bed->databases[i]), "%s", sql);
+}
+
 static void check_answers(struct testbed *bed)
 {
     const char *top = "SELECT k, k > 59 AS last FROM orders ORDER BY cents DESC LIMIT 2";
@@ -68,9 +77,9 @@ static void check_answers(struct testbed *bed)
     assert_contains(shardctl_ok(bed, "sql", "--all", top)->out, "60  t\n59  f\n(2 rows)");
     assert_int_equal(json_integer_at(shardctl_json(bed, "sql", "--all", top), "rows.1.0"), 59);
     assert_string_equal(answer(bed, "SELECT k FROM orders WHERE k < 0 ORDER BY 1"), "k\n");
-    assert_string_equal(answer(bed, "SELECT min(name), max(at), total(), current_user "
+    assert_string_equal(answer(bed, "SELECT min(name), max(at), total() "
                                     "FROM orders JOIN products USING (sku);"),
-                        "min,max,total,current_user\np0,2024-02-04 05:00:00+09,1830,app_owner\n");
+                        "min,max,total\np0,2024-02-04 05:00:00+09,1830\n");
     assert_contains(refusal(bed, "SELECT p.sku, name, count(*) FROM orders JOIN products p "
                                  "ON p.sku = orders.sku GROUP BY p.sku"),
                     "Add that column to GROUP BY");
@@ -102,44 +111,26 @@ static void check_refusals(struct testbed *bed)
 }
 
 /* This host has the owner's password too, and must not use it. */
-static void check_lesser_role(struct testbed *bed)
+static void check_lesser_role(struct testbed *bed, struct database *gateway)
 {
     struct testbed *host = testbed_new();
     const char *passwords = text_of("%s/pgpass", host->directory);
+    const struct launch notes = {
+        LIST("sql", "--all", "--csv", "SELECT count(*), user AS role FROM notes"),
+        .environment = LIST(text_of("PGPASSFILE=%s", passwords))};
 
-    file_write(passwords, "*:*:*:" OPERATOR_USER ":" OPERATOR_PASSWORD "\n");
+    file_write(passwords, "*:*:*:" SUPERUSER ":" SUPERUSER_PASSWORD "\n");
     run_program("chmod", "600", passwords);
     shardctl_ok(host, "join", database_dsn(testbed_shard(bed, "a"), AS_APPLICATION));
-
-    const struct launch notes = {LIST("sql", "--all", "--csv", "SELECT count(*) FROM notes"),
-                                 .environment = LIST(text_of("PGPASSFILE=%s", passwords))};
-    assert_string_equal(answer(bed, "SELECT count(*) FROM notes"), "count\n60\n");
-    assert_string_equal(process_expect(shardctl_launch(host, notes), 0)->out, "count\n7\n");
-
-    shardctl_ok(
-        bed, "ddl", "--accept", "hidden-query",
-        "REVOKE ALL ON products FROM app_user; ALTER TABLE rivals ENABLE ROW LEVEL SECURITY;"
-        "CREATE POLICY most ON rivals USING (k > (SELECT avg(k) FROM orders))");
+    assert_string_equal(process_expect(shardctl_launch(host, notes), 0)->out,
+                        "count,role\n7,app_user\n");
     assert_contains(refusal(host, "SELECT count(*) FROM rivals"), "policies on public.rivals");
+
+    change_behind_gateway(bed, "REVOKE ALL ON shop.products FROM app_user");
     assert_contains(refusal(host, "SELECT count(*) FROM products, orders"), "permission denied");
 
-    shardctl_ok(bed, "gateway", "refresh", "--no-readers");
+    run_sql(as_superuser(gateway), "DROP USER MAPPING FOR app_user SERVER shardring");
     assert_contains(process_expect(shardctl_launch(host, notes), 1)->err, "--reader");
-}
-
-static void answers_as_one_database_or_refuses(void **state)
-{
-    (void)state;
-    struct testbed *bed = shop();
-
-    assert_contains(refusal(bed, count), "--merge");
-    assert_contains(refusal(bed, count), "shardctl gateway create");
-    assert_lacks(refusal(bed, "TABLE pg_class"), "gateway");
-
-    gateway_new(bed, NULL, WITH_OPERATOR_CLASSES);
-    check_answers(bed);
-    check_refusals(bed);
-    check_lesser_role(bed);
 }
 
 static void await_query(struct database *gateway, bool is_running)
@@ -165,7 +156,8 @@ static void check_failing_gateway(struct testbed *bed, struct database *gateway,
     process = shardctl_start(bed, "--config", config, "sql", "--all", slow);
     await_query(gateway, true);
     link_freeze(link);
-    assert_contains(process_expect(process, 1)->err, "the gateway");
+    assert_contains(process_expect(process, 1)->err, "shardctl: the gateway");
+    assert_lacks(process->err, "(gateway)");
 
     const char *down = shardctl_fails(bed, "--config", config, "sql", "--all", count)->err;
     assert_contains(down, "cannot connect to the gateway");
@@ -189,7 +181,8 @@ static struct process *start_failing(struct testbed *bed, const char *query, con
 /* Its first attempt has the ring, and waits for the table while the move ends. */
 static void check_ring_change(struct testbed *bed, struct database *gateway)
 {
-    struct mover *mover = mover_add(bed, "c", "cut-over");
+    struct mover *mover = mover_start(
+        bed, LIST("add", "b", testbed_dsn(bed, "b"), "accept", "hidden-query"), "cut-over");
     PGconn *holder = database_connect(gateway, AS_SUPERUSER);
 
     /* The judge passes it, and a fan-out cannot filter it. */
@@ -204,12 +197,6 @@ static void check_ring_change(struct testbed *bed, struct database *gateway)
     assert_string_equal(process_expect(process, 0)->out, "count\n60\n");
     assert_contains(server_log(server_shared()), "the ring has changed during this transaction");
     mover_finish(mover);
-}
-
-static void change_behind_gateway(struct testbed *bed, const char *sql)
-{
-    for (size_t i = 0; i < bed->count; i++)
-        run_sql(as_operator(bed->databases[i]), "%s", sql);
 }
 
 static void check_out_of_date(struct testbed *bed, struct link *link)
@@ -242,10 +229,6 @@ static void check_out_of_date(struct testbed *bed, struct link *link)
 /* Its last row fails as a change of the ring would. */
 static void check_printed_rows(struct testbed *bed)
 {
-    shardctl_ok(bed, "ddl",
-                "CREATE FUNCTION fails(n int) RETURNS int LANGUAGE plpgsql AS"
-                " 'BEGIN IF n = 1500 THEN RAISE serialization_failure; END IF; RETURN n; END'");
-
     const struct process *process =
         shardctl_fails(bed, "sql", "--all", "--csv",
                        "SELECT fails(n) FROM generate_series(1, (SELECT 25 * count(*)::int FROM "
@@ -271,27 +254,41 @@ static void check_other_owner(struct testbed *bed, struct database *gateway)
     run_sql(owner, "%s (SET user '" OPERATOR_USER "')", mapping);
 }
 
-static void outlasts_changes_and_ends_at_failures(void **state)
+static void check_without_gateway(struct testbed *bed)
+{
+    const char *hint = refusal(bed, count);
+
+    assert_contains(hint, "--merge");
+    assert_contains(hint, "shardctl gateway create");
+    assert_lacks(refusal(bed, "TABLE pg_class"), "gateway");
+}
+
+static void answers_as_one_database_or_refuses(void **state)
 {
     (void)state;
     struct testbed *bed = shop();
     struct database *gateway = database_new(NULL);
     struct link *link = link_new(gateway->server, 0);
+    const char *dsn = link_dsn(link, database_dsn(gateway, AS_SUPERUSER));
+    const struct launch create = {LIST("gateway", "create", dsn, "--reader", APPLICATION_USER),
+                                  .environment = LIST("PGPASSWORD=" APPLICATION_PASSWORD)};
 
-    shardctl_ok(bed, "gateway", "create", link_dsn(link, database_dsn(gateway, AS_SUPERUSER)));
-    check_other_owner(bed, gateway);
+    process_expect(shardctl_launch(bed, create), 0);
     check_ring_change(bed, gateway);
-    check_out_of_date(bed, link);
+    check_answers(bed);
+    check_refusals(bed);
     check_printed_rows(bed);
+    check_other_owner(bed, gateway);
+    check_lesser_role(bed, gateway);
     check_failing_gateway(bed, gateway, link);
+    check_out_of_date(bed, link);
+    shardctl_ok(bed, "gateway", "drop");
+    check_without_gateway(bed);
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {
-        TEST(answers_as_one_database_or_refuses),
-        TEST(outlasts_changes_and_ends_at_failures),
-    };
+    const struct CMUnitTest tests[] = {TEST(answers_as_one_database_or_refuses)};
 
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -39,46 +39,54 @@ static const char *reasons(const struct testbed *bed)
 
 static void check_healthy(struct testbed *bed, struct database *gateway)
 {
-    const char *before = text_of("%s%s", testbed_state(bed), database_dump(gateway));
+    const char *before = database_dump(gateway);
     const char *all = metrics(bed);
 
     assert_contains(status(bed), "is up to date; with operator classes; readers: app_user.\n");
     assert_contains(all, "shardring_gateway_up_to_date 1\n");
     assert_contains(all, "shardring_gateway_reader_has_password{reader=\"app_user\"} 1\n");
-    assert_contains(json_text_at(shardctl_json(bed, "status"), "gateway.address"), gateway->name);
+    assert_contains(all, text_of("shardring_gateway_info{address=\"dbname=%s ", gateway->name));
     assert_lacks(shardctl_ok(bed, "verify")->out, "gateway");
-    assert_string_equal(text_of("%s%s", testbed_state(bed), database_dump(gateway)), before);
+    assert_string_equal(database_dump(gateway), before);
 }
 
-static void check_out_of_date(struct testbed *bed, struct database *gateway)
+static void check_out_of_date(struct testbed *bed, struct database *gateway,
+                              const char *superuser_sql)
 {
     PGconn *a = as_operator(testbed_shard(bed, "a")), *b = as_operator(testbed_shard(bed, "b"));
 
     run_sql(a, "ALTER TABLE orders ADD extra int");
     run_sql(b, "ALTER TABLE orders ADD extra int");
-    assert_contains(status(bed), "is out of date (a table or a comment has changed)");
-    assert_contains(shardctl_ok(bed, "verify")->out, "Run `shardctl gateway refresh`.");
+    assert_contains(status(bed), "is out of date (a table or a comment has changed), so run "
+                                 "`shardctl gateway refresh`; without operator classes; "
+                                 "readers: app_user (no password).\n");
+
+    const char *found = shardctl_ok(bed, "verify")->out;
+    assert_contains(found, "the gateway is out of date");
+    assert_contains(found, "the gateway lacks the password of reader \"app_user\"");
 
     run_sql(a, "CREATE FUNCTION one() RETURNS int RETURN 1");
     run_sql(b,
             "CREATE FUNCTION one() RETURNS int RETURN 1; CALL shardring.drop_other_exports('[]')");
     run_sql(as_operator(gateway), "DROP VIEW total; ALTER SERVER shardring_b OPTIONS "
                                   "(SET dbname 'other')");
+    run_sql(as_superuser(gateway), "%s", superuser_sql);
 
     const char *all = reasons(bed);
+    assert_contains(all, "its operator classes have changed");
     assert_contains(all, "a view, function, type, policy or setting has changed");
     assert_contains(all, "lacks some exports");
     assert_contains(all, "it lacks view public.total");
     assert_contains(all, "it lacks the address of shard");
-    shardctl_ok(bed, "gateway", "refresh");
-    assert_contains(status(bed), "is up to date");
 }
 
 static void check_wrong_answers(struct testbed *bed, struct database *gateway)
 {
     PGconn *owner = as_operator(gateway);
-    const char *slots = query_text(owner, "SELECT shardring.slots()");
 
+    run_sql(as_superuser(gateway),
+            "UPDATE pg_database SET datlocprovider = 'i', %s = 'sv' WHERE datname = '%s'",
+            PQserverVersion(owner) < 170000 ? "daticulocale" : "datlocale", gateway->name);
     run_sql(owner, "ALTER DATABASE %s SET TimeZone = 'Asia/Tokyo'", gateway->name);
     run_sql(owner, "CALL shardring.define('slots', jsonb_build_object("
                    "    'a', shardring.slots() -> 'b', 'b', shardring.slots() -> 'a'))");
@@ -86,21 +94,18 @@ static void check_wrong_answers(struct testbed *bed, struct database *gateway)
     const char *found = shardctl_fails(bed, "verify")->out;
     assert_contains(found, "the gateway has other settings than the shards");
     assert_contains(found, "the gateway looks for a key on the wrong shard");
-    run_sql(owner, "ALTER DATABASE %s RESET TimeZone; CALL shardring.define('slots', '%s')",
-            gateway->name, slots);
+    assert_contains(found, "the gateway compares text otherwise than the shards");
 }
 
 static void check_unreadable(struct testbed *bed, struct database *gateway)
 {
-    PGconn *b = as_operator(testbed_shard(bed, "b"));
-
-    run_sql(b, "ALTER TABLE orders RENAME extra TO other");
-    assert_contains(shardctl_fails(bed, "verify")->out, "the gateway cannot read public.orders");
-    run_sql(b, "ALTER TABLE orders RENAME other TO extra");
-
+    run_sql(as_operator(testbed_shard(bed, "b")), "ALTER TABLE orders RENAME extra TO other");
     run_sql(as_operator(gateway),
-            "ALTER USER MAPPING FOR CURRENT_USER SERVER shardring_b OPTIONS (SET password 'old')");
-    assert_contains(shardctl_ok(bed, "verify")->out, "the gateway cannot reach shard \"b\"");
+            "ALTER USER MAPPING FOR CURRENT_USER SERVER shardring_a OPTIONS (SET password 'old')");
+
+    const char *found = shardctl_fails(bed, "verify")->out;
+    assert_contains(found, "warning: the gateway cannot reach shard \"a\"");
+    assert_contains(found, "warning: the gateway cannot read public.orders (on b)");
 }
 
 static void check_lesser_role(struct testbed *bed, struct database *gateway)
@@ -125,31 +130,23 @@ static void reports_each_state(void **state)
     assert_lacks(metrics(bed), "gateway");
     assert_null(json_object_get(shardctl_json(bed, "status"), "gateway"));
 
-    struct database *gateway = gateway_new(bed, NULL, WITH_OPERATOR_CLASSES);
+    struct database *gateway = gateway_prepare(bed, NULL, WITHOUT_OPERATOR_CLASSES);
+    json_t *created =
+        shardctl_json(bed, "gateway", "create", gateway->dsn, "--reader", APPLICATION_USER);
+    const struct launch refresh = {LIST("gateway", "refresh"),
+                                   .environment = LIST("PGPASSWORD=" APPLICATION_PASSWORD)};
+
+    check_out_of_date(bed, gateway, json_text_at(created, "superuser_sql"));
+    process_expect(shardctl_launch(bed, refresh), 0);
     check_healthy(bed, gateway);
-    check_out_of_date(bed, gateway);
     check_wrong_answers(bed, gateway);
     check_unreadable(bed, gateway);
     check_lesser_role(bed, gateway);
 
-    /* It is busy, and then it is gone. */
+    /* It is busy, and then it is down. */
     run_sql(as_operator(gateway), "BEGIN; LOCK shardring.built");
     assert_contains(status(bed), "is not checked (the gateway: canceling statement");
-    run_sql(as_operator(gateway), "ROLLBACK");
-    shardctl_ok(bed, "gateway", "drop");
-
-    gateway = gateway_prepare(bed, NULL, WITHOUT_OPERATOR_CLASSES);
-    shardctl_ok(bed, "gateway", "create", gateway->dsn, "--reader", APPLICATION_USER);
-    assert_contains(status(bed), "without operator classes; readers: app_user (no password).\n");
-
-    run_sql(as_superuser(gateway),
-            "UPDATE pg_database SET datlocprovider = 'i', %s = 'sv' WHERE datname = '%s'",
-            PQserverVersion(as_superuser(gateway)) < 170000 ? "daticulocale" : "datlocale",
-            gateway->name);
-    const char *found = shardctl_fails(bed, "verify")->out;
-    assert_contains(found, "the gateway compares text otherwise than the shards");
-    assert_contains(found, "the gateway lacks the password of reader \"app_user\"");
-
+    run_sql(as_operator(testbed_shard(bed, "b")), "ALTER TABLE orders RENAME other TO extra");
     run_sql(server_shared_session(), "ALTER DATABASE %s ALLOW_CONNECTIONS false", gateway->name);
     assert_contains(status(bed), "is unreachable (cannot connect to the gateway");
     assert_contains(metrics(bed), "\nshardring_gateway_up 0\n");
