@@ -192,34 +192,38 @@ static void each_type_of_key_leads_to_its_shard(void **state)
     }
 }
 
-static void no_kept_plan_holds_a_folded_value(void **state)
+static void assert_no_plan_keeps_a_folded_value(const struct stage *stage)
 {
-    const struct stage stage = stage_new();
-
-    (void)state;
     assert_string_equal(
-        callers_of(stage.shard, "^export_", "own.proname !~ '^export_[0-9a-f]{12}_'"), "t|NULL");
+        callers_of(stage->shard, "^export_", "own.proname !~ '^export_[0-9a-f]{12}_'"), "t|NULL");
 
     /* In the gateway they discard all plans, so one may call another. */
-    assert_string_equal(callers_of(stage.reader, "^(expected_|may_read)", "own.provolatile <> 'i'"),
-                        "t|NULL");
+    assert_string_equal(
+        callers_of(stage->reader, "^(expected_|may_read)", "own.provolatile <> 'i'"), "t|NULL");
 }
 
-static void locking_rows_is_refused(void **state)
+static void assert_locking_is_refused(const struct stage *stage)
 {
     static const char *const tables[] = {"notes", "by_shard.notes", "rates", "doubled"};
+
+    run_sql(stage->reader, "CREATE TEMP TABLE own AS SELECT 1 AS n");
+    for (size_t i = 0; i < LENGTH(tables); i++) {
+        assert_contains(
+            expect_sqlstate(stage->reader, "25006", "SELECT FROM %s FOR UPDATE", tables[i]),
+            "cannot lock rows");
+        expect_sqlstate(stage->reader, "25006", "UPDATE own SET n = 2 FROM %s", tables[i]);
+        run_sql(stage->reader, "WITH t AS MATERIALIZED (TABLE %s) UPDATE own SET n = 2 FROM t",
+                tables[i]);
+    }
+}
+
+static void only_exports_fold_values_and_no_row_is_locked(void **state)
+{
     const struct stage stage = stage_new();
 
     (void)state;
-    run_sql(stage.reader, "CREATE TEMP TABLE own AS SELECT 1 AS n");
-    for (size_t i = 0; i < LENGTH(tables); i++) {
-        assert_contains(
-            expect_sqlstate(stage.reader, "25006", "SELECT FROM %s FOR UPDATE", tables[i]),
-            "cannot lock rows");
-        expect_sqlstate(stage.reader, "25006", "UPDATE own SET n = 2 FROM %s", tables[i]);
-        run_sql(stage.reader, "WITH t AS MATERIALIZED (TABLE %s) UPDATE own SET n = 2 FROM t",
-                tables[i]);
-    }
+    assert_no_plan_keeps_a_folded_value(&stage);
+    assert_locking_is_refused(&stage);
 }
 
 int main(void)
@@ -228,8 +232,7 @@ int main(void)
         TEST(a_change_after_the_snapshot_is_an_error),
         TEST(only_a_change_that_matters_makes_it_out_of_date),
         TEST(each_type_of_key_leads_to_its_shard),
-        TEST(no_kept_plan_holds_a_folded_value),
-        TEST(locking_rows_is_refused),
+        TEST(only_exports_fold_values_and_no_row_is_locked),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
