@@ -1,4 +1,4 @@
-/* Runs statements through shardctl, through the library, and straight on a shard. */
+/* Runs statements through shardctl, the library and the gateway, and straight on a shard. */
 #include "tests/integration/differential/routes.h"
 
 #include <string.h>
@@ -173,6 +173,12 @@ static void run_unrouted(const struct target *target, const struct statement *st
     take(answer, PQexec(session, statement->sql), NULL);
 }
 
+static void run_on_gateway(const struct target *target, const struct statement *statement,
+                           struct answer *answer)
+{
+    take(answer, PQexec(target->gateway, statement->sql), NULL);
+}
+
 const struct route routes[] = {
     {"sql --all, read", "{query}", 5, .run = run_all, .only_reads = true},
     {"sql --all, write", "{backfill}", 8, .run = run_all, .is_change = true},
@@ -188,4 +194,7 @@ const struct route routes[] = {
     {"reference read", "{reference read}", 6, .run = read_reference, .only_reads = true},
     {"reference write", "{reference write}", 5, .run = write_reference},
     {"unrouted", "{unrouted}", 10, .run = run_unrouted},
+    /* The gateway has no partitions by name. */
+    {"gateway", "{query}", 5, .run = run_on_gateway, .only_reads = true,
+     .only_refusal = "relation \"early\" does not exist"},
 };

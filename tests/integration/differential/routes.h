@@ -5,11 +5,12 @@
 #include "tests/integration/differential/grammar.h"
 #include "tests/support/cluster/testbed.h"
 
-enum { ROUTES = 14, BATCH_SIZE = 4 };
+enum { ROUTES = 15, BATCH_SIZE = 4 };
 
 struct target {
     struct testbed *bed;
     shardring *router;
+    PGconn *gateway;
 };
 
 struct route {
@@ -23,6 +24,7 @@ struct route {
     bool only_reads;
     bool is_change; /* so it is refused during a move */
     bool gives_no_rows;
+    const char *only_refusal; /* if set, it must answer whatever does not get this error */
 };
 
 extern const struct route routes[ROUTES];

@@ -3,13 +3,15 @@
  * database, at rest and in mid-move. Their rows and counts must be equal, and so must the tables
  * afterwards. A statement that the cluster refuses is rolled back on the plain database.
  *
- * $SEED decides the rows and the statements. Under $SOAK, $COUNT clusters follow each other.
+ * $SEED decides the rows, the statements and the gateway's shape. Under $SOAK, $COUNT clusters
+ * follow each other.
  */
 #include <stdlib.h>
 #include <string.h>
 
 #include "tests/integration/differential/routes.h"
 #include "tests/support/cluster/mover.h"
+#include "tests/support/stages/gateway_stage.h"
 
 enum { DEFAULT_SEED = 1, SOAK_CLUSTERS = 100 };
 
@@ -37,8 +39,8 @@ static _Noreturn void fail_trial(const struct trial *trial, const char *what)
     test_fail("SEED=%u, %s, %s\n%s", trial->seed, stage_names[trial->stage], trial->doing, what);
 }
 
-static void assert_same_rows(const struct trial *trial, const char *what, struct answer *got,
-                             struct answer *wanted, bool in_order)
+static void assert_same_answer(const struct trial *trial, const char *what, struct answer *got,
+                               struct answer *wanted, bool in_order)
 {
     const char *cluster = answer_text(got, in_order), *plain = answer_text(wanted, in_order);
 
@@ -79,9 +81,9 @@ static void assert_same_tables(const struct trial *trial)
 
         answer_add_result(&got, sharded_rows(shard, is_moving(trial)));
         answer_add_result(&copy, query_rows(shard, "TABLE products"));
-        assert_same_rows(trial, "The reference tables", &copy, &products, false);
+        assert_same_answer(trial, "The reference tables", &copy, &products, false);
     }
-    assert_same_rows(trial, "The tables", &got, &wanted, false);
+    assert_same_answer(trial, "The tables", &got, &wanted, false);
 }
 
 static struct answer run_on_plain(const struct trial *trial, const char *sql, bool commits)
@@ -110,6 +112,14 @@ static bool asks_for_order(const char *sql)
     return strstr(last ? last : sql, "ORDER BY") != NULL;
 }
 
+static bool may_refuse(const struct trial *trial, const struct route *route,
+                       const struct statement *statement, const char *error)
+{
+    if (route->only_refusal)
+        return strstr(error, route->only_refusal) != NULL;
+    return statement->duty != DUTY_ANSWER || (route->is_change && is_moving(trial));
+}
+
 static void compare(struct trial *trial, const struct route *route,
                     const struct statement *statement, struct answer *got)
 {
@@ -121,12 +131,12 @@ static void compare(struct trial *trial, const struct route *route,
     if (wanted.error) {
         counts->failed++;
     } else if (got->error) {
-        if (statement->duty == DUTY_ANSWER && !(route->is_change && is_moving(trial)))
+        if (!may_refuse(trial, route, statement, got->error))
             fail_trial(trial, text_of("It is safe, and was refused: %s", got->error));
         counts->refused++;
     } else {
         if (!route->gives_no_rows)
-            assert_same_rows(trial, "The rows", got, &wanted, asks_for_order(statement->sql));
+            assert_same_answer(trial, "The rows", got, &wanted, asks_for_order(statement->sql));
         if (!route->gives_no_rows && got->has_tally && got->tally != wanted.tally)
             fail_trial(trial, text_of("It counts %ld rows, for %ld.", got->tally, wanted.tally));
         if (statement->duty == DUTY_REFUSE && wanted.tally > 0)
@@ -221,6 +231,8 @@ static void run_cluster(unsigned seed, struct counts counts[ROUTES][STAGES])
     shardctl_ok(bed, "table", "add", "products", "--reference");
     shardctl_ok(bed, "table", "add", "customers", "orders", "events", "tickets", "--key", "k");
     shardctl_ok(bed, "table", "add", "users", "--key", "s");
+    trial.target.gateway = as_application(
+        gateway_new(bed, NULL, seed % 2 ? WITH_OPERATOR_CLASSES : WITHOUT_OPERATOR_CLASSES));
     run_stage(&trial, ONE_SHARD);
 
     /* The source still has the rows that it gave, and they grow stale. */
