@@ -150,9 +150,16 @@ DECLARE
     called  CONSTANT text := shardring.call_of(f.oid);
     secured CONSTANT regclass[] := ARRAY(SELECT shardring.secured_tables(called)
                                           WHERE f.prosecdef OR is_sql);
+    catches CONSTANT bool := f.prosrc ~* (
+        $$\m(when|or)\s+(others|serialization_failure|transaction_rollback|feature_not_supported|$$
+        || $$insufficient_privilege|syntax_error_or_access_rule_violation|connection_exception|$$
+        || $$sqlclient_unable\w+|connection_failure|sqlstate\s+'(08|0A|40|42|SR)\w+)\M$$);
     code    text; -- without the policies
 BEGIN
-    IF NOT f.prosecdef AND secured = '{}' THEN
+    IF catches AND EXISTS (SELECT FROM shardring.reached(called)
+                            WHERE relation IS NOT NULL OR body IS NULL) THEN
+        RETURN 'It catches the errors that the gateway gives in place of a wrong answer.';
+    ELSIF NOT f.prosecdef AND secured = '{}' THEN
         RETURN NULL;
     END IF;
     SELECT string_agg(coalesce(body, (SELECT prosrc FROM pg_proc WHERE oid = routine)), ' ')

@@ -78,6 +78,10 @@ static const char code[] =
     "    $$ SELECT set_config('app.tenant', t, true); SELECT sum(k) FROM by_tenant $$;"
     "CREATE FUNCTION enter_pl(t text) RETURNS int8 LANGUAGE plpgsql AS $$ BEGIN"
     "    PERFORM set_config('app.tenant', t, true); RETURN sum(k) FROM by_tenant; END $$;"
+    "CREATE FUNCTION careless() RETURNS int8 LANGUAGE plpgsql AS"
+    "    'BEGIN RETURN as_definer(); EXCEPTION WHEN OTHERS THEN RETURN 0; END';"
+    "CREATE FUNCTION to_int(t text) RETURNS int LANGUAGE plpgsql AS"
+    "    'BEGIN RETURN t::int; EXCEPTION WHEN OTHERS THEN RETURN 0; END';"
     "GRANT SELECT ON ALL TABLES IN SCHEMA public, other, closed TO staff;"
     "GRANT USAGE ON SCHEMA other TO staff; REVOKE SELECT ON hidden FROM staff;"
     "REVOKE EXECUTE ON FUNCTION count_hidden FROM PUBLIC;"
@@ -142,6 +146,8 @@ static const struct read row_security[] = {
     {"ann", "SELECT as_invoker()", SAME, NULL},
     {"ann", "SELECT as_definer()", REFUSED, NULL},
     {"ann", "SELECT calls_definer()", REFUSED, NULL},
+    {"ann", "SELECT careless()", REFUSED, NULL},
+    {"ann", "SELECT to_int(author) FROM by_user", SAME, NULL},
     {"ann", "SELECT calls_invoker()", REFUSED, NULL},
     {"ann", "SELECT enter_sql('3')", REFUSED, ""},
     {"ann", "SELECT enter_pl('3')", REFUSED, ""},
