@@ -43,7 +43,7 @@ CREATE TABLE empty ();
 
 CREATE TABLE "odd ""%s"" schema"."it's ""%I"" \ $$" (k int8 PRIMARY KEY, "select" int, "%s" text,
                                                      "a
-b" int, system_user int);
+b" int, "system_user" int);
 CREATE TABLE "two
 lines" (k int8 PRIMARY KEY);
 CREATE TABLE "two lines" (k int8 PRIMARY KEY, other int);
@@ -113,6 +113,7 @@ CREATE VIEW ranking AS SELECT k, sum(price) FROM sales.orders GROUP BY k ORDER B
 CREATE VIEW catalogue AS SELECT name FROM products ORDER BY sku DESC;
 CREATE VIEW labels AS SELECT b.label FROM products a LEFT JOIN products b ON b.sku = a.sku + 3;
 CREATE VIEW system_names AS SELECT sku AS xmin, name AS shardring_shard FROM products;
+CREATE VIEW no_columns AS SELECT FROM products;
 CREATE VIEW local_day AS SELECT later('1 day') FROM products;
 CREATE VIEW local_rows AS
     SELECT ('2024-01-01 02:00Z'::timestamptz, sku) < ('2024-01-01'::date, 0) AS is_early

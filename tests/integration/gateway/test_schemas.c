@@ -46,6 +46,7 @@ static const char *const answered[] = {
     "SELECT ARRAY(SELECT k FROM ranking), ARRAY(TABLE catalogue)",
     "TABLE labels",
     "TABLE system_names",
+    "TABLE no_columns",
     "TABLE local_day",
     "TABLE local_rows",
     "TABLE old_events",

@@ -174,11 +174,35 @@ static void what_needs_a_superuser_waits_for_one(void **state)
     assert_int_equal(query_integer(gateway, "TABLE sizes"), 20);
 }
 
+static void a_full_table_of_locks_gets_the_value_to_set(void **state)
+{
+    struct testbed *bed = found_shop();
+    struct server *server = server_new(NULL, "max_locks_per_transaction = 10");
+    struct database *database = gateway_new(bed, server, WITH_OPERATOR_CLASSES);
+    PGconn *other = server_connect(server);
+
+    (void)state;
+    run_sql(as_operator(testbed_shard(bed, "a")),
+            "DO $$ BEGIN FOR i IN 1..60 LOOP EXECUTE format('CREATE TABLE t%%s ()', i); END LOOP;"
+            "END $$");
+    shardctl_ok(bed, "gateway", "refresh");
+
+    /* Another session leaves room for fewer locks than a rebuild takes. */
+    run_sql(other, "DO $$ BEGIN PERFORM pg_advisory_lock(i) FROM generate_series(1, 1000000) i;"
+                   "EXCEPTION WHEN out_of_memory THEN"
+                   "    PERFORM pg_advisory_unlock(i) FROM generate_series(1, 300) i; END $$");
+    const char *said = shardctl_ok(bed, "ddl", "ALTER TABLE t1 ADD n int")->err;
+    assert_contains(said, "takes up to 764 locks");
+    assert_contains(said, "Raise max_locks_per_transaction to 20 on the gateway's server");
+    assert_total(as_operator(database));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {TEST(it_follows_from_one_bare_shard_through_changes),
                                        TEST(what_users_have_made_is_never_lost),
-                                       TEST(what_needs_a_superuser_waits_for_one)};
+                                       TEST(what_needs_a_superuser_waits_for_one),
+                                       TEST(a_full_table_of_locks_gets_the_value_to_set)};
 
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
