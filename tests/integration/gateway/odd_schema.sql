@@ -101,8 +101,9 @@ CREATE CAST (mood AS int) WITH FUNCTION rank_of;
 CREATE TEXT SEARCH DICTIONARY stems (template = snowball, language = german);
 CREATE TEXT SEARCH CONFIGURATION words (COPY = simple);
 ALTER TEXT SEARCH CONFIGURATION words ALTER MAPPING FOR asciiword WITH stems;
-CREATE AGGREGATE later(interval) (sfunc = timestamptz_pl_interval, stype = timestamptz,
-                                  initcond = '2024-03-09 12:00Z');
+CREATE FUNCTION add_tag(text, int) RETURNS text STABLE
+    RETURN $1 || current_setting('app.tag', true);
+CREATE AGGREGATE tags(int) (sfunc = add_tag, stype = text, initcond = '');
 CREATE SEQUENCE tickets MAXVALUE 9007199254740990;
 CREATE FUNCTION ticket(int8) RETURNS int8 RETURN 0;
 CREATE FUNCTION ticket(int) RETURNS int8 RETURN nextval('tickets');
@@ -114,7 +115,7 @@ CREATE VIEW catalogue AS SELECT name FROM products ORDER BY sku DESC;
 CREATE VIEW labels AS SELECT b.label FROM products a LEFT JOIN products b ON b.sku = a.sku + 3;
 CREATE VIEW system_names AS SELECT sku AS xmin, name AS shardring_shard FROM products;
 CREATE VIEW no_columns AS SELECT FROM products;
-CREATE VIEW local_day AS SELECT later('1 day') FROM products;
+CREATE VIEW tagged AS SELECT tags(sku) FROM products;
 CREATE VIEW local_rows AS
     SELECT ('2024-01-01 02:00Z'::timestamptz, sku) < ('2024-01-01'::date, 0) AS is_early
       FROM products;

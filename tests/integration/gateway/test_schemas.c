@@ -47,7 +47,7 @@ static const char *const answered[] = {
     "TABLE labels",
     "TABLE system_names",
     "TABLE no_columns",
-    "TABLE local_day",
+    "TABLE tagged",
     "TABLE local_rows",
     "TABLE old_events",
     "TABLE same_mail",
@@ -119,8 +119,8 @@ static void check_odd_schema(struct server *server)
     shardctl_ok(bed, "sql", "--reference", change);
 
     PGconn *gateway = as_operator(gateway_new(bed, server, WITH_OPERATOR_CLASSES));
-    run_sql(plain, "SET TimeZone = 'America/New_York'");
-    run_sql(gateway, "SET TimeZone = 'America/New_York'");
+    run_sql(plain, "SET TimeZone = 'America/New_York'; SET app.tag = 'x'");
+    run_sql(gateway, "SET TimeZone = 'America/New_York'; SET app.tag = 'x'");
     assert_all_answered(plain, gateway);
     for (size_t i = 0; i < LENGTH(refused); i++)
         assert_refused(gateway, refused[i]);
