@@ -19,6 +19,7 @@ VERSION_TESTS := crash/test_history integration/differential integration/release
 # Long programs, which run only if TESTS names them or WITH_LONG is set, as it is in CI.
 LONG_TESTS := crash/test_failovers cli/test_plans integration/check/test_access \
     integration/data/test_reference_keys integration/gateway/test_pagila integration/release/test_upgrade \
+    integration/gateway/test_follow \
     $(addprefix integration/across/test_,claim_moves index_changes many_decisions) \
     $(addprefix integration/hosts/test_,failover silence) \
     $(addprefix integration/move/test_,constraints dry_run journal pagila pins rebalance rounds) \
