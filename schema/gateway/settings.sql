@@ -10,6 +10,8 @@ BEGIN
            -- sorting those, the planner would compare every pair of rows in a nested loop. So make
            -- sorting seem cheap. enable_nestloop = off would ship whole tables for one key's joins.
            ('cpu_operator_cost', '0.0001'), ('seq_page_cost', '0.01'), ('random_page_cost', '0.01'),
+           -- A plan for any value of a parameter asks every shard for estimates, and is never kept.
+           ('plan_cache_mode', 'force_custom_plan'),
            -- A reader's transaction holds locks on the shards.
            ('idle_in_transaction_session_timeout', '30s'), ('statement_timeout', '10min')
        ) AS setting(name, value);

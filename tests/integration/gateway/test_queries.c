@@ -207,9 +207,11 @@ static void assert_keys_need_no_other_shard(const struct stage *stage)
     assert_sent(stage, text_of("SELECT id FROM orders WHERE k IN (%d, %d)", key, other), 1, 40);
     assert_sent(stage, text_of("SELECT * FROM totals WHERE k = %d", key), 1, 1);
 
+    /* After five runs, PostgreSQL considers a plan for any value. That would need every shard. */
     run_sql(stage->gateway, "PREPARE one(int8) AS SELECT name FROM customers WHERE k = $1");
-    assert_string_equal(query_text(stage->gateway, "EXECUTE one(%d)", key),
-                        text_of("customer %d", key));
+    for (int run = 0; run < 8; run++)
+        assert_string_equal(query_text(stage->gateway, "EXECUTE one(%d)", key),
+                            text_of("customer %d", key));
     assert_contains(expect_sqlstate(stage->gateway, "08001", "SELECT count(*) FROM orders"),
                     "shardring_c");
     run_sql(server_shared_session(), "ALTER DATABASE %s ALLOW_CONNECTIONS true", down);
