@@ -39,7 +39,8 @@ const struct difference_rules difference_kinds[DIFFERENCE_KIND_COUNT] = {
          .is_surveyed = true},
     [DIFFERENCE_MATERIALIZED_VIEW] = {"materialized-view",
                                       "some materialized views read sharded tables",
-                                      "Each shard's copy would be made from its own rows only.",
+                                      "Each shard's copy would be made from its own rows only. A "
+                                      "gateway would run the view's query afresh.",
                                       "Drop each, and ask all shards instead.",
                                       .is_surveyed = true},
     [DIFFERENCE_PUBLICATION] = {"publication", "some publications would cover one shard only",

@@ -32,6 +32,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
         ARRAY(SELECT (r, shardring.root_of(r), shardring.columns_fingerprint(r),
                       ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = r ORDER BY attnum))
                 FROM shardring.gateway_relations() AS r ORDER BY r),
+        ARRAY(SELECT object FROM shardring.accepted WHERE kind = 'materialized-view' ORDER BY 1),
         ARRAY(SELECT oid FROM pg_type WHERE oid >= 16384 AND typnotnull ORDER BY oid),
         ARRAY(SELECT oid FROM pg_constraint WHERE contypid >= 16384 ORDER BY oid),
         ARRAY(SELECT (objoid, objsubid, description) FROM pg_description
@@ -216,7 +217,12 @@ DECLARE
         'name', relation, 'schema', (parse_ident(relation::text))[1], 'relation', class.relname,
         'columns', shardring.describe_columns(relation, key));
 BEGIN
-    IF class.relkind <> 'v' THEN
+    -- No shard has stored that view's rows. The operator has accepted the present ones instead.
+    IF class.relkind = 'm' AND shardring.stored_reach(relation, roles) IS NOT NULL
+       AND ('materialized-view', relation::text) IN (SELECT kind, object FROM shardring.accepted)
+    THEN
+        other := shardring.describe_view(class);
+    ELSIF class.relkind <> 'v' THEN
         other := shardring.describe_obstacle(class, roles);
     ELSIF shardring.export_obstacle(relation) IS NOT NULL
           OR NOT shardring.is_whole_view(relation, roles) THEN

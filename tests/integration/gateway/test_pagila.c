@@ -208,11 +208,11 @@ static void compare_during(struct trial *trial, struct process *change, const ch
     report(trial, stage);
 }
 
-/* No shard stores the rows that one database would. Its query is that of sales_by_film_category. */
-static void assert_materialized_view_is_refused(const struct trial *trial)
+static void assert_materialized_view_is_fresh(const struct trial *trial)
 {
-    assert_contains(expect_sqlstate(trial->gateway, "0A000", "TABLE rental_by_category"),
-                    "materialized");
+    run_sql(trial->plain, "REFRESH MATERIALIZED VIEW rental_by_category");
+    assert_contains(assert_same_rows(trial->plain, trial->gateway, "TABLE rental_by_category"),
+                    "Sports");
 }
 
 /* Pagila's function calls IF(), which PostgreSQL lacks. */
@@ -275,7 +275,7 @@ static void pagila_gives_one_databases_rows_at_rest_and_during_moves(void **stat
     compare_all(&trial, "at rest, on three shards");
     assert_same_rows(trial.plain, trial.gateway, pagila_slowest_query);
     assert_balance_fails_alike(&trial);
-    assert_materialized_view_is_refused(&trial);
+    assert_materialized_view_is_fresh(&trial);
     /* With PostgreSQL's usual costs, the gateway would compare each rental with each item. */
     assert_lacks(query_text(trial.gateway, "EXPLAIN TABLE sales_by_store"), "Nested Loop");
 

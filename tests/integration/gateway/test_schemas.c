@@ -58,6 +58,8 @@ static const char *const answered[] = {
     "TABLE grouped",
     "TABLE grouped_twice",
     "TABLE stored",
+    "TABLE totals",
+    "TABLE over_totals",
     /* Comments */
     "SELECT obj_description('customers'::regclass), obj_description('stored'::regclass)",
     "SELECT col_description(attrelid, attnum) FROM pg_attribute"
@@ -73,8 +75,6 @@ static const struct refusal {
     {"TABLE empty", "0A000", "shardctl table add"},
     {"TABLE clash", "0A000", "its column shardring_tokens"},
     {"TABLE \"two\nlines\"", "0A000", "Its name has a line break"},
-    {"TABLE totals", "0A000", "materialized view that may use table sales.orders"},
-    {"TABLE over_totals", "0A000", "Make a plain view"},
     {"TABLE unfilled", "55000", "has not been populated"},
     {"TABLE sizes", "0A000", "It uses pg_relation_size()"},
     {"TABLE kinds", "0A000", "It uses pg_class"},

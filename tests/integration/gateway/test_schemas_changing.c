@@ -65,6 +65,11 @@ static void it_follows_from_one_bare_shard_through_changes(void **state)
     shardctl_ok(bed, "table", "add", "orders", "--key=k");
     assert_total(gateway);
 
+    /* Its present rows stand for its stored ones only once the operator has accepted that. */
+    shardctl_ok(bed, "ddl", "CREATE MATERIALIZED VIEW stored AS TABLE total");
+    assert_lacked(gateway, "TABLE stored", "Make a plain view");
+    shardctl_ok(bed, "ddl", "DROP MATERIALIZED VIEW stored");
+
     /* A dump has the exports of shard a. */
     database_restore(
         testbed_shard(bed, "b"), AS_OPERATOR,
