@@ -68,6 +68,8 @@ BEGIN
          WHERE NOT pg_has_role(proowner, 'USAGE'));
     others := ARRAY(SELECT shardring.own_objects());
 
+    CALL shardring.lock_in_readers_order('v');
+
     -- Views go first, since a reader locks those first.
     FOR old IN SELECT * FROM shardring.objects()
                 WHERE object IN (SELECT unnest(made) FROM shardring.built)
