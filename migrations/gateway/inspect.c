@@ -16,7 +16,7 @@
 #define VERIFY_LIMITS "SET statement_timeout = '30s'; SET lock_timeout = '3s'"
 
 /* The columns of schema/gateway/inspect.sql, and of inspect_as_owner.sql. */
-enum { SOURCE, CODE, EXPORTS, FORMER_SHARD, IS_HASHED, IS_OWNER };
+enum { HOME, CODE, EXPORTS, FORMER_SHARD, IS_HASHED, IS_OWNER };
 enum { CLUSTER, SURVEY, CAN_HASH, LOST_OBJECT, READERS };
 
 /* Starts as {.gateway.cluster = ...}. */
@@ -67,21 +67,20 @@ static bool read_gateway(struct inspection *inspection, shardring_error **error)
     return true;
 }
 
-/* Both fingerprints hold for the source alone. Only the operator can get its survey. */
+/* Both fingerprints hold for the home shard alone. Only the operator can get its survey. */
 static bool compare_schema(struct inspection *inspection, shardring_error **error)
 {
     const PGresult *seen = inspection->seen, *owned = inspection->owned;
-    struct session *source =
-        cluster_member(inspection->gateway.cluster, PQgetvalue(seen, 0, SOURCE));
+    struct session *home = cluster_member(inspection->gateway.cluster, PQgetvalue(seen, 0, HOME));
 
     if (owned && result_bool(owned, 0, CAN_HASH) != result_bool(seen, 0, IS_HASHED))
         note_reason(inspection, "its operator classes have changed");
     if (owned && !PQgetisnull(owned, 0, LOST_OBJECT))
         note_reason(inspection, "it lacks %s", PQgetvalue(owned, 0, LOST_OBJECT));
-    if (!source)
+    if (!home)
         return true;
 
-    const char *code = session_value(source, "SELECT shardring.code_fingerprint()", NULL, error);
+    const char *code = session_value(home, "SELECT shardring.code_fingerprint()", NULL, error);
     if (code && strcmp(code, PQgetvalue(seen, 0, CODE)) != 0) {
         note_reason(inspection, "a view, function, type, policy or setting has changed");
         return true;
@@ -89,7 +88,7 @@ static bool compare_schema(struct inspection *inspection, shardring_error **erro
     if (!code || !owned)
         return code != NULL;
 
-    const char *survey = session_value(source, "SELECT shardring.gateway_survey()", NULL, error);
+    const char *survey = session_value(home, "SELECT shardring.gateway_survey()", NULL, error);
     if (survey && strcmp(survey, PQgetvalue(owned, 0, SURVEY)) != 0)
         note_reason(inspection, "a table or a comment has changed");
     inspection->is_complete = survey && cluster_require_all(inspection->gateway.cluster, NULL);
@@ -191,14 +190,13 @@ static bool verify_meaning(struct inspection *inspection, struct findings *findi
                            shardring_error **error)
 {
     struct gateway *gateway = &inspection->gateway;
-    struct session *source =
-        cluster_member(gateway->cluster, PQgetvalue(inspection->seen, 0, SOURCE));
+    struct session *home = cluster_member(gateway->cluster, PQgetvalue(inspection->seen, 0, HOME));
     SCOPED(differences_free) struct differences found = {0};
 
-    if (!source)
+    if (!home)
         return true;
-    if (!settings_compare(source, gateway->session, SETTINGS_AS_THEY_ARE, &found, error) ||
-        !collations_compare(source, gateway->session, &found, error))
+    if (!settings_compare(home, gateway->session, SETTINGS_AS_THEY_ARE, &found, error) ||
+        !collations_compare(home, gateway->session, &found, error))
         return false;
     for (const struct difference *item = found.items; item < found.items + found.count; item++) {
         if (item->kind == DIFFERENCE_COLLATION)

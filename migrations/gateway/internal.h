@@ -85,14 +85,14 @@ struct refresh {
     bool is_first;                   /* the database is no gateway yet */
     bool keeps_schema;               /* it only attaches shards, and updates their addresses */
 
-    struct session *source; /* the shard that is asked for the ring and the schema */
-    const char *relations;  /* as that has described them */
+    struct session *home;  /* the shard that is asked for the ring and the schema */
+    const char *relations; /* as that has described them */
     bool schema_failed;
 };
 
 /* The steps, in order. Nothing is changed before the last. */
 
-/* Chooses the source, compares the settings, and begins the gateway's transaction. */
+/* Chooses the home shard, compares the settings, and begins the gateway's transaction. */
 MUST_CHECK bool refresh_begin(struct refresh *refresh, shardring_error **error);
 /* Does all of the gateway's own part in that transaction. */
 MUST_CHECK bool refresh_build(struct refresh *refresh, shardring_error **error);

@@ -16,7 +16,7 @@ static const struct {
 } functions[] = {SQL_GATEWAY_FUNCTIONS};
 
 /* The first shard commits first, so it is preferred, unless it is leaving. */
-static struct session *choose_source(struct cluster *cluster, shardring_error **error)
+static struct session *choose_home(struct cluster *cluster, shardring_error **error)
 {
     struct shard_walk walk = each_shard(cluster, SHARDS_CONNECTED_OWNERS);
     struct session *staying = NULL;
@@ -36,11 +36,11 @@ bool refresh_begin(struct refresh *refresh, shardring_error **error)
 {
     struct gateway *gateway = refresh->gateway;
 
-    refresh->source = choose_source(gateway->cluster, error);
-    if (!refresh->source)
+    refresh->home = choose_home(gateway->cluster, error);
+    if (!refresh->home)
         return false;
     refresh->schema_failed =
-        !refresh->keeps_schema && !alike_in_settings(gateway, refresh->source, error);
+        !refresh->keeps_schema && !alike_in_settings(gateway, refresh->home, error);
     return !refresh->schema_failed &&
            session_run(gateway->session, "BEGIN READ WRITE", NULL, error);
 }
@@ -57,29 +57,29 @@ static bool install_functions(struct gateway *gateway, shardring_error **error)
                        PARAMS(gateway->cluster->map->cluster), error);
 }
 
-/* The source's schema as a JSON array of pieces. Sets the path on which they are to be read. */
+/* The home shard's schema as a JSON array of pieces. Sets the path on which they are to be read. */
 static const char *dump_schema(struct refresh *refresh, const char **equality_path,
                                shardring_error **error)
 {
     enum { FACTS, EQUALITY_PATH };
     struct gateway *gateway = refresh->gateway;
     struct arena *arena = &gateway->arena;
-    struct session *source = refresh->source;
+    struct session *home = refresh->home;
 
     const PGresult *objects =
-        inspect(source, arena, gateway->cluster->map, sql_provision_objects, PARAMS("[]"), error);
+        inspect(home, arena, gateway->cluster->map, sql_provision_objects, PARAMS("[]"), error);
     if (!objects)
         return NULL;
 
     const PGresult *facts =
-        session_rows(source, arena, sql_gateway_dump_facts,
+        session_rows(home, arena, sql_gateway_dump_facts,
                      PARAMS(PQgetvalue(objects, 0, PQnfields(objects) - 1)), error);
     if (!facts)
         return NULL;
     *equality_path = PQgetvalue(facts, 0, EQUALITY_PATH);
 
     const char *dump =
-        pg_dump_schema(arena, source, gateway->session,
+        pg_dump_schema(arena, home, gateway->session,
                        &(struct schema_match){.facts = PQgetvalue(facts, 0, FACTS)}, error);
     if (dump)
         return restore_split_dump(arena, dump);
@@ -89,7 +89,7 @@ static const char *dump_schema(struct refresh *refresh, const char **equality_pa
         error_hint(error,
                    "The gateway needs a pg_dump that is no older than shard \"%s\", and no newer "
                    "than its own server. Name that one's directory in PG_BIN.",
-                   source->shard);
+                   home->shard);
     return NULL;
 }
 
@@ -103,18 +103,17 @@ static bool fit_schema(struct refresh *refresh, const char *addresses, shardring
 {
     enum { CODE, SURVEY };
     enum { IS_CURRENT, READERS };
-    struct session *session = refresh->gateway->session, *source = refresh->source;
+    struct session *session = refresh->gateway->session, *home = refresh->home;
     struct arena *arena = &refresh->gateway->arena;
 
     /* The fingerprints come first: what changes during the dump then makes the gateway stale. */
-    const PGresult *now = session_rows(
-        source, arena, "SELECT shardring.code_fingerprint(), shardring.gateway_survey()", NULL,
-        error);
-    if (!now ||
-        !session_run(
-            session, "CALL shardring.fit_source($1, $2::jsonb -> $1::text, $3, $4)",
-            PARAMS(source->shard, addresses, PQgetvalue(now, 0, CODE), may_lower_tls(refresh)),
-            error))
+    const PGresult *now =
+        session_rows(home, arena, "SELECT shardring.code_fingerprint(), shardring.gateway_survey()",
+                     NULL, error);
+    if (!now || !session_run(session, "CALL shardring.fit_home($1, $2::jsonb -> $1::text, $3, $4)",
+                             PARAMS(home->shard, addresses, PQgetvalue(now, 0, CODE),
+                                    may_lower_tls(refresh)),
+                             error))
         return false;
 
     /* To follow a change of the shards alone takes no dump. */
@@ -127,7 +126,7 @@ static bool fit_schema(struct refresh *refresh, const char *addresses, shardring
         return built != NULL;
 
     const PGresult *described =
-        session_rows(source, arena, "SELECT shardring.describe_for_gateway($1)",
+        session_rows(home, arena, "SELECT shardring.describe_for_gateway($1)",
                      PARAMS(PQgetvalue(built, 0, READERS)), error);
     const char *equality_path = NULL;
     const char *dump = described ? dump_schema(refresh, &equality_path, error) : NULL;
@@ -226,7 +225,7 @@ static bool fit_settings(struct refresh *refresh, shardring_error **error)
     const PGresult *before =
         session_rows(session, &gateway->arena, "SELECT shardring.settings()", NULL, error);
     struct session *second = before ? database_log_in(gateway, error) : NULL;
-    const bool copied = second && settings_copy(refresh->source, second, &(bool){false}, error);
+    const bool copied = second && settings_copy(refresh->home, second, &(bool){false}, error);
 
     session_close(second);
     return copied &&

@@ -4,7 +4,7 @@ WITH partitioned AS (
     SELECT partstrat FROM pg_partitioned_table JOIN pg_class c ON c.oid = partrelid
      WHERE relnamespace = to_regnamespace('shardring_tables')
 )
-SELECT shardring.source() ->> 'shard', shardring.source() ->> 'code',
+SELECT shardring.home() ->> 'shard', shardring.home() ->> 'code',
        ARRAY(SELECT DISTINCT option_value FROM pg_foreign_table, pg_options_to_table(ftoptions)
               WHERE option_name = 'table_name' AND option_value ~ '^export_[0-9a-f]{12}_'),
        (SELECT min(name) FROM jsonb_object_keys(shardring.slots()) AS name WHERE NOT $1::jsonb ? name),

@@ -4,7 +4,7 @@ SELECT login
   FROM json_each_text($1) AS own(shard, role)
   JOIN pg_user_mappings
     ON usename = current_user AND (srvname = 'shardring_' || shard
-                                   OR srvname = 'shardring' AND shard = shardring.source() ->> 'shard'),
+                                   OR srvname = 'shardring' AND shard = shardring.home() ->> 'shard'),
        coalesce((SELECT option_value FROM pg_options_to_table(umoptions) WHERE option_name = 'user'),
                 current_user) AS login
  WHERE login <> role

@@ -58,11 +58,11 @@ BEGIN
 END $$;
 
 -- slots() gives each attached shard's remainder in the tables that are partitioned by hash.
--- source() gives the name of the shard that is asked for the ring, and its code_fingerprint().
+-- home() gives the name of the shard that is asked for the ring, and its code_fingerprint().
 DO $$
 BEGIN
     IF to_regproc('shardring.slots') IS NULL THEN
         CALL shardring.define('slots', '{}');
-        CALL shardring.define('source', '{}');
+        CALL shardring.define('home', '{}');
     END IF;
 END $$;

@@ -46,11 +46,11 @@ BEGIN
           HINT = 'Write through the application, `shardctl sql` or `shardctl load`.';
 END $$;
 
--- Why the gateway does not fit what the source has said. NULL if it does.
+-- Why the gateway does not fit what the home shard has said. NULL if it does.
 CREATE OR REPLACE FUNCTION shardring.misfit(ring jsonb) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF ring -> 'code' <> shardring.source() -> 'code' THEN
+    IF ring -> 'code' <> shardring.home() -> 'code' THEN
         RETURN 'A view, function, type, policy or setting has changed.';
     END IF;
     RETURN 'It lacks shard "' || min(name) || '".'
@@ -90,7 +90,7 @@ BEGIN
                      'SELECT shardring.set_password(''...'');';
     END IF;
     SELECT ring || jsonb_build_object('role', current_user) INTO pinned FROM shardring.gateway_ring;
-    IF pinned -> 'shard' <> shardring.source() -> 'shard' THEN
+    IF pinned -> 'shard' <> shardring.home() -> 'shard' THEN
         PERFORM shardring.refuse_changed('gateway');
     ELSIF shardring.misfit(pinned) IS NOT NULL THEN
         PERFORM shardring.refuse_stale(shardring.misfit(pinned));
@@ -116,7 +116,7 @@ BEGIN
       FULL JOIN jsonb_each(shardring.slots()) AS attached(name, slot) USING (name);
 
     -- It did fit when the ring was pinned.
-    IF lacks OR ring -> 'code' <> shardring.source() -> 'code' THEN
+    IF lacks OR ring -> 'code' <> shardring.home() -> 'code' THEN
         PERFORM shardring.refuse_changed('gateway');
     END IF;
     PERFORM shardring.discard_plans();

@@ -1,13 +1,13 @@
 -- The gateway's foreign servers, and their partitions.
 --
 -- Shard NAME is the server shardring_NAME. The server "shardring" leads to one of them too: the
--- source, which gives the ring and the rows that every shard has. Only detaching locks readers out.
+-- home shard, which gives the ring and the rows that every shard has. Only detaching locks readers out.
 
 CREATE OR REPLACE FUNCTION shardring.servers() RETURNS TABLE (server name, shard text)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT srvname, coalesce(nullif(substr(srvname, length('shardring_x')), ''),
-                             shardring.source() ->> 'shard')
+                             shardring.home() ->> 'shard')
       FROM pg_foreign_server WHERE srvname ~ '^shardring(_|$)';
 END;
 
@@ -69,12 +69,12 @@ BEGIN
 END $$;
 
 -- Makes the server "shardring". It must be there before the schema is made.
-CREATE OR REPLACE PROCEDURE shardring.fit_source(shard text, address jsonb, code text,
+CREATE OR REPLACE PROCEDURE shardring.fit_home(shard text, address jsonb, code text,
                                                  may_lower bool)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 BEGIN
     CALL shardring.fit_server('shardring', address, may_lower);
-    CALL shardring.define('source', jsonb_build_object('shard', shard, 'code', code));
+    CALL shardring.define('home', jsonb_build_object('shard', shard, 'code', code));
     CREATE FOREIGN TABLE IF NOT EXISTS shardring.gateway_ring (ring jsonb)
         SERVER shardring OPTIONS (use_remote_estimate 'false');
     CREATE FOREIGN TABLE IF NOT EXISTS shardring.gateway_rights
@@ -95,7 +95,7 @@ DECLARE
 BEGIN
     FOR shard IN SELECT jsonb_object_keys(addresses) LOOP
         CALL shardring.fit_server(('shardring_' || shard)::name, addresses -> shard, may_lower);
-        IF shard = shardring.source() ->> 'shard' THEN
+        IF shard = shardring.home() ->> 'shard' THEN
             CALL shardring.fit_server('shardring', addresses -> shard, may_lower);
         END IF;
         slots := jsonb_build_object(shard, (

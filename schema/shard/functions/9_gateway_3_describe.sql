@@ -28,6 +28,7 @@ CALL shardring.permit('shardring.gateway_relations()', 'CURRENT_USER');
 CREATE OR REPLACE FUNCTION shardring.gateway_survey() RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     SELECT md5(concat(
+        shardring.functions_release(), shardring.functions_fingerprint(),
         shardring.code_fingerprint(),
         ARRAY(SELECT (r, shardring.root_of(r), shardring.columns_fingerprint(r),
                       ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = r ORDER BY attnum))
@@ -243,8 +244,9 @@ BEGIN
                       ELSE ARRAY[relation::text] END,
         'settings', CASE WHEN class.relrowsecurity THEN shardring.describe_settings(relation)
                          ELSE '{}' END);
-    RETURN facts || jsonb_build_object(
-        'export', format('export_%s_%s', left(md5(facts::text), 12), class.relname)::name);
+    RETURN facts || jsonb_build_object('export', format(
+        'export_%s_%s', left(md5(facts::text || shardring.functions_fingerprint()), 12),
+        class.relname)::name);
 END $$;
 CALL shardring.permit('shardring.describe_relation(regclass, jsonb)', 'CURRENT_USER');
 
@@ -254,6 +256,7 @@ DECLARE
     roles CONSTANT jsonb := shardring.roles();
 BEGIN
     RETURN jsonb_build_object(
+        'release', shardring.functions_release(), -- another one makes the gateway otherwise
         'shards', (SELECT count(*) FROM shardring.shards),
         'relations', ARRAY(SELECT shardring.describe_relation(r, roles)
                              FROM shardring.gateway_relations() AS r ORDER BY r::text COLLATE "C"),

@@ -67,7 +67,7 @@ static void it_follows_the_shards(void **state)
     struct database *gateway = gateway_new(bed, NULL, WITH_OPERATOR_CLASSES);
     struct mover *mover = mover_add(bed, "b", "mark");
 
-    /* The first name is the source's. */
+    /* The first name is the home shard's. */
     assert_string_equal(servers_of(gateway), "a a b");
     assert_answers(gateway);
     mover_kill(mover);
@@ -78,7 +78,7 @@ static void it_follows_the_shards(void **state)
     assert_answers(gateway);
     assert_lacks(mover_finish(mover), "gateway");
 
-    /* A refresh beside the change does not go back to the source that leaves. */
+    /* A refresh beside the change does not go back to the home shard that leaves. */
     mover = mover_start(bed, LIST("remove", "a"), "mark");
     assert_string_equal(servers_of(gateway), "b a b");
     shardctl_ok(bed, "gateway", "refresh");

@@ -192,7 +192,7 @@ static void assert_by_shard_gives_totals(const struct stage *stage)
         owner_of(stage, 7));
 }
 
-/* Shard a is the source. */
+/* Shard a is the home shard. */
 static void assert_keys_need_no_other_shard(const struct stage *stage)
 {
     const int key = key_on(stage, "b", 0), other = key_on(stage, "b", key);

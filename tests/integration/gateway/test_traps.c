@@ -304,7 +304,7 @@ static void a_server_that_leads_elsewhere_gives_errors(void **state)
     shardctl_ok(bed, "gateway", "refresh");
     assert_same_rows(stage.plain, reader, "TABLE orders");
 
-    /* The source, whose reference tables get no more writes. */
+    /* The home shard, whose reference tables get no more writes. */
     run_sql(open, "BEGIN; TABLE countries");
     limit_connections(&stage, 0);
     shardctl_ok(bed, "remove", "a");
