@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "tests/support/install.h"
+#include "tests/support/stages/gateway_stage.h"
 #include "tests/support/stages/shop_stage.h"
 
 /* What the page takes for granted, as commands to run before the block that holds `cue`. */
@@ -46,6 +47,13 @@ static const char *with_standby(struct testbed *bed)
 
     const struct database *standby = database_on(primary, server_standby(primary->server));
     return text_of("STANDBY='%s' ADMIN='%s'", standby->dsn, database_dsn(standby, AS_SUPERUSER));
+}
+
+static const char *with_empty_database(struct testbed *bed)
+{
+    two_shards(bed);
+    return text_of("GATEWAY='%s' ANALYST=" APPLICATION_USER,
+                   gateway_prepare(bed, NULL, WITH_OPERATOR_CLASSES)->dsn);
 }
 
 static const char *new_server(struct testbed *bed)
@@ -91,6 +99,7 @@ static const struct page pages[] = {
                           "echo \"SELECT *, shardring.token(42) FROM shardring.ranges\n"
                           "        WHERE shardring.token(42) <@ tokens \\\\gset\" >$PSQLRC"}}},
     {"docs/operator/changes.md", .stage = two_shards},
+    {"docs/operator/gateway.md", .stage = with_empty_database, .prints = {"(10 rows)", " tea "}},
     {"docs/operator/hosts.md", .stage = with_standby,
      .givens = {{"join", "rm shardring.db*"},
                 {"--dsn", "psql \"$ADMIN\" -c 'SELECT pg_promote()'"}}},
