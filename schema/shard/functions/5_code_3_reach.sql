@@ -20,7 +20,7 @@ CALL shardring.permit('shardring.oids_in(text, text)', 'PUBLIC');
 -- The user's relations that the code may name, and the functions that it may call, if they can run
 -- a query or are owns(). Each row has one of the two.
 CREATE OR REPLACE FUNCTION shardring.named_in(code text) RETURNS TABLE (relation oid, routine oid)
-LANGUAGE plpgsql STABLE ROWS 3
+LANGUAGE plpgsql STABLE ROWS 3 SET enable_seqscan = off SET jit = off
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     words name[];
@@ -57,8 +57,10 @@ CALL shardring.permit('shardring.named_in(text)', 'PUBLIC');
 CREATE OR REPLACE FUNCTION shardring.routine_code(routine oid) RETURNS text
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $body$
 DECLARE
-    f    record;
-    code text;
+    -- The schemas that asks_server() looks for. They stay, also from the function's search path.
+    telling CONSTANT text := $$\m(?:information_schema|shardring)\M$$;
+    f       record;
+    code    text;
 BEGIN
     SELECT p.*, l.lanname INTO f
       FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang WHERE p.oid = routine;
@@ -78,8 +80,9 @@ BEGIN
         RETURN NULL;
     END IF;
     -- Neither orders.cents nor orders%ROWTYPE reads a table.
-    RETURN regexp_replace(code, format($$%1$s\s*(?:\.|%%\s*(?:row)?type\M)|(%1$s)$$,
-                                       shardring.name_pattern()), ' \1', 'gi');
+    code := regexp_replace(code, format($$(?!"?%2$s)%1$s\s*(?:\.|%%\s*(?:row)?type\M)|(%1$s)$$,
+                                        shardring.name_pattern(), telling), ' \1', 'gi');
+    RETURN concat(code, ' ' || regexp_substr(f.proconfig::text, telling || '(?![.])') || '.');
 END $body$;
 CALL shardring.permit('shardring.routine_code(oid)', 'PUBLIC');
 
@@ -211,7 +214,8 @@ CALL shardring.permit('shardring.calls_setval(text)', 'PUBLIC');
 CREATE OR REPLACE FUNCTION shardring.asks_server(code text) RETURNS bool
 LANGUAGE sql IMMUTABLE
 RETURN code ~* ($$\m(pg_(?!catalog|sleep|(try_)?advisory|typeof|column_size|size_|input_|trigger_)$$
-                || $$|information_schema|(txid_\w+|has_\w+_privilege|lo_\w+$$
+                || $$|information_schema|shardring"?\s*\.(?!\s*"?token\M)$$
+                || $$|(txid_\w+|has_\w+_privilege|lo_\w+$$
                 || $$|inet_(client|server)_\w+$$
                 || $$|current_database|version|currval|lastval|set(val|seed|_config)|to_reg\w+$$
                 || $$|(obj|col|shobj)_description|(brin|gin)_\w+|owns)"?\s*\()$$);
