@@ -43,6 +43,19 @@ BEGIN
 END $$;
 CALL shardring.permit('shardring.check_reach(text)', 'PUBLIC');
 
+-- Arguments for shardring_probe that are all NULL; no row if it takes none. An element of an empty
+-- array is NULL even in a domain that allows none.
+CREATE OR REPLACE FUNCTION shardring.probe_nulls() RETURNS SETOF text
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT format('(%s)', string_agg(CASE (SELECT typtype FROM pg_type WHERE oid = type) WHEN 'd'
+                                     THEN format('(ARRAY[]::%s[])[1]', type) ELSE 'NULL' END,
+                                     ', ' ORDER BY n))
+      FROM pg_prepared_statement() AS probe, unnest(parameter_types) WITH ORDINALITY AS p(type, n)
+     WHERE probe.name = 'shardring_probe' GROUP BY probe.name;
+END;
+CALL shardring.permit('shardring.probe_nulls()', 'PUBLIC');
+
 -- The plan of shardring_probe that holds for all values of its parameters.
 CREATE OR REPLACE FUNCTION shardring.explain_probe() RETURNS jsonb
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_partition_pruning = on AS $$
@@ -50,9 +63,7 @@ DECLARE
     nulls pg_catalog.text;
     plan  pg_catalog.json;
 BEGIN
-    SELECT pg_catalog.concat('(', pg_catalog.string_agg('NULL', ', '), ')') INTO nulls
-      FROM pg_catalog.pg_prepared_statement(), pg_catalog.unnest(parameter_types)
-     WHERE name OPERATOR(pg_catalog.=) 'shardring_probe' GROUP BY name;
+    SELECT * INTO nulls FROM shardring.probe_nulls();
     IF FOUND THEN
         SET LOCAL enable_partition_pruning = off; -- the NULLs would prune every partition
     END IF;
@@ -77,22 +88,31 @@ BEGIN ATOMIC
 END;
 CALL shardring.permit('shardring.terms_of(text)', 'PUBLIC');
 
--- A plan's scans of tables. A sharded table's has its key, and the type in which owns() takes that.
+-- A plan's scans of tables.
+CREATE OR REPLACE FUNCTION shardring.scan_nodes(plan jsonb) RETURNS TABLE (node jsonb, scanned oid)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT node, c.oid
+      FROM jsonb_path_query(plan, 'strict $.** ? (exists (@."Relation Name"))') AS node
+      JOIN pg_namespace n ON n.nspname = (node ->> 'Schema')::name
+      JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = (node ->> 'Relation Name')::name;
+END;
+CALL shardring.permit('shardring.scan_nodes(jsonb)', 'PUBLIC');
+
+-- Their facts. A sharded table's scan has its key, and the type in which owns() takes that.
 CREATE OR REPLACE FUNCTION shardring.scans_of(plan jsonb)
 RETURNS TABLE (relation oid, alias text, filter text, has_policies bool, key name, key_type text)
 LANGUAGE plpgsql STABLE ROWS 3 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY
-    SELECT shardring.root_of(c.oid), node ->> 'Alias', node ->> 'Filter',
-           EXISTS (SELECT FROM pg_class WHERE oid IN (c.oid, s.relation) AND relrowsecurity),
+    SELECT shardring.root_of(scanned), node ->> 'Alias', node ->> 'Filter',
+           EXISTS (SELECT FROM pg_class WHERE oid IN (scanned, s.relation) AND relrowsecurity),
            s.key_column,
            (SELECT CASE typcategory WHEN 'N' THEN 'bigint' WHEN 'S' THEN 'text' ELSE 'uuid' END
               FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
              WHERE attrelid = s.relation AND attname = s.key_column)
-      FROM jsonb_path_query(plan, 'strict $.** ? (exists (@."Relation Name"))') AS node
-      JOIN pg_namespace n ON n.nspname = (node ->> 'Schema')::name
-      JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = (node ->> 'Relation Name')::name
-      LEFT JOIN shardring.sharded() s ON s.relation = shardring.root_of(c.oid);
+      FROM shardring.scan_nodes(plan)
+      LEFT JOIN shardring.sharded() s ON s.relation = shardring.root_of(scanned);
 END $$;
 CALL shardring.permit('shardring.scans_of(jsonb)', 'PUBLIC');
 

@@ -1,6 +1,7 @@
 -- A shard's part of a merge. Rows travel as text, and get their types again on one shard.
 --
--- What reads the caller's query pins no search path and qualifies each name.
+-- What reads the caller's query pins no search path and qualifies each name. Functions in
+-- SQL return sets, so that they become part of their caller's plan, which is kept.
 
 -- A value's text, which any session reads back as the same value.
 CREATE OR REPLACE FUNCTION shardring.exact_text(value anyelement) RETURNS text
@@ -55,7 +56,7 @@ CALL shardring.permit('shardring.merge_column(int8, text, text, regtype)', 'PUBL
 
 -- The select list for columns of those names, from the plan that merge_part() makes. The planner
 -- puts a NULL in place of a column that nothing reads, with its type, modifier and collation.
-CREATE OR REPLACE FUNCTION shardring.merge_columns(names text[], plan jsonb) RETURNS text
+CREATE OR REPLACE FUNCTION shardring.merge_columns(names text[], plan jsonb) RETURNS SETOF text
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT coalesce(string_agg(shardring.merge_column(n, name, output, regexp_replace(
@@ -75,8 +76,8 @@ BEGIN
     IF NOT current_setting('array_nulls')::bool THEN
         RAISE 'cannot merge while array_nulls is off'
         USING ERRCODE = 'feature_not_supported', HINT = 'Turn that setting on.';
-    ELSIF (SELECT bool_and(key IS NULL AND shardring.reference_kind(relation) = 'reference')
-             FROM shardring.scans_of(plan)) THEN
+    ELSIF (SELECT bool_and(shardring.reference_kind(shardring.root_of(scanned)) = 'reference')
+             FROM shardring.scan_nodes(plan)) THEN
         RAISE 'cannot merge a query that reads only reference tables'
         USING ERRCODE = 'feature_not_supported',
               DETAIL = 'Its rows would come once for each shard.',
@@ -85,13 +86,12 @@ BEGIN
 END $$;
 CALL shardring.permit('shardring.check_merge(jsonb)', 'PUBLIC');
 
--- For the parameters of shardring_probe: arguments that are all NULL, and a select list that gives
--- each parameter the type that was inferred for it, where `types` has none.
-CREATE OR REPLACE FUNCTION shardring.probe_parameters(types oid[], OUT nulls text, OUT casts text)
-LANGUAGE sql
+-- A select list that gives each parameter the type that shardring_probe has inferred for it, where
+-- `types` has none.
+CREATE OR REPLACE FUNCTION shardring.probe_parameters(types oid[]) RETURNS SETOF text
+LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT concat('(' || string_agg('NULL', ', ') || ')'),
-           concat(string_agg(format('$%s::%s', n, format_type(type, -1)), ', ' ORDER BY n)
+    SELECT concat(string_agg(format('$%s::%s', n, format_type(type, -1)), ', ' ORDER BY n)
                   FILTER (WHERE types[n] = 0))
       FROM pg_prepared_statement() AS probe, unnest(parameter_types) WITH ORDINALITY AS p(type, n)
      WHERE probe.name = 'shardring_probe';
@@ -104,19 +104,23 @@ CREATE OR REPLACE FUNCTION shardring.merge_part(query text, types oid[], OUT par
                                                 OUT columns text, OUT parameters text)
 LANGUAGE plpgsql SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    type_list pg_catalog.text := shardring.type_list(types);
+    type_list pg_catalog.text;
     nulls     pg_catalog.text;
     sample    pg_catalog.json;
     names     pg_catalog.text[];
     plan      pg_catalog.jsonb;
 BEGIN
     query := pg_catalog.left(query, pg_catalog.length(shardring.fanout_code(query)));
+    IF pg_catalog.cardinality(types) OPERATOR(pg_catalog.>) 0 THEN -- only to save time
+        type_list := shardring.type_list(types);
+    END IF;
 
     PERFORM shardring.prepare_probe(pg_catalog.format(
         'SELECT pg_catalog.row_to_json(sample.*)'
         '  FROM (SELECT part.* FROM (SELECT) AS one LEFT JOIN (%s) AS part ON false) AS sample',
         query), type_list);
-    SELECT * INTO nulls, parameters FROM shardring.probe_parameters(types);
+    SELECT * INTO nulls FROM shardring.probe_nulls();
+    SELECT * INTO parameters FROM shardring.probe_parameters(types);
     EXECUTE pg_catalog.concat('EXECUTE shardring_probe', nulls) INTO sample;
     names := ARRAY(SELECT pg_catalog.json_object_keys(sample));
 
@@ -126,7 +130,7 @@ BEGIN
         type_list);
     plan := shardring.explain_probe();
     PERFORM shardring.check_merge(plan);
-    columns := shardring.merge_columns(names, plan);
+    SELECT * INTO columns FROM shardring.merge_columns(names, plan);
     part := shardring.exact_query(query, names);
 END $$;
 CALL shardring.permit('shardring.merge_part(text, oid[])', 'PUBLIC');
