@@ -17,7 +17,7 @@ struct judge {
 
     const char *doubt;        /* the first one, as a sentence; NULL if there is none */
     const char *remedy;       /* for that doubt, or NULL */
-    bool needs_merge;         /* the doubt is on work that such a second query could do */
+    const char *merge_hint;   /* how such a second query could do that work; or NULL */
     struct column_uses *uses; /* or NULL */
 
     /* Of the last statement. */

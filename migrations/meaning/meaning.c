@@ -6,9 +6,6 @@
 #include "migrations/meaning/judge.h"
 #include "router/statement/lexer.h"
 
-#define MERGE_HINT                                                                     \
-    "For a total or the first rows, let a second query combine the shards' answers:\n" \
-    "--all \"SELECT count(*) AS n FROM orders\" --merge \"SELECT sum(n) FROM shards\""
 #define PER_SHARD_HINT \
     "Use --key for the rows of one key, or --per-shard to let each shard answer for its own rows."
 
@@ -94,10 +91,11 @@ bool meaning_of_statement(struct session *session, const char *sql, struct colum
     if (uses && judge.is_whole && !judge.writes)
         judge_doubt(&judge, NULL, "Every shard would do all of its work again.");
     *meaning = judge.doubt ? MEANING_IN_DOUBT : judge.is_whole ? MEANING_WHOLE : MEANING_PARTS;
-    return !judge.doubt ||
-           refuse(&judge, "this statement",
-                  judge.needs_merge && !uses ? MERGE_HINT "\n" PER_SHARD_HINT : PER_SHARD_HINT,
-                  error);
+    return !judge.doubt || refuse(&judge, "this statement",
+                                  judge.merge_hint && !uses
+                                      ? format(&arena, "%s\n" PER_SHARD_HINT, judge.merge_hint)
+                                      : PER_SHARD_HINT,
+                                  error);
 }
 
 bool meaning_before_merge(struct session *session, const char *sql, enum meaning *meaning,

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "tests/support/cluster/mover.h"
+#include "tests/support/pooler.h"
+#include "tests/support/stages/router_stage.h"
 
 #include "router/base/error.h"
 
@@ -23,6 +25,14 @@ static const char schema[] =
     "    price numeric(8, 2), code char(4), label text COLLATE \"en-x-icu\", word word,"
     "    at timestamptz(3));"
     "CREATE TABLE shards (k int PRIMARY KEY);"
+    "CREATE FUNCTION tables() RETURNS int8 STABLE LANGUAGE sql"
+    "    AS 'SELECT count(*) FROM information_schema.tables';"
+    "CREATE FUNCTION views() RETURNS int8 STABLE LANGUAGE sql SET search_path = information_schema"
+    "    AS 'SELECT count(*) FROM views';"
+    "CREATE FUNCTION scope() RETURNS text STABLE LANGUAGE plpgsql"
+    "    AS 'BEGIN RETURN \"shardring\" . scope(); END';"
+    "CREATE FUNCTION has_token(k int8) RETURNS bool STABLE LANGUAGE plpgsql"
+    "    AS 'BEGIN RETURN shardring.token(k) >= 0; END';"
     "CREATE VIEW large AS SELECT * FROM orders WHERE cents > 200;"
     "INSERT INTO products SELECT i, 'p' || i FROM generate_series(0, 6) i;"
     "INSERT INTO orders SELECT k, k % 7, k * 37 % 401, (enum_range(NULL::mood))[k % 4], k / 3.0,"
@@ -56,6 +66,8 @@ static const struct trial answered[] = {
      LIST("5", "10", "only here", "nowhere")},
     {"SELECT k FROM orders WHERE at::date > $1",
      .second = "SELECT count(*), $1 FROM shards -- one type", LIST("2024-03-01 12:00")},
+    {"SELECT k FROM orders WHERE cents > $1::positive AND sku > $2",
+     .second = "SELECT count(*), $1 + 1 FROM shards", LIST("200", "2")},
 
     /* Names, and no rows or no columns. */
     {"SELECT k, k + 1, k + 2, sku AS k, 1 AS \"a \"\"b\"\" %s'\", 2 AS n, 3 AS c1, 4 AS sample,"
@@ -271,6 +283,25 @@ static void check_other_columns(struct testbed *bed, shardring *router)
                    "TABLE shards", "has other columns on shard \"b\"");
 }
 
+/* Its pooler has one session for each shard, and wipes it after each transaction. */
+static shardring *pooled_router(struct testbed *bed)
+{
+    struct database *const shards[] = {testbed_shard(bed, "a"), testbed_shard(bed, "b")};
+
+    return open_router(testbed_copy_catalog(bed),
+                       LIST("user", APPLICATION_USER, "password", APPLICATION_PASSWORD, "config",
+                            pooler_config(LENGTH(shards), LIST("a", "b"), shards)));
+}
+
+/* A shard of the first release has neither function. */
+static void check_old_shard(struct testbed *bed)
+{
+    run_sql(as_operator(testbed_shard(bed, "b")),
+            "DROP FUNCTION shardring.clean, shardring.merge_part");
+    expect_refusal(testbed_router(bed, NULL), &(shardring_statement){.sql = "TABLE orders"},
+                   "TABLE shards", "shard \"b\" was set up by an older version");
+}
+
 static struct testbed *found(void)
 {
     struct testbed *bed = testbed_new();
@@ -310,6 +341,13 @@ static void the_library_merges_as_one_database_or_refuses(void **state)
     compare_all(router, plain);
     check_flags_and_binary_parameters(router);
     check_other_columns(bed, router);
+
+    shardring *pooled = pooled_router(bed);
+    check_refusals(pooled);
+    check_limit(pooled);
+    compare_all(pooled, plain);
+    check_flags_and_binary_parameters(pooled);
+    check_old_shard(bed);
 }
 
 /* shardctl */
@@ -323,6 +361,11 @@ static const struct trial printed[] = {
      .second = "SELECT sum(sum) FROM shards GROUP BY sku ORDER BY sku LIMIT 1 OFFSET 1"},
     {"SELECT sum(cents) FROM orders GROUP BY k HAVING sum(cents) > 9 ORDER BY 1 LIMIT 1",
      .second = "SELECT min(sum) FROM shards"},
+    {"SELECT DISTINCT date_trunc('month', at) AS m, count(DISTINCT k) AS n, max(cents),"
+     " array_agg(DISTINCT sku) FROM orders GROUP BY 1",
+     .second = "SELECT sum(n) FROM shards GROUP BY m ORDER BY m LIMIT 1"},
+    {"SELECT avg(cents), count(DISTINCT sku) FROM orders GROUP BY k",
+     .second = "SELECT max(avg) FROM shards"},
 };
 
 static const struct refusal doubted[] = {
@@ -330,7 +373,13 @@ static const struct refusal doubted[] = {
     {"SELECT k FROM orders WHERE cents > (SELECT avg(cents) FROM orders)", .message = "aggregate"},
     {"SELECT count(*) FROM (SELECT DISTINCT sku FROM orders) AS s", .message = "DISTINCT"},
     {"SELECT 1", .message = "once for each shard"},
-    {"SELECT k FROM orders ORDER BY k LIMIT 5 OFFSET 5", .message = "Move OFFSET"},
+    {"SELECT k FROM orders ORDER BY k LIMIT 5 OFFSET 5", .message = "LIMIT 10 OFFSET 20"},
+    {"SELECT round(avg(cents)) FROM orders", .message = "avg cannot be combined"},
+    {"SELECT count(DISTINCT sku) FROM orders", .message = "a value once on each shard"},
+    {"SELECT DISTINCT count(*) FROM orders GROUP BY sku", .message = "Move DISTINCT"},
+    {"SELECT tables() FROM orders", .message = "the state of its own server"},
+    {"SELECT views() FROM orders", .message = "the state of its own server"},
+    {"SELECT scope() FROM orders", .message = "the state of its own server"},
     {"SELECT sku FROM orders GROUP BY 1 HAVING count(*) > 8", .message = "Move HAVING"},
     {"SELECT rank() OVER (ORDER BY cents) FROM orders", .message = "Move the window"},
     {"SELECT sku, sum(cents) FROM orders GROUP BY 1 ORDER BY 2, 1 LIMIT 3",
@@ -385,6 +434,11 @@ static void shardctl_merges_as_one_database_or_refuses(void **state)
                         ->err,
                     "read-only transaction");
     assert_contains(shardctl_fails(bed, "sql", "--all", count)->err, "--merge \"SELECT sum(n)");
+    assert_contains(shardctl_fails(bed, "sql", "--all", "TABLE orders ORDER BY k OFFSET 1")->err,
+                    "LIMIT 10 OFFSET 20");
+    assert_contains(
+        shardctl_ok(bed, "sql", "--all", "SELECT k FROM orders WHERE has_token(k)")->out,
+        "(60 rows)");
     assert_lacks(shardctl_fails(bed, "sql", "--all", doubted[0].first)->err, "--merge");
     check_usage(bed);
 }
