@@ -391,6 +391,7 @@ bool transaction_keep_trying(void *context, shardring_error **error)
 
     ddl->pause = pause_new(cluster_blocker_sink(cluster), NULL);
     ddl->pause.may_detour = cluster->config->max_pause > 0;
+    ddl->pause.ends_nobody = ddl->write.dry_run;
 
     const bool done = keep_trying(ddl, error);
 

@@ -155,7 +155,7 @@ static bool decide_to_end(struct pause *pause, const char *shard, const struct h
 {
     SCOPED_ARENA arena = {0};
 
-    if (!holders->only_gateway)
+    if (!holders->only_gateway || pause->ends_nobody)
         return false;
     if (pause->gateway_since == 0)
         pause->gateway_since = clock_now();
@@ -215,8 +215,7 @@ static int64_t await_holders(struct pause *pause, struct session *session, const
     return last_seen - start;
 }
 
-/* Looks at whom a running statement waits for. If that fails, the statement only goes on waiting.
- */
+/* Looks at whom a running statement waits for. If that fails, the statement goes on waiting. */
 static void look_at_blockers(struct pause *pause, struct session *session, int64_t *next_naming)
 {
     SCOPED_ARENA arena = {0};

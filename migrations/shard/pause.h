@@ -25,7 +25,8 @@ struct pause {
 
     /* The caller may set these. */
     bool may_detour;
-    int64_t work; /* expected, once the lock is granted */
+    bool ends_nobody; /* the gateway's readers are waited for as others are */
+    int64_t work;     /* expected, once the lock is granted */
     /* Called now and then during a long rest, with the sink's context. */
     bool (*meanwhile)(void *context, shardring_error **error);
 

@@ -54,7 +54,7 @@ static bool is_followed(const struct invocation *invocation)
                                         "resume",    "abort",        "ddl", "upgrade", NULL};
 
     return name_index(names, invocation->command->name) >= 0 && invocation->cluster &&
-           invocation->cluster->access == ACCESS_OPERATE;
+           !option(invocation, OPTION_DRY_RUN);
 }
 
 /*

@@ -191,6 +191,29 @@ static void readers_that_follow_each_other_do_not_keep_a_lock_away(void **state)
     assert_contains(process_expect(change, 0)->err, ENDING);
 }
 
+static void a_dry_run_ends_nobody_and_the_end_of_an_exemption_does(void **state)
+{
+    struct testbed *bed = notes_on_a();
+    struct database *a = testbed_shard(bed, "a"), *b = testbed_shard(bed, "b");
+    PGconn *on_a = reader_on(a, AS_OPERATOR);
+    struct process *trial =
+        shardctl_start(bed, "ddl", "--dry-run", "ALTER TABLE notes ADD tag text");
+
+    /* This query lasts for longer than a real change would let it. */
+    (void)state;
+    process_await(trial, pid_of(on_a));
+    run_sql(on_a, "SELECT pg_sleep(3.5); COMMIT");
+    process_expect(trial, 0);
+
+    run_sql(as_operator(a), "ALTER TABLE notes ADD CHECK (owner < 0) NOT VALID");
+
+    struct mover *mover = mover_add(bed, "b", "close");
+    PGconn *on_b = reader_on(b, AS_OPERATOR);
+
+    assert_contains(mover_finish(mover), ENDING);
+    await_ended(b, on_b);
+}
+
 static void a_concurrent_index_ends_readers_on_every_shard(void **state)
 {
     struct testbed *bed = notes_on_a();
@@ -221,6 +244,7 @@ int main(void)
         TEST(a_writer_with_the_name_loses_no_row),
         TEST(a_lock_ends_only_the_readers_that_the_operator_may_end),
         TEST(readers_that_follow_each_other_do_not_keep_a_lock_away),
+        TEST(a_dry_run_ends_nobody_and_the_end_of_an_exemption_does),
         TEST(a_concurrent_index_ends_readers_on_every_shard),
     };
 

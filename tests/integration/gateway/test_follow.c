@@ -179,6 +179,7 @@ static void it_follows_the_schema(void **state)
 
     /* What was changed beside shardctl is followed too, and after a failure too. */
     run_sql(shard, "CREATE VIEW one AS SELECT 1");
+    followed(bed, "ddl", "--dry-run", "ALTER TABLE notes ADD n int");
     expect_sqlstate(owner, STALE, TOTAL);
     followed(bed, "upgrade");
     assert_int_equal(query_integer(owner, "TABLE one"), 1);

@@ -22,8 +22,7 @@ static bool forget_rows(void *context)
     return !rows->printing;
 }
 
-/* A read that could not keep the cluster from changing may have left some of the operator's lock.
- */
+/* A read that failed to keep the cluster from changing may still have some operator's locks. */
 static struct cluster *open_to_read(struct invocation *invocation)
 {
     cluster_close(invocation->cluster);
