@@ -163,8 +163,11 @@ static bool keep_trying(struct busy *busy, gateway_work *work, void *context,
         busy->waited += REST_MS + (busy->observer ? 0 : LOCK_WAIT_MS);
         if (is_late(busy))
             return fail_busy(busy, error);
-        if (!session_run(gateway->session, "SELECT pg_advisory_unlock_all()", NULL, error) ||
-            !session_sleep(cluster_stop_check(gateway->cluster), REST_MS, error))
+
+        /* If a shard has failed the try, the gateway's transaction still has its locks. */
+        session_close(gateway->session);
+        gateway->session = NULL;
+        if (!session_sleep(cluster_stop_check(gateway->cluster), REST_MS, error))
             return false;
     }
 }
@@ -181,5 +184,5 @@ bool busy_run(struct gateway *gateway, const struct gateway_request *request, ga
     const bool done = keep_trying(&busy, work, context, error);
 
     session_close(busy.observer);
-    return done || gateway_reword(error);
+    return done || database_reword(error);
 }

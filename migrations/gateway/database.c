@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "migrations/base/map_json.h"
 #include "router/login/connect.h"
 #include "schema/sql.h"
 
@@ -13,7 +12,7 @@ void gateway_close(struct gateway *gateway)
     arena_free(&gateway->arena);
 }
 
-bool gateway_reword(shardring_error **error)
+bool database_reword(shardring_error **error)
 {
     static const char name[] = "shard \"" GATEWAY_NAME "\"";
 
@@ -35,16 +34,22 @@ bool gateway_reword(shardring_error **error)
     return error_pass(error, reworded);
 }
 
-struct session *database_log_in(struct gateway *gateway, shardring_error **error)
+struct session *database_log_in_as(const struct gateway *gateway, const char *role,
+                                   shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
     const struct shard place = {
         .name = format(&arena, GATEWAY_NAME),
         .address = format(&arena, "%s", gateway->address),
-        .user = gateway->owner ? format(&arena, "%s", gateway->owner) : NULL,
+        .user = role ? format(&arena, "%s", role) : NULL,
     };
-    struct session *session =
-        login_open_any(gateway->cluster, &place, cluster_stop_check(gateway->cluster), error);
+
+    return login_open_any(gateway->cluster, &place, cluster_stop_check(gateway->cluster), error);
+}
+
+struct session *database_log_in(const struct gateway *gateway, shardring_error **error)
+{
+    struct session *session = database_log_in_as(gateway, gateway->owner, error);
 
     if (!session && error && error_has_sqlstate(*error, SQLSTATE_LOGIN_REFUSED))
         error_hint(error, "Give this host a login that works: shardctl gateway create DSN");
@@ -63,14 +68,28 @@ const PGresult *database_examine(struct gateway *gateway, shardring_error **erro
     return NULL;
 }
 
+bool database_fail_no_gateway(const struct gateway *gateway, shardring_error **error)
+{
+    fail(error, SHARDRING_MISUSE, "the database at %s is no gateway", gateway->address);
+    return error_hint(error, "Make it one: shardctl gateway create DSN");
+}
+
+bool database_check_cluster(const struct gateway *gateway, const char *cluster,
+                            shardring_error **error)
+{
+    if (strcmp(cluster, gateway->cluster->map->cluster) == 0)
+        return true;
+    fail(error, SHARDRING_MISUSE, "the database at %s is the gateway of another cluster",
+         gateway->address);
+    return error_hint(error, "Give `shardctl gateway create` an empty database.");
+}
+
 bool database_check(struct gateway *gateway, const PGresult *database, shardring_error **error)
 {
     const char *maker = PQgetvalue(database, 0, DATABASE_MAKER);
 
-    if (!*maker) {
-        fail(error, SHARDRING_MISUSE, "the database at %s is no gateway", gateway->address);
-        return error_hint(error, "Make it one: shardctl gateway create DSN");
-    }
+    if (!*maker)
+        return database_fail_no_gateway(gateway, error);
     if (strcmp(maker, PQgetvalue(database, 0, DATABASE_ROLE)) != 0) {
         fail(error, SHARDRING_MISUSE, "the database at %s is a gateway that role \"%s\" has made",
              gateway->address, maker);
@@ -80,31 +99,5 @@ bool database_check(struct gateway *gateway, const PGresult *database, shardring
 
     const char *cluster =
         session_value(gateway->session, "SELECT cluster FROM shardring.built", NULL, error);
-    if (!cluster || strcmp(cluster, gateway->cluster->map->cluster) == 0)
-        return cluster != NULL;
-    fail(error, SHARDRING_MISUSE, "the database at %s is the gateway of another cluster",
-         gateway->address);
-    return error_hint(error, "Give `shardctl gateway create` an empty database.");
-}
-
-bool gateway_connect(struct gateway *gateway, shardring_error **error)
-{
-    gateway->session = database_log_in(gateway, error);
-
-    const PGresult *database = database_examine(gateway, error);
-    return (database && database_check(gateway, database, error)) || gateway_reword(error);
-}
-
-const PGresult *gateway_other_addresses(struct gateway *gateway, shardring_error **error)
-{
-    struct arena *arena = &gateway->arena;
-    json_t *addresses = servers_addresses(gateway, error);
-    if (!addresses)
-        return NULL;
-
-    const PGresult *rows = session_rows(gateway->session, arena, sql_gateway_other_addresses,
-                                        PARAMS(json_text(arena, addresses)), error);
-    if (!rows)
-        gateway_reword(error);
-    return rows;
+    return cluster && database_check_cluster(gateway, cluster, error);
 }

@@ -3,6 +3,22 @@
 
 #include <string.h>
 
+#include "migrations/cluster/each_shard.h"
+#include "migrations/shard/formats.h"
+
+/* To read, an older shardctl will do. Here it would replace the gateway's functions by its own. */
+static bool check_release(struct cluster *cluster, shardring_error **error)
+{
+    struct shard_walk walk = each_shard(cluster, SHARDS_CONNECTED_MEMBERS);
+    struct installed installed;
+
+    while (each_shard_next(&walk, error))
+        if (!formats_read(walk.session, &installed, error) ||
+            !formats_accept(walk.session, installed, ACCESS_OPERATE, error))
+            return false;
+    return true;
+}
+
 static bool update(void *context, const PGresult *database, shardring_error **error)
 {
     struct refresh *refresh = context;
@@ -17,7 +33,8 @@ static bool update(void *context, const PGresult *database, shardring_error **er
      * With no operator's lock, the map may have changed. It is read again under the gateway's lock,
      * so whoever changes it from now on updates the gateway after this.
      */
-    if (cluster->access == ACCESS_READ && !cluster_sync(cluster, error))
+    if (cluster->access == ACCESS_READ &&
+        (!cluster_sync(cluster, error) || !check_release(cluster, error)))
         return false;
     if (!refresh_begin(refresh, error) || !refresh_build(refresh, error))
         return false;

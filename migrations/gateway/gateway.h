@@ -26,16 +26,6 @@ void gateway_close(struct gateway *gateway);
 /* Reads the record, from the shards that are connected. */
 MUST_CHECK bool gateway_find(struct gateway *gateway, shardring_error **error);
 
-/*
- * After gateway_find has found one: opens its session, with pinned settings, and fails unless the
- * database is this cluster's gateway. It takes no lock.
- */
-MUST_CHECK bool gateway_connect(struct gateway *gateway, shardring_error **error);
-/* Makes an error of that session speak of the gateway, and not of a shard. Returns false. */
-bool gateway_reword(shardring_error **error);
-/* Once connected: a row with the name of each shard that it lacks, or has another address for. */
-const PGresult *gateway_other_addresses(struct gateway *gateway, shardring_error **error);
-
 struct gateway_request {
     const char *const *readers; /* and then NULL; or NULL, to keep the list */
     bool dry_run;

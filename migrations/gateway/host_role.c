@@ -10,13 +10,7 @@
 
 static bool log_in_as(struct gateway *gateway, const char *role, shardring_error **error)
 {
-    struct arena *arena = &gateway->arena;
-    const struct shard place = {.name = format(arena, GATEWAY_NAME),
-                                .address = format(arena, "%s", gateway->address),
-                                .user = format(arena, "%s", role)};
-
-    gateway->session =
-        login_open_any(gateway->cluster, &place, cluster_stop_check(gateway->cluster), error);
+    gateway->session = database_log_in_as(gateway, role, error);
     return gateway->session != NULL;
 }
 

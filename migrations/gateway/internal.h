@@ -34,13 +34,21 @@ enum {
     DATABASE_SOME_TABLE
 };
 
-/* A session for the caller to close. */
-struct session *database_log_in(struct gateway *gateway, shardring_error **error);
+/* These give a session for the caller to close: the owner's, or that role's. */
+struct session *database_log_in(const struct gateway *gateway, shardring_error **error);
+struct session *database_log_in_as(const struct gateway *gateway, const char *role,
+                                   shardring_error **error);
 /* Gives that row, through the gateway's session. Refuses a standby. */
 const PGresult *database_examine(struct gateway *gateway, shardring_error **error);
 /* Fails unless the row is of this cluster's gateway. */
 MUST_CHECK bool database_check(struct gateway *gateway, const PGresult *database,
                                shardring_error **error);
+/* Fails unless the id that the database has given is this cluster's. */
+MUST_CHECK bool database_check_cluster(const struct gateway *gateway, const char *cluster,
+                                       shardring_error **error);
+bool database_fail_no_gateway(const struct gateway *gateway, shardring_error **error);
+/* Makes an error of its session speak of the gateway, and not of a shard. Returns false. */
+bool database_reword(shardring_error **error);
 
 /* alike.c: whether the gateway would answer as the shards do. */
 
@@ -66,9 +74,10 @@ MUST_CHECK bool busy_run(struct gateway *gateway, const struct gateway_request *
 
 /* servers.c: how the gateway reaches the shards. */
 
-/* The options of each shard's foreign server, by its name. A new shard is there once it is filled.
- */
-json_t *servers_addresses(struct gateway *gateway, shardring_error **error);
+/* The names of the map's shards, as a JSON array. */
+const char *servers_shard_names(struct gateway *gateway);
+/* As JSON, each shard's server options by its name. A new shard is there once it is filled. */
+const char *servers_addresses(struct gateway *gateway, shardring_error **error);
 /*
  * In the gateway's transaction, stores the operator's logins. With a request, also its readers, and
  * those of their passwords that this host has.
@@ -90,7 +99,7 @@ struct refresh {
     bool schema_failed;
 };
 
-/* The steps, in order. Nothing is changed before the last. */
+/* The steps, in order. Nothing is changed before the last. `error` must not be NULL. */
 
 /* Chooses the home shard, compares the settings, and begins the gateway's transaction. */
 MUST_CHECK bool refresh_begin(struct refresh *refresh, shardring_error **error);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "migrations/gateway/host_role.h"
+#include "migrations/gateway/internal.h"
 #include "migrations/journal/journal.h"
 #include "migrations/meaning/meaning.h"
 #include "migrations/shard/locks.h"
@@ -77,11 +78,8 @@ static bool begin(const struct query *query, struct gateway *gateway, shardring_
 
     const char *cluster =
         session_value(session, sql_gateway_open_query, PARAMS(query->relations), error);
-    if (!cluster)
+    if (!cluster || !database_check_cluster(gateway, cluster, error))
         return false;
-    if (strcmp(cluster, gateway->cluster->map->cluster) != 0)
-        return fail(error, SHARDRING_MISUSE, "the database at %s is the gateway of another cluster",
-                    gateway->address);
     return session_run(session, "SELECT set_config(key, value, true) FROM json_each_text($1)",
                        PARAMS(query->settings), error);
 }
@@ -203,7 +201,11 @@ static bool check_role_name(const struct query *query, struct gateway *gateway,
 bool query_run(const struct query *query, struct gateway *gateway, struct query_sink sink,
                shardring_error **error)
 {
-    return (host_role_connect(gateway, error) && host_role_check(gateway, error) &&
-            check_role_name(query, gateway, error) && run(query, gateway, sink, error)) ||
-           gateway_reword(error);
+    if (!host_role_connect(gateway, error))
+        return database_reword(error);
+
+    /* With another role's rights or name, the answer would not be this host's. */
+    if (!host_role_check(gateway, error) || !check_role_name(query, gateway, error))
+        return database_reword(error);
+    return run(query, gateway, sink, error) || database_reword(error);
 }

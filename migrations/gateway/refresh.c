@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "migrations/base/map_json.h"
 #include "migrations/cluster/each_shard.h"
 #include "migrations/journal/journal.h"
 #include "migrations/provision/clone.h"
@@ -160,11 +159,10 @@ static bool report(struct refresh *refresh, shardring_error **error)
     return true;
 }
 
-bool refresh_build(struct refresh *refresh, shardring_error **error)
+static bool build(struct refresh *refresh, shardring_error **error)
 {
     struct gateway *gateway = refresh->gateway;
-    json_t *options = servers_addresses(gateway, error);
-    const char *addresses = options ? json_text(&gateway->arena, options) : NULL;
+    const char *addresses = servers_addresses(gateway, error);
 
     if (!addresses || !install_functions(gateway, error) ||
         !servers_store_logins(gateway, refresh->request, error))
@@ -187,6 +185,16 @@ bool refresh_build(struct refresh *refresh, shardring_error **error)
         return false;
     refresh->relations = PQgetvalue(built, 0, 0);
     return !refresh->request || report(refresh, error);
+}
+
+bool refresh_build(struct refresh *refresh, shardring_error **error)
+{
+    if (build(refresh, error))
+        return true;
+    if (error_has_sqlstate(*error, "HV00D")) /* an option that postgres_fdw does not know */
+        error_hint(error, "This host connects to the shards with that option, and the gateway must "
+                          "be as safe. Upgrade libpq on the gateway's server, or do without it.");
+    return false;
 }
 
 static bool probe(struct gateway *gateway, shardring_error **error)
@@ -234,16 +242,6 @@ static bool fit_settings(struct refresh *refresh, shardring_error **error)
                        PARAMS(PQgetvalue(before, 0, 0)), error);
 }
 
-static const char *names_of_shards(struct gateway *gateway)
-{
-    const struct map *map = gateway->cluster->map;
-    json_t *names = json_array();
-
-    for (size_t i = 0; i < map->shard_count; i++)
-        json_array_append_new(names, json_string(map->shards[i].name));
-    return json_text(&gateway->arena, names);
-}
-
 bool refresh_commit(struct refresh *refresh, shardring_error **error)
 {
     struct gateway *gateway = refresh->gateway;
@@ -254,17 +252,21 @@ bool refresh_commit(struct refresh *refresh, shardring_error **error)
     if (!fit_settings(refresh, error))
         return false;
 
-    /* Readers use the old exports until the commit, and the new ones from then on. */
+    /* Readers use the new exports from the commit on, so those come first. */
     if (!record_run_on_shards(gateway->cluster, "CALL shardring.make_exports($1)", relations,
-                              error) ||
-        !session_run(session, "COMMIT", NULL, error) ||
-        !record_run_on_shards(gateway->cluster, "CALL shardring.drop_other_exports($1)", relations,
+                              error))
+        return false;
+    if (!session_run(session, "COMMIT", NULL, error))
+        return false;
+
+    /* Until the commit, they used the old ones. */
+    if (!record_run_on_shards(gateway->cluster, "CALL shardring.drop_other_exports($1)", relations,
                               error))
         return false;
 
     /* Detaching waits for readers, so it has a transaction of its own, which may fail alone. */
     return refresh->keeps_schema || (session_run(session, "BEGIN READ WRITE", NULL, error) &&
                                      session_run(session, "CALL shardring.detach_others($1)",
-                                                 PARAMS(names_of_shards(gateway)), error) &&
+                                                 PARAMS(servers_shard_names(gateway)), error) &&
                                      session_run(session, "COMMIT", NULL, error));
 }

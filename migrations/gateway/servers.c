@@ -9,6 +9,12 @@
 #include "router/base/conninfo.h"
 #include "router/base/text.h"
 
+/* The postgres_fdw of 18 ignores connect_timeout. tcp_user_timeout ends its wait for a dead host.
+ */
+static const char default_timeouts[] =
+    "connect_timeout=5 tcp_user_timeout=10000 keepalives_idle=30 "
+    "keepalives_interval=10 keepalives_count=3";
+
 /* The gateway's server does not have this host's service file. */
 static bool spell_out_service(PQconninfoOption *options, shardring_error **error)
 {
@@ -53,8 +59,7 @@ static json_t *address_of(struct cluster *cluster, const struct shard *shard,
         spell_out_service(options, error)) {
         must_succeed(conninfo_set(options, "application_name", GATEWAY_APPLICATION) &&
                      conninfo_set(options, "target_session_attrs", "primary") &&
-                     conninfo_fill(options, "connect_timeout=5 keepalives_idle=30 "
-                                            "keepalives_interval=10 keepalives_count=3"));
+                     conninfo_fill(options, default_timeouts));
         address = json_object();
         for (const PQconninfoOption *option = options; option->keyword; option++)
             if (is_for_gateway(option))
@@ -64,7 +69,17 @@ static json_t *address_of(struct cluster *cluster, const struct shard *shard,
     return address;
 }
 
-json_t *servers_addresses(struct gateway *gateway, shardring_error **error)
+const char *servers_shard_names(struct gateway *gateway)
+{
+    const struct map *map = gateway->cluster->map;
+    json_t *names = json_array();
+
+    for (size_t i = 0; i < map->shard_count; i++)
+        json_array_append_new(names, json_string(map->shards[i].name));
+    return json_text(&gateway->arena, names);
+}
+
+const char *servers_addresses(struct gateway *gateway, shardring_error **error)
 {
     const struct map *map = gateway->cluster->map;
     json_auto_t *addresses = json_object();
@@ -78,7 +93,7 @@ json_t *servers_addresses(struct gateway *gateway, shardring_error **error)
             return NULL;
         json_object_set_new(addresses, shard->name, address);
     }
-    return json_incref(addresses);
+    return json_text(&gateway->arena, json_incref(addresses));
 }
 
 /* The first login of a role also serves for the shards that are added later. */

@@ -1,5 +1,5 @@
 -- What any role can see of the gateway. $1 has the names of the cluster's shards, as JSON. The
--- columns are those of migrations/gateway/inspect.c.
+-- columns are those of migrations/gateway/inspection.h.
 WITH partitioned AS (
     SELECT partstrat FROM pg_partitioned_table JOIN pg_class c ON c.oid = partrelid
      WHERE relnamespace = to_regnamespace('shardring_tables')

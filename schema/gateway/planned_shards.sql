@@ -1,5 +1,5 @@
 -- The shards that the JSON plan $1 reads, and the one that this transaction's ring gives the token
--- $2. The columns are those of migrations/gateway/inspect.c.
+-- $2. The columns are those of migrations/gateway/verify.c.
 WITH planned AS (
     SELECT DISTINCT shard
       FROM jsonb_path_query($1::jsonb, 'strict $.** ? (exists (@."Relation Name"))') AS node

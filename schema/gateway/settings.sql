@@ -1,7 +1,8 @@
--- The settings that a new gateway's database gets. Its owner may change them afterwards.
+-- The settings that a new gateway's database gets, unless it has a value of its own.
 DO $$
 BEGIN
-    EXECUTE string_agg(format('ALTER DATABASE %I SET %s = %L', current_database(), name, value), '; ')
+    EXECUTE concat(string_agg(format('ALTER DATABASE %I SET %s = %L;', current_database(), name,
+                                     value), ''))
        FROM (VALUES
            -- With these, joins on the key and GROUP BY the key run on the shards.
            ('enable_partitionwise_join', 'on'), ('enable_partitionwise_aggregate', 'on'),
@@ -14,5 +15,7 @@ BEGIN
            ('plan_cache_mode', 'force_custom_plan'),
            -- A reader's transaction holds locks on the shards.
            ('idle_in_transaction_session_timeout', '30s'), ('statement_timeout', '10min')
-       ) AS setting(name, value);
+       ) AS setting(name, value)
+      WHERE NOT EXISTS (SELECT FROM jsonb_to_recordset(shardring.settings()) AS s(role name, entry text)
+                         WHERE role IS NULL AND entry ^@ (name || '='));
 END $$

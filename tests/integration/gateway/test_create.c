@@ -178,6 +178,34 @@ static void a_gateway_must_reach_the_shards(void **state)
     assert_int_equal(query_integer(as_operator(a), "SELECT count(*) FROM shardring.gateway"), 0);
 }
 
+static void an_older_libpq_or_shardctl_is_named(void **state)
+{
+    struct testbed *bed = notes_on_a();
+    struct database *gateway = gateway_new(bed, NULL, WITHOUT_OPERATOR_CLASSES);
+
+    (void)state;
+    assert_contains(query_text(as_operator(gateway), "SELECT srvoptions FROM pg_foreign_server"),
+                    "tcp_user_timeout=10000");
+
+    /* As postgres_fdw does with an option that its libpq lacks. */
+    run_sql(as_superuser(gateway),
+            "CREATE FUNCTION pg_catalog.older(options text[], oid) RETURNS void LANGUAGE plpgsql AS"
+            " $$BEGIN IF 'sslsni=0' = ANY (options) THEN RAISE fdw_invalid_option_name"
+            "   USING MESSAGE = 'invalid option \"sslsni\"'; END IF; END$$;"
+            "ALTER FOREIGN DATA WRAPPER postgres_fdw VALIDATOR older");
+    assert_contains(shardctl_ok(bed, "shard", "set", "a", "--dsn",
+                                text_of("%s?sslsni=0", testbed_dsn(bed, "a")))
+                        ->err,
+                    "Upgrade libpq on the gateway's server");
+
+    /* It would put its own functions in place of the gateway's newer ones. */
+    run_sql(as_operator(testbed_shard(bed, "a")),
+            "CALL shardring.define('functions_fingerprint', text 'other');"
+            "CALL shardring.define('functions_release', '{99}'::int[])");
+    assert_contains(shardctl_fails(bed, "gateway", "refresh")->err,
+                    "Upgrade shardctl on this host");
+}
+
 static void an_older_server_is_refused(void **state)
 {
     struct server *newer = server_new(postgres_bin_newer(), NULL);
@@ -238,12 +266,15 @@ static void settings_are_copied_or_refused_and_drop_takes_only_its_own(void **st
     const char *text = refusal(bed, gateway, gateway->dsn);
     assert_contains(text, "cannot get the shards' setting DateStyle of role " APPLICATION_USER);
     run_sql(as_superuser(gateway), "%s", strstr(text, "ALTER ROLE"));
-    run_sql(owner, "ALTER DATABASE %s SET work_mem = '5MB'", gateway->name);
+    run_sql(owner, "ALTER DATABASE %s SET statement_timeout = '5min'", gateway->name);
 
     const char *before = contents_of(gateway), *shard_before = contents_of(a);
     shardctl_ok(bed, "gateway", "create", gateway->dsn);
-    assert_string_equal(query_text(database_connect(gateway, AS_OPERATOR), "SHOW TimeZone"),
-                        "Asia/Tokyo");
+
+    PGconn *later = database_connect(gateway, AS_OPERATOR);
+    assert_string_equal(query_text(later, "SHOW TimeZone"), "Asia/Tokyo");
+    assert_contains(contents_of(gateway), "statement_timeout=5min");
+    assert_string_equal(query_text(later, "SHOW enable_partitionwise_join"), "on");
 
     /* What would go with the gateway's objects stops the drop. */
     run_sql(owner, "CREATE TABLE kept AS SELECT 7 AS n; CREATE VIEW on_notes AS TABLE notes;"
@@ -327,6 +358,7 @@ int main(void)
         TEST(the_superusers_script_can_be_run_in_parts_and_again),
         TEST(a_database_that_will_not_do_is_refused),
         TEST(a_gateway_must_reach_the_shards),
+        TEST(an_older_libpq_or_shardctl_is_named),
         TEST(an_older_server_is_refused),
         TEST(a_superuser_needs_no_script_and_the_address_can_change),
         TEST(settings_are_copied_or_refused_and_drop_takes_only_its_own),
