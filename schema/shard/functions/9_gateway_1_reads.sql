@@ -15,8 +15,8 @@ RETURN shard || ':' || CASE WHEN isempty(tokens) THEN ''
                             ELSE left(md5(cluster::text || tokens::text), 16) END;
 CALL shardring.permit('shardring.tokens_fingerprint(uuid, text, int8multirange)', 'PUBLIC');
 
--- Of a relation's columns and registration. It is the same on every shard. The names are read
--- afresh, so a column that has been dropped since the snapshot changes it too.
+-- Of a relation's columns, its registration, and whether it has row security. It is the same on
+-- every shard. The names are read afresh, so a column dropped since the snapshot changes it too.
 CREATE OR REPLACE FUNCTION shardring.columns_fingerprint(relation regclass) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
 DECLARE
@@ -24,13 +24,21 @@ DECLARE
 BEGIN
     RETURN md5(concat(
         (SELECT (role, key_column) FROM shardring.tables WHERE parse_ident(name) = names),
-        pg_partition_root(relation),
+        pg_partition_root(relation), (SELECT relrowsecurity FROM pg_class WHERE oid = relation),
         ARRAY(SELECT (object_names, format_type(atttypid, atttypmod), attcollation::regcollation)
                 FROM pg_attribute,
                      pg_identify_object_as_address('pg_class'::regclass, attrelid, attnum)
                WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped ORDER BY attname)));
 END $$;
 CALL shardring.permit('shardring.columns_fingerprint(regclass)', 'PUBLIC');
+
+-- Partitions may be many, so the gateway has only those that a view or a function depends on.
+CREATE OR REPLACE FUNCTION shardring.is_used_by_code(relation oid) RETURNS bool
+LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM pg_depend
+                WHERE refclassid = 'pg_class'::regclass AND refobjid = relation
+                  AND classid IN ('pg_rewrite'::regclass, 'pg_proc'::regclass));
+CALL shardring.permit('shardring.is_used_by_code(oid)', 'PUBLIC');
 
 -- Of all else that the gateway has a copy of, or has drawn conclusions from. Each of the gateway's
 -- transactions asks for it, so it goes by the versions of rows, and holds for this shard alone.
@@ -55,15 +63,17 @@ BEGIN
                 ARRAY(SELECT (oid, xmin) FROM pg_policy WHERE polrelid = c.oid ORDER BY oid))::text
           FROM pg_class c
          WHERE oid >= 16384 AND relnamespace = ANY (schemas)
-           AND (relkind IN ('v', 'm', 'c') OR relrowsecurity AND NOT relispartition)
+           AND (relkind IN ('v', 'm', 'c')
+                OR relrowsecurity AND (NOT relispartition OR shardring.is_used_by_code(oid)))
         UNION ALL
-        SELECT (oid, typname, typnamespace)::text FROM pg_type
+        SELECT (oid, typname, typnamespace, typnotnull)::text FROM pg_type
          WHERE oid >= 16384 AND typtype IN ('d', 'e', 'r') AND typnamespace = ANY (schemas)
         UNION ALL SELECT (oid, nspname)::text FROM pg_namespace WHERE oid = ANY (schemas)
         UNION ALL SELECT (oid, xmin)::text FROM pg_extension
         UNION ALL
         SELECT (oid, version)::text FROM (
             SELECT oid, xmin, (SELECT typnamespace FROM pg_type WHERE oid = enumtypid) FROM pg_enum
+            UNION ALL SELECT oid, xmin, connamespace FROM pg_constraint WHERE contypid >= 16384
             UNION ALL SELECT oid, xmin, oprnamespace FROM pg_operator
             UNION ALL SELECT oid, xmin, collnamespace FROM pg_collation
             UNION ALL SELECT oid, xmin, dictnamespace FROM pg_ts_dict
@@ -120,8 +130,8 @@ CALL shardring.permit('shardring.refuse_lock()', 'PUBLIC');
 CREATE OR REPLACE FUNCTION shardring.export_begin() RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
-    own    record;
-    owned  int8multirange;
+    own   record;
+    owned int8multirange;
 BEGIN
     IF current_setting('shardring.export_tokens', true) <> '' THEN
         RETURN;
@@ -222,7 +232,8 @@ BEGIN
         PERFORM pg_catalog.set_config('search_path', pg_catalog.rtrim(pg_catalog.concat(
             'pg_catalog,', pg_catalog.set_config('search_path', NULL, true)), ','), true);
     END IF;
-    PERFORM pg_catalog.set_config('shardring.exports', pg_catalog.concat(checked, fingerprint), true);
+    PERFORM pg_catalog.set_config('shardring.exports', pg_catalog.concat(checked, fingerprint),
+                                  true);
     RETURN true;
 END $$;
 CALL shardring.permit('shardring.export_check(regclass, text, text[])', 'PUBLIC');
@@ -237,7 +248,8 @@ BEGIN
         PERFORM shardring.refuse_stale('It asks a shard that has been removed.');
     END IF;
     RETURN jsonb_build_object(
-               'cluster', min(o.id::text), 'shard', min(o.shard), 'code', shardring.code_fingerprint(),
+               'cluster', min(o.id::text), 'shard', min(o.shard),
+               'code', shardring.code_fingerprint(), 'money', (-1234567.89)::money::text,
                'shards', jsonb_agg(jsonb_build_object(
                    'name', r.shard, 'tokens', tokens,
                    'fingerprint', shardring.tokens_fingerprint(o.id, r.shard, tokens))))

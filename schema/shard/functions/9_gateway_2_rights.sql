@@ -49,8 +49,9 @@ CALL shardring.seal('shardring.gateway_rights', 'PUBLIC');
 CREATE OR REPLACE FUNCTION shardring.owners_under_policies() RETURNS SETOF text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    tables CONSTANT oid[] := ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384 AND relrowsecurity
-                                      AND NOT relispartition AND relpersistence <> 't');
+    tables CONSTANT oid[] := ARRAY(SELECT oid FROM pg_class
+                                    WHERE oid >= 16384 AND relrowsecurity AND relpersistence <> 't'
+                                      AND (NOT relispartition OR shardring.is_used_by_code(oid)));
 BEGIN
     IF tables <> '{}' THEN
         RETURN QUERY
@@ -154,10 +155,17 @@ DECLARE
         $$\m(when|or)\s+(others|serialization_failure|transaction_rollback|feature_not_supported|$$
         || $$insufficient_privilege|syntax_error_or_access_rule_violation|connection_exception|$$
         || $$sqlclient_unable\w+|connection_failure|sqlstate\s+'(08|0A|40|42|SR)\w+)\M$$);
+    reason  CONSTANT text := coalesce(
+        'It uses ' || shardring.server_state_in(f) || ', which each database has for itself.',
+        shardring.only_obstacle(concat(f.prosrc, pg_get_function_sqlbody(f.oid))));
     code    text; -- without the policies
 BEGIN
-    IF catches AND EXISTS (SELECT FROM shardring.reached(called)
-                            WHERE relation IS NOT NULL OR body IS NULL) THEN
+    IF reason IS NOT NULL THEN
+        RETURN reason;
+    ELSIF catches AND EXISTS (
+          SELECT FROM shardring.reached(called) LEFT JOIN pg_proc p ON p.oid = routine
+           WHERE relation IS NOT NULL OR body IS NULL OR shardring.server_state_in(p) IS NOT NULL)
+    THEN
         RETURN 'It catches the errors that the gateway gives in place of a wrong answer.';
     ELSIF NOT f.prosecdef AND secured = '{}' THEN
         RETURN NULL;
@@ -168,8 +176,8 @@ BEGIN
 
     IF f.prosecdef AND shardring.is_under_policies(f.proowner, secured) THEN
         RETURN 'Its result depends on the row security policies of its owner.';
-    ELSIF f.prosecdef AND code ~* ($$\m(current_user|current_role|(?<![".])user|pg_has_role|$$
-                                   || $$has_\w+_privilege|row_security_active)\M$$) THEN
+    ELSIF f.prosecdef AND code ~* ($$\m(current_user|current_role|(?<![".])user|$$
+                                   || $$row_security_active)\M$$) THEN
         RETURN 'It asks which role it runs as, and here that is not its owner.';
     -- Settings are compared when a statement is planned, which here may be before the first runs.
     ELSIF is_sql AND secured <> '{}' AND code ~* $$\m(set_config|set|reset)\M$$ THEN

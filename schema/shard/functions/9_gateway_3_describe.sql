@@ -1,6 +1,6 @@
 -- Describing the application's relations and functions, for the gateway to be made from.
 
--- A schema that the operator may not use is a provider's.
+-- Whether an object is the application's. A schema that the operator may not use is a provider's.
 CREATE OR REPLACE FUNCTION shardring.is_applications(class oid, object oid, schema oid) RETURNS bool
 LANGUAGE sql STABLE
 RETURN object >= 16384 AND has_schema_privilege(schema, 'USAGE')
@@ -10,17 +10,37 @@ RETURN object >= 16384 AND has_schema_privilege(schema, 'USAGE')
                         WHERE (classid, objid, deptype) = (class, object, 'e'));
 CALL shardring.permit('shardring.is_applications(oid, oid, oid)', 'CURRENT_USER');
 
--- Partitions may be many, so only those that a view or a function depends on are among them.
+-- True of the application's relations. True of an extension's table that is registered, or of
+-- which pg_dump would save some rows.
+CREATE OR REPLACE FUNCTION shardring.has_applications_rows(class pg_class) RETURNS bool
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    relation  CONSTANT regclass := class.oid;
+    condition CONSTANT text := (SELECT extcondition[array_position(extconfig, class.oid)]
+                                  FROM pg_extension WHERE class.oid = ANY (extconfig));
+    has_rows  bool := false;
+BEGIN
+    IF shardring.is_applications('pg_class'::regclass, relation, class.relnamespace) THEN
+        RETURN true;
+    ELSIF class.relkind NOT IN ('r', 'p') OR NOT has_schema_privilege(class.relnamespace, 'USAGE')
+    THEN
+        RETURN false;
+    ELSIF parse_ident(relation::text) IN (SELECT parse_ident(name) FROM shardring.tables) THEN
+        RETURN true;
+    ELSIF condition IS NOT NULL AND has_table_privilege(relation, 'SELECT') THEN
+        EXECUTE format(E'SELECT EXISTS (SELECT FROM %s %s\n)', relation, condition) INTO has_rows;
+    END IF;
+    RETURN has_rows;
+END $$;
+CALL shardring.permit('shardring.has_applications_rows(pg_class)', 'CURRENT_USER');
+
 CREATE OR REPLACE FUNCTION shardring.gateway_relations() RETURNS SETOF regclass
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT oid FROM pg_class c
      WHERE oid >= 16384 AND relkind IN ('r', 'p', 'f', 'v', 'm')
-       AND (NOT relispartition OR EXISTS (
-            SELECT FROM pg_depend
-             WHERE (refclassid, refobjid) = (c.tableoid, c.oid)
-               AND classid IN ('pg_rewrite'::regclass, 'pg_proc'::regclass)))
-       AND shardring.is_applications(tableoid, oid, relnamespace);
+       AND (NOT relispartition OR shardring.is_used_by_code(oid))
+       AND shardring.has_applications_rows(c);
 END;
 CALL shardring.permit('shardring.gateway_relations()', 'CURRENT_USER');
 
@@ -34,8 +54,6 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
                       ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = r ORDER BY attnum))
                 FROM shardring.gateway_relations() AS r ORDER BY r),
         ARRAY(SELECT object FROM shardring.accepted WHERE kind = 'materialized-view' ORDER BY 1),
-        ARRAY(SELECT oid FROM pg_type WHERE oid >= 16384 AND typnotnull ORDER BY oid),
-        ARRAY(SELECT oid FROM pg_constraint WHERE contypid >= 16384 ORDER BY oid),
         ARRAY(SELECT (objoid, objsubid, description) FROM pg_description
                WHERE objoid >= 16384 ORDER BY 1)))
 $$;
@@ -130,18 +148,51 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 CALL shardring.permit('shardring.stored_reach(oid, jsonb)', 'CURRENT_USER');
 
--- What a view's own query uses that would tell of the gateway's database there; NULL if nothing.
-CREATE OR REPLACE FUNCTION shardring.server_state_in(view oid) RETURNS text
+-- The name of that relation or function, if it would tell of the gateway's own database there.
+CREATE OR REPLACE FUNCTION shardring.server_state(relation oid, routine oid) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT min(CASE WHEN p.oid < 16384 AND provolatile <> 'i'
-                     AND shardring.asks_server(proname || '(') THEN proname || '()'
-                    WHEN relname !~ '^pg_timezone_'
-                     AND NOT shardring.is_applications(c.tableoid, c.oid, relnamespace)
-                    THEN c.oid::regclass::text END)
-      FROM shardring.used_by(view)
-      LEFT JOIN pg_class c ON c.oid = relation LEFT JOIN pg_proc p ON p.oid = routine
+    SELECT proname || '()' FROM pg_proc
+     WHERE oid = routine AND oid < 16384 AND provolatile <> 'i'
+       AND (shardring.asks_server(proname || '(') OR proname = 'nextval')
+    UNION ALL
+    SELECT oid::regclass::text FROM pg_class c
+     WHERE oid = relation AND relname !~ '^pg_timezone_' AND NOT shardring.has_applications_rows(c)
 $$;
-CALL shardring.permit('shardring.server_state_in(oid)', 'CURRENT_USER');
+CALL shardring.permit('shardring.server_state(oid, oid)', 'CURRENT_USER');
+
+-- One such name among the words of a function; NULL if it has none. With EXECUTE its strings count
+-- too. A setting that it makes is the reader's own, as in one database.
+CREATE OR REPLACE FUNCTION shardring.server_state_in(f pg_proc) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $body$
+    WITH words AS MATERIALIZED (
+        SELECT DISTINCT word, is_call
+          FROM concat_ws(' ', pg_get_expr(f.proargdefaults, 0), f.prosrc,
+                         pg_get_function_sqlbody(f.oid)) AS source,
+               shardring.code_of(source) AS code,
+               shardring.names_in(CASE WHEN code ~* $$\mexecute\M$$ THEN source ELSE code END)
+         WHERE f.prolang NOT IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal'))
+    )
+    SELECT min(shardring.server_state(relation, routine)) FROM (
+        SELECT c.oid, NULL::oid FROM words JOIN pg_class c ON relname = word
+         WHERE c.oid < 16384 AND relkind IN ('r', 'v')
+           AND (relnamespace = 'pg_catalog'::regnamespace
+                OR 'information_schema' IN (SELECT word FROM words))
+        UNION ALL
+        SELECT NULL, p.oid FROM words JOIN pg_proc p ON proname = word
+         WHERE is_call AND word <> 'set_config') AS used(relation, routine)
+$body$;
+CALL shardring.permit('shardring.server_state_in(pg_proc)', 'CURRENT_USER');
+
+-- Why the gateway cannot run that SQL, if it has ONLY before a partitioned table. There the table
+-- is a view, and would give all of its rows.
+CREATE OR REPLACE FUNCTION shardring.only_obstacle(sql text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $body$
+    SELECT 'It has ONLY before the partitioned table ' || min(oid::regclass::text) || '.'
+      FROM shardring.mentions_in(shardring.code_of(sql)), shardring.names_in(written)
+      JOIN pg_class ON relname = word AND relkind = 'p'
+     WHERE sql ~* $$\monly\M$$ AND is_only
+$body$;
+CALL shardring.permit('shardring.only_obstacle(text)', 'CURRENT_USER');
 
 -- The gateway's server may be newer, and reserve more words. It may have other settings too.
 CREATE OR REPLACE FUNCTION shardring.quoted_query(view oid) RETURNS text
@@ -163,20 +214,22 @@ DECLARE
                                                  THEN option_value::bool END);
     secured CONSTANT regclass[] := ARRAY(SELECT shardring.secured_tables(class.oid::regclass::text)
                                           WHERE 'security_invoker' <> ALL (options));
-    state   CONSTANT text := shardring.server_state_in(class.oid);
+    state   CONSTANT text := (SELECT min(shardring.server_state(relation, routine))
+                                FROM shardring.used_by(class.oid));
+    query   CONSTANT text := shardring.quoted_query(class.oid);
+    reason  CONSTANT text := coalesce(
+        'It uses ' || state || ', which each database has for itself.',
+        shardring.only_obstacle(query));
 BEGIN
-    IF state IS NOT NULL THEN
-        RETURN shardring.describe_absent(
-            format('It uses %s, which each database has for itself.', state),
-            'Read it with `shardctl sql --all --per-shard`.');
+    IF reason IS NOT NULL THEN
+        RETURN shardring.describe_absent(reason, 'Read it with `shardctl sql --all --per-shard`.');
     ELSIF shardring.is_under_policies(class.relowner, secured) THEN
         RETURN shardring.describe_absent(
             'Its rows depend on the row security policies of its owner.',
             'Make it a security_invoker view.');
     END IF;
     RETURN jsonb_build_object(
-        'kind', 'view', 'query', shardring.quoted_query(class.oid),
-        'is_barrier', 'security_barrier' = ANY (options),
+        'kind', 'view', 'query', query, 'is_barrier', 'security_barrier' = ANY (options),
         'secured', ARRAY(SELECT t::text FROM unnest(secured) AS t ORDER BY 1));
 END $$;
 CALL shardring.permit('shardring.describe_view(pg_class)', 'CURRENT_USER');

@@ -17,8 +17,8 @@ BEGIN
              settings text[]);
 
     SELECT string_agg(format(CASE WHEN as_text
-                                  THEN $$CASE WHEN pg_catalog.num_nulls(%1$I) OPERATOR(pg_catalog.=) 0
-                                              THEN pg_catalog.concat(%1$I) END, $$
+                                  THEN 'CASE WHEN pg_catalog.num_nulls(%1$I) OPERATOR(pg_catalog.=)'
+                                       ' 0 THEN pg_catalog.concat(%1$I) END, '
                                   ELSE '%I::%s, ' END, name, type), ''),
            string_agg(format('%I %s, ', name,
                              CASE WHEN as_text THEN 'text' ELSE concat_ws(' ', type, collated) END),
@@ -27,8 +27,9 @@ BEGIN
       FROM jsonb_to_recordset(r.columns) AS c(name text, type text, as_text bool, collated text);
 
     -- The planner estimates "not among the others" well, and "among its own" badly.
-    SELECT format(' AND (pg_catalog.isempty(shardring.export_others()) OR NOT shardring.token(%I::%s)'
-                  ' OPERATOR(pg_catalog.<@) shardring.export_others())', name, type)
+    SELECT format(' AND (pg_catalog.isempty(shardring.export_others()) OR NOT '
+                  'shardring.token(%I::%s) OPERATOR(pg_catalog.<@) shardring.export_others())',
+                  name, type)
       INTO condition
       FROM jsonb_to_recordset(r.columns) AS c(name text, type text) WHERE name = r.key;
 

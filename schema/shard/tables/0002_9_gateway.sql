@@ -1,4 +1,4 @@
--- Format 2: where the cluster's gateway is. Of all shards' rows, that with the highest serial holds.
+-- Format 2: where the cluster's gateway is. If the shards differ, the highest serial counts.
 CREATE TABLE shardring.gateway (
     serial  int8 PRIMARY KEY,
     address text, -- with no user and no password; NULL once the gateway is dropped
@@ -9,4 +9,5 @@ CREATE TABLE shardring.gateway (
 -- immutable: age() and jsonb_object_agg(). So each statement brings the reader's, as NAME=VALUE. It
 -- can bring only constants, and reading a constant of this type is what makes the setting.
 CREATE DOMAIN shardring.readers_setting AS text
-    CHECK (set_config(split_part(VALUE, '=', 1), substr(VALUE, strpos(VALUE, '=') + 1), true) <> '');
+    CHECK (set_config(split_part(VALUE, '=', 1), substr(VALUE, strpos(VALUE, '=') + 1), true)
+           <> '');

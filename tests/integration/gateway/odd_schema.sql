@@ -107,6 +107,17 @@ CREATE AGGREGATE tags(int) (sfunc = add_tag, stype = text, initcond = '');
 CREATE SEQUENCE tickets MAXVALUE 9007199254740990;
 CREATE FUNCTION ticket(int8) RETURNS int8 RETURN 0;
 CREATE FUNCTION ticket(int) RETURNS int8 RETURN nextval('tickets');
+CREATE FUNCTION kind() RETURNS "char" LANGUAGE sql
+    AS $$ SELECT relkind FROM pg_class WHERE relname = 'customers' $$;
+CREATE FUNCTION keys() RETURNS int8 LANGUAGE plpgsql AS $$ DECLARE n int8; BEGIN
+    EXECUTE 'SELECT count(*) FROM information_schema.key_column_usage' INTO n; RETURN n; END $$;
+CREATE FUNCTION is_monitor() RETURNS bool RETURN pg_has_role('pg_monitor', 'USAGE');
+CREATE FUNCTION kind_or_none() RETURNS "char" LANGUAGE plpgsql
+    AS $$ BEGIN RETURN kind(); EXCEPTION WHEN OTHERS THEN RETURN NULL; END $$;
+CREATE PROCEDURE measure(OUT size int8) LANGUAGE sql AS $$ SELECT pg_table_size('customers') $$;
+CREATE FUNCTION none_counted() RETURNS int8 LANGUAGE sql AS 'SELECT count(*) FROM ONLY events';
+CREATE FUNCTION harmless(pg_name text) RETURNS text LANGUAGE sql AS $$ -- no pg_class
+    SELECT pg_name || 'pg_class' || count(*) AS columns FROM pg_timezone_abbrevs WHERE false $$;
 
 -- Views
 
@@ -120,6 +131,8 @@ CREATE VIEW local_rows AS
     SELECT ('2024-01-01 02:00Z'::timestamptz, sku) < ('2024-01-01'::date, 0) AS is_early
       FROM products;
 CREATE VIEW old_events AS SELECT * FROM events_old;
+CREATE VIEW no_events AS SELECT * FROM ONLY events;
+CREATE VIEW only_customers AS SELECT k FROM ONLY customers;
 CREATE VIEW same_mail AS SELECT k FROM typed WHERE mail IS NOT DISTINCT FROM 'a';
 CREATE VIEW glad AS SELECT k, name FROM customers WHERE mood = 'glad' WITH CHECK OPTION;
 CREATE VIEW barrier WITH (security_barrier) AS SELECT k FROM customers WHERE spent(customers) > 9;

@@ -133,6 +133,14 @@ static void assert_no_value_is_misread(const struct stage *stage)
     assert_contains(expect_sqlstate(stage->gateway, "0A000",
                                     "SET LOCAL array_nulls = off; SELECT texts FROM orders"),
                     "SET array_nulls = on");
+
+    /* Under es_AR, the shards' $1.23 would be 123. Few servers have it, so the ring pretends. */
+    static const char other_money[] = "SELECT set_config('shardring.ring', jsonb_set("
+                                      "    shardring.pinned_ring(), '{money}', '1')::text, true);";
+    run_sql(stage->gateway, "%s TABLE customers", other_money);
+    assert_contains(
+        expect_sqlstate(stage->gateway, "0A000", "%s SELECT price FROM orders", other_money),
+        "lc_monetary");
 }
 
 static const char *owner_of(const struct stage *stage, int key)

@@ -38,6 +38,9 @@ static const char tables[] =
     "CREATE TABLE notes (k int PRIMARY KEY, author text, tenant int, written timestamptz);"
     "CREATE TABLE names (name text PRIMARY KEY); CREATE TABLE plans (name text PRIMARY KEY);"
     "CREATE TABLE offers (name text PRIMARY KEY);"
+    "CREATE TABLE parts (k int NOT NULL) PARTITION BY LIST (k);"
+    "CREATE TABLE part PARTITION OF parts DEFAULT; INSERT INTO parts VALUES (1);"
+    "CREATE VIEW one_part AS TABLE part;"
     "CREATE SCHEMA other; CREATE TABLE other.names (name text PRIMARY KEY);"
     "CREATE SCHEMA closed; CREATE TABLE closed.notes (LIKE notes INCLUDING ALL);"
     "INSERT INTO notes SELECT k, ('{ann,bob,clerk}'::text[])[k % 3 + 1], k % 4,"
@@ -216,9 +219,9 @@ static void open_stage(struct stage *stage)
     run_everywhere(stage, settings);
     shardctl_ok(bed, "init");
     testbed_add(bed, "a");
-    shardctl_ok(bed, "table", "add", "notes", "closed.notes", "by_user", "by_login", "by_helper",
-                "by_tenant", "by_region", "by_computed", "by_show", "by_client", "by_day",
-                "by_text_day", "--key", "k");
+    shardctl_ok(bed, "table", "add", "notes", "closed.notes", "parts", "by_user", "by_login",
+                "by_helper", "by_tenant", "by_region", "by_computed", "by_show", "by_client",
+                "by_day", "by_text_day", "--key", "k");
     shardctl_ok(bed, "table", "add", "names", "other.names", "plans", "offers", "--reference");
     shardctl_ok(bed, "add", "b", testbed_dsn(bed, "b"), "--accept=hidden-query,materialized-view");
 
@@ -301,6 +304,22 @@ static void check_later_grants(struct stage *stage)
     expect(stage, "guest", "TABLE notes", DENIED);
 }
 
+/* Neither view may lose the rows that its owner sees. */
+static void check_row_security_in_one_place(struct stage *stage)
+{
+    PGconn *other = as_operator(testbed_shard(stage->bed, "b"));
+
+    run_sql(other, "ALTER TABLE notes ENABLE ROW LEVEL SECURITY");
+    expect(stage, "ann", "TABLE all_notes", STALE);
+    run_sql(other, "ALTER TABLE notes DISABLE ROW LEVEL SECURITY");
+
+    expect(stage, "ann", "TABLE one_part", SAME);
+    run_everywhere(stage, "ALTER TABLE part ENABLE ROW LEVEL SECURITY");
+    expect(stage, "ann", "TABLE one_part", STALE);
+    expect(stage, "ann", "TABLE names", STALE);
+    run_everywhere(stage, "ALTER TABLE part DISABLE ROW LEVEL SECURITY");
+}
+
 static void check_later_policies(struct stage *stage)
 {
     expect(stage, "ann", "TABLE all_notes", SAME);
@@ -357,6 +376,7 @@ static void readers_get_their_own_rows_or_an_error(void **state)
     for (size_t i = 0; i < sizeof row_security / sizeof *row_security; i++)
         check(&stage, row_security[i]);
     check_later_grants(&stage);
+    check_row_security_in_one_place(&stage);
     check_later_policies(&stage);
     check_settings_of_shards(&stage);
     assert_int_equal(stage.wrong, 0);

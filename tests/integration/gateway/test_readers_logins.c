@@ -96,8 +96,8 @@ static void assert_sees_no_password(PGconn *reader)
     assert_lacks(query_text(reader, "SELECT prosrc FROM pg_proc WHERE oid >= 16384"), SECRET);
     assert_lacks(query_text(reader, "TABLE pg_foreign_server"), SECRET);
     assert_lacks(query_text(reader, "TABLE pg_stat_activity"), SECRET);
-    /* These two are for views that this schema lacks. */
-    assert_string_equal(query_text(reader, unused_routines), "owns refuse");
+    /* These are for views that this schema lacks. */
+    assert_string_equal(query_text(reader, unused_routines), "money_can_travel owns refuse");
 }
 
 static void check_set_password(struct database *gateway, PGconn *ann)
@@ -204,8 +204,8 @@ static void shards_may_ask_for_no_password(void **state)
     run_sql(as_operator(testbed_shard(bed, "a")),
             "CREATE FUNCTION is_super() RETURNS bool LANGUAGE sql SECURITY DEFINER"
             "    AS 'SELECT has_table_privilege(''pg_authid'', ''SELECT'')';"
-            "CREATE FUNCTION verifiers() RETURNS int8 LANGUAGE sql SECURITY DEFINER"
-            "    AS 'SELECT count(*) FROM pg_authid';"
+            "CREATE FUNCTION passwords() RETURNS int8 LANGUAGE plpgsql SECURITY DEFINER"
+            "    AS 'BEGIN RETURN count(*) FROM shardring.logins; END';"
             "CREATE VIEW logins AS SELECT rolname FROM pg_authid; GRANT SELECT ON logins TO PUBLIC;"
             "CREATE FUNCTION \"two\nlines\"() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER"
             "    AS 'BEGIN END'");
@@ -216,7 +216,7 @@ static void shards_may_ask_for_no_password(void **state)
 
     /* The application's code gets nothing from an owner that is a superuser. */
     expect_sqlstate(reader, "0A000", "SELECT is_super()");
-    expect_sqlstate(reader, "42501", "SELECT verifiers()");
+    expect_sqlstate(reader, "42501", "SELECT passwords()");
     expect_sqlstate(reader, "0A000", "TABLE logins");
     assert_string_equal(query_text(reader, "SELECT proname FROM pg_proc WHERE prosecdef"),
                         "set_password");

@@ -4,6 +4,7 @@
 
 static const char schema[] =
     "CREATE TYPE mood AS ENUM ('sad', 'glad');"
+    "CREATE DOMAIN small AS int;"
     "CREATE TABLE notes (owner int8 PRIMARY KEY, price numeric(8, 2), mood mood, spare int);"
     "CREATE TABLE events (owner int8 NOT NULL, day int) PARTITION BY RANGE (day);"
     "CREATE TABLE early PARTITION OF events FOR VALUES FROM (0) TO (10);"
@@ -83,6 +84,7 @@ static void only_a_change_that_matters_makes_it_out_of_date(void **state)
         "REFRESH MATERIALIZED VIEW kept",
         "CREATE TEMP TABLE t (n int); CREATE TEMP VIEW v AS TABLE t",
         "CREATE FUNCTION pg_temp.f(int) RETURNS int LANGUAGE sql RETURN 1",
+        "CREATE DOMAIN pg_temp.n AS int CHECK (VALUE > 0)",
         "CREATE TYPE pg_temp.e AS ENUM ('x')",
         "CREATE TYPE pg_temp.r AS RANGE (subtype = int)",
         "CREATE OPERATOR pg_temp.! (rightarg = int, function = pg_temp.f)",
@@ -104,6 +106,8 @@ static void only_a_change_that_matters_makes_it_out_of_date(void **state)
         {"ALTER TYPE mood RENAME VALUE 'sad' TO 'x'; ALTER TYPE mood RENAME VALUE 'glad' TO 'sad';"
          "ALTER TYPE mood RENAME VALUE 'x' TO 'glad'",
          "SELECT mood < 'sad' FROM notes"},
+        {"ALTER DOMAIN small ADD CHECK (VALUE < 5)", "SELECT rate::small FROM rates"},
+        {"ALTER DOMAIN small SET NOT NULL", "SELECT rate::small FROM rates"},
         {"ALTER SCHEMA one RENAME TO x; ALTER SCHEMA two RENAME TO one; ALTER SCHEMA x RENAME TO "
          "two",
          "SELECT one.f() FROM rates"},
@@ -129,6 +133,37 @@ static void only_a_change_that_matters_makes_it_out_of_date(void **state)
     }
     run_sql(stage.shard, "DROP TABLE events");
     expect_sqlstate(stage.reader, "SR011", "TABLE events");
+}
+
+/* As if the extension had made the table, here and on the shard. */
+static void an_extensions_table_has_the_shards_rows(void **state)
+{
+    const struct stage stage = stage_new();
+    static const char adopt[] = "CREATE EXTENSION hstore; CREATE TABLE IF NOT EXISTS rates ();"
+                                "CREATE TABLE units AS SELECT 1 AS n;"
+                                "GRANT SELECT ON units TO PUBLIC;"
+                                "ALTER EXTENSION hstore ADD TABLE rates;"
+                                "ALTER EXTENSION hstore ADD TABLE units";
+
+    (void)state;
+    shardctl_ok(stage.bed, "gateway", "drop", "--yes");
+
+    struct database *gateway = gateway_prepare(stage.bed, NULL, WITH_OPERATOR_CLASSES);
+    PGconn *superuser = as_superuser(gateway);
+    run_sql(superuser, "%s", adopt);
+    run_sql(stage.shard,
+            "RESET ROLE; %s; UPDATE pg_extension SET extconfig = ARRAY['units'::regclass],"
+            "    extcondition = '{WHERE n > 1}' WHERE extname = 'hstore'",
+            adopt);
+    assert_contains(shardctl_fails(stage.bed, "gateway", "create", gateway->dsn)->err,
+                    "ALTER EXTENSION hstore DROP TABLE public.rates; DROP TABLE public.rates;");
+    run_sql(superuser, "ALTER EXTENSION hstore DROP TABLE rates; DROP TABLE rates");
+    shardctl_ok(stage.bed, "gateway", "create", gateway->dsn);
+    assert_string_equal(query_text(as_operator(gateway), "SELECT * FROM rates, units"), "1|1");
+
+    run_sql(stage.shard, "INSERT INTO units VALUES (2)");
+    assert_contains(shardctl_fails(stage.bed, "gateway", "refresh")->err,
+                    "has its own table public.units");
 }
 
 /* The functions, other than exports, that call one of those whose names match. */
@@ -231,6 +266,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_change_after_the_snapshot_is_an_error),
         TEST(only_a_change_that_matters_makes_it_out_of_date),
+        TEST(an_extensions_table_has_the_shards_rows),
         TEST(each_type_of_key_leads_to_its_shard),
         TEST(only_exports_fold_values_and_no_row_is_locked),
     };

@@ -69,7 +69,7 @@ BEGIN
                    shardring.grantees(made.proacl, made.proowner));
     IF routine ? 'reason' THEN
         CALL shardring.make_absent_routine(routine, routine ->> 'reason');
-        -- A procedure cannot be replaced in that way, so nobody gets it.
+        -- If it could not be replaced, no reader gets it.
         IF (SELECT prosrc = made.prosrc FROM pg_proc WHERE oid = name) THEN
             RETURN;
         END IF;

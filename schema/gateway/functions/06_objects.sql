@@ -142,3 +142,25 @@ BEGIN
         CALL shardring.refuse_taken(taken);
     END IF;
 END $$;
+
+-- An extension makes its tables here too. One that has the application's rows on the shards would
+-- be read without them.
+CREATE OR REPLACE PROCEDURE shardring.check_extensions_tables(relations jsonb)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record;
+BEGIN
+    FOR t IN SELECT objid::regclass AS name, extname, extnamespace::regnamespace AS schema
+               FROM jsonb_array_elements(relations) AS r
+               JOIN pg_depend ON (classid, objid, deptype)
+                                 = ('pg_class'::regclass, shardring.find_relation(r), 'e')
+               JOIN pg_extension e ON e.oid = refobjid LOOP
+        RAISE 'extension "%" has its own table % in the gateway', t.extname, t.name
+        USING ERRCODE = 'object_not_in_prerequisite_state',
+              DETAIL = 'It would lack the rows that the shards have in it.',
+              HINT = format('Have a superuser run this in the gateway, and then run `shardctl '
+                            'gateway create` again: CREATE EXTENSION IF NOT EXISTS %1$I SCHEMA '
+                            '%2$s; ALTER EXTENSION %1$I DROP TABLE %3$s; DROP TABLE %3$s;',
+                            t.extname, t.schema, t.name);
+    END LOOP;
+END $$;

@@ -4,15 +4,16 @@
 CREATE OR REPLACE PROCEDURE shardring.make_absent_routine(routine jsonb, reason text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    EXECUTE format('CREATE OR REPLACE FUNCTION %I.%I(%s) RETURNS %s LANGUAGE plpgsql AS %L',
+    EXECUTE format('CREATE OR REPLACE %s %I.%I(%s) %s LANGUAGE plpgsql AS %L',
+                   CASE WHEN routine ? 'result' THEN 'FUNCTION' ELSE 'PROCEDURE' END,
                    routine ->> 'schema', routine ->> 'name', routine ->> 'arguments',
-                   routine ->> 'result',
+                   'RETURNS ' || (routine ->> 'result'),
                    format('BEGIN PERFORM shardring.refuse(%L, %L, %L); END',
                           'function ' || (routine ->> 'signature'), reason,
                           'Call it with `shardctl sql --key`, or `--all --per-shard`.'));
 EXCEPTION WHEN syntax_error_or_access_rule_violation OR feature_not_supported
                OR invalid_schema_name THEN
-    -- It is a procedure, or has a type that is missing here too.
+    -- It has a type that is missing here too, or that PL/pgSQL does not take.
 END $$;
 
 -- Whether a piece that needs a superuser is still missing, and queries could silently get another
@@ -137,6 +138,7 @@ BEGIN
             CALL shardring.make_relation(piece.relation, piece.number, path);
         END IF;
     END LOOP;
+    CALL shardring.check_extensions_tables(described -> 'relations');
     CALL shardring.make_by_shard(described -> 'relations');
 
     FOR item IN SELECT jsonb_array_elements(described -> 'routines') LOOP

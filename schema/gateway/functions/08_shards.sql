@@ -1,7 +1,7 @@
 -- The gateway's foreign servers, and their partitions.
 --
 -- Shard NAME is the server shardring_NAME. The server "shardring" leads to one of them too: the
--- home shard, which gives the ring and the rows that every shard has. Only detaching locks readers out.
+-- home shard, which gives the ring and the reference tables. Only detaching locks readers out.
 
 CREATE OR REPLACE FUNCTION shardring.servers() RETURNS TABLE (server name, shard text)
 LANGUAGE sql STABLE
@@ -70,7 +70,7 @@ END $$;
 
 -- Makes the server "shardring". It must be there before the schema is made.
 CREATE OR REPLACE PROCEDURE shardring.fit_home(shard text, address jsonb, code text,
-                                                 may_lower bool)
+                                               may_lower bool)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 BEGIN
     CALL shardring.fit_server('shardring', address, may_lower);

@@ -5,9 +5,9 @@ DECLARE
     schema   CONSTANT regnamespace := 'shardring';
     tables   CONSTANT name[] := '{omitted, gateway_ring, gateway_rights}';
     routines CONSTANT name[] := '{
-        discard_plans, expected_settings, expected_tokens, home, may_read, misfit, owns, pinned_ring,
-        refuse, refuse_changed, refuse_stale, require_one_ring, session_settings, set_password,
-        slot, slots, styles_can_travel, token}';
+        discard_plans, expected_settings, expected_tokens, home, may_read, misfit, money_can_travel,
+        owns, pinned_ring, refuse, refuse_changed, refuse_stale, require_one_ring, session_settings,
+        set_password, slot, slots, styles_can_travel, token}';
 BEGIN
     EXECUTE string_agg(concat(format('REVOKE ALL ON %s FROM %s CASCADE;', object,
                                      shardring.grantees(acl, owner)),

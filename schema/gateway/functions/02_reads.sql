@@ -46,7 +46,7 @@ BEGIN
           HINT = 'Write through the application, `shardctl sql` or `shardctl load`.';
 END $$;
 
--- Why the gateway does not fit what the home shard has said. NULL if it does.
+-- Why the gateway does not match what the home shard has said. NULL if it does.
 CREATE OR REPLACE FUNCTION shardring.misfit(ring jsonb) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -99,9 +99,15 @@ BEGIN
     RETURN set_config('shardring.ring', pinned::text, true);
 END $$;
 
--- A plan holds the ring of its day, so none may be kept. This also marks the one that is being made.
+-- A plan depends on the ring, so none may be kept. That includes the one that is being made.
 CREATE OR REPLACE FUNCTION shardring.discard_plans() RETURNS void
-LANGUAGE plpgsql AS 'BEGIN EXECUTE ''DISCARD PLANS''; END';
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE 'DISCARD PLANS';
+EXCEPTION WHEN insufficient_privilege THEN
+    RAISE 'a materialized view that is made in the gateway cannot read the shards'
+    USING ERRCODE = 'feature_not_supported', HINT = 'Keep the rows with CREATE TABLE ... AS.';
+END $$;
 
 -- What each attached shard must say of its tokens. One that the ring gives none must have none.
 CREATE OR REPLACE FUNCTION shardring.expected_tokens() RETURNS text[]
@@ -142,11 +148,23 @@ BEGIN
         USING ERRCODE = 'feature_not_supported', HINT = 'Run: SET array_nulls = on;';
     END IF;
     RETURN ARRAY(SELECT name || '=' || replace(current_setting(name), 'sql_standard', 'postgres')
-                   FROM unnest('{TimeZone,timezone_abbreviations,IntervalStyle,bytea_output}'::text[])
-                        AS name);
+                   FROM unnest(ARRAY['TimeZone', 'timezone_abbreviations', 'IntervalStyle',
+                                     'bytea_output']) AS name);
 END $$;
 
--- The hash by which PostgreSQL finds a token's partition. It adds that constant to a first column's.
+-- Fails unless this session prints money as the shards do. It could misread theirs otherwise.
+CREATE OR REPLACE FUNCTION shardring.money_can_travel() RETURNS bool
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF shardring.pinned_ring() ->> 'money' <> (-1234567.89)::money::text THEN
+        RAISE 'the gateway cannot read money under another lc_monetary than the shards'''
+        USING ERRCODE = 'feature_not_supported',
+              HINT = 'Set lc_monetary to the value that this role has on the shards.';
+    END IF;
+    RETURN true;
+END $$;
+
+-- The hash by which PostgreSQL finds a token's partition. It adds this constant to each hash.
 CREATE OR REPLACE FUNCTION shardring.slot(token int8) RETURNS int8
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

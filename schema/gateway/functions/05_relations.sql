@@ -63,6 +63,20 @@ RETURN (SELECT format('(%s shardring_shard text, shardring_tokens text %s, shard
                       'OPTIONS (column_name ' || quote_literal(tokens_column) || ')')
           FROM shardring.columns_of(relation));
 
+-- Whether that type is money, or is made of it.
+CREATE OR REPLACE FUNCTION shardring.has_money(type oid) RETURNS bool
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF type < 16384 THEN
+        RETURN type IN ('money'::regtype, 'money[]'::regtype);
+    END IF;
+    RETURN bool_or(shardring.has_money(part)) FROM pg_type, LATERAL (
+           VALUES (typbasetype), (typelem)
+           UNION SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid
+           UNION SELECT rngsubtype FROM pg_range WHERE type IN (rngtypid, rngmultitypid)
+           ) AS parts(part) WHERE oid = type;
+END $$;
+
 -- The guard has only built-in operators and constants. So postgres_fdw sends it along with joins
 -- and aggregates, and a shard evaluates it once, even for an empty result.
 CREATE OR REPLACE FUNCTION shardring.guarded_query(relation jsonb, source text, with_shard bool)
@@ -72,12 +86,15 @@ RETURN (SELECT format('SELECT %s FROM shardring_tables.%I AS %I WHERE '
                       'THEN shardring_session <> shardring.session_settings() '
                       'ELSE shardring_refuse_ring END '
                       -- postgres_fdw cannot send concat(), nor then any aggregate above it.
-                      'AND (shardring.styles_can_travel() OR concat(shardring_shard) IS NOT NULL) %s',
+                      'AND (shardring.styles_can_travel() OR concat(shardring_shard) IS NOT NULL) '
+                      '%s %s',
                       concat_ws(', ', string_agg(format(CASE WHEN parser IS NULL THEN '%1$I'
                                                              ELSE '%2$s(%1$I) %3$s AS %1$I' END,
                                                         name, parser, collated), ', '),
                                 CASE WHEN with_shard THEN 'shardring_shard AS _shard' END),
                       source, relation ->> 'relation',
+                      CASE WHEN bool_or(shardring.has_money(to_regtype(type)))
+                           THEN 'AND shardring.money_can_travel()' END,
                       CASE WHEN relation -> 'settings' <> '[]' THEN format(
                           'AND CASE WHEN shardring_settings IS NULL '
                           'OR shardring_settings @> shardring.expected_settings(%L) THEN true '
