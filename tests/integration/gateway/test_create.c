@@ -128,6 +128,9 @@ static void a_database_that_will_not_do_is_refused(void **state)
     assert_contains(refusal(bed, ready, server_dsn(ready->server, ready->name, OPERATOR_USER, "x")),
                     "password authentication failed");
 
+    assert_contains(refusal(bed, ready, text_of("%s%%FF", ready->dsn)),
+                    "cannot connect to the gateway");
+
     struct database *latin = database_new_with(NULL, "ENCODING 'LATIN1'");
     assert_refused(bed, latin, "encoding LATIN1");
 

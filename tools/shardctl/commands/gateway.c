@@ -1,6 +1,7 @@
 /* shardctl gateway create, refresh and drop. */
 #include "tools/shardctl/commands/commands.h"
 
+#include "migrations/base/map_json.h"
 #include "migrations/gateway/gateway.h"
 #include "tools/shardctl/output/output.h"
 
@@ -19,10 +20,11 @@ static struct gateway_request request_of(struct invocation *invocation)
 static int conclude(struct invocation *invocation, const char *address,
                     const struct gateway_request *request, bool done, const char *state)
 {
-    const bool as_text = set_document(
-        invocation, json_pack("{sb ss? ss? so}", "dry_run", request->dry_run, "address", address,
-                              "superuser_sql", request->superuser_sql, "findings",
-                              findings_to_json(request->findings)));
+    const bool as_text =
+        set_document(invocation, json_pack("{sb so? ss? so}", "dry_run", request->dry_run,
+                                           "address", address ? json_any_string(address) : NULL,
+                                           "superuser_sql", request->superuser_sql, "findings",
+                                           findings_to_json(request->findings)));
 
     progress_end(invocation->observer.context);
     if (!done)
