@@ -73,6 +73,9 @@ obstacle(rank, reason) AS (
         (':hasForUpdate true', 'the query locks rows'),
         (':varattno -', 'it has no system columns'),
         (':tablesample [{]', 'it cannot take a TABLESAMPLE'),
+        -- The order of these fields depends on the version.
+        (':inh false :relkind p |:relkind p :rellockmode \d+ :tablesample <> :lateral \w+ :inh false',
+         'it would ignore ONLY before a partitioned table'),
         ('SQLVALUEFUNCTION :op 13 ', 'it has its own CURRENT_CATALOG'),
         -- regproc, regprocedure, regclass, regnamespace and regrole
         (':(const|result|funcresult)type (24|2202|2205|4089|4096) ', 'its objects have other oids')

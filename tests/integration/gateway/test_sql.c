@@ -13,6 +13,8 @@ static const char schema[] =
     "CREATE TABLE orders (k int PRIMARY KEY, sku int, cents int, at timestamptz);"
     "CREATE TABLE notes (k int PRIMARY KEY, reader text);"
     "CREATE TABLE rivals (k int PRIMARY KEY);"
+    "CREATE TABLE events (k int PRIMARY KEY) PARTITION BY RANGE (k);"
+    "CREATE TABLE all_events PARTITION OF events DEFAULT; INSERT INTO events VALUES (1);"
     "CREATE TABLE visits (n int);"
     "CREATE SEQUENCE tickets;"
     "CREATE VIEW sizes AS SELECT pg_database_size(current_database()) AS size;"
@@ -44,7 +46,7 @@ static struct testbed *shop(void)
     struct testbed *bed = testbed_new();
 
     testbed_found(bed, schema);
-    shardctl_ok(bed, "table", "add", "orders", "notes", "rivals", "--key", "k");
+    shardctl_ok(bed, "table", "add", "orders", "notes", "rivals", "events", "--key", "k");
     shardctl_ok(bed, "table", "add", "shop.products", "--reference");
     shardctl_ok(bed, "table", "add", "visits", "--local");
     return bed;
@@ -80,6 +82,7 @@ static void check_answers(struct testbed *bed)
     assert_string_equal(answer(bed, "SELECT min(name), max(at), total() "
                                     "FROM orders JOIN products USING (sku);"),
                         "min,max,total\np0,2024-02-04 05:00:00+09,1830\n");
+    assert_string_equal(answer(bed, "SELECT count(*) FROM ONLY orders, events"), "count\n60\n");
     assert_contains(refusal(bed, "SELECT p.sku, name, count(*) FROM orders JOIN products p "
                                  "ON p.sku = orders.sku GROUP BY p.sku"),
                     "Add that column to GROUP BY");
@@ -97,6 +100,7 @@ static void check_refusals(struct testbed *bed)
         {"SELECT count(*), current_setting('port') FROM orders", "current_setting would use"},
         {"SELECT count(*), tables() FROM orders", "function public.tables may use"},
         {"SELECT count(*), 'orders'::regclass::oid FROM orders", "other oids"},
+        {"SELECT count(*) FROM ONLY events", "it would ignore ONLY"},
         {"SELECT max(ctid) FROM orders", "no system columns"},
         {"SELECT k FROM orders ORDER BY 1 FOR UPDATE", "locks rows"},
         {"SELECT bump()", "function public.bump may write"},
