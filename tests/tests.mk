@@ -12,7 +12,7 @@ VERSION_TESTS := crash/test_history integration/differential integration/release
     $(addprefix cli/test_,load_values meaning) \
     $(addprefix integration/check/test_,attempts cloning differences settings verify) \
     $(addprefix integration/data/test_,ids reference_keys reference_tables) \
-    $(addprefix integration/gateway/test_,merge pagila queries schemas) \
+    $(addprefix integration/gateway/test_,merge pagila queries schemas sql) \
     $(addprefix integration/move/test_,constraints lifecycle_memory pagila standbys whole) \
     $(addprefix integration/router/test_,fanout_queries keyed keys plain_writes retyping sessions statements tokens)
 
