@@ -12,15 +12,15 @@ VERSION_TESTS := crash/test_history integration/differential integration/release
     $(addprefix cli/test_,load_values meaning) \
     $(addprefix integration/check/test_,attempts cloning differences settings verify) \
     $(addprefix integration/data/test_,ids reference_keys reference_tables) \
-    $(addprefix integration/gateway/test_,merge pagila queries schemas sql) \
+    $(addprefix integration/gateway/test_,merge moves pagila queries schemas sql traps) \
     $(addprefix integration/move/test_,constraints lifecycle_memory pagila standbys whole) \
     $(addprefix integration/router/test_,fanout_queries keyed keys plain_writes retyping sessions statements tokens)
 
 # Long programs, which run only if TESTS names them or WITH_LONG is set, as it is in CI.
 LONG_TESTS := crash/test_failovers cli/test_plans integration/check/test_access \
-    integration/data/test_reference_keys integration/gateway/test_pagila integration/release/test_upgrade \
-    integration/gateway/test_follow \
+    integration/data/test_reference_keys integration/release/test_upgrade \
     $(addprefix integration/across/test_,claim_moves index_changes many_decisions) \
+    $(addprefix integration/gateway/test_,busy_shards follow moves pagila readers_logins schemas_changing) \
     $(addprefix integration/hosts/test_,failover silence) \
     $(addprefix integration/move/test_,constraints dry_run journal pagila pins rebalance rounds) \
     $(addprefix integration/router/test_,maps stale_routers) \
