@@ -225,18 +225,15 @@ bool refresh_probe(struct refresh *refresh, shardring_error **error)
     return false;
 }
 
-/* The copy needs a transaction of its own, and so a second session. `drop` undoes what is noted. */
+/* `drop` undoes what is noted. */
 static bool fit_settings(struct refresh *refresh, shardring_error **error)
 {
     struct gateway *gateway = refresh->gateway;
     struct session *session = gateway->session;
     const PGresult *before =
         session_rows(session, &gateway->arena, "SELECT shardring.settings()", NULL, error);
-    struct session *second = before ? database_log_in(gateway, error) : NULL;
-    const bool copied = second && settings_copy(refresh->home, second, &(bool){false}, error);
 
-    session_close(second);
-    return copied &&
+    return before && settings_copy(refresh->home, session, &(bool){false}, error) &&
            (!refresh->is_first || session_run(session, sql_gateway_settings, NULL, error)) &&
            session_run(session, "CALL shardring.note_settings($1)",
                        PARAMS(PQgetvalue(before, 0, 0)), error);

@@ -147,7 +147,9 @@ bool clone_schema(struct cluster *cluster, const char *shard, shardring_error **
     struct session *session = model ? cluster_session(cluster, shard, error) : NULL;
     bool changed;
 
-    if (!session || !settings_copy(model, session, &changed, error))
+    if (!session || !session_run(session, "BEGIN READ WRITE", NULL, error) ||
+        !settings_copy(model, session, &changed, error) ||
+        !session_run(session, "COMMIT", NULL, error))
         return false;
 
     const bool has_schema = commit_trial(cluster) || clone_afresh(cluster, shard, error);

@@ -40,7 +40,7 @@ static const char *read_places(struct session *session, struct arena *arena, con
                PARAMS(names, sent, text_equal(options, getenv("PGOPTIONS")) ? "" : options), error);
 }
 
-/* Leaves `other` in the transaction in which it has mended what it may, if `mend` is set. */
+/* In a transaction of `other`, in which it also mends what it may, if `mend` is set. */
 static const PGresult *find_differences(struct session *model, struct session *other, bool mend,
                                         struct arena *arena, shardring_error **error)
 {
@@ -51,8 +51,7 @@ static const PGresult *find_differences(struct session *model, struct session *o
     const char *ours = theirs ? read_places(other, arena, names, error) : NULL;
 
     if (!ours ||
-        !session_runf(other, error, "BEGIN READ %s; SET LOCAL shardring.mend = %s",
-                      mend ? "WRITE" : "ONLY", mend ? "on" : "off") ||
+        !session_runf(other, error, "SET LOCAL shardring.mend = %s", mend ? "on" : "off") ||
         !session_run(other, sql_provision_setting_candidates, PARAMS(theirs, ours), error))
         return NULL;
     return session_rows(other, arena, sql_provision_setting_differences, NULL, error);
@@ -136,8 +135,10 @@ bool settings_compare(struct session *model, struct session *other, enum setting
                       struct differences *found, shardring_error **error)
 {
     SCOPED_ARENA arena = {0};
-    const PGresult *rows =
-        find_differences(model, other, state == SETTINGS_ONCE_COPIED, &arena, error);
+    const bool mend = state == SETTINGS_ONCE_COPIED;
+    const PGresult *rows = session_runf(other, error, "BEGIN READ %s", mend ? "WRITE" : "ONLY")
+                               ? find_differences(model, other, mend, &arena, error)
+                               : NULL;
     const char *hint = list_fixes(model, other, rows, &arena);
 
     for (int row = 0; row < PQntuples(rows); row++)
@@ -157,5 +158,5 @@ bool settings_copy(struct session *model, struct session *other, bool *changed,
     *changed = false;
     for (int row = 0; row < PQntuples(rows); row++)
         *changed |= PQgetisnull(rows, row, FAILURE);
-    return rows && session_run(other, "COMMIT", NULL, error);
+    return rows != NULL;
 }

@@ -13,6 +13,6 @@ MUST_CHECK bool settings_compare(struct session *model, struct session *other,
                                  enum settings_state state, struct differences *found,
                                  shardring_error **error);
 
-/* Gives the database of `other` the model's values, as far as the operator may set them. */
+/* In the caller's transaction, gives the database of `other` the model's values that it may set. */
 MUST_CHECK bool settings_copy(struct session *model, struct session *other, bool *changed,
                               shardring_error **error);

@@ -170,6 +170,8 @@ static void it_follows_the_schema(void **state)
     struct database *gateway = gateway_new(bed, NULL, WITHOUT_OPERATOR_CLASSES);
     PGconn *owner = as_operator(gateway), *shard = as_operator(testbed_shard(bed, "a"));
 
+    /* The search for custom settings reads this view, which each new schema has locked. */
+    followed(bed, "ddl", "CREATE VIEW region AS SELECT current_setting('app.region', true)");
     followed(bed, "ddl", "CREATE TABLE tags (owner int PRIMARY KEY)");
     expect_sqlstate(owner, "0A000", "TABLE tags");
     followed(bed, "table", "add", "tags", "--key", "owner");
