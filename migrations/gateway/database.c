@@ -27,7 +27,14 @@ bool database_reword(shardring_error **error)
         return false;
     fail(&reworded, shardring_error_code(*error), "%.*sthe gateway%s", (int)(at - message), message,
          at + strlen(name));
-    error_detail(&reworded, "%s", shardring_error_detail(*error));
+
+    /* An error with a hint explains itself, and needs no list of the functions that it came from.
+     */
+    const char *detail = shardring_error_detail(*error);
+    const char *context = *shardring_error_hint(*error) ? strstr(detail, "Where: PL/pgSQL") : NULL;
+    const char *end = !context ? strchr(detail, '\0') : context - (context > detail);
+
+    error_detail(&reworded, "%.*s", (int)(end - detail), detail);
     error_hint(&reworded, "%s", shardring_error_hint(*error));
     error_sqlstate(&reworded, shardring_error_sqlstate(*error));
     error_clear(error);

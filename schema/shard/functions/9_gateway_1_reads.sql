@@ -117,10 +117,11 @@ CALL shardring.permit('shardring.refuse_stale(text)', 'PUBLIC');
 CREATE OR REPLACE FUNCTION shardring.refuse_lock() RETURNS tid
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    RAISE 'cannot lock rows: the gateway is read-only'
+    RAISE 'cannot change or lock rows: the gateway is read-only'
     USING ERRCODE = 'read_only_sql_transaction',
-          HINT = 'Leave out FOR UPDATE or FOR SHARE. To change a table of your own by these rows, '
-                 'read them in WITH ... AS MATERIALIZED.';
+          HINT = 'Write through the application or `shardctl sql`, and read without FOR UPDATE. '
+                 'To change a table of your own by these rows, read them in WITH ... AS '
+                 'MATERIALIZED.';
 END $$;
 CALL shardring.permit('shardring.refuse_lock()', 'PUBLIC');
 

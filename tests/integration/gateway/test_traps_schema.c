@@ -245,7 +245,7 @@ static void assert_locking_is_refused(const struct stage *stage)
     for (size_t i = 0; i < LENGTH(tables); i++) {
         assert_contains(
             expect_sqlstate(stage->reader, "25006", "SELECT FROM %s FOR UPDATE", tables[i]),
-            "cannot lock rows");
+            "cannot change or lock rows");
         expect_sqlstate(stage->reader, "25006", "UPDATE own SET n = 2 FROM %s", tables[i]);
         run_sql(stage->reader, "WITH t AS MATERIALIZED (TABLE %s) UPDATE own SET n = 2 FROM t",
                 tables[i]);
