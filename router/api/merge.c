@@ -23,11 +23,17 @@ struct array_header {
     uint32_t dimensions, has_nulls, element_type, length, lower_bound;
 };
 
+/* No sqlite3_str: a forked child may have inherited SQLite's allocator locked. */
+struct array {
+    char *bytes; /* begins with room for the header */
+    size_t size, room;
+};
+
 struct merge {
     const shardring_statement *statement;
     struct merge_text first, second;
     struct merge_table table;
-    sqlite3_str **arrays; /* one for each column; NULL until a shard has given a result */
+    struct array *arrays; /* one for each column; NULL until a shard has given a result */
     size_t bytes;
     shardring_error *error; /* with which a callback has stopped the fan-out */
 
@@ -61,15 +67,31 @@ static bool take_opening(void *context, const char *shard, const PGresult *openi
            fail_no_memory(&merge->error);
 }
 
+static bool append(struct merge *merge, struct array *array, const void *bytes, size_t size)
+{
+    if (array->size + size > array->room) {
+        char *larger = reallocarray(array->bytes, 2, array->size + size);
+
+        if (!larger)
+            return fail_no_memory(&merge->error);
+        array->bytes = larger;
+        array->room = 2 * (array->size + size);
+    }
+    memcpy(array->bytes + array->size, bytes, size);
+    array->size += size;
+    return true;
+}
+
 static bool make_arrays(struct merge *merge, int width)
 {
-    if (!(merge->arrays = calloc((size_t)width + 1, sizeof(sqlite3_str *))))
+    static const struct array_header blank;
+
+    if (!(merge->arrays = calloc((size_t)width + 1, sizeof *merge->arrays)))
         return fail_no_memory(&merge->error);
     merge->table.width = width;
-    for (int column = 0; column < width; column++) {
-        merge->arrays[column] = sqlite3_str_new(NULL);
-        sqlite3_str_appendchar(merge->arrays[column], sizeof(struct array_header), '\0');
-    }
+    for (int column = 0; column < width; column++)
+        if (!append(merge, &merge->arrays[column], &blank, sizeof blank))
+            return false;
     return true;
 }
 
@@ -85,15 +107,13 @@ static bool add_bytes(struct merge *merge, size_t bytes)
 
 static bool add_value(struct merge *merge, const PGresult *row, int column)
 {
-    sqlite3_str *array = merge->arrays[column];
+    struct array *array = &merge->arrays[column];
     const int length = PQgetlength(row, 0, column);
     const uint32_t prefix = PQgetisnull(row, 0, column) ? UINT32_MAX : htobe32((uint32_t)length);
 
-    if (!add_bytes(merge, sizeof prefix + (size_t)length))
-        return false;
-    sqlite3_str_append(array, (const char *)&prefix, sizeof prefix);
-    sqlite3_str_append(array, PQgetvalue(row, 0, column), length);
-    return sqlite3_str_errcode(array) == SQLITE_OK || fail_no_memory(&merge->error);
+    return add_bytes(merge, sizeof prefix + (size_t)length) &&
+           append(merge, array, &prefix, sizeof prefix) &&
+           append(merge, array, PQgetvalue(row, 0, column), (size_t)length);
 }
 
 /* A result has one row, or none if it is a shard's last. */
@@ -152,22 +172,19 @@ static bool bind_given(struct merge *merge, const bool *uses, shardring_statemen
     return true;
 }
 
-static bool bind_arrays(struct merge *merge)
+static void bind_arrays(struct merge *merge)
 {
     const struct array_header header = {htobe32(1), htobe32(1), htobe32(OID_VARCHAR),
                                         htobe32((uint32_t)merge->table.height), htobe32(1)};
 
     for (int column = 0, i = merge->statement->count; column < merge->table.width; column++, i++) {
-        sqlite3_str *array = merge->arrays[column];
+        const struct array *array = &merge->arrays[column];
 
-        if (sqlite3_str_errcode(array) != SQLITE_OK)
-            return fail_no_memory(&merge->error);
         merge->types[i] = OID_VARCHAR_ARRAY;
-        merge->values[i] = memcpy(sqlite3_str_value(array), &header, sizeof header);
-        merge->lengths[i] = sqlite3_str_length(array);
+        merge->values[i] = memcpy(array->bytes, &header, sizeof header);
+        merge->lengths[i] = (int)array->size;
         merge->formats[i] = 1;
     }
-    return true;
 }
 
 static bool read_texts(struct merge *merge)
@@ -206,8 +223,9 @@ static PGresult *run_second(shardring *router, struct merge *merge)
 {
     shardring_statement query;
 
-    if (!bind_given(merge, merge->second.uses, &query) || !bind_arrays(merge))
+    if (!bind_given(merge, merge->second.uses, &query))
         return NULL;
+    bind_arrays(merge);
 
     char *sql = merge_text_write(&merge->second, &merge->table);
     if (!sql) {
@@ -226,8 +244,8 @@ static PGresult *run_second(shardring *router, struct merge *merge)
 static void free_merge(struct merge *merge)
 {
     for (int column = 0; column < merge->table.width; column++)
-        sqlite3_free(sqlite3_str_finish(merge->arrays[column]));
-    free((void *)merge->arrays);
+        free(merge->arrays[column].bytes);
+    free(merge->arrays);
     free(merge->table.columns);
     free(merge->table.parameters);
     free(merge->first.uses);

@@ -1,6 +1,7 @@
 /* Checking the text of a merge's queries, and putting the table "shards" before the second. */
 #include "router/api/merge_text.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "router/base/text.h"
@@ -53,17 +54,23 @@ bool merge_text_read(struct merge_text *text, shardring_error **error)
  */
 char *merge_text_write(const struct merge_text *merge, const struct merge_table *table)
 {
-    sqlite3_str *sql = sqlite3_str_new(NULL);
+    const size_t room = (size_t)table->width * sizeof ", pg_catalog.unnest($2147483647)" + 1;
+    char *arrays = calloc(2, room);
 
-    sqlite3_str_appendf(sql,
-                        "WITH shardring_parameters AS (SELECT %s), shards AS MATERIALIZED ("
-                        "SELECT %s FROM ROWS FROM (pg_catalog.generate_series(1, %d)",
-                        table->parameters, table->columns, table->height);
-    for (int column = 1; column <= table->width; column++)
-        sqlite3_str_appendf(sql, ", pg_catalog.unnest($%d)", merge->count + column);
-    sqlite3_str_appendall(sql, ") AS part(n");
-    for (int column = 1; column <= table->width; column++)
-        sqlite3_str_appendf(sql, ", c%d", column);
-    sqlite3_str_appendf(sql, ")) SELECT * FROM (%.*s\n) AS merged", merge->length, merge->sql);
-    return text_finish(sql);
+    if (!arrays)
+        return NULL;
+
+    char *names = arrays + room;
+    for (int column = 1, a = 0, n = 0; column <= table->width; column++) {
+        a += sprintf(arrays + a, ", pg_catalog.unnest($%d)", merge->count + column);
+        n += sprintf(names + n, ", c%d", column);
+    }
+
+    char *sql = text_format("WITH shardring_parameters AS (SELECT %s), shards AS MATERIALIZED ("
+                            "SELECT %s FROM ROWS FROM (pg_catalog.generate_series(1, %d)%s)"
+                            " AS part(n%s)) SELECT * FROM (%.*s\n) AS merged",
+                            table->parameters, table->columns, table->height, arrays, names,
+                            merge->length, merge->sql);
+    free(arrays);
+    return sql;
 }

@@ -460,13 +460,7 @@ static void threads_and_children_work_through_adds_and_removes(void **state)
     assert_int_not_equal(crowd->log_lines, 0);
 }
 
-static bool ignore_row(void *context, const char *shard, const PGresult *row)
-{
-    (void)context, (void)shard, (void)row;
-    return true;
-}
-
-/* The new map would be saved to the catalog. */
+/* A merge is a fan-out too. The new map would be saved to the catalog. */
 static void child_never_waits_for_a_lock_of_sqlite(void **state)
 {
     (void)state;
@@ -482,8 +476,8 @@ static void child_never_waits_for_a_lock_of_sqlite(void **state)
 
     const pid_t child = fork_child();
     if (child == 0)
-        _exit(!shardring_fanout(router, &(shardring_statement){.sql = "SELECT"}, ignore_row, NULL,
-                                NULL));
+        _exit(!shardring_merge(router, &(shardring_statement){.sql = "SELECT 1"}, "TABLE shards",
+                               NULL));
     sqlite3_mutex_leave(memory);
     for (int64_t deadline = test_deadline(); waitpid(child, &status, WNOHANG) == 0;)
         test_wait(deadline, "the child to end");
