@@ -136,8 +136,6 @@ DECLARE
 BEGIN
     IF current_setting('shardring.export_tokens', true) <> '' THEN
         RETURN;
-    ELSIF current_setting('transaction_isolation') NOT IN ('repeatable read', 'serializable') THEN
-        RAISE invalid_transaction_state USING MESSAGE = 'an export needs one snapshot throughout';
     END IF;
     SELECT id, shard INTO own FROM shardring.own;
     owned := coalesce((SELECT tokens FROM shardring.ranges WHERE shard = own.shard), '{}');
@@ -150,9 +148,7 @@ BEGIN
                        shardring.tokens_fingerprint(own.id, own.shard, owned), true),
             set_config('shardring.export_others',
                        CASE WHEN EXISTS (SELECT FROM shardring.strays)
-                            THEN '{[0,4294967296)}' - owned ELSE '{}' END::text, true),
-            set_config('transaction_read_only', 'on', true),
-            set_config('cursor_tuple_fraction', '1', true); -- postgres_fdw mostly reads to the end
+                            THEN '{[0,4294967296)}' - owned ELSE '{}' END::text, true);
 END $$;
 CALL shardring.permit('shardring.export_begin()', 'PUBLIC');
 
@@ -197,9 +193,13 @@ CREATE OR REPLACE FUNCTION shardring.export_compare(relation regclass, fingerpri
                                                     reads text[]) RETURNS bool
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF shardring.columns_fingerprint(relation) <> fingerprint THEN
+    IF current_setting('transaction_isolation') NOT IN ('repeatable read', 'serializable') THEN
+        RAISE invalid_transaction_state USING MESSAGE = 'an export needs one snapshot throughout';
+    ELSIF shardring.columns_fingerprint(relation) <> fingerprint THEN
         PERFORM shardring.refuse_stale(format('%s has changed.', relation));
     END IF;
+    PERFORM set_config('transaction_read_only', 'on', true),
+            set_config('cursor_tuple_fraction', '1', true); -- postgres_fdw mostly reads to the end
 
     -- To an older snapshot, a table that has been rewritten or truncated looks empty. So may
     -- one that has taken another's name.
