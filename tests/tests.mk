@@ -47,9 +47,9 @@ test-programs: all $(CHOSEN_TESTS)
 $(BUILD)/tests/%.o: PACKAGES = $(TEST_PACKAGES)
 $(BUILD)/tests/%.o: INCLUDES += $(TEST_DEFINES)
 
-# The tests' own code needs no optimizer, and gold links quicker. CFLAGS on the command line win.
-$(BUILD)/tests/%.o: private CFLAGS += -O0
-$(TEST_PROGRAMS): private CFLAGS += $(if $(shell command -v ld.gold),-fuse-ld=gold)
+# The tests' own code needs no optimizer, whatever CFLAGS says, and gold links quicker.
+$(BUILD)/tests/%.o: private override CFLAGS += -O0
+$(TEST_PROGRAMS): private override CFLAGS += $(if $(shell command -v ld.gold),-fuse-ld=gold)
 
 $(BUILD)/tests/libhelpers.a: $(HELPERS)
 

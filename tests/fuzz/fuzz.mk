@@ -2,8 +2,9 @@
 
 FUZZ_SECONDS ?= 30
 PARSERS      ?= $(notdir $(wildcard tests/fuzz/seeds/*))
+FUZZ_LEVEL   ?= -O1
 FUZZ_BUILD   := $(BUILD)/fuzz
-FUZZ_FLAGS   := -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
+FUZZ_FLAGS   := $(FUZZ_LEVEL) -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 
 .PHONY: fuzz
 
