@@ -160,6 +160,38 @@ bool shardring_fanout(shardring *router, const shardring_statement *statement,
 PGresult *shardring_merge(shardring *router, const shardring_statement *statement,
                           const char *merge, shardring_error **error);
 
+/* Statements for an event loop. No call here waits for a server, or for a free connection. */
+
+/* A set of calls belongs to the thread that made it. Free it before its router is closed. */
+typedef struct shardring_calls shardring_calls;
+
+shardring_calls *shardring_calls_new(shardring *router, shardring_error **error);
+/* Cancels the calls that are left, and drops their results. A forked child may only do this. */
+void shardring_calls_free(shardring_calls *calls);
+
+/* The one descriptor to watch. While it is readable, advance, and then collect until false. */
+int shardring_calls_fd(const shardring_calls *calls);
+
+/*
+ * Copies the statement, and runs it as shardring_run does. Calls run in no order, even on one key.
+ * Each that has started is collected once, with its `context`.
+ */
+bool shardring_calls_start(shardring_calls *calls, const shardring_statement *statement,
+                           void *context, shardring_error **error);
+/* Does what is ready. Calls finish only here. */
+void shardring_calls_advance(shardring_calls *calls);
+/*
+ * Takes a finished call, or returns false. It sets all three, and one of `result` and `error` to
+ * NULL; the other is the caller's to free. Any of the three may be NULL.
+ */
+bool shardring_calls_collect(shardring_calls *calls, void **context, PGresult **result,
+                             shardring_error **error);
+/*
+ * Stops waiting for the unfinished calls with that context. They are still collected: with TIMEOUT
+ * and SQLSTATE 57014, with IN_DOUBT if a write was on its way, or with an answer that had come.
+ */
+void shardring_calls_cancel(shardring_calls *calls, const void *context);
+
 /* Transactions */
 
 /*

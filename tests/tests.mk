@@ -59,7 +59,7 @@ $(TEST_PROGRAMS): %: %.o $(HARNESS) $(BUILD)/tests/libhelpers.a $(BUILD)/libmigr
 $(filter-out $(BUILD)/tests/unit/%,$(TEST_PROGRAMS)): | all
 
 ALLOCATORS := malloc calloc reallocarray strdup vasprintf getcwd getline __getdelim newlocale \
-              PQconnectStart PQconninfo PQconninfoParse
+              mprotect PQconnectStart PQconninfo PQconninfoParse
 $(BUILD)/tests/integration/router/test_no_memory: private override LDFLAGS += $(ALLOCATORS:%=-Wl,--wrap=%)
 
 # These use tests/support/stages/requests.h.

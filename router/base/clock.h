@@ -26,6 +26,11 @@ static inline int64_t clock_earlier(int64_t one, int64_t other)
     return one < other ? one : other;
 }
 
+static inline struct timespec clock_timespec(int64_t time)
+{
+    return (struct timespec){time / 1000, time % 1000 * 1000000};
+}
+
 /* The time left, as poll() takes it. */
 static inline int clock_remaining(int64_t deadline)
 {

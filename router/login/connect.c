@@ -67,7 +67,7 @@ static int64_t own_timeout(const PQconninfoOption *used, int64_t otherwise)
 }
 
 /* A connection that ran out of time is neither CONNECTION_OK nor CONNECTION_BAD. */
-static void complete(PGconn *connection, int64_t timeout)
+static void complete(struct task *task, PGconn *connection, int64_t timeout)
 {
     PostgresPollingStatusType state = PGRES_POLLING_WRITING;
     char tried[512] = "", trying[sizeof tried];
@@ -86,7 +86,7 @@ static void complete(PGconn *connection, int64_t timeout)
             deadline = clock_deadline(timeout);
         memcpy(tried, trying, sizeof tried);
 
-        const int ready = poll(&socket, 1, clock_remaining(deadline));
+        const int ready = task_poll(task, &socket, 1, deadline);
         if (ready > 0)
             state = PQconnectPoll(connection);
         else if (ready == 0 || errno != EINTR)
@@ -109,7 +109,7 @@ static bool may_meet_standby(const PQconninfoOption *options)
            !text_equal(wanted, "standby");
 }
 
-static PGconn *try_each_address(PQconninfoOption *options, int64_t timeout)
+static PGconn *try_each_address(struct task *task, PQconninfoOption *options, int64_t timeout)
 {
     for (bool first = true;; first = false) {
         PGconn *connection = start(options, PQconnectStart);
@@ -123,8 +123,9 @@ static PGconn *try_each_address(PQconninfoOption *options, int64_t timeout)
             PQfinish(connection);
             connection = start(options, PQconnectdb); /* only this reads it, and refuses at once */
         } else if (ok) {
-            complete(connection, own_timeout(used, timeout));
-            again = connect_timed_out(connection) && hosts_leave_out(options, used, connection);
+            complete(task, connection, own_timeout(used, timeout));
+            again = connect_timed_out(connection) && !task_is_cancelled(task) &&
+                    hosts_leave_out(options, used, connection);
         }
         PQconninfoFree(used);
         if (ok && !again)
@@ -135,7 +136,7 @@ static PGconn *try_each_address(PQconninfoOption *options, int64_t timeout)
     }
 }
 
-PGconn *connect_server(PQconninfoOption *options, int64_t timeout)
+PGconn *connect_in_task(struct task *task, PQconninfoOption *options, int64_t timeout)
 {
     if (may_meet_standby(options) && !conninfo_set(options, "target_session_attrs", "primary"))
         return NULL;
@@ -146,11 +147,16 @@ PGconn *connect_server(PQconninfoOption *options, int64_t timeout)
         return NULL;
 
     const locale_t before = uselocale(english);
-    PGconn *connection = try_each_address(options, timeout);
+    PGconn *connection = try_each_address(task, options, timeout);
 
     uselocale(before);
     freelocale(english);
     return connection;
+}
+
+PGconn *connect_server(PQconninfoOption *options, int64_t timeout)
+{
+    return connect_in_task(NULL, options, timeout);
 }
 
 PQconninfoOption *connect_options_of(PGconn *connection)
@@ -166,12 +172,12 @@ PQconninfoOption *connect_options_of(PGconn *connection)
     return NULL;
 }
 
-PGconn *connect_probe(PGconn *connection, int64_t timeout)
+PGconn *connect_probe(struct task *task, PGconn *connection, int64_t timeout)
 {
     PQconninfoOption *options = connect_options_of(connection);
     PGconn *probe = options ? start(options, PQconnectStart) : NULL;
 
-    complete(probe, timeout);
+    complete(task, probe, timeout);
     PQconninfoFree(options);
     return probe;
 }

@@ -1,7 +1,7 @@
 /* One attempt to connect, with options that are already decided. */
 #pragma once
 
-#include "router/base/error.h"
+#include "router/base/task.h"
 
 /* The server was reached, and refused the login. */
 #define SQLSTATE_LOGIN_REFUSED "28000"
@@ -14,11 +14,13 @@
  * connection to PQfinish(), good or bad, or NULL. It never prompts. It may edit `options`.
  */
 PGconn *connect_server(PQconninfoOption *options, int64_t timeout);
+/* The same in the running task, which may be NULL. */
+PGconn *connect_in_task(struct task *task, PQconninfoOption *options, int64_t timeout);
 
 /* The options that lead to the very server of `connection`; NULL if memory runs out. */
 PQconninfoOption *connect_options_of(PGconn *connection);
 /* Another login to that server, as connect_server() returns it, within `timeout` in any case. */
-PGconn *connect_probe(PGconn *connection, int64_t timeout);
+PGconn *connect_probe(struct task *task, PGconn *connection, int64_t timeout);
 
 /* Says why connect_server() gave that bad connection, and what to try. */
 bool connect_fail(const PGconn *connection, shardring_error **error);

@@ -9,7 +9,8 @@
 struct keyring {
     const struct config *config;
     enum keyring_holder holder;
-    char *catalog, *path; /* the second is the password file's */
+    char *catalog, *path;          /* the second is the password file's */
+    const struct task_slot *tasks; /* its router's, or NULL */
 
     pthread_mutex_t lock; /* over the lists; never held while connecting */
     struct password *stored;

@@ -61,6 +61,11 @@ void keyring_close(struct keyring *keyring)
     free(keyring);
 }
 
+void keyring_serve_tasks(struct keyring *keyring, const struct task_slot *tasks)
+{
+    keyring->tasks = tasks;
+}
+
 void keyring_after_fork(struct keyring *keyring)
 {
     /* If a thread of the parent held the lock, the lists may be half changed. A router

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "router/base/task.h"
 #include "router/host/address.h"
 #include "router/host/config.h"
 #include "router/map/map.h"
@@ -18,6 +19,8 @@ struct keyring;
 struct keyring *keyring_open(const char *catalog, const struct config *config,
                              enum keyring_holder holder, shardring_error **error);
 void keyring_close(struct keyring *keyring);
+/* From now on, a login in one of these tasks does not block. Comes before it is shared. */
+void keyring_serve_tasks(struct keyring *keyring, const struct task_slot *tasks);
 /* Makes the keyring usable in a forked child, before any of the child's threads uses it. */
 void keyring_after_fork(struct keyring *keyring);
 /* Reads the catalog's protections again. If it cannot, the last ones stay. It uses SQLite. */

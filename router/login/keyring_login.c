@@ -71,6 +71,11 @@ static bool add_defaults(PQconninfoOption *options, const char *application)
            conninfo_default(options, "keepalives_count", "3");
 }
 
+static PGconn *try_once(const struct keyring *keyring, PQconninfoOption *options)
+{
+    return connect_in_task(task_running(keyring->tasks), options, keyring->config->connect_timeout);
+}
+
 static void add_candidates(struct candidates *candidates, const struct password *list,
                            bool any_user)
 {
@@ -114,7 +119,7 @@ static PGconn *try_other_secrets(struct keyring *keyring, PQconninfoOption *opti
             conninfo_set(options, "password", NULL) &&
             conninfo_fill(options, candidates.secrets[i]) &&
             keyring_secure(keyring, candidates.shards[i], options, NULL)) {
-            PGconn *attempt = connect_server(options, keyring->config->connect_timeout);
+            PGconn *attempt = try_once(keyring, options);
 
             connection = PQstatus(attempt) == CONNECTION_OK ? attempt : refused;
             PQfinish(connection == refused ? attempt : refused);
@@ -168,7 +173,7 @@ static PGconn *log_in(struct keyring *keyring, const struct shard *shard, PQconn
 
     if (add_credentials(keyring, options, shard) && add_defaults(options, purpose.application) &&
         add_suffix(options, purpose.suffix))
-        connection = connect_server(options, keyring->config->connect_timeout);
+        connection = try_once(keyring, options);
     if (connection && connect_was_refused(connection))
         connection = try_other_secrets(keyring, options, connection);
 

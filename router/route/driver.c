@@ -1,12 +1,12 @@
-/* The waiting that a request asks for, done by blocking. It decides nothing. */
+/* The waiting that a request asks for, by a thread or in a task. It decides nothing. */
 #include "router/route/driver.h"
 
-#include "router/base/clock.h"
 #include "router/route/refresh.h"
 
 void driver_step(struct request *request)
 {
     shardring *router = request->router;
+    struct task *task = connector_task(&router->connector);
 
     switch (request->state) {
     case REQUEST_NEW:
@@ -37,11 +37,12 @@ void driver_step(struct request *request)
         request->answered = refresh_by_survey(router, request->view, request->pool);
         break;
     case REQUEST_TIME:
-        poll(NULL, 0, clock_remaining(request->until));
+        task_sleep(task, request->until);
         break;
     default:
         break;
     }
+    request->cancelled = task_is_cancelled(task);
     request_advance(request);
 }
 

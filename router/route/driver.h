@@ -1,4 +1,4 @@
-/* Driving a request on the caller's thread, which blocks for whatever the request needs. */
+/* Driving a request. The caller's thread blocks for what that needs, or its task stops. */
 #pragma once
 
 #include "router/route/request.h"

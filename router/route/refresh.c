@@ -13,13 +13,20 @@ enum {
     ENOUGH_ANSWERS = 3,
     /* The most milliseconds between surveys that find nothing. */
     LONGEST_INTERVAL = 1000,
+    /* Milliseconds to wait for another call's survey. */
+    SURVEY_WAIT = 1000,
 };
+
+static bool lock_catalog(shardring *router)
+{
+    return task_lock(connector_task(&router->connector), &router->catalog_lock, NO_DEADLINE);
+}
 
 static struct map *read_catalog(shardring *router)
 {
-    if (router->no_catalog)
+    if (router->no_catalog || !lock_catalog(router))
         return NULL;
-    pthread_mutex_lock(&router->catalog_lock);
+
     struct map *map = catalog_peek(router->catalog);
     keyring_reread(router->connector.keyring);
     pthread_mutex_unlock(&router->catalog_lock);
@@ -28,10 +35,14 @@ static struct map *read_catalog(shardring *router)
 
 void refresh_save(shardring *router)
 {
-    if (!atomic_load(&router->unsaved) || !atomic_exchange(&router->unsaved, false) ||
-        router->no_catalog)
+    if (!atomic_load(&router->unsaved) || router->no_catalog ||
+        !atomic_exchange(&router->unsaved, false))
         return;
-    pthread_mutex_lock(&router->catalog_lock);
+    if (!lock_catalog(router)) {
+        atomic_store(&router->unsaved, true); /* this call is cancelled, so the next one saves */
+        return;
+    }
+
     const struct view *view = view_hold(router);
     catalog_offer_map(router->catalog, view->map);
     pthread_mutex_unlock(&router->catalog_lock);
@@ -131,24 +142,18 @@ static void survey(shardring *router, const struct view *stale, const struct poo
         view_adopt(router, stored);
 }
 
-/* Another thread's survey will serve this one too, but it may be stuck on a frozen server. */
-static bool lock_survey(shardring *router)
-{
-    struct timespec until;
-
-    clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_sec++;
-    return pthread_mutex_timedlock(&router->survey_lock, &until) == 0;
-}
-
 bool refresh_by_survey(shardring *router, const struct view *stale, const struct pool *failed)
 {
-    if (!lock_survey(router))
+    struct task *task = connector_task(&router->connector);
+
+    /* Another call's survey will serve this one too, but it may be stuck on a frozen server. */
+    if (!task_lock(task, &router->survey_lock, clock_deadline(SURVEY_WAIT)))
         return true;
 
     const int64_t start = clock_now();
     if (!view_is_stale(router, stale) && (!failed || start >= router->next_survey)) {
         survey(router, stale, failed);
+        router->survey_answered |= task_is_cancelled(task); /* then silence proves nothing */
 
         /* However many calls fail on a dead shard, the live ones are asked a tenth of the time. */
         const int64_t now = clock_now(),

@@ -155,14 +155,19 @@ static bool another_shard_may_serve(const struct request *request)
            (request->skip_sqlstate && error_has_sqlstate(error, request->skip_sqlstate));
 }
 
+static enum request_state count_failure(const struct request *request)
+{
+    if (request->pool && !(request->flags & SECOND_POOL))
+        pool_count(request->pool, SHARDRING_ERRORS);
+    return REQUEST_FAILED;
+}
+
 static enum request_state give_up(struct request *request)
 {
     if (request->target == TARGET_ANY && another_shard_may_serve(request) &&
         choose_another_token(request))
         return begin_attempt(request);
-    if (request->pool && !(request->flags & SECOND_POOL))
-        pool_count(request->pool, SHARDRING_ERRORS);
-    return REQUEST_FAILED;
+    return count_failure(request);
 }
 
 /* After a survey */
@@ -355,6 +360,10 @@ static enum request_state send_exchange(struct request *request)
 {
     struct exchange *exchange = &request->exchange;
 
+    if (request->cancelled) {
+        request_fail_cancelled(&request->error);
+        return after_attempt(request, ATTEMPT_FAILED);
+    }
     *exchange = (struct exchange){.connection = request->connection};
     if (request->flags & SECOND_POOL)
         return send_second(request);
@@ -416,9 +425,26 @@ static enum request_state next_state(struct request *request)
     }
 }
 
+void request_fail_cancelled(shardring_error **error)
+{
+    fail(error, SHARDRING_TIMEOUT, "the call was cancelled");
+    error_sqlstate(error, SQLSTATE_CANCELLED);
+}
+
+/* A cancelled request gives its connection back, and then stops. */
+static enum request_state unless_cancelled(struct request *request, enum request_state state)
+{
+    if (!request->cancelled || request->connection || state >= REQUEST_ATTEMPT)
+        return state;
+    /* The error of an attempt that may have run says whether it is in doubt. */
+    if (request->outcome != ATTEMPT_FAILED)
+        request_fail_cancelled(&request->error);
+    return count_failure(request);
+}
+
 void request_advance(struct request *request)
 {
-    request->state = next_state(request);
+    request->state = unless_cancelled(request, next_state(request));
 }
 
 void request_end(struct request *request)

@@ -2,7 +2,7 @@
  * A request is one call's way to its shard, through redirects and retries.
  *
  * It is a state machine that never waits. Its state names what it needs next. A driver provides
- * that, and then calls request_advance(). driver.h is the driver that blocks.
+ * that, and then calls request_advance(). driver.h does so, for threads and tasks.
  */
 #pragma once
 
@@ -63,6 +63,7 @@ struct request {
     int64_t time_limit; /* on the second pool: milliseconds to wait for the answer, or 0 */
 
     enum request_state state;
+    bool cancelled; /* the driver sets it; nothing more is then sent or tried */
     PGresult *result;
     shardring_error *error;
 
@@ -91,6 +92,8 @@ struct request {
 
 /* Moves to the next state, once the driver has done what the present one asks. */
 void request_advance(struct request *request);
+/* The error of a cancelled call that has committed nothing. */
+void request_fail_cancelled(shardring_error **error);
 /* Lets go of its views. It comes last, when the connections of its attempt have been given back. */
 void request_end(struct request *request);
 

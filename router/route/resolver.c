@@ -64,7 +64,7 @@ static bool run_when_free(struct connection *connection, const char *command,
     while (!run(connection, command, NULL, error)) {
         if (!error_has_sqlstate(*error, SQLSTATE_GID_BUSY) || clock_now() >= deadline)
             return false;
-        poll(NULL, 0, 1);
+        task_sleep(task_running(connection->tasks), clock_deadline(1));
     }
     error_clear(error);
     return true;

@@ -187,10 +187,12 @@ shardring *shardring_open(const char *catalog, const char *const *options, shard
         router->catalog = catalog_absolute_path(config_catalog(config, catalog), error);
     if (router->catalog && read_catalog(router, error))
         router->connector.keyring = keyring_open(router->catalog, config, KEYRING_ROUTER, error);
-    if (router->connector.keyring)
-        return router;
-    shardring_close(router);
-    return NULL;
+    if (!router->connector.keyring) {
+        shardring_close(router);
+        return NULL;
+    }
+    keyring_serve_tasks(router->connector.keyring, &router->connector.tasks);
+    return router;
 }
 
 void shardring_close(shardring *router)
@@ -207,6 +209,7 @@ void shardring_close(shardring *router)
         keyring_close(router->connector.keyring);
         config_free(router->connector.config);
     }
+    task_slot_close(&router->connector.tasks);
     pthread_mutex_destroy(&router->lock);
     pthread_mutex_destroy(&router->catalog_lock);
     pthread_mutex_destroy(&router->survey_lock);

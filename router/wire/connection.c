@@ -29,15 +29,32 @@ enum {
     HAS_PREPARED
 };
 
+struct log_entry {
+    const struct connector *connector;
+    shardring_log_level level;
+    const char *shard, *message;
+};
+
+static void write_entry(void *argument)
+{
+    const struct log_entry *entry = argument;
+
+    entry->connector->log(entry->connector->log_context, entry->level, entry->shard,
+                          entry->message);
+}
+
+/* What a cancelled call meets is no failure of the shard. */
 void connector_log(const struct connector *connector, shardring_log_level level, const char *shard,
                    const char *format, ...)
 {
+    struct task *task = connector_task(connector);
     char *message = NULL;
     va_list arguments;
 
     va_start(arguments, format);
-    if (connector->log && vasprintf(&message, format, arguments) >= 0) {
-        connector->log(connector->log_context, level, shard, message);
+    if (connector->log && !(level == SHARDRING_LOG_WARNING && task_is_cancelled(task)) &&
+        vasprintf(&message, format, arguments) >= 0) {
+        task_call_out(task, write_entry, &(struct log_entry){connector, level, shard, message});
         free(message);
     }
     va_end(arguments);
@@ -156,6 +173,7 @@ struct connection *connection_open(struct pool *pool, shardring_error **error)
     }
     connection->config = connector->config;
     connection->shard = shard;
+    connection->tasks = &connector->tasks;
     connection->pool = pool;
     connection->standby = pool->replica != NULL;
     connection->postgres = log_in(pool, error);
@@ -263,9 +281,11 @@ static bool session_is_idle(const struct connection *connection, struct connecti
 
 enum probe_finding connection_probe(const struct connection *connection, int64_t timeout)
 {
-    struct connection probe = {.postgres = connect_probe(connection->postgres, timeout),
+    struct task *task = task_running(connection->tasks);
+    struct connection probe = {.postgres = connect_probe(task, connection->postgres, timeout),
                                .config = connection->config,
-                               .shard = connection->shard};
+                               .shard = connection->shard,
+                               .tasks = connection->tasks};
     enum probe_finding finding = connect_timed_out(probe.postgres) ? PROBE_SILENT : PROBE_ALIVE;
 
     const bool open =

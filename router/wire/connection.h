@@ -17,11 +17,18 @@ struct connector {
     const char *cluster;
     shardring_log_callback *log; /* or NULL */
     void *log_context;
+    struct task_slot tasks;
 
     /* Finishes what dead clients have left prepared on the pool's shard. No lock may be held. */
     void (*resolve)(shardring *router, struct pool *pool);
     shardring *router;
 };
+
+/* The task of a call from an event loop; NULL in a blocking call. */
+static inline struct task *connector_task(const struct connector *connector)
+{
+    return task_running(&connector->tasks);
+}
 
 /* Tells the application's log. No pool's lock may be held. */
 void connector_log(const struct connector *connector, shardring_log_level level, const char *shard,
@@ -44,6 +51,7 @@ struct connection {
     PGconn *postgres;
     const struct config *config;
     const struct shard *shard;
+    const struct task_slot *tasks; /* its router's */
     ino_t socket_inode; /* tells a forked child whether the descriptor is still this socket */
     bool broken;        /* not to be used again */
     bool outdated;      /* the shard lacks this release's functions, so only its map can be read */

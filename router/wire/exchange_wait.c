@@ -79,6 +79,7 @@ static void give_up_if_late(struct exchange *exchange, int64_t now)
 void exchange_poll(struct exchange *const *exchanges, struct pollfd *sockets, size_t count)
 {
     int64_t wake = NO_DEADLINE;
+    struct task *task = NULL;
 
     for (size_t i = 0; i < count; i++) {
         struct exchange *exchange = exchanges[i];
@@ -88,13 +89,14 @@ void exchange_poll(struct exchange *const *exchanges, struct pollfd *sockets, si
             continue;
         if (exchange_flush(exchange))
             return;
+        task = task_running(exchange->connection->tasks);
         sockets[i].fd = PQsocket(exchange->connection->postgres);
         sockets[i].events = exchange->flushing ? POLLIN | POLLOUT : POLLIN;
         wake = clock_earlier(wake, clock_earlier(exchange->deadline, exchange->silence_limit));
         wake = clock_earlier(wake, clock_earlier(exchange->next_read, exchange->next_look));
     }
 
-    const bool failed = poll(sockets, count, clock_remaining(wake)) < 0 && errno != EINTR;
+    const bool failed = task_poll(task, sockets, count, wake) < 0 && errno != EINTR;
     const int64_t now = clock_now();
 
     for (size_t i = 0; i < count; i++) {

@@ -15,7 +15,8 @@ enum { SLOW_FAILURE = 100, RETRY_INTERVAL = 1000, LOOK_INTERVAL = 1000 };
 
 /* A place is handed straight to the oldest waiter, so that busy threads cannot starve it. */
 struct waiter {
-    struct waiter *next;
+    struct list_link link;
+    struct task *task; /* or NULL for a thread, which waits for `wake` */
     pthread_cond_t wake;
     bool served;
     struct connection *connection; /* NULL if the place is empty */
@@ -116,31 +117,44 @@ void pool_free(struct pool *pool)
     free(pool);
 }
 
-/* Called with the lock held. */
-static bool wait_for_place(struct pool *pool, int64_t timeout, struct connection **connection)
+/* These three are called with the lock held. */
+static void wait_as_thread(struct pool *pool, struct waiter *waiter, int64_t deadline)
 {
-    const int64_t deadline = clock_now() + timeout;
-    const struct timespec until = {deadline / 1000, deadline % 1000 * 1000000};
-    struct waiter waiter = {0}, **link = &pool->waiters;
+    const struct timespec until = clock_timespec(deadline);
     pthread_condattr_t attributes;
 
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&waiter.wake, &attributes);
+    pthread_cond_init(&waiter->wake, &attributes);
     pthread_condattr_destroy(&attributes);
+    for (int problem = 0; !waiter->served && !problem;)
+        problem = deadline != NO_DEADLINE
+                      ? pthread_cond_timedwait(&waiter->wake, &pool->lock, &until)
+                      : pthread_cond_wait(&waiter->wake, &pool->lock);
+    pthread_cond_destroy(&waiter->wake);
+}
+
+static void wait_as_task(struct pool *pool, const struct waiter *waiter, int64_t deadline)
+{
+    for (bool in_time = true; !waiter->served && in_time;) {
+        pthread_mutex_unlock(&pool->lock);
+        in_time = task_pause(waiter->task, deadline);
+        pthread_mutex_lock(&pool->lock);
+    }
+}
+
+static bool wait_for_place(struct pool *pool, int64_t timeout, struct connection **connection)
+{
+    struct waiter waiter = {.task = connector_task(pool->connector)};
 
     pool_count(pool, SHARDRING_WAITS);
-    while (*link)
-        link = &(*link)->next;
-    *link = &waiter;
-    for (int problem = 0; !waiter.served && !problem;)
-        problem = timeout ? pthread_cond_timedwait(&waiter.wake, &pool->lock, &until)
-                          : pthread_cond_wait(&waiter.wake, &pool->lock);
-    for (link = &pool->waiters; *link != &waiter;)
-        link = &(*link)->next;
-    *link = waiter.next;
+    list_append(&pool->waiters, &waiter.link, &waiter);
+    if (waiter.task)
+        wait_as_task(pool, &waiter, clock_deadline(timeout));
+    else
+        wait_as_thread(pool, &waiter, clock_deadline(timeout));
+    list_remove(&pool->waiters, &waiter.link);
 
-    pthread_cond_destroy(&waiter.wake);
     *connection = waiter.connection;
     return waiter.served;
 }
@@ -168,14 +182,17 @@ static bool leave_place(struct pool *pool, struct connection *connection)
     bool left = true;
 
     pthread_mutex_lock(&pool->lock);
-    struct waiter *waiter = pool->waiters;
+    struct waiter *waiter = list_first(&pool->waiters);
     while (waiter && waiter->served)
-        waiter = waiter->next;
+        waiter = list_next(&waiter->link);
 
     if (waiter) {
         waiter->served = true;
         waiter->connection = connection;
-        pthread_cond_signal(&waiter->wake);
+        if (waiter->task)
+            task_wake(waiter->task);
+        else
+            pthread_cond_signal(&waiter->wake);
     } else if (!connection) {
         pool->places_taken--;
     } else if (pool->retired) {
@@ -231,7 +248,7 @@ static struct connection *fill_place(struct pool *pool, shardring_error **error)
     if (connection) {
         connection->next = pool->connections;
         pool->connections = connection;
-    } else if (now - start >= SLOW_FAILURE &&
+    } else if (now - start >= SLOW_FAILURE && !task_is_cancelled(connector_task(pool->connector)) &&
                shardring_error_code(cause) == SHARDRING_UNAVAILABLE &&
                !error_has_sqlstate(cause, SQLSTATE_LOGIN_REFUSED)) {
         error_repeat(&pool->outage, cause);

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "router/base/list.h"
 #include "router/wire/connection.h"
 
 enum {
@@ -45,7 +46,7 @@ struct pool {
     pthread_mutex_t lock; /* over the rest; never held during I/O */
     int64_t places_taken; /* by connections, and by threads that are opening one */
     struct connection *connections, *idle;
-    struct waiter *waiters; /* oldest first */
+    struct list waiters; /* oldest first */
     bool retired;
     struct goal goal; /* the latest, for the connections to a replica */
 

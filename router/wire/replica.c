@@ -183,7 +183,8 @@ struct connection *replica_acquire(struct pool *primary)
         if (clock_now() < atomic_load(&replica->next_try))
             continue;
         connection = acquire(replica, &reason);
-        report(replica, connection != NULL, reason);
+        if (!task_is_cancelled(connector_task(primary->connector)))
+            report(replica, connection != NULL, reason);
         shardring_error_free(reason);
     }
     return connection;

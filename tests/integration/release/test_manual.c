@@ -86,6 +86,8 @@ static const struct page pages[] = {
     {"docs/application/library.md", .stage = SHARED, .givens = {{"open_shop", "touch shop.ini"}},
      .calls = "(other = open_shop(&error)) && (rows = read_credit(other, \"42\", &error)) && "
               "sell_tea(router, &error)"},
+    {"docs/application/event-loops.md", .stage = SHARED,
+     .calls = "count_customers(router, &total, &error) && total == 3"},
     {"docs/application/several-keys.md", .stage = SHARED, .calls = "transfer(router, &error)"},
     {"docs/application/unique-values.md", .stage = SHARED,
      .calls = "sign_up(router, \"new@example.com\", &error) && "

@@ -5,8 +5,10 @@
  */
 #include <errno.h>
 #include <locale.h>
+#include <poll.h>
 #include <sqlite3.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "router/base/error.h"
 #include "tests/support/stages/requests.h"
@@ -48,6 +50,7 @@ FALLIBLE(locale_t, newlocale, (int mask, const char *name, locale_t base), (mask
 FALLIBLE(PGconn *, PQconnectStart, (const char *dsn), (dsn), NULL)
 FALLIBLE(PQconninfoOption *, PQconninfo, (PGconn *connection), (connection), NULL)
 FALLIBLE(PQconninfoOption *, PQconninfoParse, (const char *dsn, char **why), (dsn, why), NULL)
+FALLIBLE(int, mprotect, (void *start, size_t size, int access), (start, size, access), -1)
 /* clang-format on */
 
 static sqlite3_mem_methods sqlite_memory;
@@ -217,6 +220,23 @@ static int batch(shardring *router, shardring_error **error)
     return written(results[0]) + written(results[1]);
 }
 
+static int from_a_loop(shardring *router, shardring_error **error)
+{
+    const shardring_statement statement = {
+        .key = shardring_key_int(2), .sql = GIVE_CREDIT, .count = 1, .values = moved};
+    shardring_calls *calls = shardring_calls_new(router, error);
+    PGresult *result = NULL;
+
+    if (calls && shardring_calls_start(calls, &statement, NULL, error)) {
+        while (!shardring_calls_collect(calls, NULL, &result, error)) {
+            poll(&(struct pollfd){.fd = shardring_calls_fd(calls), .events = POLLIN}, 1, -1);
+            shardring_calls_advance(calls);
+        }
+    }
+    shardring_calls_free(calls);
+    return written(result);
+}
+
 static bool count_row(void *rows, const char *shard, const PGresult *row)
 {
     (void)shard, (void)row;
@@ -383,6 +403,7 @@ static void calls_survive_each_failed_allocation(void **state)
         {"an outcome", outcome_and_resolve, .second = true},
         {"claims and a find", claim_and_find, .second = true},
         {"a batch", .call = batch},
+        {"a set of calls", .call = from_a_loop},
         {"a fan-out", .call = fanout},
         {"a merge", .call = merge},
         {"a reference write", .call = write_reference},
