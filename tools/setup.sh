@@ -49,6 +49,7 @@ survey() {
     case $job in
     test)
         need_library cmocka libcmocka-dev
+        need_library libuv libuv1-dev
         need_program pgbouncer pgbouncer
         need_program zsh zsh
         need_program openssl openssl

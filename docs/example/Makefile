@@ -4,3 +4,7 @@ SOURCES = main.c customers.c shop.c support.c
 
 shop: $(SOURCES) shop.h support.h
 	$(CC) $(CFLAGS) -o $@ $(SOURCES) $$(pkg-config --cflags --libs shardring)
+
+# This one also needs libuv: make loop
+loop: loop.c
+	$(CC) $(CFLAGS) -o $@ loop.c $$(pkg-config --cflags --libs shardring libuv)
