@@ -40,7 +40,7 @@ report() {
         "$([ -z "${6:-}" ] || awk "BEGIN { if (!($figure $6)) print \" MISSED\" }")"
 }
 
-[ $# -gt 0 ] || set -- ring statements across gateway move link pause far scale growth load
+[ $# -gt 0 ] || set -- ring statements loop across gateway move link pause far scale growth load
 for name; do
     [ -f "$here/$name.bench.sh" ] || { echo "bench.sh: there is no benchmark \"$name\"" >&2 && exit 2; }
 done
