@@ -81,6 +81,15 @@ static void turn(shardring_calls *calls)
     }
 }
 
+/* The deadline of a call that has finished may still wake the loop once. */
+static void assert_quiet(shardring_calls *calls)
+{
+    if (is_readable(calls, 0)) {
+        turn(calls);
+        assert_false(is_readable(calls, 0));
+    }
+}
+
 static const shardring_error *ends_with(shardring_calls *calls, const struct answer *answer,
                                         shardring_code code)
 {
@@ -165,7 +174,7 @@ static void statements_are_copied_checked_and_answered(void **state)
     }
     for (int i = 0; i < (int)LENGTH(answers); i++)
         assert_string_equal(value_of(calls, answers[i]), text_of("%d\\x010002tset", i + 1));
-    assert_false(is_readable(calls, 0));
+    assert_quiet(calls);
 
     assert_string_equal(shardring_error_sqlstate(
                             ends_with(calls, start(calls, LOW, "SELECT 1 / 0"), SHARDRING_SQL)),
@@ -177,7 +186,7 @@ static void statements_are_copied_checked_and_answered(void **state)
     assert_false(shardring_calls_start(NULL, NULL, NULL, &error));
     assert_null(shardring_calls_new(NULL, &error));
     assert_int_equal(shardring_error_code(test_defer(free_error, error)), SHARDRING_MISUSE);
-    assert_false(is_readable(calls, 0));
+    assert_quiet(calls);
 
     /* Neither fits in a socket's buffer. */
     char *large = memset(test_memory((8 << 20) + 1), 'x', 8 << 20);
@@ -260,18 +269,24 @@ static void silent_server_is_probed_and_leaves_a_write_in_doubt(void **state)
     struct link *link = behind_link(stage, "a", stage->a);
     shardring *router = stage_router(stage, NULL);
     shardring_calls *calls = calls_of(router);
-    int served = 0;
+    struct config *config = router->connector.config;
 
     exec_ok(router, LOW, "SELECT");
-    exec_ok(router, HIGH, "SELECT");
-    router->connector.config->connect_timeout = 300; /* a busy machine's logins need more */
     link_freeze(link);
 
+    /* The probe starts soon, and then waits for as long as the link is frozen. */
+    config->connect_timeout = 50;
     struct answer *write = start(calls, LOW, "INSERT INTO items VALUES (2, 1)");
-    for (; !write->has_come; served++)
-        value_of(calls, start(calls, HIGH, "SELECT pg_sleep(0.02)"));
-    ends_with(calls, write, SHARDRING_IN_DOUBT);
-    assert_true(served > 1);
+    turn(calls);
+    config->connect_timeout = 3600000;
+    value_of(calls, start(calls, HIGH, "SELECT pg_sleep(0.06)"));
+    others_go_on(calls, write);
+    link_thaw(link);
+    value_of(calls, write);
+
+    link_freeze(link);
+    config->connect_timeout = 20;
+    ends_with(calls, start(calls, LOW, "INSERT INTO items VALUES (2, 2)"), SHARDRING_IN_DOUBT);
     ends_with(calls, start(calls, LOW, "SELECT"), SHARDRING_UNAVAILABLE);
 }
 
