@@ -72,7 +72,7 @@ typedef struct shardring shardring;
  * $SHARDRING_CATALOG, else the INI file's, else ./shardring.db.
  */
 shardring *shardring_open(const char *catalog, const char *const *options, shardring_error **error);
-/* No other call may be running. A transaction that is still on loan is rolled back. */
+/* No other call may be running, and no set of calls left. A transaction on loan is rolled back. */
 void shardring_close(shardring *router);
 
 /* The name of the key's owner, by the ring in memory; valid until the router is closed. */
@@ -268,7 +268,7 @@ uint64_t shardring_count(shardring *router, const char *shard, shardring_counter
 
 /*
  * Tells of new maps, redirects and connection failures. Set it before the router is shared. It is
- * called on the thread concerned, and must not call the router. `shard` may be NULL.
+ * called on the thread concerned, and must not call the router or its sets. `shard` may be NULL.
  */
 typedef enum { SHARDRING_LOG_INFO = 0, SHARDRING_LOG_WARNING = 1 } shardring_log_level;
 typedef void shardring_log_callback(void *context, shardring_log_level level, const char *shard,

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "router/commit/claims.h"
+#include "router/route/request.h"
 #include "router/statement/check.h"
 
 /* Runs a statement in the connection's open transaction. */
@@ -128,6 +129,10 @@ struct commit_part *loan_commit(shardring *router, struct coordinator *coordinat
         coordinator_add(coordinator, &parts[i].commit, parts[i].connection->shard->name);
     if (!make_claims(router, parts, count, coordinator->router != NULL, error))
         return &parts->commit;
+    if (task_is_cancelled(connector_task(&router->connector))) {
+        request_fail_cancelled(error);
+        return &parts->commit;
+    }
 
     struct commit_part *missed = coordinator_commit(coordinator, error);
     for (size_t i = 0; !missed && i < count; i++) {

@@ -153,11 +153,13 @@ bool refresh_by_survey(shardring *router, const struct view *stale, const struct
     const int64_t start = clock_now();
     if (!view_is_stale(router, stale) && (!failed || start >= router->next_survey)) {
         survey(router, stale, failed);
-        router->survey_answered |= task_is_cancelled(task); /* then silence proves nothing */
+
+        const bool cut_short = task_is_cancelled(task); /* then it proves nothing */
+        router->survey_answered |= cut_short;
 
         /* However many calls fail on a dead shard, the live ones are asked a tenth of the time. */
         const int64_t now = clock_now(),
-                      interval = view_is_stale(router, stale) ? 0 : 9 * (now - start);
+                      interval = cut_short || view_is_stale(router, stale) ? 0 : 9 * (now - start);
         router->next_survey = now + clock_earlier(interval, LONGEST_INTERVAL);
     }
     const bool answered = router->survey_answered;

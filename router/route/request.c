@@ -245,7 +245,8 @@ static enum request_state after_survey(struct request *request)
 {
     switch (request->outcome) {
     case ATTEMPT_NO_SHARD:
-        return look_up_again(request);
+        /* A survey that was cut short does not show that the call is wrong. */
+        return request->cancelled ? REQUEST_SURVEY : look_up_again(request);
     case ATTEMPT_REFUSED:
     case ATTEMPT_OLD_MAP:
         return wait_for_newer_map(request);

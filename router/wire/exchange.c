@@ -392,6 +392,8 @@ bool exchange_fail(const struct exchange *exchange, shardring_error **error)
         if (shares_pooler(connection))
             error_hint(error, "Behind a pooler, transactions can wait for each other's "
                               "connections. Give it a second pool, and set second_pool_suffix.");
+    } else if (task_is_cancelled(task_running(connection->tasks)) && !exchange->failure) {
+        fail(error, SHARDRING_TIMEOUT, "the call was cancelled");
     } else {
         fail_postgres(error, connection->postgres, exchange->failure);
         if (!is_ordinary_error(exchange->failure) && !has_sqlstate(exchange->failure, "25P03") &&

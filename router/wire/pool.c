@@ -243,12 +243,18 @@ static struct connection *fill_place(struct pool *pool, shardring_error **error)
     if (shardring_error_code(cause) == SHARDRING_TIMEOUT)
         error_recode(&cause, SHARDRING_UNAVAILABLE);
 
+    /* A login that was cut short shows neither that the server is up, nor that it is down. */
+    const bool cut_short = !connection && task_is_cancelled(connector_task(pool->connector));
+
     pthread_mutex_lock(&pool->lock);
-    error_clear(&pool->outage);
+    if (!cut_short)
+        error_clear(&pool->outage);
     if (connection) {
         connection->next = pool->connections;
         pool->connections = connection;
-    } else if (now - start >= SLOW_FAILURE && !task_is_cancelled(connector_task(pool->connector)) &&
+    } else if (cut_short) {
+        pool->next_retry = now;
+    } else if (now - start >= SLOW_FAILURE &&
                shardring_error_code(cause) == SHARDRING_UNAVAILABLE &&
                !error_has_sqlstate(cause, SQLSTATE_LOGIN_REFUSED)) {
         error_repeat(&pool->outage, cause);
@@ -264,12 +270,25 @@ static struct connection *fill_place(struct pool *pool, shardring_error **error)
     return connection;
 }
 
+/* A cancelled call does so. Otherwise each one in a queue would start a login, and drop it. */
+static void pass_place_on(struct pool *pool, struct connection *connection)
+{
+    if (connection)
+        pool_release(connection);
+    else
+        leave_place(pool, NULL);
+}
+
 struct connection *pool_acquire_for_map(struct pool *pool, int64_t timeout, bool *full,
                                         shardring_error **error)
 {
     struct connection *connection = NULL;
 
     *full = !take_place(pool, timeout, &connection);
+    if (!*full && task_is_cancelled(connector_task(pool->connector))) {
+        pass_place_on(pool, connection);
+        *full = true;
+    }
     if (*full) {
         fail(error, SHARDRING_TIMEOUT, "no connection to shard \"%s\" came free in %" PRId64 " ms",
              pool->shard->name, timeout);

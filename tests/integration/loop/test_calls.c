@@ -2,6 +2,7 @@
  * A set of calls does what shardring_run does, and never waits. Where a call is held here, only
  * this thread can free it, so a wait inside the library would fail the call or hang the test.
  */
+#include <arpa/inet.h>
 #include <locale.h>
 #include <poll.h>
 #include <pthread.h>
@@ -10,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "router/base/clock.h"
 #include "router/host/catalog.h"
 #include "router/route/router.h"
 #include "tests/support/stages/across_stage.h"
@@ -130,16 +132,30 @@ static void await_lock_waiters(shardring_calls *calls, struct database *shard, i
             turn(calls);
 }
 
-/* Makes it the address in the catalog too. */
-static struct link *behind_link(struct stage *stage, const char *name, struct database *shard)
+/* Until the shard has answered all that the router has sent. */
+static void await_answers(struct database *shard)
 {
-    struct link *link = link_new(shard->server, 0);
+    await_true(as_superuser(shard),
+               "SELECT count(*) = 0 FROM pg_stat_activity WHERE datname = current_database()"
+               " AND application_name = 'shardring+resolver' AND wait_event IS DISTINCT FROM "
+               "'ClientRead'");
+}
+
+static void set_address_in_catalog(struct stage *stage, const char *name, const char *dsn)
+{
     char **address = &map_shard(stage->map, name)->address;
 
     free(*address);
-    *address = strdup(link_dsn(link, shard->dsn));
+    *address = strdup(dsn);
     stage->catalog = text_of("%s/linked.db", scratch_directory());
     assert_true(catalog_create(stage->catalog, stage->map, NULL));
+}
+
+static struct link *behind_link(struct stage *stage, const char *name, struct database *shard)
+{
+    struct link *link = link_new(shard->server, 0);
+
+    set_address_in_catalog(stage, name, link_dsn(link, shard->dsn));
     return link;
 }
 
@@ -262,6 +278,78 @@ static void frozen_login_holds_only_its_call(void **state)
     pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
 }
 
+/* Shard a's address leads to this socket, which never answers. */
+static int silent_listener(struct stage *stage)
+{
+    struct sockaddr_in address = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof address;
+    const int listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    assert_int_equal(bind(listener, (struct sockaddr *)&address, size), 0);
+    assert_int_equal(listen(listener, 100), 0);
+    assert_int_equal(getsockname(listener, (struct sockaddr *)&address, &size), 0);
+    set_address_in_catalog(stage, "a", text_of("host=127.0.0.1 port=%d", ntohs(address.sin_port)));
+    return listener;
+}
+
+static void cancelled_queue_starts_no_logins(void **state)
+{
+    (void)state;
+    struct stage *stage = stage_new(NULL, NULL);
+    const int listener = silent_listener(stage);
+    shardring_calls *calls = calls_of(
+        stage_router(stage, LIST("pool_size", "1", "connect_timeout", "0", "wait_timeout", "0")));
+    struct answer *last = NULL;
+    int logins = 0;
+
+    for (int i = 0; i < 50; i++)
+        last = start(calls, LOW, "SELECT");
+    others_go_on(calls, last);
+    test_release(calls);
+    for (int client; (client = accept(listener, NULL, NULL)) >= 0; logins++)
+        close(client);
+    close(listener);
+    assert_int_equal(logins, 1);
+}
+
+static void cancelled_login_leaves_an_outage(void **state)
+{
+    (void)state;
+    struct stage *stage = stage_new(NULL, NULL);
+    const int listener = silent_listener(stage);
+    shardring *router = stage_router(stage, LIST("connect_timeout", "110ms"));
+    shardring_calls *calls = calls_of(router);
+    struct pool *pool = router->view->pools[0];
+
+    ends_with(calls, start(calls, LOW, "SELECT"), SHARDRING_UNAVAILABLE);
+    router->connector.config->connect_timeout = 0;
+    pool->next_retry = 0;
+    for (int i = 0; i < 2; i++) { /* the second may try as well */
+        struct answer *held = start(calls, LOW, "SELECT");
+
+        others_go_on(calls, held);
+        assert_cancelled(calls, held);
+        assert_true(pool_has_outage(pool));
+    }
+    close(listener);
+}
+
+static void cancelled_survey_delays_no_other(void **state)
+{
+    (void)state;
+    struct stage *stage = stage_new(NULL, NULL);
+    const int listener = silent_listener(stage);
+    shardring *router = stage_router(stage, LIST("connect_timeout", "0"));
+    shardring_calls *calls = calls_of(router);
+
+    /* No table has such keys, so it asks the shards for a newer map. */
+    struct answer *held = start(calls, shardring_key_uuid((unsigned char[16]){0}), "SELECT");
+    value_of(calls, start(calls, HIGH, "SELECT pg_sleep(0.01)"));
+    assert_cancelled(calls, held);
+    assert_true(router->next_survey <= clock_now());
+    close(listener);
+}
+
 static void silent_server_is_probed_and_leaves_a_write_in_doubt(void **state)
 {
     (void)state;
@@ -358,7 +446,19 @@ static void claims_admit_a_value_once(void **state)
     assert_duplicate(
         ends_with(calls, start(calls, HIGH, "INSERT INTO users VALUES (1, 'ann')"), SHARDRING_SQL));
     value_of(calls, start(calls, HIGH, "INSERT INTO users VALUES (1, 'bob')"));
-    assert_string_equal(query_text(as_operator(stage->a), "SELECT email FROM users"), "ann");
+
+    /* This one's claim has been made, and its COMMIT has not been sent. */
+    run_sql(holder, "BEGIN; LOCK shardring.claims");
+    run_sql(second, "BEGIN; LOCK shardring.claims");
+    struct answer *eve = start(calls, LOW, "INSERT INTO users VALUES (2, 'eve')");
+    await_lock_waiters(calls, stage->a, 1);
+    run_sql(holder, "COMMIT");
+    run_sql(second, "COMMIT");
+    await_answers(stage->a);
+    await_answers(stage->b);
+    assert_cancelled(calls, eve);
+    assert_string_equal(
+        query_text(as_operator(stage->a), "SELECT string_agg(email, ',') FROM users"), "ann");
 }
 
 static void orphan_in_the_way_is_resolved(void **state)
@@ -436,13 +536,11 @@ static void cancel_free_and_fork_say_what_may_have_committed(void **state)
 
     assert_cancelled(calls, read);
     shardring_calls_cancel(calls, write);
-    ends_with(calls, write, SHARDRING_IN_DOUBT);
+    assert_contains(shardring_error_message(ends_with(calls, write, SHARDRING_IN_DOUBT)),
+                    "cancelled");
     assert_string_equal(value_of(calls, queued), "4");
     run_sql(holder, "COMMIT");
-    await_true(as_superuser(stage->a),
-               "SELECT count(*) = 0 FROM pg_stat_activity WHERE datname = current_database()"
-               " AND application_name = 'shardring+resolver' AND wait_event IS DISTINCT FROM "
-               "'ClientRead'");
+    await_answers(stage->a);
     shardring_calls_cancel(calls, kept); /* too late */
     assert_string_equal(value_of(calls, kept), "2");
 
@@ -462,6 +560,9 @@ int main(void)
         TEST(statements_are_copied_checked_and_answered),
         TEST(full_pool_is_shared_with_threads),
         TEST(frozen_login_holds_only_its_call),
+        TEST(cancelled_queue_starts_no_logins),
+        TEST(cancelled_login_leaves_an_outage),
+        TEST(cancelled_survey_delays_no_other),
         TEST(silent_server_is_probed_and_leaves_a_write_in_doubt),
         TEST(redirect_waits_for_a_map_and_for_a_survey),
         TEST(claims_admit_a_value_once),
