@@ -20,7 +20,7 @@ VERSION_TESTS := crash/test_history integration/differential integration/release
 LONG_TESTS := crash/test_failovers cli/test_plans integration/check/test_access \
     integration/data/test_reference_keys integration/release/test_upgrade \
     $(addprefix integration/across/test_,claim_moves index_changes many_decisions) \
-    $(addprefix integration/gateway/test_,busy_shards follow moves pagila readers_logins schemas_changing) \
+    $(addprefix integration/gateway/test_,busy_shards create follow moves pagila readers_logins schemas_changing) \
     $(addprefix integration/hosts/test_,failover silence) \
     $(addprefix integration/move/test_,constraints dry_run journal pagila pins rebalance rounds) \
     $(addprefix integration/router/test_,maps stale_routers) \
@@ -74,6 +74,9 @@ C_FILES := $(wildcard $(addsuffix /*.[ch],router router/* migrations/* tools/* t
 SCRIPTS := $(wildcard .ci/run tools/*.sh tools/*/*.sh tools/*/*.bash tests/*/*.sh)
 TIDY    := $(addprefix tidy/,$(filter %.c,$(C_FILES)))
 
+# How many steps clang's analyzer may explore in one function. This is its own default.
+ANALYZER_NODES ?= 225000
+
 .PHONY: $(TIDY)
 
 lint: $(TIDY)
@@ -83,7 +86,8 @@ lint: $(TIDY)
 
 $(TIDY): PACKAGES = $(TEST_PACKAGES)
 $(TIDY): tidy/%: $(BUILD)/schema/sql.h
-	@findings=$$(clang-tidy --quiet $* -- -std=c11 $(INCLUDES) $(TEST_DEFINES) 2>&1) \
+	@findings=$$(clang-tidy --quiet $* -- -std=c11 $(INCLUDES) $(TEST_DEFINES) \
+	    -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES) 2>&1) \
 	    || { echo "$$findings"; exit 1; }
 
 format:
